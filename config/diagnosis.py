@@ -1,0 +1,24 @@
+"""Says why the database could not be used, and what to do about it."""
+
+import psycopg
+from django.conf import settings
+from django.db import Error
+
+
+def explain_database_error(error: Exception, program: str) -> str | None:
+    cause = error.__cause__ if isinstance(error, Error) else error
+    if isinstance(cause, psycopg.errors.UndefinedTable | psycopg.errors.UndefinedColumn):
+        return f"The database is not migrated ({_first_line(cause)}). Run `{program} migrate`."
+    if not isinstance(cause, psycopg.OperationalError):
+        return None
+    if settings.DATABASE_IS_PRIVATE and cause.sqlstate is None:
+        return (
+            f"Waypost's database in {settings.WAYPOST_HOME} is not running. Start it with `{program} up`, "
+            "or set WAYPOST_HOME or DATABASE_URL to the one you mean."
+        )
+    which = "The database" if settings.DATABASE_IS_PRIVATE else "The database that DATABASE_URL names"
+    return f"{which} cannot be used: {_first_line(cause)}."
+
+
+def _first_line(error: Exception) -> str:
+    return " ".join(str(error).partition("\n")[0].split()).rstrip(".")

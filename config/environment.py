@@ -1,0 +1,120 @@
+"""Reads settings from the environment, and refuses bad ones by name. An empty value counts as unset."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from django.core.exceptions import ImproperlyConfigured
+from environ import Env
+
+DAY = 24 * 60 * 60.0
+LONGEST_SECONDS = 36_500 * DAY  # Far beyond this, a deadline no longer fits in a timestamp.
+
+
+class Timeouts(NamedTuple):
+    lease: float
+    tool: float
+    step: float
+    human: float
+    run: float
+
+
+def load_env_file() -> None:
+    path = Path(text("WAYPOST_ENV_FILE", ".env"))
+    if not text("WAYPOST_ENV_FILE") and not os.path.isfile(path):
+        return
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            Env.read_env(file)
+    except OSError as error:
+        raise ImproperlyConfigured(f"The settings file {path} cannot be read: {error.strerror}.") from None
+    except ValueError:
+        raise ImproperlyConfigured(f"The settings file {path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def text(name: str, default: str = "") -> str:
+    return os.environ.get(name, "").strip() or default
+
+
+def names(name: str, default: str = "") -> list[str]:
+    return [item.strip() for item in text(name, default).split(",") if item.strip()]
+
+
+def flag(name: str) -> bool:
+    value = text(name, "false").lower()
+    if value not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ImproperlyConfigured(f"{name} must be true or false, not {text(name)!r}.")
+    return value in ("true", "yes", "on", "1")
+
+
+def count(name: str) -> int | None:
+    if not (value := text(name)):
+        return None
+    if not value.isdecimal() or int(value) < 1:
+        raise ImproperlyConfigured(f"{name} must be a positive whole number, not {value!r}.")
+    return int(value)
+
+
+def seconds(name: str, default: float) -> float:
+    try:
+        value = float(text(name) or default)
+    except ValueError:
+        value = math.nan
+    if not 0 < value <= LONGEST_SECONDS:
+        raise ImproperlyConfigured(f"{name} must be a positive number of seconds, up to 100 years, not {text(name)!r}.")
+    return value
+
+
+def timeouts() -> Timeouts:
+    lease = seconds("WAYPOST_LEASE_SECONDS", 15)
+    tool = seconds("WAYPOST_TOOL_TIMEOUT_SECONDS", max(30, 2 * lease))
+    step = seconds("WAYPOST_STEP_TIMEOUT_SECONDS", max(600, tool))
+    human = seconds("WAYPOST_HUMAN_TIMEOUT_SECONDS", 7 * DAY)
+    run = seconds("WAYPOST_RUN_TIMEOUT_SECONDS", 90 * DAY)
+    for layer, value in (("TOOL", tool), ("HUMAN", human), ("RUN", run)):
+        if value <= lease:
+            raise ImproperlyConfigured(
+                f"WAYPOST_{layer}_TIMEOUT_SECONDS ({value:g}) must be longer than WAYPOST_LEASE_SECONDS ({lease:g}), "
+                "so that a dead worker is noticed first."
+            )
+    if step < tool:
+        raise ImproperlyConfigured(
+            f"WAYPOST_STEP_TIMEOUT_SECONDS ({step:g}) must be at least WAYPOST_TOOL_TIMEOUT_SECONDS ({tool:g})."
+        )
+    return Timeouts(lease, tool, step, human, run)
+
+
+def url(name: str, schemes: tuple[str, ...], example: str) -> str:
+    """The value is never echoed: it may hold a password."""
+    if not (value := text(name)):
+        return ""
+    try:
+        parts = urlsplit(value)
+        if "," not in parts.netloc.rpartition("@")[2]:  # PostgreSQL accepts a list of hosts.
+            _ = parts.port
+        if parts.scheme in schemes:
+            return value
+    except ValueError:
+        pass
+    raise ImproperlyConfigured(f"{name} must look like {example}, with special characters percent-encoded.")
+
+
+def database(address: str) -> dict[str, Any]:
+    config = Env.db_url_config(address)
+    if not config.get("NAME"):
+        raise ImproperlyConfigured("DATABASE_URL must end in the name of a database, as in postgres://HOST/NAME.")
+    options = {"connect_timeout": 5, **config.get("OPTIONS", {})}
+    if size := count("WAYPOST_DB_POOL"):
+        options["pool"] = {"min_size": 1, "max_size": size, "timeout": 10}
+    return {**config, "OPTIONS": options, "CONN_MAX_AGE": 0, "DISABLE_SERVER_SIDE_CURSORS": True}
+
+
+def mail(folder: Path) -> dict[str, Any]:
+    if address := url("EMAIL_URL", tuple(Env.EMAIL_SCHEMES), "smtp+tls://USER:PASSWORD@HOST:587"):
+        config = Env.email_url_config(address)
+        if path := config.get("EMAIL_FILE_PATH"):
+            config["EMAIL_FILE_PATH"] = os.path.abspath(path)
+        return {key: value for key, value in config.items() if key.startswith("EMAIL_") and value is not None}
+    return {"EMAIL_BACKEND": "django.core.mail.backends.filebased.EmailBackend", "EMAIL_FILE_PATH": str(folder)}

@@ -1,0 +1,44 @@
+"""The private Redis. It carries only wake-ups, so it saves nothing."""
+
+from typing import IO
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from config.local import programs
+from config.local.home import LOOPBACK, Home
+from config.local.server import Server, server_environment
+
+
+class Redis(Server):
+    title = "Redis"
+    start_seconds = 60.0
+
+    def __init__(self, home: Home) -> None:
+        super().__init__(home, "redis")
+
+    @property
+    def url(self) -> str:
+        return f"redis://:{self.address.password}@{LOOPBACK}:{self.address.port}/0"
+
+    def client(self) -> redis.Redis:
+        return redis.Redis.from_url(self.url, socket_timeout=2, socket_connect_timeout=2, retry=Retry(NoBackoff(), 0))
+
+    def flush(self) -> None:
+        with self.client() as client:
+            client.flushall()
+
+    def launch(self, log: IO[bytes]) -> None:
+        # A file, because any user can read a command line.
+        lines = [f"bind {LOOPBACK}", f"port {self.address.port}", f"requirepass {self.address.password}", 'save ""']
+        configuration = self.home.write("redis.conf", "\n".join([*lines, ""]))
+        command = [str(programs.redis_server(self.home.path)), str(configuration)]
+        self.spawn(command, cwd=self.home.folder("redis"), env=server_environment(), stdout=log, stderr=log)
+
+    def answers(self) -> bool:
+        try:
+            with self.client() as client:
+                return bool(client.ping())
+        except redis.RedisError:
+            return False

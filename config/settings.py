@@ -1,0 +1,120 @@
+"""Django settings. docs/settings.md describes those that come from the environment."""
+
+import os
+from pathlib import Path
+
+from config import environment as env
+from config.local.home import Home
+
+env.load_env_file()
+
+WAYPOST_HOME = Path(os.path.expanduser(env.text("WAYPOST_HOME", ".waypost"))).resolve()
+WAYPOST_AGENTS = env.names("WAYPOST_AGENTS")
+WAYPOST_ALLOW_SELF_APPROVAL = env.flag("WAYPOST_ALLOW_SELF_APPROVAL")
+
+_timeouts = env.timeouts()
+WAYPOST_LEASE_SECONDS = _timeouts.lease
+WAYPOST_TOOL_TIMEOUT_SECONDS = _timeouts.tool
+WAYPOST_STEP_TIMEOUT_SECONDS = _timeouts.step
+WAYPOST_HUMAN_TIMEOUT_SECONDS = _timeouts.human
+WAYPOST_RUN_TIMEOUT_SECONDS = _timeouts.run
+
+_home = Home(WAYPOST_HOME)
+_database_url = env.url(
+    "DATABASE_URL", ("postgres", "postgresql", "psql", "pgsql"), "postgres://USER:PASSWORD@HOST/NAME"
+)
+_redis_url = env.url("REDIS_URL", ("redis", "rediss"), "redis://:PASSWORD@HOST:6379/0")
+DATABASE_IS_PRIVATE = not _database_url
+REDIS_IS_PRIVATE = not _redis_url
+DATABASES = {"default": env.database(_database_url or _home.database_url())}
+REDIS_URL = _redis_url or _home.redis_url()  # Empty until the private Redis has been started once.
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+DEBUG = env.flag("WAYPOST_DEBUG")
+SECRET_KEY = env.text("SECRET_KEY") or _home.secret_key()  # Only the web process needs one, and it makes it.
+ALLOWED_HOSTS = env.names("ALLOWED_HOSTS", "localhost,127.0.0.1,[::1]")
+CSRF_TRUSTED_ORIGINS = env.names("CSRF_TRUSTED_ORIGINS")
+SESSION_COOKIE_NAME = "waypost_session"  # Browsers share cookies between all ports of localhost.
+
+INSTALLED_APPS = [
+    "waypost",
+    "tools",
+    "approvals",
+    "runs",
+    "django_htmx",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+]
+
+MIDDLEWARE = [
+    "config.health.answer_health_checks",
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.auth.middleware.LoginRequiredMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+]
+
+ROOT_URLCONF = "config.urls"
+WSGI_APPLICATION = "config.wsgi.application"
+
+LOGIN_URL = "login"
+LOGIN_REDIRECT_URL = "/"
+LOGOUT_REDIRECT_URL = "login"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+
+# templates/ and static/ are at the top of a checkout, and inside the `waypost` package once installed.
+_root = Path(__file__).resolve().parent.parent
+_assets = _root / "waypost" if (_root / "waypost" / "templates").is_dir() else _root
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_assets / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+        },
+    },
+]
+
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [_assets / "static"]
+WHITENOISE_USE_FINDERS = True  # No collectstatic step.
+
+USE_TZ = True
+TIME_ZONE = "UTC"
+
+DEFAULT_FROM_EMAIL = env.text("DEFAULT_FROM_EMAIL", "waypost@localhost")
+EMAIL_TIMEOUT = 20
+globals().update(env.mail(WAYPOST_HOME / "mail"))
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s", "datefmt": "%Y-%m-%d %H:%M:%S"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "django": {"handlers": [], "level": "WARNING"},
+        "django.request": {"level": "ERROR"},
+        **{package: {"level": "INFO"} for package in ("approvals", "runs", "tools", "waypost")},
+    },
+}

@@ -1,0 +1,32 @@
+# Shared by the scripts beside it, which run from the top of the checkout.
+
+have() { command -v "$1" >/dev/null 2>&1; }
+
+fail() {
+    echo "$*" >&2
+    exit 2
+}
+
+# sudo may ask for a password only when somebody is there to type it.
+as_root() {
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    elif ! have sudo; then
+        return 1
+    elif [ -t 0 ]; then
+        sudo "$@"
+    else
+        sudo -n "$@" 2>/dev/null
+    fi
+}
+
+apt_install() {
+    have apt-get && as_root true || return 1
+    echo "Installing $* with apt-get" >&2
+    as_root apt-get update -qq || true # One broken source need not stop the others.
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+brew_install() {
+    have brew && brew install "$@"
+}

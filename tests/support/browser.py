@@ -1,0 +1,33 @@
+"""A real browser. Use `page` with pytest-django's `live_server`."""
+
+import os
+
+import pytest
+from django.db import connections
+
+from tests.support.find_browser import find_browser
+
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture
+def browser(transactional_db, monkeypatch):
+    """One per test: Playwright keeps an event loop running, and Django must not meet it in a later test."""
+    from playwright.sync_api import sync_playwright
+
+    if (executable := find_browser()) is None:
+        reason = "No Chrome or Chromium was found. Run scripts/test, or set WAYPOST_TEST_BROWSER."
+        (pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip)(reason)
+    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=executable, args=FLAGS)
+        yield chromium
+        chromium.close()
+        connections.close_all()  # Django opens separate connections while a loop runs.
+
+
+@pytest.fixture
+def page(browser):
+    page = browser.new_page(viewport={"width": 1280, "height": 900})
+    page.set_default_timeout(30_000)
+    return page

@@ -1,0 +1,108 @@
+"""The entry point that `waypost`, `python -m waypost` and manage.py share."""
+
+import os
+import sys
+from typing import NoReturn
+
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import ManagementUtility, get_commands
+
+from waypost import search_path
+
+HELP_WORDS = ("help", "--help", "-h")
+
+
+def main() -> None:
+    os.environ["DJANGO_SETTINGS_MODULE"] = _settings_module()
+    try:
+        search_path.add_working_directory()
+        _run(sys.argv[1:] or ["help"])
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # As in `waypost runs | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except Exception as error:
+        sentence = None if "--traceback" in sys.argv else _explain(error)
+        if sentence is None:
+            raise
+        _refuse(sentence)
+
+
+def _settings_module() -> str:
+    # An inherited DJANGO_SETTINGS_MODULE belongs to some other project; Django's --settings flag still works.
+    for index, argument in enumerate(sys.argv):
+        if argument.startswith("--settings="):
+            return argument.partition("=")[2]
+        if argument == "--settings" and index + 1 < len(sys.argv):
+            return sys.argv[index + 1]
+    return "config.settings"
+
+
+def _run(arguments: list[str]) -> None:
+    import django
+
+    if arguments[0] in ("--version", "version"):
+        from importlib.metadata import version
+
+        print(version("waypost"))
+        return
+    django.setup()
+    if arguments[0] in HELP_WORDS and len(arguments) == 1:
+        print(_overview())
+        return
+    name = arguments[1] if arguments[0] in HELP_WORDS else arguments[0]
+    if name not in get_commands() and arguments != ["help", "--commands"]:
+        _refuse(_unknown_command(name))
+    ManagementUtility([_program(), *(["help", name] if arguments[0] in HELP_WORDS else arguments)]).execute()
+
+
+def _program() -> str:
+    return "manage.py" if sys.argv[0].endswith("manage.py") else "waypost"
+
+
+def _overview() -> str:
+    import textwrap
+
+    from django.core.management import load_command_class
+
+    commands = sorted(get_commands().items())
+    own = {name: load_command_class(app, name) for name, app in commands if app in search_path.OUR_PACKAGES}
+    summaries = [
+        f"  {name:<11}{command.help.partition('. ')[0].rstrip('.')}"
+        for name, command in own.items()
+        if not getattr(command, "hidden", False)
+    ]
+    others = textwrap.fill(", ".join(name for name, _ in commands if name not in own), 100)
+    return "\n".join(
+        [
+            f"Usage: {_program()} COMMAND [--help]",
+            "\nWaypost's commands:",
+            *summaries,
+            "\nDjango's commands:",
+            textwrap.indent(others, "  "),
+        ]
+    )
+
+
+def _unknown_command(name: str) -> str:
+    from difflib import get_close_matches
+
+    guess = "".join(f" Did you mean `{match}`?" for match in get_close_matches(name, get_commands(), n=1))
+    return f"There is no command `{name}`.{guess} `{_program()} --help` lists them."
+
+
+def _explain(error: Exception) -> str | None:
+    """One sentence for a fault in the set-up, or None for a bug, which deserves its traceback."""
+    if clash := search_path.explain_failed_import(error):
+        return clash
+    if isinstance(error, ImproperlyConfigured):
+        return str(error)
+    from config.diagnosis import explain_database_error
+
+    return explain_database_error(error, _program())
+
+
+def _refuse(sentence: str) -> NoReturn:
+    print(sentence, file=sys.stderr)
+    sys.exit(2)
