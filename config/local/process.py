@@ -17,6 +17,7 @@ POLL_SECONDS = 0.02
 
 
 class Process:
+    title: str
     stop_signal = signal.SIGTERM
     hurry_signal = signal.SIGKILL
     patience = 10.0  # Seconds from the first signal to the second.

@@ -23,7 +23,7 @@ class Redis(Server):
         return f"redis://:{self.address.password}@{LOOPBACK}:{self.address.port}/0"
 
     def client(self) -> redis.Redis:
-        return redis.Redis.from_url(self.url, socket_timeout=2, socket_connect_timeout=2, retry=Retry(NoBackoff(), 0))
+        return client_for(self.url)
 
     def flush(self) -> None:
         with self.client() as client:
@@ -42,3 +42,8 @@ class Redis(Server):
                 return bool(client.ping())
         except redis.RedisError:
             return False
+
+
+def client_for(url: str) -> redis.Redis:
+    """One that fails quickly, for checks."""
+    return redis.Redis.from_url(url, socket_timeout=3, socket_connect_timeout=3, retry=Retry(NoBackoff(), 0))

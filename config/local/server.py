@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
@@ -13,12 +14,12 @@ LOG_LIMIT_BYTES = 10_000_000
 
 
 class Server(Process):
-    title: str
     start_seconds = 600.0  # Recovery after a crash can be long.
     retry_seconds = 10.0
 
     def __init__(self, home: Home, name: str) -> None:
         super().__init__(home, name)
+        self.cancelled: Callable[[], bool] = lambda: False  # Asked while waiting for a start.
         self._address: Address | None = None
 
     @property
@@ -44,7 +45,7 @@ class Server(Process):
             return
         give_up = time.monotonic() + self.retry_seconds
         while not self._start_once():
-            if time.monotonic() > give_up:
+            if time.monotonic() > give_up or self.cancelled():
                 raise SetupError(f"{self.title} did not start: {self._last_words()} (see {self.log_path})")
             time.sleep(0.5)
 
@@ -54,7 +55,7 @@ class Server(Process):
         with self.log_path.open("ab") as log:
             self.launch(log)
         deadline = time.monotonic() + self.start_seconds
-        while self.running and time.monotonic() < deadline:
+        while self.running and time.monotonic() < deadline and not self.cancelled():
             if self.answers():
                 return True
             time.sleep(POLL_SECONDS)

@@ -1,0 +1,31 @@
+from argparse import ArgumentParser, ArgumentTypeError
+from typing import Any
+
+from django.core.management import BaseCommand
+
+
+class Command(BaseCommand):
+    help = "Run everything in the foreground: PostgreSQL, Redis, migrations, the console and a worker."
+    requires_system_checks = ()  # `migrate` runs them.
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_port_argument(parser)
+        parser.add_argument("--no-worker", action="store_true", help="leave the worker for you to start")
+
+    def handle(self, *, port: int, no_worker: bool, **options: Any) -> None:
+        from config.local.stack import Stack  # Here, so that `--help` need not import it.
+
+        stack = Stack(port, with_worker=not no_worker)
+        with stack.prepared():
+            stack.serve("  No worker is running. Start one with the `worker` command.\n" if no_worker else "")
+
+
+def add_port_argument(parser: ArgumentParser) -> None:
+    explanation = "the console's port on 127.0.0.1 (default 8000; 0 picks a free one)"
+    parser.add_argument("--port", type=_port, default=8000, metavar="N", help=explanation)
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise ArgumentTypeError(f"{text!r} is not a port, which is a number up to 65535")
+    return int(text)
