@@ -1,0 +1,69 @@
+"""Turns values into JSON bytes and back. Never pickle: stored bytes cannot run code."""
+
+import hashlib
+import json
+from typing import Any
+
+from runs import limits
+from runs.codec.readable import differences, overlay, plain
+from runs.codec.tree import Unstorable, to_tree
+from runs.codec.typed import Knowing, Mismatch, always_restore, from_tree, json_schema
+
+__all__ = [
+    "Knowing",
+    "Mismatch",
+    "Unstorable",
+    "always_restore",
+    "decode",
+    "differences",
+    "digest",
+    "dump",
+    "encode",
+    "fingerprint",
+    "from_tree",
+    "json_schema",
+    "load",
+    "overlay",
+    "plain",
+    "readable",
+    "to_tree",
+]
+
+FINGERPRINT_FORMAT = "1"
+
+_write = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False).encode
+
+
+def dump(tree: Any) -> bytes:
+    # Escaping would fuse two neighbouring lone surrogates into one character on the way back.
+    return _write(tree).encode("utf-8", "surrogatepass")
+
+
+def load(data: bytes) -> Any:
+    return json.loads(data.decode("utf-8", "surrogatepass"))
+
+
+def encode(value: Any, limit: int | None = None) -> bytes:
+    data = dump(to_tree(value))
+    limit = limit or limits.VALUE_BYTES
+    if len(data) > limit:
+        raise Unstorable(f"it takes {len(data):,} bytes, and the limit is {limit:,}")
+    return data
+
+
+def decode(data: bytes, annotation: Any = Any) -> Any:
+    return from_tree(load(data), annotation)
+
+
+def readable(data: bytes) -> Any:
+    """The value as ordinary JSON, for people and for other programs."""
+    return plain(load(data))
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def fingerprint(value: Any) -> str:
+    """The same for equal values, whatever their order of keys or their fields left at a default."""
+    return f"{FINGERPRINT_FORMAT}:{digest(dump(to_tree(value, canonical=True)))[:32]}"

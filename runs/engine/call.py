@@ -1,0 +1,301 @@
+"""One durable call: finding its record, replaying it, and recording its outcome."""
+
+import json
+from collections.abc import Callable, Collection
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, NoReturn, TypeVar
+
+from django.db.models import QuerySet
+
+from runs import blobs, codec, events, faults, limits, waits
+from runs.engine import crashes, records
+from runs.engine.journal import NOW, fence
+from runs.engine.records import Record
+from runs.engine.scope import Scope
+from runs.errors import Recordable, Skip, UsageError
+from runs.models import Reason, Step, Wait
+from runs.parameters import Arguments, masked
+
+T = TypeVar("T")
+
+UNVISITED = "unvisited"
+
+# A longer argument is recorded by its start and its digest: it is nearly always an earlier result, stored already.
+RECORDED_ARGUMENT_BYTES = 2048
+
+INSERT_STEP = f"""
+    INSERT INTO runs_step (run_id, key, kind, name, status, inputs, fingerprint, versions, started_at, due_at, ended_at)
+    SELECT id, %(key)s, %(kind)s, %(name)s, %(status)s, %(inputs)s, %(fingerprint)s, %(versions)s::jsonb,
+           {NOW} - %(took)s, %(due_at)s::timestamptz, CASE WHEN %(status)s <> 'in_progress' THEN now END
+    FROM fence"""
+OPEN_STEP = f"{INSERT_STEP} ON CONFLICT (run_id, key) DO UPDATE SET status = runs_step.status RETURNING id"
+
+OPEN = f"{fence()}, step AS ({OPEN_STEP}) SELECT * FROM fence"
+
+PROGRESS = """, steps_done = steps_done + 1, live_checkpoints = live_checkpoints + 1,
+    crashes = 0, shared_crashes = 0, isolated = false, timed_out_calls = array_remove(timed_out_calls, %(key)s)"""
+
+FINISH_PARTS = f"""{fence(PROGRESS)}, step AS (
+    {INSERT_STEP} ON CONFLICT (run_id, key) DO UPDATE
+    SET status = excluded.status, ended_at = excluded.ended_at, fingerprint = excluded.fingerprint,
+        versions = excluded.versions
+    RETURNING id
+), checkpoint AS (
+    INSERT INTO runs_checkpoint (step_id, output, digest, via, agent_version, context)
+    SELECT id, %(output)s, %(digest)s, %(via)s, %(agent_version)s, %(context)s::jsonb FROM step
+), event AS (
+    INSERT INTO runs_event (run_id, at, kind, key, data)
+    SELECT id, now, 'step.finished', %(key)s, %(facts)s::jsonb FROM fence
+)"""
+FINISH = f"{FINISH_PARTS} SELECT * FROM fence"
+
+
+class Call:
+    def __init__(
+        self,
+        scope: Scope,
+        kind: str,
+        name: str,
+        arguments: Arguments | None = None,
+        *,
+        versions: dict[str, Any] | None = None,
+        key: str | None = None,
+        secret: Collection[str] = (),
+    ) -> None:
+        self.scope = scope
+        self.session = scope.session
+        self.journal = scope.session.journal
+        self.kind = kind
+        self.name = name
+        self.arguments = arguments or {}
+        self.versions = versions or {}
+        self.secret = secret
+        # Set by a caller that has rows of its own to close in the transaction that finishes the call.
+        self.on_finish: Callable[[], object] | None = None
+        # Facts for the checkpoint, which whoever makes the call may add to.
+        self.context: dict[str, Any] = {}
+        try:
+            self.fingerprint = "" if arguments is None else codec.fingerprint(arguments)
+        except codec.Unstorable as error:
+            raise UsageError(f"An argument of {kind} {name} cannot be stored: {error}.") from None
+        self.key = key or scope.next_key(name)
+        self.record = self.session.records.get(self.key)
+        scope.unvisited.discard(self.key)
+        if self.record:
+            self._compare_with(self.record)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"
+
+    @property
+    def finished(self) -> bool:
+        return self.record is not None and self.record.finished
+
+    @property
+    def attempt(self) -> int:
+        return 1 + (self.record.failures if self.record else 0)
+
+    def _compare_with(self, record: Record) -> None:
+        was, version = record.version, self.versions.get("version", 1)
+        if record.kind != self.kind:
+            self.session.halt(
+                Reason.CODE_CHANGED,
+                f"{self.key} was recorded as a {record.kind}, and the code now calls a {self.kind}. "
+                "A developer must restore the code, or give the new call another name.",
+            )
+        if record.fingerprint != self.fingerprint:
+            self._require_acceptance(record, self.fingerprint, lambda: f"other arguments ({self._argument_changes()})")
+        if record.finished and was != version:
+            self._require_acceptance(record, f"version {version}", lambda: f"version {version}, not {was}")
+
+    def _require_acceptance(self, record: Record, token: str, change: Callable[[], str]) -> None:
+        if token not in record.marks:
+            self.session.halt(
+                Reason.CODE_CHANGED,
+                f"On replay, {self} was called with {change()}. A developer can restore the code, "
+                "or an operator can go on with the recorded values: `resume --accept`.",
+                changes=[(self.key, token)],
+            )
+
+    def _argument_changes(self) -> str:
+        recorded = self.journal.read(lambda: blobs.readable(self.rows().values_list("inputs", flat=True).get()))
+        changes = list(codec.differences(recorded, codec.readable(self._abridged_inputs)))
+        return "; ".join(changes[:3]) or "their types differ"
+
+    def require_earlier_actions_visited(self) -> None:
+        """A new action may be an old one under another key, after a rename or a changed `key=`."""
+        if self.record is None and (missed := sorted(key for one in self.scope.lineage() for key in one.unvisited)):
+            more = f" and {len(missed) - 3} more" if len(missed) > 3 else ""
+            self.session.halt(
+                Reason.CODE_CHANGED,
+                f"The code starts a new {self}, but no longer makes the recorded {', '.join(missed[:3])}{more}, so it "
+                "might repeat an action. A developer can restore the names and keys, "
+                "or an operator can confirm that the new call is meant: `resume --accept`.",
+                changes=[(key, UNVISITED) for key in missed],
+            )
+
+    def rows(self) -> QuerySet[Step]:
+        return Step.objects.filter(run_id=self.session.run.id, key=self.key)
+
+    def outcome(self, annotation: Any = Any) -> Any:
+        """The recorded value, or the recorded error raised. The first pass gets it from here too."""
+        record = self.record
+        assert record is not None
+        if self.session.rehearsal:
+            self.session.rehearsal.reused.append(self.key)
+        if record.status != Step.Status.VERIFIED:
+            raise codec.decode(record.output)
+        try:
+            return codec.decode(record.output, annotation)
+        except codec.Mismatch as error:
+            self.session.halt(
+                Reason.CODE_CHANGED,
+                f"The recorded result of {self} does not fit its annotation ({error}). "
+                "A developer must make the annotation accept it; then an operator can resume.",
+            )
+
+    def go_live(self, retry: str | None = None) -> None:
+        """Replay is over for this call. Returns only if it may now do its work."""
+        session = self.session
+        self.scope.check()
+        if wait := session.waits.get(self.key):
+            if session.rehearsal:
+                session.rehearsal.waiting.append(f"{self.key}: {wait.detail}")
+            self.scope.suspend()
+        if session.rehearsal:
+            session.rehearsal.next_calls.append(f"{self} ({'again' if self.record else 'new'})")
+            self.scope.suspend()
+        for scope in self.scope.lineage():
+            if scope.caught_up:
+                scope.caught_up.set()
+        session.give_way_if_due()
+        crashes.stop_loop_at_call(session, self.key, retry)
+        if session.steps_done >= limits.STEPS_PER_RUN:
+            session.halt(
+                Reason.ERROR,
+                f"The run has made {limits.STEPS_PER_RUN:,} steps, which is the limit. An operator can cancel it; "
+                "a developer can spread the work over child runs.",
+            )
+        self.reach(faults.Point.BEFORE_CALL)
+
+    def reach(self, point: faults.Point) -> None:
+        faults.reach(point, self.session.run.id, self.key)
+
+    @cached_property
+    def _abridged_inputs(self) -> bytes:
+        arguments = masked(self.arguments, self.secret)
+        data = codec.dump(codec.to_tree(arguments))
+        if len(data) <= RECORDED_ARGUMENT_BYTES or self.kind == "source":
+            return data
+        return codec.encode({name: _abridged(value) for name, value in arguments.items()})
+
+    def values(self, status: str = Step.Status.IN_PROGRESS, took: float = 0) -> dict[str, Any]:
+        """The values that INSERT_STEP needs."""
+        inputs = self._abridged_inputs
+        return {
+            "key": self.key,
+            "kind": self.kind,
+            "name": self.name,
+            "status": str(status),
+            "inputs": self.pack(inputs) if self.kind == "source" else inputs,
+            "fingerprint": self.fingerprint,
+            "versions": json.dumps(self.versions),
+            "took": timedelta(seconds=took),
+            "due_at": None,
+        }
+
+    def pack(self, data: bytes) -> bytes:
+        if len(data) <= blobs.INLINE_BYTES:
+            return data
+        return self.journal.read(lambda: blobs.pack(self.session.run.id, data))
+
+    def remember(self, **fields: Any) -> Record:
+        if self.record is None:
+            self.record = Record(self.key, self.kind, self.name, Step.Status.IN_PROGRESS, self.fingerprint)
+            self.session.records[self.key] = self.record
+        for name, value in fields.items():
+            setattr(self.record, name, value)
+        return self.record
+
+    def mark(self, token: str, *, present: bool = True) -> None:
+        """Keeps a fact with the call's row, or drops it."""
+        marks = [one for one in self.remember().marks if one != token] + [token] * present
+        self.journal.transaction(lambda: self.rows().update(marks=marks))
+        self.remember(marks=marks)
+
+    def open(self, *, due_at: datetime | None = None, took: float = 0) -> None:
+        """Makes sure that the call has a row, before anything refers to it."""
+        self.journal.statement(OPEN, self.values(took=took) | {"due_at": due_at})
+        self.remember(**({"due_at": due_at} if due_at else {}))
+
+    def finish(
+        self,
+        output: bytes,
+        *,
+        status: str = Step.Status.VERIFIED,
+        via: str = "",
+        took: float = 0,
+        sql: str = FINISH,
+        **more: Any,
+    ) -> None:
+        """Commits fence, step, checkpoint and event as one statement."""
+        run, stored = self.session.run, self.pack(output)
+        checkpoint = {
+            "output": stored,
+            "digest": records.seal(run.id, self.key, status, self.fingerprint, stored),
+            "via": via,
+            "agent_version": run.version,
+            "context": json.dumps(self.context),
+            "facts": json.dumps({"status": status} | ({"via": via} if via else {})),
+        }
+        values = self.values(status, took) | checkpoint | more
+        if on_finish := self.on_finish:
+            self.journal.transaction(lambda: (on_finish(), self.journal.statement(sql, values)))
+        else:
+            self.journal.statement(sql, values)
+        self.remember(status=status, output=output, via=via)
+        self.session.made_progress = True
+        self.session.steps_done += 1
+
+    def fail(self, error: Recordable, **options: Any) -> None:
+        status = Step.Status.SKIPPED if isinstance(error, Skip) else Step.Status.FAILED
+        self.finish(codec.encode(error), status=status, **options)
+
+    def conclude(self, annotation: Any = Any) -> Any:
+        """After `finish` or `fail` has committed: what the agent gets."""
+        self.reach(faults.Point.AFTER_CHECKPOINT)
+        self.session.back_in_agent_code()
+        try:
+            return self.outcome(annotation)
+        finally:
+            # This pass never reads it again, and a long run would otherwise keep every result in memory.
+            self.remember(output=None)
+
+    def add_wait(self, reason: str, detail: str, *, due_at: datetime | None = None, **data: Any) -> Wait:
+        """Inside a journal transaction, where the caller has found that the call cannot go on."""
+        self.open()
+        return waits.add(self.session.run.id, self.key, reason, detail, due_at=due_at, **data)
+
+    def decide(self, work: Callable[[], T | Wait]) -> T:
+        """Runs `work` under the run's lock, so that no wake-up can fall between its check and its wait."""
+        decision = self.journal.transaction(work)
+        if isinstance(decision, Wait):
+            self.session.waits[self.key] = decision
+            self.scope.suspend()
+        return decision
+
+    def wait(self, reason: str, detail: str, *, due_at: datetime | None = None, **data: Any) -> NoReturn:
+        """Suspends this branch until that time, or with a blocking reason until an operator acts."""
+        self.decide(lambda: self.add_wait(reason, detail, due_at=due_at, **data))
+        raise AssertionError("A wait always suspends.")
+
+    def log(self, kind: str, /, **data: Any) -> None:
+        events.log(self.session.run.id, kind, self.key, **data)
+
+
+def _abridged(value: Any) -> Any:
+    data = codec.dump(codec.to_tree(value))
+    if len(data) <= RECORDED_ARGUMENT_BYTES:
+        return value
+    return f"{data[:200].decode(errors='ignore')}… ({len(data):,} bytes, SHA-256 {codec.digest(data)[:16]})"

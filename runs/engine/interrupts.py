@@ -1,0 +1,36 @@
+"""Ways in which a pass over an agent ends early. None is an `Exception`, so `except Exception` lets them through."""
+
+
+class Interrupt(BaseException):
+    pass
+
+
+class Suspend(Interrupt):
+    """This scope waits. Other branches go on."""
+
+
+class Halt(Interrupt):
+    """The whole run is blocked or stopping, and no branch starts anything further."""
+
+
+class HandBack(Interrupt):
+    """The run goes back to the queue, at no cost in attempts."""
+
+
+class LeaseLost(Interrupt):
+    """Another worker may own the run now."""
+
+
+class JournalError(Interrupt):
+    """The journal could not be read or written. `lasting` if trying again would not help."""
+
+    def __init__(self, message: str, lasting: bool = False) -> None:
+        super().__init__(message, lasting)
+        self.lasting = lasting
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
+# What passes through a call without counting as that call's failure.
+PASS_THROUGH = (Interrupt, KeyboardInterrupt)

@@ -1,0 +1,215 @@
+"""Writes on behalf of a run's owner.
+
+Each write starts with the fence: an UPDATE of the run's row that names the owner's epoch. It fails once the lease has
+moved, and it holds the row until commit, so that a new owner loads everything that the old one managed to write.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from django.db import Error as DatabaseError
+from django.db import InterfaceError, OperationalError, connection, transaction
+
+from runs import clock, lifecycle, timing
+from runs.engine.interrupts import Interrupt, JournalError, LeaseLost
+from runs.engine.watch import Activity, Host
+from runs.errors import describe
+from runs.models import Run
+from runs.sql import rows
+
+T = TypeVar("T")
+
+# A result in hand is worth a long wait for the database: without it, a person may have to decide.
+PATIENCE_SECONDS = 900
+NOW = "(statement_timestamp() + %(offset)s)"
+
+logger = logging.getLogger(__name__)
+
+
+def fence(changes: str = "", condition: str = "") -> str:
+    """The first part of a fenced statement, which must end with `SELECT * FROM fence`."""
+    return f"""
+    WITH fence AS (
+        UPDATE runs_run SET writes = %(next_write)s, lease_until = {NOW} + %(lease)s,
+            journal_seconds = %(journal_seconds)s {changes}
+        WHERE id = %(run)s AND epoch = %(epoch)s AND writes = %(last_write)s {condition}
+        RETURNING id, stop <> '' OR paused AS called_off, woken, {NOW} AS now
+    )"""
+
+
+def _is_passing(error: Exception) -> bool:
+    # Class 54 is a limit of PostgreSQL's, which waiting does not lift.
+    limit = str(getattr(error.__cause__, "sqlstate", "")).startswith("54")
+    return isinstance(error, OperationalError | InterfaceError) and not limit
+
+
+FENCE_ONLY = fence() + " SELECT * FROM fence"
+
+
+class Journal:
+    def __init__(self, run: Run, host: Host, fail: Callable[[Interrupt], None]) -> None:
+        self.run = run
+        self.host = host
+        self.seconds = run.journal_seconds
+        self.called_off = bool(run.stop or run.paused)
+        self.woken = False
+        # The database's time at the latest write.
+        self.now = run.changed_at
+        self._fail = fail
+        self._writes = run.writes
+        self._lock = threading.RLock()
+        self._fenced_thread: int | None = None
+
+    @property
+    def _fenced(self) -> bool:
+        """Whether this thread is inside a transaction of ours, which does the fencing and the retrying."""
+        return self._fenced_thread == threading.get_ident()
+
+    def statement(self, sql: str, values: dict[str, Any]) -> bool:
+        """Commits one fenced statement. False if a condition that was added to its fence did not hold."""
+        if self._fenced:
+            return self._execute(sql, values, self._writes + 1)
+        with self._writing():
+            done = self._persist(lambda: self._execute(sql, values, self._writes) or self._committed_earlier())
+            self._writes += done
+            return done
+
+    def transaction(self, work: Callable[[], T], *, may_end_run: bool = False) -> T:
+        """Commits `work` behind the fence. It may be run again after a lost connection, so it must only write rows."""
+        results: list[T] = []
+
+        def attempt() -> T:
+            with transaction.atomic():
+                if may_end_run and self.run.parent_id:
+                    lifecycle.lock(self.run.parent_id)
+                if self._execute(FENCE_ONLY, {}, self._writes):
+                    results.append(self._behind_fence(work))
+                else:
+                    self._committed_earlier()
+            return results[-1]
+
+        if self._fenced:
+            return work()
+        with self._writing():
+            result = self._persist(attempt)
+            self._writes += 1
+            return result
+
+    def read(self, query: Callable[[], T]) -> T:
+        """Runs something that needs no fence and is safe to repeat."""
+        if self._fenced:
+            return query()
+        with self._guarded():
+            return self._persist(query)
+
+    def catch_up(self) -> None:
+        """After a write whose fate is unknown."""
+        self._writes = self.read(Run.objects.filter(id=self.run.id).values_list("writes", flat=True).get)
+
+    @contextmanager
+    def shared_transaction(self) -> Iterator[Callable[[Callable[[], None]], None]]:
+        """A transaction that user code writes in first. It yields the function that adds the journal's part."""
+        held = False
+
+        def finish(work: Callable[[], None]) -> None:
+            nonlocal held
+            held = self._lock.acquire()
+            with self._guarded():
+                if not self._execute(FENCE_ONLY, {}, self._writes):
+                    raise LeaseLost
+                self._behind_fence(work)
+
+        try:
+            with transaction.atomic():
+                yield finish
+        except OperationalError as error:
+            if not held:
+                raise
+            # Whether it committed is unknown here, and plain to whoever replays the run.
+            with self._guarded():
+                raise JournalError(describe(error)) from error
+        else:
+            self._writes += held
+        finally:
+            if held:
+                self._lock.release()
+
+    def _behind_fence(self, work: Callable[[], T]) -> T:
+        self._fenced_thread = threading.get_ident()
+        try:
+            return work()
+        finally:
+            self._fenced_thread = None
+
+    def _execute(self, sql: str, values: dict[str, Any], last_write: int) -> bool:
+        fenced = {
+            "run": self.run.id,
+            "epoch": self.run.epoch,
+            "last_write": last_write,
+            "next_write": self._writes + 1,
+            "offset": clock.offset,
+            "lease": timing.lease(),
+            "journal_seconds": self.seconds,
+        }
+        if found := rows(sql, values | fenced):
+            _, self.called_off, self.woken, self.now = found[0]
+        return bool(found)
+
+    def _committed_earlier(self) -> bool:
+        """Why did the fence refuse? Raises if the lease is gone; True if this very write is already there."""
+        row = Run.objects.filter(id=self.run.id, epoch=self.run.epoch).values_list("writes", "stop", "paused").first()
+        if row is None:
+            raise LeaseLost
+        self.called_off = bool(row[1] or row[2])
+        self.now = clock.now()
+        return row[0] > self._writes
+
+    def _persist(self, attempt: Callable[[], T]) -> T:
+        give_up, pause, again = time.monotonic() + PATIENCE_SECONDS, 0.02, False
+        while True:
+            try:
+                return attempt()
+            except DatabaseError as error:
+                if not _is_passing(error) or connection.in_atomic_block or time.monotonic() > give_up:
+                    raise
+                if not again:
+                    logger.warning("Run %s waits for the database: %s", self.run.short_id, str(error).strip())
+                self.host.drop_broken_connection()
+                time.sleep(pause)
+                pause, again = min(pause * 2, 0.5), True
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._guarded():
+            # A thread that queues for the lock must not sit on a connection that the lock's holder needs.
+            if not self._lock.acquire(blocking=False):
+                self.host.release_connection()
+                self._lock.acquire()
+            started = time.perf_counter()
+            try:
+                yield
+            finally:
+                self.seconds += time.perf_counter() - started
+                self._lock.release()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """Keeps the journal's troubles from the agent's `except Exception`, and its delays from the agent's timeout."""
+        before, started = self.host.report(Activity()), time.monotonic()
+        try:
+            yield
+        except (LeaseLost, JournalError) as interrupt:
+            self._fail(interrupt)
+            raise
+        except DatabaseError as error:
+            failure = JournalError(describe(error), lasting=not _is_passing(error))
+            self._fail(failure)
+            raise failure from error
+        finally:
+            self.host.release_connection()
+            delay = time.monotonic() - started if before.deadline and not before.writes else 0
+            self.host.report(before._replace(deadline=before.deadline + delay))

@@ -1,0 +1,76 @@
+"""`loop`: turns that leave only their state behind, so that replay starts at the last finished one."""
+
+import dataclasses
+import typing
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from django.db.models import F
+
+from runs import branching, codec
+from runs.engine.branches import scope_name
+from runs.engine.call import Call
+from runs.engine.scope import Scope
+from runs.errors import UsageError
+from runs.models import Run, Step
+from runs.parameters import Parameters
+from runs.values import Done
+
+
+def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: int | None) -> Any:
+    state_type, result_type = _annotations(function, state)
+    start = {"state": state}
+    key = scope.next_key(scope_name("loop", function))
+    done, last = 0, scope.session.last_turns.get(key)
+    if last:
+        done = int(last.rpartition("@")[2])
+        turn = Call(scope, "turn", "turn", start, key=last)
+        if turn.record and turn.record.via == "done":
+            return turn.outcome(result_type)
+        state = turn.outcome(state_type)
+    while max_turns is None or done < max_turns:
+        done += 1
+        (inner,) = scope.nest(key, [str(done)])
+        value = inner.run(partial(function, state))
+        turn = Call(scope, "turn", "turn", start, key=f"{key}@{done}")
+        turn.go_live()
+        if isinstance(value, Done):
+            return _finish_turn(turn, inner, last, value.value, result_type, "done")
+        state, last = _finish_turn(turn, inner, last, value, state_type, ""), turn.key
+    raise branching.out_of_turns(max_turns, key)
+
+
+def _annotations(function: Callable[[Any], Any], state: Any) -> tuple[Any, Any]:
+    parameters = Parameters(function)
+    state_type = next(iter(parameters.hints.values()), Any)
+    if state_type is Any and (dataclasses.is_dataclass(state) or hasattr(type(state), "model_fields")):
+        state_type = type(state)
+    options = (parameters.returns, *typing.get_args(parameters.returns))
+    declared = next((typing.get_args(one)[0] for one in options if typing.get_origin(one) is Done), None)
+    # With nothing declared the value may be anything, and the state's classes still come back as themselves.
+    return state_type, declared or typing.Annotated[Any, codec.Knowing(state_type)]
+
+
+def _finish_turn(turn: Call, inner: Scope, previous: str | None, value: Any, annotation: Any, via: str) -> Any:
+    session = turn.session
+    try:
+        output = codec.encode(value)
+        codec.decode(output, annotation)
+    except (codec.Unstorable, codec.Mismatch) as error:
+        raise UsageError(f"What turn {turn.key} returned cannot be stored and restored: {error}.") from None
+    behind = [
+        record
+        for key, record in list(session.records.items())
+        if (key == previous or key.startswith(inner.prefix)) and record.finished and key not in inner.unvisited
+    ]
+
+    def fold() -> None:
+        Step.objects.filter(run=session.run, key__in=[record.key for record in behind]).update(folded=True)
+        Run.objects.filter(id=session.run.id).update(live_checkpoints=F("live_checkpoints") - len(behind))
+
+    turn.on_finish = fold
+    turn.finish(output, via=via)
+    for record in behind:
+        del session.records[record.key]
+    return turn.conclude(annotation)

@@ -1,0 +1,74 @@
+"""What a run has recorded, as replay needs it."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from runs import blobs, sql
+from runs.models import Run, Step
+
+LOAD = """
+SELECT key, kind, name, status, fingerprint, versions::text, failures, failures_forgiven, marks, due_at,
+       CASE WHEN kind = 'source' THEN inputs END, output, digest, via
+FROM runs_step LEFT JOIN runs_checkpoint ON step_id = id
+WHERE run_id = %s AND NOT folded ORDER BY id
+"""
+
+
+@dataclass(slots=True)
+class Record:
+    key: str
+    kind: str
+    name: str
+    status: str
+    fingerprint: str
+    # As JSON text, which is quicker to compare than to parse.
+    versions: str = "{}"
+    failures: int = 0
+    failures_forgiven: int = 0
+    marks: list[str] = field(default_factory=list)
+    due_at: datetime | None = None
+    inputs: Any = None
+    output: Any = None
+    digest: Any = None
+    via: str | None = None
+
+    @property
+    def version(self) -> int:
+        return json.loads(self.versions).get("version", 1) if '"version"' in self.versions else 1
+
+    @property
+    def finished(self) -> bool:
+        return self.status != Step.Status.IN_PROGRESS
+
+
+def seal(run_id: UUID, key: str, status: str, fingerprint: str, stored_output: bytes) -> bytes:
+    """Binds a checkpoint's content to its run and step, so that neither an edit nor a swap goes unnoticed."""
+    return hashlib.sha256(f"{run_id}\0{key}\0{status}\0{fingerprint}\0".encode() + stored_output).digest()
+
+
+def load(run: Run) -> tuple[dict[str, Record], list[str]]:
+    """The records by key, and a sentence for each damaged one. Two queries at most."""
+    records = {row[0]: Record(*row) for row in sql.rows(LOAD, [run.id])}
+    damage, large, finished = [], [], 0
+    for record in records.values():
+        if record.output is None:
+            if record.finished:
+                damage.append(f"the checkpoint of {record.key} is missing")
+            continue
+        finished += 1
+        if record.digest != seal(run.id, record.key, record.status, record.fingerprint, record.output):
+            damage.append(f"the checkpoint of {record.key} does not match its digest")
+        elif blobs.pointee(record.output):
+            large.append(record)
+    if finished != run.live_checkpoints and not damage:
+        damage.append(f"it has {finished} checkpoints where {run.live_checkpoints} were written")
+    contents = blobs.read_all(blobs.pointee(record.output) for record in large) if large else {}
+    for record in large:
+        record.output = contents.get(blobs.pointee(record.output))
+        if record.output is None:
+            damage.append(f"the stored value of {record.key} is missing or was changed")
+    return records, damage

@@ -1,0 +1,107 @@
+"""Runs an agent from the top, and turns whatever it does into an ending or an interrupt."""
+
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from runs import codec, events
+from runs.definitions import AgentDefinition
+from runs.engine import resume, retries
+from runs.engine.call import UNVISITED
+from runs.engine.interrupts import PASS_THROUGH, Halt, Suspend
+from runs.engine.scope import FALLBACK_SCOPE, Scope
+from runs.engine.session import Rehearsal, Session
+from runs.engine.watch import Host
+from runs.errors import Recordable, Skip, describe
+from runs.models import Reason, Run, Status
+from runs.text import sentence
+
+ACTIONS = ("tool", "spawn")
+
+
+@dataclass
+class Ending:
+    status: str
+    reason: str = ""
+    detail: str = ""
+    result: bytes | None = None
+
+
+def play(session: Session) -> Ending:
+    resume.prepare(session)
+    _refuse_endless_agent_code(session)
+    agent, scope = session.agent, Scope(session)
+    scope.unvisited = {
+        key
+        for key, record in session.records.items()
+        if record.kind in ACTIONS and UNVISITED not in record.marks and FALLBACK_SCOPE not in key
+    }
+    arguments = _input(session)
+    session.back_in_agent_code()
+    try:
+        value = scope.run(lambda: agent.parameters.call(agent.function, arguments))
+        result = codec.encode(value)
+        verified = agent.verify is None or agent.verify(value)
+    except PASS_THROUGH:
+        raise
+    except Skip as skip:
+        return Ending(Status.SUCCEEDED, detail=f"It was skipped: {skip.reason}", result=codec.encode(None))
+    except Recordable as error:
+        return Ending(Status.FAILED, Reason.ERROR, describe(error).removeprefix("Fail: "))
+    except BaseException as error:
+        _block_on_error(session, error)
+    if not verified:
+        shown = codec.dump(codec.readable(result)).decode(errors="replace")
+        return Ending(Status.FAILED, Reason.VERIFICATION, f"Its result did not pass verify=: {shown:.1000}")
+    return Ending(Status.SUCCEEDED, result=result)
+
+
+def rehearse(run: Run, agent: AgentDefinition, *, read_sources: bool = True, accept: bool = False) -> Rehearsal:
+    """Replays against the code at hand. Writes nothing, and stops each branch at its first unfinished call."""
+    rehearsal = Rehearsal(read_sources, accept)
+    with suppress(Halt, Suspend):
+        rehearsal.ending = play(Session(run, agent, Host(), rehearsal)).status
+    return rehearsal
+
+
+def _input(session: Session) -> dict[str, Any]:
+    try:
+        return session.agent.parameters.restore(session.unpack(session.run.input))
+    except codec.Mismatch as error:
+        session.halt(
+            Reason.CODE_CHANGED,
+            f"Its input no longer fits {session.agent} ({error}). "
+            "A developer must make the signature accept it; then an operator can resume.",
+        )
+
+
+def _refuse_endless_agent_code(session: Session) -> None:
+    if "" in session.run.timed_out_calls and not session.rehearsal:
+        session.journal.transaction(lambda: session.forget_timeout(""))
+        session.halt(
+            Reason.ERROR,
+            "The agent's own code ran past the step timeout without making a durable call. "
+            "A developer should move slow work into a step; then an operator can resume.",
+        )
+
+
+def _block_on_error(session: Session, error: BaseException) -> NoReturn:
+    if isinstance(error, codec.Unstorable):
+        problem = f"The agent's result cannot be stored: {error}"
+    else:
+        own = [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_ours(frame.filename)]
+        place = f" at {own[-1].filename}, line {own[-1].lineno}," if own else ""
+        problem = f"The agent's code raised{place} {describe(error)}"
+    if not session.rehearsal:
+        frames = retries.frames_of(error)
+        session.journal.transaction(
+            lambda: events.log(session.run.id, "agent.error", error=describe(error), traceback=frames)
+        )
+    session.halt(Reason.ERROR, f"{sentence(problem)} A developer can fix the code; then an operator can resume.")
+
+
+def _is_ours(filename: str) -> bool:
+    root = __file__.removesuffix("runs/engine/replay.py")
+    ours = tuple(f"{root}{package}/" for package in ("runs", "approvals", "tools", "waypost"))
+    return filename.startswith(ours) and "/examples/" not in filename

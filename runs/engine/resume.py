@@ -1,0 +1,107 @@
+"""The procedure that starts every pass: check digests, read sources, settle intents, compare versions, continue."""
+
+import json
+from typing import Any
+
+from runs import control, events, handlers, registry, waits
+from runs.definitions import StepDefinition
+from runs.engine import crashes, records, sources
+from runs.engine.interrupts import Halt, Suspend
+from runs.engine.session import Session
+from runs.models import Event, Reason
+
+Log = list[tuple[str, dict[str, Any]]]
+
+
+def load(session: Session) -> list[str]:
+    """Loads after claiming, never before, and returns what is damaged."""
+    run = session.run
+    session.records, damage = session.journal.read(lambda: records.load(run))
+    if session.records or run.stop:
+        session.waits = session.journal.read(lambda: {wait.key: wait for wait in waits.open_for(run.id)})
+    if session.rehearsal:
+        _as_if_resumed(session, session.rehearsal.accept)
+    session.last_turns = {key.rpartition("@")[0]: key for key, one in session.records.items() if one.kind == "turn"}
+    return damage
+
+
+def _as_if_resumed(session: Session, accept: bool) -> None:
+    for wait in session.waits.values():
+        for key, token in wait.data.get("changes", ()) if accept else ():
+            session.records[key].marks.append(token)
+    session.waits = {key: wait for key, wait in session.waits.items() if not wait.blocks}
+
+
+def prepare(session: Session) -> None:
+    damage = load(session)
+    if not session.rehearsal:
+        crashes.stop_loop_at_start(session)
+    if not session.records and not damage:
+        return
+    log: Log = []
+    try:
+        _check_everything(session, damage, log)
+        log.append(("resume.continued", {"cause": session.run.cause}))
+    except (Halt, Suspend):
+        _write(session, log)
+        raise
+    _write(session, log)
+
+
+def _check_everything(session: Session, damage: list[str], log: Log) -> None:
+    log.append(("resume.checked", {"checkpoints": session.run.live_checkpoints, "damaged": damage[:20]}))
+    if damage:
+        session.halt(
+            Reason.CHECKPOINT_CORRUPT,
+            f"Its journal is damaged: {'; '.join(damage[:3])}. "
+            "An operator can restore those rows from a backup and resume, or cancel the run.",
+        )
+    read = sources.read_all_again(session)
+    rechecked = [line for handler in handlers.recheck for line in handler(session)]
+    log.append(("resume.sources", {"read": read, "rechecked": rechecked}))
+    log.append(("resume.intents", {"open": [line for handler in handlers.settle_intents for line in handler(session)]}))
+    log.append(("resume.versions", {"changes": _compare_versions(session)}))
+
+
+def _compare_versions(session: Session) -> list[str]:
+    """Logs, once, each step or tool whose schema is not what it was. A changed `version=` is replay's to judge."""
+    changes = []
+    latest = {(record.kind, record.name): record for record in session.records.values() if record.finished}
+    for record in latest.values():
+        definition = registry.find(record.kind, record.name, record.version)
+        if isinstance(definition, StepDefinition):
+            changes += note_changes(session, record, definition.versions)
+    return changes
+
+
+def note_changes(session: Session, record: records.Record, versions: dict[str, Any]) -> list[str]:
+    """Records how `versions` (tool schema, instructions, model) differ from those that a call was made with."""
+    recorded = json.loads(record.versions)
+    changes = []
+    for what in sorted((recorded.keys() & versions.keys()) - {"version"}):
+        token = f"{what} {versions[what]}"
+        if recorded[what] != versions[what] and token not in record.marks:
+            changes.append(
+                f"The {what} of {record.kind} {record.name} changed from {recorded[what]} to {versions[what]}."
+            )
+            _record_change(session, record, token, what, changes[-1])
+    return changes
+
+
+def _record_change(session: Session, record: records.Record, token: str, what: str, detail: str) -> None:
+    def write() -> None:
+        control.mark_step(session.run, record.key, token)
+        events.log(session.run.id, "version.changed", record.key, what=what, detail=detail)
+
+    if session.rehearsal:
+        session.rehearsal.notes.append(detail)
+    else:
+        session.journal.transaction(write)
+    record.marks.append(token)
+
+
+def _write(session: Session, log: Log) -> None:
+    if not session.rehearsal:
+        session.journal.transaction(
+            lambda: Event.objects.bulk_create(events.build(session.run.id, kind, **data) for kind, data in log)
+        )

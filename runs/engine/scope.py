@@ -1,0 +1,82 @@
+"""A stretch of sequential agent code: the agent itself, one branch of an `each`, or one turn of a `loop`."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from runs import context, limits
+from runs.engine.interrupts import Suspend
+from runs.errors import UsageError
+
+if TYPE_CHECKING:
+    from runs.engine.session import Session
+
+FALLBACK_SCOPE = "[!fallback]/"
+
+
+class Scope:
+    def __init__(self, session: Session, prefix: str = "", parent: Scope | None = None) -> None:
+        self.session = session
+        self.prefix = prefix
+        self.parent = parent
+        self.suspended = False
+        # Recorded tool calls that this scope must still come across before it may start a new one.
+        self.unvisited: set[str] = set()
+        # Set when replay is over here. Only a branch that runs beside others has one.
+        self.caught_up: threading.Event | None = None
+        self._counts: Counter[str] = Counter()
+
+    def next_key(self, name: str) -> str:
+        self.check()
+        key = f"{self.prefix}{name}#{self._counts[name]}"
+        if len(key.encode()) > limits.CALL_KEY_BYTES:
+            raise UsageError(
+                f"Branches and loops are nested too deep: a call's key may take {limits.CALL_KEY_BYTES:,} bytes."
+            )
+        self._counts[name] += 1
+        return key
+
+    def check(self) -> None:
+        """A `finally` block that runs during a suspension must not get to make its calls."""
+        self.session.check()
+        if self.suspended:
+            raise Suspend
+
+    def suspend(self) -> NoReturn:
+        self.suspended = True
+        raise Suspend
+
+    def lineage(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
+
+    def nest(self, key: str, labels: list[str]) -> list[Scope]:
+        """One inner scope per label. Each takes over the recorded tool calls that belong to it."""
+        inner = {label: Scope(self.session, f"{key}[{label}]/", self) for label in labels}
+        start = f"{key}["
+        for recorded in [one for one in self.unvisited if one.startswith(start)]:
+            if owner := inner.get(recorded[len(start) :].partition("]")[0]):
+                self.unvisited.remove(recorded)
+                owner.unvisited.add(recorded)
+        return list(inner.values())
+
+    def run(self, function: Callable[[], Any]) -> Any:
+        """Runs code in this scope. A suspension counts even if that code caught it."""
+        try:
+            with context.entered(self):
+                result = function()
+        except BaseException:
+            self._close()
+            raise
+        self._close()
+        return result
+
+    def _close(self) -> None:
+        self.check()
+        if self.parent:
+            self.parent.unvisited |= self.unvisited

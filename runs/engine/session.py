@@ -1,0 +1,168 @@
+"""One pass over a run: from its claim until it waits, ends or is handed back."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, NoReturn
+
+from django.db import connection
+
+from runs import blobs, context, timing, waits
+from runs.definitions import AgentDefinition
+from runs.engine.interrupts import Halt, HandBack, Interrupt, JournalError, LeaseLost
+from runs.engine.journal import Journal
+from runs.engine.records import Record
+from runs.engine.watch import Activity, Host
+from runs.models import Reason, Run, Wait
+
+SLICE_SECONDS = 10.0
+# A long replay earns a longer slice, so that replay never takes most of a run's time.
+SLICE_PER_REPLAY = 10
+
+
+@dataclass
+class Rehearsal:
+    """What a pass would do, found by one that writes nothing and calls no step or tool."""
+
+    read_sources: bool = True
+    accept: bool = False
+    reused: list[str] = field(default_factory=list)
+    looked_up: list[str] = field(default_factory=list)
+    next_calls: list[str] = field(default_factory=list)
+    waiting: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    blocks: list[tuple[str, str]] = field(default_factory=list)
+    ending: str = ""
+
+
+class Session:
+    def __init__(self, run: Run, agent: AgentDefinition, host: Host, rehearsal: Rehearsal | None = None) -> None:
+        self.run = run
+        self.agent = agent
+        self.host = host
+        self.rehearsal = rehearsal
+        self.journal = Journal(run, host, self._abort)
+        self.records: dict[str, Record] = {}
+        self.waits: dict[str, Wait] = {}
+        # The key of the last finished turn, by its loop's key.
+        self.last_turns: dict[str, str] = {}
+        # For the apps above to keep what they load once per pass.
+        self.memo: dict[str, Any] = {}
+        self.interrupt: Interrupt | None = None
+        self.winding_down = False
+        self.made_progress = False
+        self.steps_done = run.steps_done
+        self.resume_seconds = run.resume_seconds
+        # Recorded sources that this pass has yet to read again.
+        self.stale_sources: set[str] = set()
+        self._progress: tuple[int, int | None] | None = None
+        self._progress_saved = 0.0
+        self.started = time.monotonic()
+        self.replay_seconds: float | None = None
+        self._slice_end = 0.0
+        self._forgot_timeouts = False
+
+    @property
+    def allowed_tools(self) -> set[str] | None:
+        limits = [set(tools) for tools in (self.run.inherited_tools, self.agent.tools) if tools is not None]
+        return set.intersection(*limits) if limits else None
+
+    def check(self) -> None:
+        """Once the pass is over, it stays over, even for code that swallowed the news."""
+        if self.interrupt is not None:
+            raise type(self.interrupt)(*self.interrupt.args)
+
+    def check_journal(self) -> None:
+        if isinstance(self.interrupt, LeaseLost | JournalError):
+            self.check()
+
+    def hand_back(self) -> NoReturn:
+        self.end_pass(HandBack())
+
+    def end_pass(self, interrupt: Interrupt) -> NoReturn:
+        self.interrupt = self.interrupt or interrupt
+        raise interrupt
+
+    def halt(self, reason: str, detail: str, **data: Any) -> NoReturn:
+        """Blocks the whole run."""
+        if self.rehearsal:
+            self.rehearsal.blocks.append((reason, detail))
+        else:
+            self.open_wait(waits.halting_key(reason), reason, detail, **data)
+        self.end_pass(Halt())
+
+    def open_wait(self, key: str, reason: str, detail: str, *, due_at: datetime | None = None, **data: Any) -> None:
+        self.waits[key] = self.journal.transaction(
+            lambda: waits.add(self.run.id, key, reason, detail, due_at=due_at, **data)
+        )
+
+    def unpack(self, stored: bytes | memoryview) -> bytes:
+        try:
+            return self.journal.read(lambda: blobs.unpack(stored))
+        except blobs.BlobDamaged as error:
+            self.halt(Reason.CHECKPOINT_CORRUPT, f"{error} An operator can restore them from a backup and resume.")
+
+    def forget_timeout(self, key: str) -> None:
+        """Inside the journal transaction that deals with it."""
+        if key in self.run.timed_out_calls or self._forgot_timeouts:
+            self._forgot_timeouts = True
+            self.run.timed_out_calls = [one for one in self.run.timed_out_calls if one != key]
+            Run.objects.filter(id=self.run.id).update(timed_out_calls=self.run.timed_out_calls)
+
+    def note_progress(self, done: int, total: int | None) -> None:
+        self._progress = (done, total)
+        self.save_progress()
+
+    def save_progress(self) -> None:
+        """At most twice a second, and not during replay, which would walk the figure back."""
+        due = time.monotonic() > self._progress_saved + 0.5
+        if self._progress and due and self.replay_seconds is not None and not connection.in_atomic_block:
+            fields, self._progress, self._progress_saved = self.progress_fields(), None, time.monotonic()
+            self.journal.read(lambda: Run.objects.filter(id=self.run.id, epoch=self.run.epoch).update(**fields))
+
+    def progress_fields(self) -> dict[str, Any]:
+        return dict(zip(("progress_done", "progress_total"), self._progress or (), strict=False))
+
+    def give_way_if_due(self) -> None:
+        """Before new work: ends the pass if the run was called off, the worker is stopping, or its time is up."""
+        self.check()
+        now = time.monotonic()
+        if self.replay_seconds is None:
+            self.replay_seconds = now - self.started
+            self.resume_seconds += self.replay_seconds * bool(self.records)
+            self._slice_end = now + max(SLICE_SECONDS, SLICE_PER_REPLAY * self.replay_seconds)
+        if self.journal.called_off and not self.winding_down:
+            self.hand_back()
+        if self.host.stopping or (self.host.isolated and self.made_progress):
+            self.hand_back()
+        if now > self._slice_end and self.made_progress:
+            if self.journal.woken or self.journal.read(self.host.has_queue):
+                self.hand_back()
+            self._slice_end = now + 1
+        self.save_progress()
+
+    @contextmanager
+    def inside(self, key: str, place: context.InCall, timeout: timedelta, since: float | None = None) -> Iterator[None]:
+        """Around a user's function. The host ends the process rather than let it outlive its timeout."""
+        self.host.release_connection()
+        deadline = (since or time.monotonic()) + timeout.total_seconds()
+        self.host.report(Activity(key, deadline, place.may_write))
+        try:
+            with context.entered(place):
+                yield
+        finally:
+            self.back_in_agent_code()
+
+    def consult(self, key: str, label: str, timeout: timedelta, function: Callable[[], Any]) -> Any:
+        """Runs a user's option, such as a look-up, which may read the outside but makes no durable call."""
+        with self.inside(key, context.InCall(self, label), timeout):
+            return function()
+
+    def back_in_agent_code(self) -> None:
+        self.host.report(Activity(deadline=time.monotonic() + timing.step_timeout().total_seconds()))
+
+    def _abort(self, interrupt: Interrupt) -> None:
+        if not isinstance(self.interrupt, LeaseLost | JournalError):
+            self.interrupt = interrupt

@@ -1,0 +1,148 @@
+"""Reads sources again after a wait or a crash, so that a run never acts on data that has changed under it."""
+
+from typing import Any, NoReturn
+
+from runs import blobs, codec, context, control, events, policies, registry, timing, waits
+from runs.definitions import SourceDefinition
+from runs.durations import in_words
+from runs.engine import steps
+from runs.engine.call import Call
+from runs.engine.interrupts import PASS_THROUGH, Halt
+from runs.engine.records import Record
+from runs.engine.scope import Scope
+from runs.engine.session import Session
+from runs.errors import DoNotRetry, Refused, describe
+from runs.models import Reason, RetryPolicy, Run, Step
+from runs.parameters import Arguments
+
+UNREADABLE = "unreadable"
+# These say that the data is gone, not that the way to it is down for a moment.
+LASTING = (DoNotRetry, FileNotFoundError, NotADirectoryError, IsADirectoryError, steps.BadResult)
+SHOWN = 5
+
+
+def call_source(scope: Scope, source: SourceDefinition, arguments: Arguments) -> Any:
+    session = scope.session
+    call = Call(scope, source.kind, source.name, arguments, versions=source.versions)
+    if not call.finished:
+        call.go_live(source.retry)
+        return steps.perform(call, source, source.timeout or timing.step_timeout())
+    if call.record and call.key in session.stale_sources:
+        _block_on(session, [_read_again(session, source, call.record, arguments)])
+    return call.outcome(source.returns)
+
+
+def read_all_again(session: Session) -> int:
+    """Before replay. A source whose arguments cannot be restored exactly is read when replay reaches it."""
+    wanted = session.rehearsal.read_sources if session.rehearsal else session.run.cause != Run.Cause.HANDBACK
+    recorded = [one for one in session.records.values() if one.kind == "source" and one.status == Step.Status.VERIFIED]
+    if not wanted or not recorded:
+        return 0
+    session.stale_sources = {record.key for record in recorded}
+    changes = []
+    for record in recorded:
+        source = registry.find("source", record.name, record.version)
+        if isinstance(source, SourceDefinition) and not source.is_closure:
+            inputs = session.unpack(record.inputs)
+            if (arguments := source.parameters.restore_exactly(inputs)) is not None:
+                changes.append(_read_again(session, source, record, arguments))
+    _block_on(session, changes)
+    return len(recorded)
+
+
+def _read_again(
+    session: Session, source: SourceDefinition, record: Record, arguments: Arguments
+) -> tuple[str, str, str] | None:
+    """The key, a token for the new value and a description, if the source has changed in a way that blocks."""
+    session.stale_sources.discard(record.key)
+    timeout, returns = source.timeout or timing.step_timeout(), source.returns
+    try:
+        before = codec.decode(record.output, returns)
+    except codec.Mismatch:
+        return None  # Replay reports this.
+    try:
+        if record.key in session.run.timed_out_calls:
+            raise TimeoutError(f"no result within {in_words(timeout)}")
+        with session.inside(record.key, context.InCall(session, f"source {record.key}"), timeout):
+            output = steps.checked(source, source.parameters.call(source.function, arguments))
+    except PASS_THROUGH:
+        raise
+    except BaseException as error:
+        if source.on_change == "block" and not isinstance(error, LASTING) and UNREADABLE not in record.marks:
+            _retry_unless_spent(session, source, record, error)
+        token, change = UNREADABLE, f"it can no longer be read ({describe(error)})"
+    else:
+        _note_recovery(session, record)
+        if (token := codec.fingerprint(codec.decode(output, returns))) == codec.fingerprint(before):
+            return None
+        found = list(codec.differences(codec.readable(record.output), codec.readable(output)))
+        change = "; ".join(found[:SHOWN]) + (f"; and {len(found) - SHOWN} more" if len(found) > SHOWN else "")
+    if token in record.marks:
+        return None
+    shown = ", ".join(f"{name}={value!r:.100}" for name, value in blobs.readable(codec.encode(arguments)).items())
+    description = f"{source.name}({shown}) has changed: {change or 'its types differ'}"
+    if source.on_change == "block":
+        return record.key, token, description
+    _log_change(session, record, token, description)
+    return None
+
+
+def _log_change(session: Session, record: Record, token: str, description: str) -> None:
+    def write() -> None:
+        control.mark_step(session.run, record.key, token)
+        events.log(session.run.id, "source.changed", record.key, detail=description, kept=True)
+
+    if session.rehearsal:
+        session.rehearsal.notes.append(f"{description}. The recorded value is kept.")
+    else:
+        session.journal.transaction(write)
+
+
+def _block_on(session: Session, results: list[tuple[str, str, str] | None]) -> None:
+    changes = [change for change in results if change]
+    if not changes:
+        return
+    more = f" So have {len(changes) - SHOWN} more." if len(changes) > SHOWN else ""
+    session.halt(
+        Reason.SOURCE_CHANGED,
+        " ".join(f"Source {description}." for _, _, description in changes[:SHOWN])
+        + f"{more} An operator can put the data back and resume, or go on with the recorded values: `resume --accept`.",
+        changes=[(key, token) for key, token, _ in changes],
+    )
+
+
+def _retry_unless_spent(session: Session, source: SourceDefinition, record: Record, error: BaseException) -> None:
+    if session.rehearsal:
+        return
+    try:
+        policy = session.journal.read(lambda: policies.named(RetryPolicy, source.retry))
+    except Refused:
+        policy = RetryPolicy()
+    _set_failures(session, record, record.failures + 1)
+    failures = record.failures - record.failures_forgiven
+    if failures < policy.max_attempts:
+        _wait_to_read_again(session, record, error, policy, failures)
+
+
+def _wait_to_read_again(
+    session: Session, record: Record, error: BaseException, policy: RetryPolicy, failures: int
+) -> NoReturn:
+    delay = policy.jittered_delay_after(failures)
+    detail = f"Source {record.key} could not be read again ({describe(error)}). The next try is in {in_words(delay)}."
+    session.open_wait(waits.halting_key(Reason.RETRY), Reason.RETRY, detail, due_at=session.journal.now + delay)
+    session.end_pass(Halt())
+
+
+def _note_recovery(session: Session, record: Record) -> None:
+    if record.failures > record.failures_forgiven and not session.rehearsal:
+        rows = Step.objects.filter(run=session.run, key=record.key)
+        session.journal.transaction(lambda: rows.update(failures_forgiven=record.failures))
+
+
+def _set_failures(session: Session, record: Record, failures: int) -> None:
+    def write() -> None:
+        Step.objects.filter(run=session.run, key=record.key).update(failures=failures)
+        session.forget_timeout(record.key)
+
+    session.journal.transaction(write)
+    record.failures = failures

@@ -1,0 +1,44 @@
+"""What a pass tells the process around it, which enforces timeouts and decides when to hand a run back."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from django.db import connection
+
+from runs.models import Run
+
+
+class Activity(NamedTuple):
+    """What one thread is doing. With no deadline it is inside Waypost; with no key, in the agent's own code."""
+
+    key: str = ""
+    deadline: float = 0
+    writes: bool = False
+
+
+class Host:
+    """The host of an in-process run, which nobody watches. A worker's executor overrides all of it."""
+
+    stopping = False
+    isolated = False
+
+    @contextmanager
+    def thread(self, run: Run) -> Iterator[None]:
+        """Around all that one thread does for a run."""
+        yield
+
+    def report(self, activity: Activity) -> Activity:
+        """Notes what this thread does from now on, and returns what it did until now."""
+        return Activity()
+
+    def has_queue(self) -> bool:
+        """Whether other runs are waiting for this one's slot."""
+        return False
+
+    def release_connection(self) -> None:
+        """Lets other threads use this one's database connection."""
+
+    def drop_broken_connection(self) -> None:
+        if not connection.in_atomic_block:
+            connection.close()

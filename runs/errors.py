@@ -1,0 +1,98 @@
+"""Exceptions that cross the line between Waypost and its users. Importable before Django is set up."""
+
+from datetime import timedelta
+from typing import Any
+
+from runs.durations import Duration, to_timedelta
+
+
+class Refused(ValueError):
+    """A request that Waypost will not carry out. The message names the cause, and nothing was changed."""
+
+
+class UsageError(RuntimeError):
+    """Agent code used Waypost in a way that cannot be made durable."""
+
+
+class Retry(Exception):
+    """Raised by a step or tool: this attempt surely did nothing, so try again."""
+
+    def __init__(self, message: str = "", *, after: Duration | None = None) -> None:
+        super().__init__(message)
+        self.after: timedelta | None = None if after is None else to_timedelta(after, "after", allow_zero=True)
+
+
+class DoNotRetry(Exception):
+    """Raised by a step or tool: this attempt surely did nothing, and another would not help."""
+
+
+class Recordable(Exception):
+    """An exception that the journal can store, and that is the same on first pass and on replay."""
+
+    def __init__(self, message: str = "", **facts: Any) -> None:
+        super().__init__(message)
+        vars(self).update(facts)
+
+    def facts(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+class Skip(Recordable):
+    """Raised by the author: leave this branch out. `each` puts it, falsy, in the branch's place."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+
+    @property
+    def reason(self) -> str:
+        return str(self)
+
+    def __bool__(self) -> bool:
+        return False
+
+
+class Fail(Recordable):
+    """Raised by the author: fail the run with this message."""
+
+
+class StepFailed(Recordable):
+    """A step or tool failed for good, and did nothing outside."""
+
+    step: str = ""
+    error_type: str = ""
+
+
+class Rejected(Recordable):
+    """A reviewer refused the call."""
+
+    by: str = ""
+    reason: str = ""
+
+
+class TimedOut(Recordable):
+    """Nothing arrived before the wait's deadline."""
+
+
+class ChildFailed(Recordable):
+    """A child run failed or was cancelled."""
+
+    run: str = ""
+
+
+RECORDABLE: dict[str, type[Recordable]] = {
+    error.__name__: error for error in (Skip, Fail, StepFailed, Rejected, TimedOut, ChildFailed)
+}
+
+
+class EarlierFailure(Exception):
+    """Stands in for the error of an earlier pass, of which only the description is left."""
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, EarlierFailure):
+        return str(error)
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

@@ -1,0 +1,191 @@
+"""Every change of a run's status.
+
+Functions that take a `Run` expect its row to be locked by the caller's transaction. Lock order: a parent before its
+children, and a run before anything that belongs to it.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+from uuid import UUID
+
+from django.db.models import QuerySet
+
+from runs import broker, clock, events, handlers, timing, waits
+from runs.models import BLOCKED_REASONS, WAITING_REASONS, Reason, Run, Status, Wait
+from runs.text import clean
+
+PRECEDENCE = {reason: place for place, reason in enumerate(BLOCKED_REASONS + WAITING_REASONS)}
+
+# One index probe per agent served, so a backlog that nobody can serve costs the others nothing.
+CLAIM = """
+WITH next AS (
+    SELECT candidate.id
+    FROM unnest(%(agents)s::text[], %(versions)s::int[]) AS served (agent, version),
+    LATERAL (
+        SELECT id, priority, changed_at FROM runs_run
+        WHERE status = 'queued' AND agent = served.agent AND version = served.version AND isolated = %(isolated)s
+          AND (%(only)s::uuid IS NULL OR id = %(only)s::uuid)
+        ORDER BY priority, changed_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
+    ) AS candidate
+    ORDER BY candidate.priority, candidate.changed_at LIMIT 1
+), claimed AS (
+    UPDATE runs_run AS run
+    SET status = 'running', epoch = epoch + 1, owner = %(owner)s, woken = false, had_neighbours = false,
+        changed_at = statement_timestamp() + %(offset)s, lease_until = statement_timestamp() + %(offset)s + %(lease)s
+    FROM next WHERE run.id = next.id RETURNING run.*
+), event AS (
+    INSERT INTO runs_event (run_id, at, kind, data)
+    SELECT id, changed_at, 'run.status',
+           jsonb_build_object('status', status, 'reason', '', 'owner', owner, 'cause', cause)
+    FROM claimed
+)
+SELECT * FROM claimed
+"""
+
+
+def locking() -> QuerySet[Run]:
+    return Run.objects.select_for_update(no_key=True).defer("input", "result")
+
+
+def lock(run_id: UUID | str) -> Run:
+    return locking().get(id=run_id)
+
+
+def lock_below_parent(run: Run) -> Run:
+    """For whoever may end the run, which wakes its parent in the same transaction."""
+    if run.parent_id:
+        lock(run.parent_id)
+    return lock(run.id)
+
+
+def admit(run: Run, *, actor: str = "") -> None:
+    """Announces a run that was just inserted."""
+    events.log(run.id, "run.status", actor=actor, status=run.status, reason="", agent=run.agent, version=run.version)
+    broker.nudge_after_commit(run.agent, run.version)
+
+
+def claim(
+    owner: str, served: Sequence[tuple[str, int]], *, isolated: bool = False, only: UUID | None = None
+) -> Run | None:
+    values = {
+        "agents": [agent for agent, _ in served],
+        "versions": [version for _, version in served],
+        "isolated": isolated,
+        "only": only,
+        "owner": owner,
+        "offset": clock.offset,
+        "lease": timing.lease(),
+    }
+    return next(iter(Run.objects.raw(CLAIM, values)), None)
+
+
+def wake(run: Run, closing: Iterable[Wait], outcome: str, *, actor: str = "") -> bool:
+    """Closes those waits and has the run replayed. A run that is still running finds the flag when it parks."""
+    if not waits.close(closing, outcome, actor=actor):
+        return False
+    refresh(run, woken=True)
+    return True
+
+
+def halt(run: Run, reason: str, detail: str, *, topic: str = "", **data: Any) -> None:
+    """Blocks the whole run from outside. A running one stays running until its owner parks it."""
+    waits.add(run.id, waits.halting_key(reason), reason, detail, topic=topic, **data)
+    refresh(run)
+
+
+def refresh(run: Run, **changes: Any) -> None:
+    """Saves the changes, and gives a run that nobody owns the status that its waits call for."""
+    if run.status == Status.RUNNING or run.is_final:
+        _save(run, changes)
+    else:
+        _park(run, changes)
+
+
+def release(run: Run, cause: str, **changes: Any) -> None:
+    """Ends the lease. Raising the epoch shuts out whatever the owner still tries to write."""
+    # After a time slice it goes to the back of the queue; otherwise ahead of the runs that have not started.
+    priority = 1 if cause == Run.Cause.HANDBACK else 0
+    _park(run, {"cause": cause, "priority": priority} | changes | _without_lease(run))
+
+
+def _park(run: Run, changes: dict[str, Any]) -> None:
+    open_waits = list(waits.open_for(run.id).only("key", "reason"))
+    reason = min((wait.reason for wait in open_waits), key=PRECEDENCE.__getitem__, default="")
+    if not open_waits or (changes.get("woken", run.woken) and not any(wait.halts for wait in open_waits)):
+        _move(run, Status.QUEUED, "", changes)
+        return
+    if run.status != Status.RUNNING and run.cause == Run.Cause.HANDBACK:
+        changes = {"cause": Run.Cause.WAIT} | changes
+    _move(run, Status.BLOCKED if reason in BLOCKED_REASONS else Status.WAITING, reason, changes)
+
+
+def end(run: Run, status: str, reason: str = "", detail: str = "", *, result: bytes | None = None, **more: Any) -> None:
+    """Makes the run final. Its parent must have been locked first."""
+    waits.close(waits.open_for(run.id), "withdrawn")
+    changes = {"result": result, "detail": clean(detail), "ended_at": clock.expression(), "woken": False}
+    _move(run, status, reason, changes | more | _without_lease(run), detail=detail)
+    for handler in handlers.run_ended:
+        handler(run)
+    _stop_children(run, "Its parent ended.")
+    if run.parent_id:
+        awaited = list(waits.open_for(run.parent_id).filter(reason=Reason.CHILDREN, topic=str(run.id)))
+        if awaited:
+            wake(lock(run.parent_id), awaited, "ended")
+        waits.hasten(Reason.CHILDREN, str(run.id))
+
+
+def stop(run: Run, how: str, detail: str, *, actor: str = "") -> None:
+    """Tells the run to end. It does so here unless a worker has it, or must first settle or undo its effects."""
+    events.log(run.id, "run.stopping", actor=actor, how=how, detail=detail)
+    _save(run, {"stop": how, "detail": clean(detail), "paused": False})
+    withdraw(run)
+    _stop_children(run, "Its parent was stopped.")
+    needs_worker = how == Run.Stop.UNDO or any(check(run) for check in handlers.has_open_intents)
+    if run.status == Status.RUNNING or needs_worker:
+        refresh(run, woken=True)
+    else:
+        end_stopped(run)
+
+
+def withdraw(run: Run) -> None:
+    waits.close(waits.open_for(run.id), "withdrawn")
+    for handler in handlers.run_stopping:
+        handler(run)
+
+
+def end_stopped(run: Run, **more: Any) -> None:
+    if run.stop == Run.Stop.DEADLINE:
+        end(run, Status.FAILED, Reason.DEADLINE, run.detail, **more)
+    else:
+        end(run, Status.CANCELLED, "", run.detail, **more)
+
+
+def _stop_children(run: Run, detail: str) -> None:
+    for child in locking().filter(parent_id=run.id, detached=False, ended_at=None, stop="").order_by("id"):
+        stop(child, Run.Stop.CANCEL, detail)
+
+
+def _without_lease(run: Run) -> dict[str, Any]:
+    return {"owner": "", "lease_until": None, "epoch": run.epoch + 1}
+
+
+def _move(run: Run, status: str, reason: str, changes: dict[str, Any], **facts: Any) -> None:
+    if (run.status, run.reason) == (status, reason):
+        _save(run, changes)
+        return
+    _save(run, changes | {"status": status, "reason": reason, "changed_at": clock.expression()})
+    events.log(run.id, "run.status", status=status, reason=reason, **facts)
+    if status == Status.QUEUED:
+        broker.nudge_after_commit(run.agent, run.version)
+
+
+def _save(run: Run, changes: dict[str, Any]) -> None:
+    if not changes:
+        return
+    Run.objects.filter(id=run.id).update(**changes)
+    for field, value in changes.items():
+        if hasattr(value, "resolve_expression"):
+            # The database computed it, so it is loaded if anyone asks.
+            vars(run).pop(field, None)
+        else:
+            setattr(run, field, value)

@@ -1,0 +1,21 @@
+from django.db import models
+
+from runs.models.run import Run
+
+
+class Event(models.Model):
+    """The audit trail. A trigger refuses updates, and deletes outside pruning."""
+
+    # Empty for what concerns no single run, such as a changed policy.
+    run = models.ForeignKey(Run, models.DO_NOTHING, null=True, related_name="events", db_index=False)
+    at = models.DateTimeField()
+    kind = models.TextField()
+    key = models.TextField(blank=True, db_default="")
+    actor = models.TextField(blank=True, db_default="")
+    data = models.JSONField(default=dict, blank=True)
+
+    class Meta:
+        indexes = (models.Index(fields=["run", "id"], name="event_by_run"),)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}".strip()

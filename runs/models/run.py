@@ -1,0 +1,137 @@
+import uuid
+
+from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+
+from runs.models.policies import BudgetPolicy
+from runs.models.states import BLOCKED_REASONS, FAILED_REASONS, FINAL, WAITING_REASONS, Reason, Status
+
+
+class Run(models.Model):
+    """One execution of an agent. Its row is also the lock that orders everything that happens to it."""
+
+    class Stop(models.TextChoices):
+        CANCEL = "cancel"
+        UNDO = "undo"
+        DEADLINE = "deadline"
+
+    class Cause(models.TextChoices):
+        START = "start"
+        WAIT = "wait"
+        CRASH = "crash"
+        HANDBACK = "handback"
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    agent = models.TextField()
+    version = models.PositiveIntegerField()
+    key = models.TextField(blank=True, default="")
+    input = models.BinaryField()
+    input_fingerprint = models.TextField()
+    submitted_by = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True, related_name="submitted_runs"
+    )
+    observe = models.BooleanField(default=False)
+    policy = models.ForeignKey(BudgetPolicy, models.PROTECT, related_name="runs", db_index=False)
+    policy_revision = models.PositiveIntegerField()
+
+    parent = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="children")
+    root = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="descendants")
+    depth = models.PositiveSmallIntegerField(default=0)
+    detached = models.BooleanField(default=False)
+    # What its ancestors allow, None for anything. The agent's own `tools=` narrows it further.
+    inherited_tools = ArrayField(models.TextField(), null=True, blank=True)
+
+    status = models.TextField(choices=Status, default=Status.QUEUED)
+    reason = models.TextField(choices=Reason, blank=True, default="")
+    detail = models.TextField(blank=True, default="")
+    result = models.BinaryField(null=True)
+    progress_done = models.BigIntegerField(null=True, blank=True)
+    progress_total = models.BigIntegerField(null=True, blank=True)
+
+    created_at = models.DateTimeField()
+    changed_at = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True, blank=True)
+    deadline = models.DateTimeField()
+
+    # Flags that others set and the owner reads.
+    woken = models.BooleanField(default=True)
+    paused = models.BooleanField(default=False)
+    stop = models.TextField(choices=Stop, blank=True, default="")
+
+    # Why it is next picked up, and whether before (0) or after (1) the runs that have not started.
+    cause = models.TextField(choices=Cause, default=Cause.START)
+    priority = models.SmallIntegerField(default=1)
+
+    # The lease. `writes` lets the owner recognise its own commit after a lost acknowledgement.
+    epoch = models.BigIntegerField(default=0)
+    writes = models.BigIntegerField(default=0)
+    owner = models.TextField(blank=True, default="")
+    lease_until = models.DateTimeField(null=True, blank=True)
+
+    # Since its last finished step: crashes with the process to itself, and crashes that may be a neighbour's.
+    crashes = models.PositiveIntegerField(default=0)
+    shared_crashes = models.PositiveIntegerField(default=0)
+    crashed_in = models.TextField(blank=True, default="")
+    had_neighbours = models.BooleanField(default=False)
+    isolated = models.BooleanField(default=False)
+    timed_out_calls = ArrayField(models.TextField(), default=list, blank=True)
+
+    steps_done = models.BigIntegerField(default=0)
+    # How many checkpoints replay must find, so that a deleted one is noticed.
+    live_checkpoints = models.BigIntegerField(default=0)
+    journal_seconds = models.FloatField(default=0)
+    resume_seconds = models.FloatField(default=0)
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=["agent", "key"], condition=~Q(key=""), name="run_key_unique"),
+            models.CheckConstraint(
+                condition=Q(status__in=["running", "queued", "succeeded", "cancelled"], reason="")
+                | Q(status="blocked", reason__in=BLOCKED_REASONS)
+                | Q(status="waiting", reason__in=WAITING_REASONS)
+                | Q(status="failed", reason__in=FAILED_REASONS),
+                name="run_reason_fits_status",
+            ),
+            models.CheckConstraint(
+                condition=(Q(status="running", lease_until__isnull=False) & ~Q(owner=""))
+                | (~Q(status="running") & Q(lease_until__isnull=True, owner="")),
+                name="run_leased_only_while_running",
+            ),
+            models.CheckConstraint(
+                condition=Q(status__in=FINAL, ended_at__isnull=False)
+                | (~Q(status__in=FINAL) & Q(ended_at__isnull=True)),
+                name="run_ended_only_when_final",
+            ),
+            models.CheckConstraint(
+                condition=Q(status="succeeded", result__isnull=False)
+                | (~Q(status="succeeded") & Q(result__isnull=True)),
+                name="run_result_only_on_success",
+            ),
+        )
+        indexes = (
+            models.Index(
+                fields=["agent", "version", "isolated", "priority", "changed_at"],
+                condition=Q(status="queued"),
+                name="run_queue",
+            ),
+            models.Index(fields=["deadline"], condition=Q(ended_at__isnull=True, stop=""), name="run_deadline"),
+            models.Index(fields=["status", "reason", "-created_at"], name="run_by_status"),
+            models.Index(fields=["-created_at"], name="run_newest"),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.agent} {self.short_id}"
+
+    @property
+    def short_id(self) -> str:
+        return str(self.id)[:8]
+
+    @property
+    def is_final(self) -> bool:
+        return self.status in FINAL
+
+    @property
+    def tree_id(self) -> uuid.UUID:
+        return self.root_id or self.id

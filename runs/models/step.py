@@ -1,0 +1,67 @@
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+
+from runs.models.run import Run
+
+
+class Step(models.Model):
+    """One durable call of a run, found again on replay by its key."""
+
+    class Status(models.TextChoices):
+        IN_PROGRESS = "in_progress"
+        VERIFIED = "verified"
+        FAILED = "failed"
+        SKIPPED = "skipped"
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="steps", db_index=False)
+    key = models.TextField()
+    kind = models.TextField()
+    name = models.TextField()
+    status = models.TextField(choices=Status, db_default="in_progress")
+    inputs = models.BinaryField()
+    fingerprint = models.TextField(blank=True)
+    versions = models.JSONField(default=dict, blank=True)
+
+    failures = models.PositiveIntegerField(db_default=0)
+    # An operator's `resume` grants a fresh round of attempts without erasing the earlier ones.
+    failures_forgiven = models.PositiveIntegerField(db_default=0)
+    last_error = models.TextField(blank=True, db_default="")
+    # Facts that outlive a pass: changes that were accepted or already logged, a fallback under way.
+    marks = ArrayField(models.TextField(), db_default=[], blank=True)
+    # Part of a finished turn of a loop, which replay never enters.
+    folded = models.BooleanField(db_default=False)
+
+    started_at = models.DateTimeField()
+    due_at = models.DateTimeField(null=True, blank=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=["run", "key"], name="step_key_unique"),
+            models.CheckConstraint(
+                condition=Q(status="in_progress", ended_at__isnull=True)
+                | Q(status__in=["verified", "failed", "skipped"], ended_at__isnull=False),
+                name="step_ended_only_when_final",
+            ),
+        )
+        indexes = (models.Index(fields=["run"], condition=Q(folded=False), name="step_replayed"),)
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class Checkpoint(models.Model):
+    """What a finished step gave the agent: a value or an error. Written once."""
+
+    step = models.OneToOneField(Step, models.CASCADE, primary_key=True, related_name="checkpoint")
+    output = models.BinaryField()
+    digest = models.BinaryField()
+    # Empty for the call's own result; else fallback, lookup, person, completed, reused, late or simulated.
+    via = models.TextField(blank=True)
+    agent_version = models.PositiveIntegerField()
+    # Further facts of that moment, such as the budget left or the hash of a model's context.
+    context = models.JSONField(default=dict, blank=True)
+
+    def __str__(self) -> str:
+        return f"checkpoint of step {self.pk}"

@@ -1,0 +1,147 @@
+"""A function's parameters: binding, checking and restoring its arguments by name."""
+
+import inspect
+import typing
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
+from inspect import Parameter
+from types import SimpleNamespace
+from typing import Any
+
+from runs import codec
+
+Arguments = dict[str, Any]
+
+POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+MASK = "••••••"
+
+
+def masked(arguments: Any, secret: Collection[str]) -> Any:
+    if not secret or not isinstance(arguments, dict):
+        return arguments
+    return {name: MASK if name in secret else value for name, value in arguments.items()}
+
+
+def _fits(value: Any) -> bool:
+    try:
+        codec.to_tree(value)
+    except codec.Unstorable:
+        return False
+    return True
+
+
+class Parameters:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.signature = inspect.signature(function)
+        everything = self.signature.parameters
+        self.extras = next((name for name, one in everything.items() if one.kind is Parameter.VAR_KEYWORD), None)
+        self.named = {name: one for name, one in everything.items() if name != self.extras}
+
+    @cached_property
+    def hints(self) -> dict[str, Any]:
+        hints = {name: self._resolve(parameter.annotation) for name, parameter in self.named.items()}
+        for name, parameter in self.named.items():
+            if parameter.kind is Parameter.VAR_POSITIONAL:
+                hints[name] = tuple[hints[name], ...]  # type: ignore[valid-type]
+            elif parameter.default is None:
+                hints[name] = hints[name] if hints[name] is Any else typing.Optional[hints[name]]  # noqa: UP045
+        return hints
+
+    @cached_property
+    def returns(self) -> Any:
+        return self._resolve(self.signature.return_annotation)
+
+    @cached_property
+    def required(self) -> list[str]:
+        return [
+            name
+            for name, parameter in self.named.items()
+            if parameter.default is Parameter.empty and parameter.kind is not Parameter.VAR_POSITIONAL
+        ]
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        properties: dict[str, Any] = {}
+        shared: dict[str, Any] = {}
+        for name, hint in self.hints.items():
+            properties[name] = codec.json_schema(hint)
+            shared |= properties[name].pop("$defs", {})
+        schema = {"type": "object", "properties": properties, "required": self.required}
+        return schema | {"additionalProperties": self.extras is not None} | ({"$defs": shared} if shared else {})
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+        arguments = dict(self.signature.bind(*args, **kwargs).arguments)
+        extras = arguments.pop(self.extras or "", {})
+        return arguments | extras
+
+    def with_defaults(self, arguments: Arguments) -> Arguments:
+        defaults = {name: one.default for name, one in self.named.items() if one.default is not Parameter.empty}
+        merged = defaults | arguments
+        return {name: merged[name] for name in self.named if name in merged} | arguments
+
+    def completed(self, arguments: Arguments) -> Arguments:
+        """With the defaults that can be stored. The others, such as a client object, are part of the code."""
+        return {
+            name: value for name, value in self.with_defaults(arguments).items() if name in arguments or _fits(value)
+        }
+
+    def call(self, function: Callable[..., Any], arguments: Arguments) -> Any:
+        """Calls `function`, which has these parameters in this order, whatever it names them."""
+        keywords = self.with_defaults(arguments)
+        positional = []
+        for name, parameter in self.named.items():
+            if parameter.kind in POSITIONAL:
+                positional.append(keywords.pop(name))
+            elif parameter.kind is Parameter.VAR_POSITIONAL:
+                positional.extend(keywords.pop(name, ()))
+        return function(*positional, **keywords)
+
+    def ask(self, option: Callable[..., Any], arguments: Arguments) -> Any:
+        """Calls an option such as `once`, which takes all the arguments in order or just some of them by name."""
+        everything = self.with_defaults(arguments)
+        try:
+            wanted = inspect.signature(option).parameters
+        except (TypeError, ValueError):
+            return self.call(option, arguments)
+        by_name = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+        if all(name in everything and one.kind in by_name for name, one in wanted.items()):
+            return option(**{name: everything[name] for name in wanted})
+        return self.call(option, arguments)
+
+    def restore(self, data: bytes) -> Arguments:
+        """Decodes stored arguments, and names every one that is missing, unknown or of the wrong type."""
+        tree = codec.load(data)
+        given = dict(tree["$dict"]) if "$dict" in tree else tree
+        problems = [f"{name}: this is required" for name in self.required if name not in given]
+        arguments = {}
+        for name, item in given.items():
+            if name not in self.named and self.extras is None:
+                problems.append(f"{name}: there is no such parameter (it takes {', '.join(self.named) or 'none'})")
+                continue
+            try:
+                arguments[name] = codec.from_tree(item, self.hints.get(name, Any))
+            except codec.Mismatch as error:
+                problems.append(f"{name}: {error}")
+        if problems:
+            raise codec.Mismatch("; ".join(problems))
+        return arguments
+
+    def restore_exactly(self, data: bytes) -> Arguments | None:
+        """The stored arguments, or None if the annotations do not bring back the very same values."""
+        try:
+            arguments = self.restore(data)
+        except codec.Mismatch:
+            return None
+        return arguments if codec.encode(arguments) == data else None
+
+    def _resolve(self, annotation: Any) -> Any:
+        if annotation is Parameter.empty:
+            return Any
+        holder = SimpleNamespace(__annotations__={"it": annotation})
+        namespace = getattr(inspect.unwrap(self.function), "__globals__", {})
+        try:
+            return typing.get_type_hints(holder, namespace, include_extras=True)["it"]
+        except (NameError, TypeError):
+            # Typically a name imported only for the type checker.
+            return Any

@@ -1,0 +1,21 @@
+"""Finds policy rows by name. The default ones are made whenever they are missing."""
+
+from typing import Any, TypeVar
+
+from runs.errors import Refused
+from runs.models.policies import DEFAULT, BudgetPolicy, RetryPolicy
+
+P = TypeVar("P", RetryPolicy, BudgetPolicy)
+
+
+def named(model: type[P], name: str | None) -> P:
+    rows: Any = model._meta.default_manager
+    if not name or name == DEFAULT:
+        return rows.get_or_create(name=DEFAULT)[0]
+    try:
+        return rows.get(name=name)
+    except model.DoesNotExist:
+        known = ", ".join(sorted({DEFAULT, *rows.values_list("name", flat=True)}))
+        raise Refused(
+            f"There is no {model._meta.verbose_name} named {name!r} (there is: {known}). An admin can add it."
+        ) from None

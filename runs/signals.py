@@ -1,0 +1,39 @@
+"""Delivers signals to runs."""
+
+from typing import Any
+
+from django.db import transaction
+
+from runs import blobs, clock, codec, events, lifecycle, limits, schemas, waits
+from runs.errors import Refused
+from runs.models import Reason, Run, Signal
+from runs.text import require_label
+
+
+@transaction.atomic
+def send(run: Run, name: str, payload: Any = None, *, key: str | None = None, actor: str = "") -> bool:
+    """Queues the signal. Returns False if one with this key was already sent."""
+    require_label(name, "A signal's name")
+    try:
+        data = codec.encode(payload, limits.INPUT_BYTES)
+    except codec.Unstorable as error:
+        raise Refused(f"The payload cannot be stored: {error}.") from None
+    run = lifecycle.lock(run.id)
+    if key is not None and (earlier := run.signals.filter(name=name, key=require_label(key, "A signal's key")).first()):
+        if blobs.readable(earlier.payload) != codec.readable(data):
+            raise Refused(f"Signal {name} was already sent with the key {key!r} and another payload.")
+        return False
+    if run.is_final or run.stop:
+        raise Refused(f"Run {run.id} {'has ended' if run.is_final else 'is stopping'}, so it takes no more signals.")
+    if run.signals.filter(consumed_by="").count() >= limits.SIGNAL_BACKLOG:
+        raise Refused(f"Run {run.id} already has {limits.SIGNAL_BACKLOG:,} unread signals, which is the limit.")
+    listeners = list(waits.open_for(run.id).filter(reason=Reason.SIGNAL, topic=name))
+    problems = [schemas.problem(wait.data.get("schema", {}), codec.readable(data)) for wait in listeners]
+    if problems and all(problems):
+        raise Refused(f"The payload is not what the run expects of signal {name}. {problems[0]}.")
+    Signal.objects.create(
+        run=run, name=name, key=key or "", payload=blobs.pack(run.id, data), sent_at=clock.expression()
+    )
+    events.log(run.id, "signal.sent", actor=actor, name=name)
+    lifecycle.wake(run, listeners, "signalled")
+    return True

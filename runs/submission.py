@@ -1,0 +1,86 @@
+"""Creates runs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.db import IntegrityError, transaction
+
+from runs import blobs, clock, codec, lifecycle, limits, policies, timing
+from runs.definitions import AgentDefinition
+from runs.errors import Refused
+from runs.models import BudgetPolicy, Run
+from runs.text import require_label
+
+
+def checked_input(agent: AgentDefinition, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    if given is None:
+        given = {}
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise Refused(f"The input of {agent.name} must map parameter names to values, not {given!r:.60}.")
+    try:
+        return agent.parameters.restore(codec.encode(given, limits.INPUT_BYTES))
+    except codec.Unstorable as error:
+        raise Refused(f"The input of {agent.name} cannot be stored: {error}.") from None
+    except codec.Mismatch as error:
+        raise Refused(f"The input does not fit agent {agent.name}. {error}.") from None
+
+
+def submit(
+    agent: AgentDefinition,
+    given: Mapping[str, Any] | None,
+    *,
+    key: str | None = None,
+    user: Any = None,
+    observe: bool = False,
+    policy: str | None = None,
+) -> Run:
+    """A new run, or the one that this agent already has under this key."""
+    arguments = checked_input(agent, given)
+    if key is not None:
+        require_label(key, "A run's key")
+        if earlier := Run.objects.filter(agent=agent.name, key=key).first():
+            return _same_submission(earlier, agent, arguments, observe)
+    try:
+        with transaction.atomic():
+            actor = user.get_username() if user else ""
+            run = create(agent, arguments, policy, actor=actor, key=key or "", submitted_by=user, observe=observe)
+    except IntegrityError:
+        if key is None:
+            raise
+        return _same_submission(Run.objects.get(agent=agent.name, key=key), agent, arguments, observe)
+    return run
+
+
+def create(
+    agent: AgentDefinition, arguments: dict[str, Any], policy: str | None, *, actor: str = "", **fields: Any
+) -> Run:
+    budget = policies.named(BudgetPolicy, policy or agent.policy)
+    now = clock.now()
+    run = Run(
+        agent=agent.name,
+        version=agent.version,
+        input_fingerprint=codec.fingerprint(arguments),
+        policy=budget,
+        policy_revision=budget.revision,
+        created_at=now,
+        changed_at=now,
+        deadline=now + (budget.max_duration or timing.run_timeout()),
+        **fields,
+    )
+    # The blob's reference to the run is checked at commit.
+    run.input = blobs.pack(run.id, codec.encode(arguments))
+    run.save(force_insert=True)
+    lifecycle.admit(run, actor=actor)
+    return run
+
+
+def _same_submission(run: Run, agent: AgentDefinition, arguments: dict[str, Any], observe: bool) -> Run:
+    taken = f"The key {run.key!r} already belongs to run {run.id}"
+    if run.observe != observe:
+        raise Refused(f"{taken}, which {'only observes' if run.observe else 'is not in observe mode'}.")
+    if run.input_fingerprint != codec.fingerprint(arguments):
+        old = codec.readable(codec.encode(agent.parameters.completed({}))) | blobs.readable(run.input)
+        new = codec.readable(codec.encode(agent.parameters.completed(arguments)))
+        if changes := list(codec.differences(old, new)):
+            raise Refused(f"{taken}, which has other input ({'; '.join(changes[:3])}).")
+    return run

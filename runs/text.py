@@ -1,0 +1,38 @@
+"""Makes any text fit for PostgreSQL, which refuses NUL and lone surrogates."""
+
+import math
+import re
+from typing import Any
+
+from runs import limits
+from runs.errors import Refused
+
+UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def clean(text: str, limit: int = 4000) -> str:
+    if len(text) > limit:
+        text = text[: limit - 1] + "…"
+    return UNSTORABLE.sub(lambda match: f"\\u{ord(match.group()):04x}", text)
+
+
+def clean_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {clean(str(key)): clean_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [clean_json(item) for item in value]
+    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return clean(str(value), 20_000)
+
+
+def require_label(text: object, what: str) -> str:
+    """Checks a name or key that is stored and compared exactly as given."""
+    if not isinstance(text, str) or not 0 < len(text) <= limits.NAME_CHARACTERS or UNSTORABLE.search(text):
+        raise Refused(f"{what} must be text of 1 to {limits.NAME_CHARACTERS} characters, not {text!r:.60}.")
+    return text
+
+
+def sentence(text: str) -> str:
+    text = text.strip()
+    return text if text.endswith((".", "!", "?", "…")) else text + "."

@@ -1,0 +1,56 @@
+"""Opens and closes waits. The caller holds the run's row lock, and settles the run's status afterwards."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from django.db.models import QuerySet
+
+from runs import clock, events
+from runs.models import Event, Wait
+from runs.text import clean, clean_json
+
+
+def halting_key(reason: str) -> str:
+    return f"!{reason}"
+
+
+def open_for(run_id: UUID) -> QuerySet[Wait]:
+    return Wait.objects.filter(run_id=run_id, closed_at=None)
+
+
+def add(
+    run_id: UUID, key: str, reason: str, detail: str, *, topic: str = "", due_at: datetime | None = None, **data: Any
+) -> Wait:
+    wait, created = open_for(run_id).get_or_create(
+        run_id=run_id,
+        key=key,
+        defaults={
+            "reason": reason,
+            "topic": topic,
+            "detail": clean(detail),
+            "data": clean_json(data),
+            "opened_at": clock.expression(),
+            "due_at": due_at,
+        },
+    )
+    if created:
+        events.log(run_id, "wait.opened", key, reason=reason, detail=detail)
+    return wait
+
+
+def close(waits: Iterable[Wait], outcome: str, *, actor: str = "") -> list[Wait]:
+    closed = list(waits)
+    if closed:
+        Wait.objects.filter(id__in=[wait.id for wait in closed]).update(closed_at=clock.expression(), outcome=outcome)
+        Event.objects.bulk_create(
+            events.build(wait.run_id, "wait.closed", wait.key, actor=actor, reason=wait.reason, outcome=outcome)
+            for wait in closed
+        )
+    return closed
+
+
+def hasten(reason: str, topic: str) -> None:
+    """Makes other runs' waits due, which needs none of their locks. The sweeper then wakes them."""
+    Wait.objects.filter(closed_at=None, reason=reason, topic=topic).update(due_at=clock.expression())

@@ -1,0 +1,102 @@
+"""Shared memory on which an executor's threads post what they are doing.
+
+The supervisor reads it from outside the interpreter, so it stays true when a call hangs with the GIL held, and it is
+still there after the process has died.
+"""
+
+import mmap
+import os
+import struct
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from uuid import UUID
+
+from runs import limits
+from runs.engine.watch import Activity
+
+# When the executor's main thread last ran, and how many slots were ever used.
+HEADER = struct.Struct("dI")
+HEADER_BYTES = 16
+# Run id, epoch (0 for a free slot), deadline, whether the call writes, and the length of the key that follows.
+SLOT = struct.Struct("16sqd?H")
+SLOT_BYTES = 64 + limits.CALL_KEY_BYTES
+SLOTS = 16384
+SIZE = HEADER_BYTES + SLOTS * SLOT_BYTES
+
+
+@dataclass(frozen=True)
+class Post:
+    run_id: UUID
+    epoch: int
+    activity: Activity
+
+    @property
+    def lease(self) -> tuple[UUID, int]:
+        return self.run_id, self.epoch
+
+    def overdue(self, now: float) -> bool:
+        return 0 < self.activity.deadline < now
+
+
+class Board:
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self._memory = mmap.mmap(descriptor, SIZE)
+        self._lock = threading.Lock()
+        self._free: list[int] = []
+        self._used = 0
+
+    @classmethod
+    def create(cls) -> "Board":
+        with tempfile.TemporaryFile() as file:
+            file.truncate(SIZE)
+            return cls(os.dup(file.fileno()))
+
+    def close(self) -> None:
+        self._memory.close()
+        os.close(self.descriptor)
+
+    def take_slot(self) -> int:
+        with self._lock:
+            if self._free:
+                return self._free.pop()
+            if self._used == SLOTS:
+                raise RuntimeError(f"One worker can run {SLOTS:,} branches at once. Lower some concurrency.")
+            self._used += 1
+            self._memory[8:12] = struct.pack("I", self._used)
+            return self._used - 1
+
+    def post(self, slot: int, run_id: bytes, epoch: int, activity: Activity) -> None:
+        key = activity.key.encode()
+        data = SLOT.pack(run_id, epoch, activity.deadline, activity.writes, len(key)) + key
+        start = HEADER_BYTES + slot * SLOT_BYTES
+        self._memory[start : start + len(data)] = data
+
+    def free_slot(self, slot: int) -> None:
+        self.post(slot, b"", 0, Activity())
+        with self._lock:
+            self._free.append(slot)
+
+    def pulse(self) -> None:
+        self._memory[0:8] = struct.pack("d", time.monotonic())
+
+    def last_pulse(self) -> float:
+        return HEADER.unpack_from(self._memory)[0]
+
+    def posts(self) -> Iterator[Post]:
+        for slot in range(HEADER.unpack_from(self._memory)[1]):
+            data = self._steady_copy(HEADER_BYTES + slot * SLOT_BYTES)
+            run_id, epoch, deadline, writes, length = SLOT.unpack_from(data)
+            if epoch:
+                key = data[SLOT.size : SLOT.size + length].decode(errors="replace")
+                yield Post(UUID(bytes=run_id), epoch, Activity(key, deadline, writes))
+
+    def _steady_copy(self, start: int) -> bytes:
+        """Reads until two copies agree, since the slot's thread may be writing."""
+        data = self._memory[start : start + SLOT_BYTES]
+        while (again := self._memory[start : start + SLOT_BYTES]) != data:
+            data = again
+        return data

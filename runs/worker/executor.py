@@ -1,0 +1,118 @@
+"""The process that runs agents, one thread per run. A supervisor starts it, watches it and renews its leases."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.db import Error as DatabaseError
+from django.db import connection
+
+from runs import broker, lifecycle, registry, timing
+from runs.engine.execution import execute
+from runs.engine.watch import Activity, Host
+from runs.models import Run, Status
+from runs.worker.board import Board
+
+PULSE_SECONDS = 0.05
+# How long a process for one suspect run at a time stays when there is none.
+ISOLATED_IDLE_SECONDS = 3
+
+logger = logging.getLogger(__name__)
+
+
+class Executor(Host):
+    def __init__(self, board: Board, owner: str, concurrency: int, *, isolated: bool) -> None:
+        self.board = board
+        self.owner = owner
+        self.concurrency = concurrency
+        self.isolated = isolated
+        self.served = [(agent.name, agent.version) for agent in registry.agents()]
+        self._runners = 0
+        self._last_run = time.monotonic()
+        self._lock = threading.Lock()
+        self._local = threading.local()
+
+    def serve(self) -> None:
+        """Returns once it was told to stop and every run is handed back."""
+        if not self.isolated:
+            threading.Thread(target=self._consume_nudges, name="celery", daemon=True).start()
+        next_poll = 0.0
+        while not (self.stopping and self._runners == 0):
+            self.board.pulse()
+            if (now := time.monotonic()) >= next_poll:
+                # The poll is what makes a lost nudge, or all of Redis, cost only a moment.
+                self.look_for_work()
+                next_poll = now + timing.sweep_seconds()
+            if self.isolated and not any(self.board.posts()) and now > self._last_run + ISOLATED_IDLE_SECONDS:
+                self.stopping = True
+            time.sleep(PULSE_SECONDS)
+
+    def look_for_work(self) -> None:
+        with self._lock:
+            if self.stopping or self._runners >= self.concurrency:
+                return
+            self._runners += 1
+        threading.Thread(target=self._run_until_queue_is_empty, name="runner", daemon=True).start()
+
+    def _run_until_queue_is_empty(self) -> None:
+        try:
+            while not self.stopping and (run := lifecycle.claim(self.owner, self.served, isolated=self.isolated)):
+                self.look_for_work()
+                execute(run, self)
+                self._last_run = time.monotonic()
+        except DatabaseError as error:
+            logger.debug("No run was claimed: %s", error)
+            self.drop_broken_connection()
+        finally:
+            connection.close()
+            with self._lock:
+                self._runners -= 1
+
+    def _consume_nudges(self) -> None:
+        from config.celery import app, listeners
+
+        listeners.append(self.look_for_work)
+        app.WorkController(
+            hostname=f"waypost@{self.owner}",
+            queues=[broker.queue_name(*served) for served in self.served],
+            pool_cls="solo",
+            without_gossip=True,
+            without_heartbeat=True,
+            without_mingle=True,
+        ).start()
+
+    @contextmanager
+    def thread(self, run: Run) -> Iterator[None]:
+        slot = self.board.take_slot()
+        self._local.place, self._local.activity = (slot, run.id.bytes, run.epoch), Activity()
+        self.report(Activity())
+        try:
+            yield
+        finally:
+            self._local.place = None
+            self.board.free_slot(slot)
+
+    def report(self, activity: Activity) -> Activity:
+        if (place := getattr(self._local, "place", None)) is None:
+            return Activity()
+        before, self._local.activity = self._local.activity, activity
+        self.board.post(place[0], place[1], place[2], activity)
+        return before
+
+    def has_queue(self) -> bool:
+        if self._runners < self.concurrency:
+            return False
+        agents = {agent for agent, _ in self.served}
+        return Run.objects.filter(status=Status.QUEUED, isolated=self.isolated, agent__in=agents).exists()
+
+    def release_connection(self) -> None:
+        if not connection.in_atomic_block:
+            connection.close()
+
+    def drop_broken_connection(self) -> None:
+        self.release_connection()
+        # After a restart of the server, every idle connection is as broken as this one.
+        if pool := getattr(connection, "pool", None):
+            pool.check()

@@ -1,0 +1,72 @@
+"""The `worker` command's own process. It runs no agent code, so nothing that an agent does can stop its work."""
+
+import logging
+import signal
+import time
+
+from runs.worker.child import Child, Lease
+from runs.worker.presence import Presence
+
+TICK_SECONDS = 0.05
+# Processes for runs suspected of killing theirs, one run each.
+MOST_ISOLATED = 4
+PAUSE_AFTER_FAILED_START_SECONDS = 2
+
+logger = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(self, concurrency: int) -> None:
+        self.concurrency = concurrency
+        self.children: list[Child] = []
+        self.presence = Presence(concurrency, self._leases)
+        self._stop_requests = 0
+        self._next_start = 0.0
+
+    def run(self) -> None:
+        """Until SIGTERM or Ctrl-C, which lets current calls finish. A second signal ends them."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._request_stop)
+        self.presence.start()
+        logger.info("Worker %s serves %s.", self.presence.row, ", ".join(self.presence.row.serves))
+        while self.children or not self._stop_requests:
+            self.children = [child for child in self.children if self._attend(child)]
+            if not self._stop_requests:
+                self._start_missing()
+            time.sleep(TICK_SECONDS)
+        self.presence.leave()
+
+    def _request_stop(self, *_: object) -> None:
+        self._stop_requests += 1
+
+    def _attend(self, child: Child) -> bool:
+        was_ready = child.is_ready
+        if self._stop_requests > 1:
+            child.kill()
+            return False
+        if self._stop_requests:
+            child.drain()
+        if child.watch(is_held=self.presence.holds):
+            return True
+        if not was_ready:
+            self._next_start = time.monotonic() + PAUSE_AFTER_FAILED_START_SECONDS
+        return False
+
+    def _start_missing(self) -> None:
+        if time.monotonic() < self._next_start:
+            return
+        taking_work = [child for child in self.children if not child.draining]
+        if all(child.isolated for child in taking_work):
+            self._start(self.concurrency, isolated=False)
+        isolated = [child for child in taking_work if child.isolated]
+        # One at a time, and only while none is free to take a suspect.
+        if self.presence.suspects_queued and len(isolated) < MOST_ISOLATED and all(one.leases for one in isolated):
+            self.presence.suspects_queued = 0
+            self._start(1, isolated=True)
+
+    def _start(self, concurrency: int, *, isolated: bool) -> None:
+        child = Child(str(self.presence.row), concurrency, self.presence.revoke, isolated=isolated)
+        self.children = [*self.children, child]
+
+    def _leases(self) -> list[Lease]:
+        return [lease for child in self.children for lease in child.leases]
