@@ -1,0 +1,197 @@
+"""What reviewers do to requests. The run's lock puts rival decisions in order, and the first valid one wins."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+
+from approvals import requests, roles, rules
+from approvals.models import Decision, Request
+from runs import blobs, clock, codec, lifecycle, limits, registry, schemas, waits
+from runs.errors import Refused
+from runs.models import Run
+from runs.text import clean
+
+# Filled by the tools app: the fields that describe edited arguments, where this process has the tool's code.
+describe_edit: list[Callable[[str, bytes], dict[str, Any]]] = []
+
+
+class AlreadyDecided(Refused):
+    """Somebody or something else closed the request first."""
+
+
+def requirements_met_by(request: Request, user: Any) -> list[int]:
+    if not roles.has_role(user, roles.REVIEWER):
+        return []
+    groups = roles.groups_of(user)
+    called_in = not groups.isdisjoint(request.escalated_to)
+    return [
+        place
+        for place, need in enumerate(request.requirements)
+        if called_in or not need["group"] or need["group"] in groups
+    ]
+
+
+def obstacle(request: Request, user: Any, *, approving: bool = True) -> str:
+    """Why this user may not decide this pending request; empty if they may."""
+    name = user.get_username()
+    if not roles.has_role(user, roles.REVIEWER):
+        return f"{name} does not have the reviewer role."
+    if not requirements_met_by(request, user):
+        groups = sorted({need["group"] for need in request.requirements} | set(request.escalated_to))
+        return f"This request is for {' or '.join(groups)}, and {name} is not a member."
+    is_own = request.kind == Request.Kind.APPROVAL and request.run.submitted_by_id == user.pk
+    if approving and is_own and not settings.WAYPOST_ALLOW_SELF_APPROVAL:
+        return f"{name} submitted this run, so somebody else must approve it."
+    return ""
+
+
+def missing_votes(request: Request) -> list[int]:
+    """For each requirement, how many more approvals it needs."""
+    votes = [one.counts_for for one in request.decisions.all() if one.verdict == Decision.Verdict.APPROVE]
+    return [
+        max(need["approvers"] - sum(place in vote for vote in votes), 0)
+        for place, need in enumerate(request.requirements)
+    ]
+
+
+def what_became_of(request: Request) -> str:
+    if request.status == Request.Status.EXPIRED:
+        return f"Request {request.id} expired with no decision."
+    if request.status == Request.Status.WITHDRAWN:
+        return f"Request {request.id} was withdrawn, because its run was stopped."
+    verdict = {"approved": "approve", "rejected": "reject", "edited": "edit", "answered": "answer"}[request.status]
+    deciders = [one for one in request.decisions.select_related("user") if one.verdict == verdict]
+    names = " and ".join(one.user.get_username() for one in deciders)
+    text = f"Request {request.id} was already {request.status} by {names}"
+    if request.status == Request.Status.EDITED:
+        return f"{text}, and replaced by request {request.replacement.id}."
+    return f"{text}: {deciders[-1].reason}" if deciders[-1].reason else f"{text}."
+
+
+@transaction.atomic
+def approve(request: Request, user: Any, *, note: str = "", edit: Any = None) -> Request:
+    """Returns the request that now stands: a new one after an edit, and still pending if more votes are needed."""
+    run, request = _lock_pending(request, user, approving=True)
+    if request.kind == Request.Kind.QUESTION:
+        raise Refused(f"Request {request.id} is a question. It needs an answer: `waypost answer`.")
+    if edit is not None and (arguments := _edited(request, edit)) != blobs.unpack(request.arguments):
+        request = _replace(run, request, user, arguments, note)
+        if obstacle(request, user):
+            return request
+    elif request.decisions.filter(user=user, verdict=Decision.Verdict.APPROVE).exists():
+        raise Refused(f"{user.get_username()} has already approved this request. It needs somebody else too.")
+    _vote(request, user, Decision.Verdict.APPROVE, note)
+    if not any(missing_votes(request)):
+        _conclude(run, request, Request.Status.APPROVED, user)
+    return request
+
+
+@transaction.atomic
+def reject(request: Request, user: Any, reason: str) -> Request:
+    if not reason.strip():
+        raise Refused("A rejection needs a reason. The agent is told it.")
+    run, request = _lock_pending(request, user, approving=False)
+    _vote(request, user, Decision.Verdict.REJECT, reason.strip())
+    _conclude(run, request, Request.Status.REJECTED, user)
+    return request
+
+
+@transaction.atomic
+def answer(request: Request, user: Any, value: Any) -> Request:
+    """`value` is plain JSON."""
+    run, request = _lock_pending(request, user, approving=True)
+    if request.kind != Request.Kind.QUESTION:
+        raise Refused(f"Request {request.id} is not a question. It needs `approve` or `reject`.")
+    if problem := schemas.problem(request.schema, value):
+        raise Refused(f"The answer does not fit the question. {problem}.")
+    request.answer = blobs.pack(run.id, _encoded(lambda: codec.to_tree(value), "answer"))
+    _vote(request, user, Decision.Verdict.ANSWER, "")
+    _conclude(run, request, Request.Status.ANSWERED, user)
+    return request
+
+
+def _lock_pending(request: Request, user: Any, *, approving: bool) -> tuple[Run, Request]:
+    run = lifecycle.lock(request.run_id)
+    request = Request.objects.get(id=request.id)
+    request.run = run
+    if request.status != Request.Status.PENDING:
+        raise AlreadyDecided(what_became_of(request))
+    # The sweeper may not have come by yet.
+    if request.expires_at and request.expires_at <= clock.now():
+        raise AlreadyDecided(f"Request {request.id} expired at {clock.in_words(request.expires_at)}.")
+    if problem := obstacle(request, user, approving=approving):
+        raise Refused(problem)
+    return run, request
+
+
+def _vote(request: Request, user: Any, verdict: str, reason: str) -> None:
+    counts_for = requirements_met_by(request, user)
+    request.decisions.create(
+        user=user, verdict=verdict, reason=clean(reason), counts_for=counts_for, at=clock.expression()
+    )
+    requests.log(request, "approval.decision", actor=user.get_username(), verdict=verdict, reason=reason)
+
+
+def _conclude(run: Run, request: Request, status: str, user: Any) -> None:
+    requests.close(request, status, actor=user.get_username())
+    lifecycle.wake(run, waits.open_for(run.id).filter(key=request.step_key), status, actor=user.get_username())
+
+
+def _edited(request: Request, edit: Any) -> bytes:
+    """The arguments with the edit applied. An object changes only the fields that it names."""
+    if not isinstance(edit, dict):
+        raise Refused('An edit is a JSON object of the arguments to change, such as {"amount": 40}.')
+    tree = codec.load(blobs.unpack(request.arguments))
+    arguments = _encoded(lambda: codec.overlay(tree, _merged(codec.plain(tree), edit)), "edit")
+    unchanged = {name for name, value in codec.plain(tree).items() if codec.readable(arguments).get(name) == value}
+    schema = request.schema | {"properties": request.schema.get("properties", {}) | dict.fromkeys(unchanged, True)}
+    if problem := schemas.problem(schema, codec.readable(arguments)):
+        raise Refused(f"The edit does not fit {request.tool}. {problem}.")
+    if tool := registry.find("tool", request.tool):
+        try:
+            tool.parameters.restore(arguments)
+        except codec.Mismatch as error:
+            raise Refused(f"The edit does not fit {request.tool}. {error}.") from None
+    return arguments
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {name: _merged(old.get(name), value) for name, value in new.items()}
+    return new
+
+
+def _encoded(make_tree: Callable[[], Any], what: str) -> bytes:
+    try:
+        data = codec.dump(make_tree())
+    except (codec.Unstorable, RecursionError) as error:
+        raise Refused(f"The {what} cannot be stored: {error}.") from None
+    if len(data) > limits.INPUT_BYTES:
+        raise Refused(f"The {what} takes {len(data):,} bytes, and the limit is {limits.INPUT_BYTES:,}.")
+    return data
+
+
+def _replace(run: Run, old: Request, user: Any, arguments: bytes, note: str) -> Request:
+    """The edit goes through the rules again, and always needs at least one approval."""
+    _vote(old, user, Decision.Verdict.EDIT, note)
+    requests.close(old, Request.Status.EDITED, actor=user.get_username())
+    needs = [rules.Need(need["why"]) for need in old.requirements if not need["rule"]]
+    needs += rules.needs(rules.for_tool(rules.enabled(), old.tool), codec.readable(arguments))
+    # The old sentence and amount would describe another call.
+    fields = {name: value for describe in describe_edit for name, value in describe(old.tool, arguments).items()}
+    new = requests.create(
+        run,
+        old.step_key,
+        old.tool,
+        arguments,
+        needs or [rules.Need("It is an edit of a call that needed approval.")],
+        replaces=old,
+        schema=old.schema,
+        secret=old.secret,
+        **fields,
+    )
+    new.run = run
+    waits.open_for(run.id).filter(key=old.step_key).update(**requests.wait_fields(new))
+    return new

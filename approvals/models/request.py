@@ -1,0 +1,114 @@
+import uuid
+from typing import Any
+
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+
+from runs import blobs
+from runs.models import Run
+from runs.parameters import masked
+
+
+class Request(models.Model):
+    """What one call asks of a person: approval of exact arguments, or an answer. What it asks never changes."""
+
+    class Kind(models.TextChoices):
+        APPROVAL = "approval"
+        QUESTION = "question"
+
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        APPROVED = "approved"
+        ANSWERED = "answered"
+        REJECTED = "rejected"
+        EXPIRED = "expired"
+        WITHDRAWN = "withdrawn"
+        EDITED = "edited"
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    run = models.ForeignKey(Run, models.PROTECT, related_name="requests")
+    step_key = models.TextField()
+    kind = models.TextField(choices=Kind, default=Kind.APPROVAL)
+    status = models.TextField(choices=Status, default=Status.PENDING)
+    replaces = models.OneToOneField("self", models.PROTECT, null=True, blank=True, related_name="replacement")
+
+    tool = models.TextField()
+    arguments = models.BinaryField()
+    # Of the tool's name and the arguments, checked again before the call is made.
+    digest = models.TextField()
+    secret = models.JSONField(default=list, blank=True)
+    # The tool's parameters, or a question's answer.
+    schema = models.JSONField(default=dict, blank=True)
+    answer = models.BinaryField(null=True)
+
+    summary = models.TextField(blank=True, default="")
+    amount = models.DecimalField(max_digits=40, decimal_places=10, null=True, blank=True)
+    currency = models.TextField(blank=True, default="")
+    # [[title, [[label, value], ...]], ...]: lists, because JSONB reorders keys.
+    evidence = models.JSONField(default=list, blank=True)
+
+    # Every one must be met: [{"why", "rule", "group", "approvers"}]. With no group, any reviewer counts.
+    requirements = models.JSONField(default=list)
+    # Those still ahead, soonest first: [{"at", "action", "group"}].
+    deadlines = models.JSONField(default=list, blank=True)
+    # Names of the groups that were called in at a deadline.
+    escalated_to = models.JSONField(default=list, blank=True)
+
+    created_at = models.DateTimeField()
+    due_at = models.DateTimeField()
+    expires_at = models.DateTimeField(null=True, blank=True)
+    closed_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(
+                fields=["run", "step_key"],
+                condition=~Q(status__in=["edited", "withdrawn"]),
+                name="request_one_per_call",
+            ),
+            models.CheckConstraint(
+                condition=Q(status="pending", closed_at__isnull=True)
+                | (~Q(status="pending") & Q(closed_at__isnull=False)),
+                name="request_closed_unless_pending",
+            ),
+        )
+        indexes = (
+            models.Index(fields=["due_at"], condition=Q(status="pending"), name="request_inbox"),
+            models.Index(fields=["-closed_at"], condition=Q(closed_at__isnull=False), name="request_decided"),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.tool} {str(self.id)[:8]}"
+
+    @property
+    def shown_arguments(self) -> Any:
+        return masked(blobs.readable(self.arguments), self.secret)
+
+
+class Decision(models.Model):
+    """One person's vote on one request."""
+
+    class Verdict(models.TextChoices):
+        APPROVE = "approve"
+        REJECT = "reject"
+        EDIT = "edit"
+        ANSWER = "answer"
+
+    request = models.ForeignKey(Request, models.CASCADE, related_name="decisions", db_index=False)
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="decisions")
+    verdict = models.TextField(choices=Verdict)
+    reason = models.TextField(blank=True, default="")
+    # The places, in the request's requirements, of those that this vote counts towards.
+    counts_for = models.JSONField(default=list, blank=True)
+    at = models.DateTimeField()
+
+    class Meta:
+        ordering = ("id",)
+        constraints = (
+            models.UniqueConstraint(fields=["request", "user", "verdict"], name="decision_once_per_person"),
+            models.CheckConstraint(condition=~Q(verdict="reject", reason=""), name="decision_rejection_has_reason"),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.user}: {self.verdict}"

@@ -1,0 +1,56 @@
+"""Works out who must approve a call, and by when."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from approvals import conditions
+from approvals.models import Rule
+from runs import timing
+
+
+@dataclass(frozen=True)
+class Need:
+    why: str
+    rule: str = ""
+    group: str = ""
+    approvers: int = 1
+    deadline: timedelta | None = None
+    on_deadline: str = Rule.OnDeadline.EXPIRE
+    escalate_to: str = ""
+
+    def requirement(self) -> dict[str, Any]:
+        return {"why": self.why, "rule": self.rule, "group": self.group, "approvers": self.approvers}
+
+
+def enabled() -> list[Rule]:
+    return list(Rule.objects.filter(enabled=True).select_related("group", "escalate_to").order_by("id"))
+
+
+def for_tool(rules: Iterable[Rule], tool: str, *, writes: bool = True) -> list[Rule]:
+    return [rule for rule in rules if rule.tool == tool or (writes and rule.tool == Rule.ANY_TOOL)]
+
+
+def needs(rules: Iterable[Rule], arguments: Any) -> list[Need]:
+    return [_need(rule, why) for rule in rules if (why := _why(rule, arguments))]
+
+
+def deadlines(all_needs: list[Need]) -> list[tuple[timedelta, str, str]]:
+    """Where a rule applies, its deadline replaces the default one that the tool's own `approval=` brings."""
+    deciding = [need for need in all_needs if need.rule] or all_needs
+    return sorted({(need.deadline or timing.human_timeout(), need.on_deadline, need.escalate_to) for need in deciding})
+
+
+def _why(rule: Rule, arguments: Any) -> str:
+    try:
+        if rule.argument and not conditions.holds(arguments, rule.argument, rule.operator, rule.value):
+            return ""
+    except conditions.Undecidable as error:
+        return f"Rule {rule.name} ({rule.condition}) could not be evaluated, because {error}."
+    return f"Rule {rule.name}: {rule.condition}."
+
+
+def _need(rule: Rule, why: str) -> Need:
+    group, escalate_to = (one.name if one else "" for one in (rule.group, rule.escalate_to))
+    return Need(why, rule.name, group, rule.approvers, rule.deadline, str(rule.on_deadline), escalate_to)
