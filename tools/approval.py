@@ -1,0 +1,50 @@
+"""Asks for a person's approval of a tool call where the code or a rule wants one."""
+
+import logging
+from typing import Any
+
+from approvals import gate, requests, rules
+from approvals.description import Description
+from runs import codec, context, registry
+from runs.errors import describe
+from runs.parameters import Arguments
+from runs.text import clean_json
+from tools.action import Action
+from tools.definitions import ToolDefinition
+
+logger = logging.getLogger(__name__)
+
+
+def needs(action: Action) -> list[rules.Need]:
+    call, tool = action.call, action.tool
+    with context.entered(context.InCall(call.session, f"approval= of {tool}")):
+        found = [rules.Need(why)] if (why := tool.reason_for_approval(action.arguments)) else []
+    if applying := gate.rules_for(call.session, tool.name, writes=not tool.read_only):
+        found += rules.needs(applying, codec.readable(action.encoded_arguments()))
+    return found
+
+
+def request_if_needed(action: Action) -> None:
+    if found := needs(action):
+        tool = action.tool
+        with context.entered(context.InCall(action.call.session, f"describe= of {tool}")):
+            fields = description_fields(tool, action.arguments)
+        schema = clean_json(tool.parameters.schema)
+        gate.request(action.call, action.encoded_arguments(), found, schema=schema, secret=list(tool.secret), **fields)
+
+
+def description_fields(tool: ToolDefinition, arguments: Arguments) -> dict[str, Any]:
+    """A description that fails costs only itself: the reviewer still sees the arguments."""
+    if tool.describe is None:
+        return {}
+    try:
+        description = tool.parameters.ask(tool.describe, arguments)
+        return requests.described(Description(description) if isinstance(description, str) else description)
+    except Exception as error:
+        logger.warning("describe= of %s failed: %s", tool, describe(error))
+        return {}
+
+
+def describe_edit(name: str, arguments: bytes) -> dict[str, Any]:
+    tool = registry.find("tool", name)
+    return description_fields(tool, tool.parameters.restore(arguments)) if isinstance(tool, ToolDefinition) else {}

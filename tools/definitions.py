@@ -1,0 +1,83 @@
+"""What `@tool` declares. Importable before Django is set up."""
+
+import types
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+from runs import codec
+from runs.definitions import StepDefinition
+from runs.errors import describe
+from runs.parameters import Arguments
+from tools.values import Pending, ToolCall
+
+DEFAULT_SETTLE = timedelta(seconds=30)
+
+Option = Callable[..., Any]
+
+
+@dataclass(kw_only=True, eq=False)
+class ToolDefinition(StepDefinition):
+    kind = "tool"
+
+    read_only: bool = False
+    repeatable: bool = False
+    atomic: bool = False
+    idempotent_for: timedelta | None = None
+    lookup: Callable[[ToolCall], Any] | None = None
+    settle: timedelta | None = None
+
+    approval: bool | Option = False
+    describe: Option | None = None
+    secret: tuple[str, ...] = ()
+    once: Option | None = None
+    undo: Callable[[ToolCall, Any], Any] | None = None
+    reference: Callable[[Any], Any] | None = None
+    recheck: Callable[[ToolCall, Any], Any] | None = None
+    simulate: Option | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_functions("lookup", "describe", "once", "undo", "reference", "recheck", "simulate")
+        if not isinstance(self.approval, bool) and not callable(self.approval):
+            raise TypeError(f"approval= of {self} must be True, False or a function, not {self.approval!r}.")
+        if unknown := [name for name in self.secret if name not in self.parameters.named]:
+            raise ValueError(f"secret= of {self} names {unknown[0]!r}, which is not one of its parameters.")
+        self._refuse_beside("read_only", "repeatable", "atomic", "idempotent_for", "lookup", "once", "undo", "recheck")
+        self._refuse_beside("atomic", "repeatable", "idempotent_for", "lookup")
+
+    def _refuse_beside(self, option: str, *others: str) -> None:
+        if getattr(self, option) and (clash := [other for other in others if getattr(self, other)]):
+            raise ValueError(f"{self} is declared {option}=, which cannot be combined with {clash[0]}=.")
+
+    @property
+    def settle_time(self) -> timedelta:
+        if self.settle is not None:
+            return self.settle
+        return DEFAULT_SETTLE if self.lookup else timedelta(0)
+
+    @cached_property
+    def returns(self) -> Any:
+        declared = self.parameters.returns
+        if typing.get_origin(declared) in (typing.Union, types.UnionType):
+            return typing.Union[tuple(one for one in typing.get_args(declared) if one is not Pending)]  # noqa: UP007
+        return Any if declared is Pending else declared
+
+    @cached_property
+    def versions(self) -> dict[str, Any]:
+        own = {} if self.version == 1 else {"version": self.version}
+        return own | {"schema": codec.fingerprint(self.parameters.schema)[2:10]}
+
+    def reason_for_approval(self, arguments: Arguments) -> str:
+        """Why the code asks for approval of this call; empty if it does not. Doubt counts as asking."""
+        try:
+            if not (
+                self.approval if isinstance(self.approval, bool) else self.parameters.ask(self.approval, arguments)
+            ):
+                return ""
+        except Exception as error:
+            return f"The tool's approval= could not be evaluated ({describe(error)})."
+        return "The tool asks for approval."

@@ -1,0 +1,99 @@
+"""`once`: a business identity that one call, in any run, may act under."""
+
+from django.db import IntegrityError, transaction
+
+from runs import blobs, codec
+from runs.errors import UsageError
+from runs.models import Reason, Step, Wait
+from runs.parameters import masked
+from tools import ledger
+from tools.action import Action
+from tools.models import Effect
+from tools.models.effect import CLAIMING
+
+Status = Effect.Status
+
+REUSE_ANYWAY = "reuse despite other arguments"
+
+
+def identity(action: Action) -> str:
+    tool = action.tool
+    assert tool.once is not None
+    value = tool.parameters.ask(tool.once, action.arguments)
+    if value is None:
+        raise UsageError(f"once= of {tool} returned None. It must give every call an identity.")
+    try:
+        # Plain, so that 42 and "42" differ but a UUID and its text do not.
+        return codec.fingerprint(codec.plain(codec.to_tree(value, canonical=True)))
+    except codec.Unstorable as error:
+        raise UsageError(f"The identity from once= of {tool} cannot be stored: {error}.") from None
+
+
+def fingerprints(action: Action) -> list[str]:
+    return [action.call.fingerprint, codec.fingerprint(action.tool.parameters.completed(action.arguments))]
+
+
+def holder(action: Action, once: str) -> Effect | None:
+    others = Effect.objects.exclude(id=action.key).exclude(once="")
+    return others.filter(tool=action.tool.name, once=once, status__in=CLAIMING).select_for_update(no_key=True).first()
+
+
+def claim(action: Action) -> None:
+    """Returns with the identity held by this call's effect, or with the call finished from the holder's result."""
+    once = identity(action)
+
+    def take() -> Wait | None:
+        action.call.open()
+        while (other := holder(action, once)) is None:
+            try:
+                with transaction.atomic():
+                    action.effect = _hold(action, once)
+                return None
+            except IntegrityError as error:
+                if "effect_once" not in str(error):
+                    raise
+        return _defer_to(action, other)
+
+    action.call.decide(take)
+
+
+def _hold(action: Action, once: str) -> Effect:
+    effect = Effect.objects.filter(id=action.key).first()
+    if effect is None:
+        return action.add_effect(Status.PROPOSED, once=once, fingerprints=fingerprints(action))
+    if effect.once != once:
+        ledger.wake_rivals(effect.tool, effect.once)
+    effect.once, effect.fingerprints = once, fingerprints(action)
+    effect.save(update_fields=["once", "fingerprints"])
+    return effect
+
+
+def _defer_to(action: Action, other: Effect) -> Wait | None:
+    call = action.call
+    topic, whose = ledger.once_topic(other.tool, other.once), f"run {other.run_id}" if other.run_id else "a pruned run"
+    if set(other.fingerprints).isdisjoint(fingerprints(action)) and REUSE_ANYWAY not in call.remember().marks:
+        ours = masked(codec.readable(action.encoded_arguments()), action.tool.secret)
+        changes = "; ".join(list(codec.differences(other.shown_arguments, ours))[:3]) or "a hidden value or a type"
+        detail = (
+            f"{call} has the same once= identity as effect {other.key} of {whose}, but other arguments ({changes}). "
+            "An operator can cancel this run, or go on with that effect's result: `resume --accept`."
+        )
+        return call.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic, changes=[(call.key, REUSE_ANYWAY)])
+    if other.status == Status.DONE and other.result is not None and not _awaits_checks(other):
+        call.finish(blobs.unpack(other.result), via="reused")
+        call.log("effect.reused", effect=other.key, run=other.run_id, reference=other.reference)
+        return None
+    if other.status in (Status.DONE, Status.PENDING) and not _awaits_checks(other):
+        detail = (
+            f"{call} was already carried out by {whose}, which got no result for it. "
+            f"An operator can supply one: `resolve {other.handle} --happened RESULT`."
+        )
+        return call.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic)
+    detail = f"{call} is already under way in {whose}. This run goes on by itself when that is settled."
+    return call.add_wait(Reason.TOOL, detail, topic=topic)
+
+
+def _awaits_checks(other: Effect) -> bool:
+    """Whether the holder's own run has yet to get, verify or accept the result."""
+    steps = Step.objects.filter(run_id=other.run_id, run__ended_at=None, key=other.step_key)  # type: ignore[misc]
+    return other.run_id is not None and steps.filter(status=Step.Status.IN_PROGRESS).exists()

@@ -1,0 +1,106 @@
+"""`cancel --undo`: compensates a run's effects and its attached descendants', newest first.
+
+Each undo is a tool call of the cancelled run, with an intent and a key of its own, so a crash never repeats one.
+"""
+
+from datetime import timedelta
+
+from runs import codec, lifecycle, waits
+from runs.definitions import definition_of
+from runs.engine.call import Call
+from runs.engine.interrupts import Suspend
+from runs.engine.scope import Scope
+from runs.engine.session import Session
+from runs.errors import Recordable
+from runs.models import Reason, Run, Wait
+from runs.text import clean
+from tools import calling, ledger, resuming, settling
+from tools.action import Action
+from tools.definitions import ToolDefinition
+from tools.models import Effect
+
+DESCENDANTS = "undo: descendants"
+LOOK_AGAIN_AFTER = timedelta(seconds=30)
+
+
+def undo_all(session: Session) -> None:
+    if session.run.stop != Run.Stop.UNDO:
+        return
+    if session.journal.transaction(lambda: _wait_for_descendants(session)):
+        raise Suspend
+    done = session.journal.read(
+        lambda: list(ledger.went_out(session.run).filter(status=Effect.Status.DONE, undoes=None).reverse())
+    )
+    for effect in done:
+        tool = resuming.tool_of(effect)
+        if tool is None:
+            session.halt(
+                Reason.CODE_CHANGED,
+                f"It is being undone, but this worker has no tool {effect.tool} to ask how. "
+                "A developer must restore the tool; then an operator can resume.",
+            )
+        if tool.undo:
+            _undo(session, tool, effect)
+
+
+def _wait_for_descendants(session: Session) -> Wait | None:
+    """They may still be settling an intent, and what they did is undone too."""
+    for run in ledger.attached(session.run)[1:]:
+        if not run.is_final:
+            detail = f"It waits for {run.agent} {run.id} to stop, and then undoes what was done."
+            due_at = session.journal.now + LOOK_AGAIN_AFTER
+            return waits.add(session.run.id, DESCENDANTS, Reason.CHILDREN, detail, topic=str(run.id), due_at=due_at)
+    return None
+
+
+def _undo(session: Session, tool: ToolDefinition, effect: Effect) -> None:
+    undoer = _undoer(tool)
+    original = settling.tool_call(tool, effect, resuming.arguments_of(session, tool, effect))
+    arguments = undoer.parameters.bind((original, _result(session, tool, effect)), {})
+    scope = Scope(session)
+    call = Call(scope, "tool", undoer.name, key=f"undo:{effect.key}", versions=undoer.versions)
+    try:
+        if call.finished:
+            call.outcome()
+        else:
+            call.go_live(undoer.retry)
+            call.arguments = arguments
+            calling.carry_out(Action(call, undoer, arguments, undoes=effect))
+    except Recordable as error:
+        status, note = Effect.Status.DONE, f"It could not be undone: {error}"
+    else:
+        status, note = Effect.Status.UNDONE, ""
+    session.journal.transaction(lambda: _mark(effect, status, note))
+
+
+def _mark(effect: Effect, status: str, note: str) -> None:
+    assert effect.run_id is not None
+    lifecycle.lock(effect.run_id)
+    ledger.change(effect, status, why=note, note=clean(note))
+
+
+def _undoer(tool: ToolDefinition) -> ToolDefinition:
+    """An undo that is itself a tool brings its own way of settling an unknown outcome. A plain function has none."""
+    assert tool.undo is not None
+    own = definition_of(tool.undo)
+    if isinstance(own, ToolDefinition):
+        return own
+    undo = own.function if own else tool.undo
+
+    def without_result(call: object, result: object) -> None:
+        undo(call, result)  # type: ignore[arg-type]
+
+    hidden = ("call",) if tool.secret else ()
+    return ToolDefinition(
+        function=without_result, name=f"{tool.name[:95]}.undo", timeout=tool.timeout, retry=tool.retry, secret=hidden
+    )
+
+
+def _result(session: Session, tool: ToolDefinition, effect: Effect) -> object:
+    if effect.result is None:
+        return None
+    stored = session.unpack(effect.result)
+    try:
+        return codec.decode(stored, tool.returns)
+    except codec.Mismatch:
+        return codec.decode(stored)
