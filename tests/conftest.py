@@ -1,8 +1,14 @@
+import pytest
 from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.support")
 
 pytest_plugins = [
     "tests.support.browser",
+    "tests.support.cluster",
+    "tests.support.in_process",
     "tests.support.launch",
+    "tests.support.receiver",
     "tests.support.servers",
 ]
 

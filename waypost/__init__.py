@@ -1,0 +1,45 @@
+"""Waypost's public names. They can be imported before Django is set up."""
+
+from approvals.description import Description
+from runs.errors import ChildFailed, DoNotRetry, Fail, Refused, Rejected, Retry, Skip, StepFailed, TimedOut
+from runs.values import Artifact, Child, Done
+from tools.values import ABSENT, Pending, ToolCall
+from waypost._decorators import agent, source, step, tool
+from waypost._inside import ask, current_run, each, idempotency_key, loop, now, progress, sleep, spawn, wait_for
+from waypost._outside import complete, signal, submit
+
+__all__ = [
+    "ABSENT",
+    "Artifact",
+    "Child",
+    "ChildFailed",
+    "Description",
+    "DoNotRetry",
+    "Done",
+    "Fail",
+    "Pending",
+    "Refused",
+    "Rejected",
+    "Retry",
+    "Skip",
+    "StepFailed",
+    "TimedOut",
+    "ToolCall",
+    "agent",
+    "ask",
+    "complete",
+    "current_run",
+    "each",
+    "idempotency_key",
+    "loop",
+    "now",
+    "progress",
+    "signal",
+    "sleep",
+    "source",
+    "spawn",
+    "step",
+    "submit",
+    "tool",
+    "wait_for",
+]

@@ -1,0 +1,123 @@
+"""Real workers on the test's database, and the means to hurt them at exact moments."""
+
+import itertools
+import json
+import os
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from runs.explain import explanation
+from runs.models import Run
+from tests.support.in_process import assert_events_tell_the_truth
+from tests.support.launch import WAYPOST, eventually
+
+ROOT = Path(__file__).resolve().parents[2]
+LEASE_SECONDS = 2
+
+
+class WorkerProcess:
+    """A `worker` command in a process group of its own. Signals go to the whole group, as a dying host's would."""
+
+    def __init__(self, command, env, log):
+        self.log = log
+        with log.open("w") as output:
+            self.process = subprocess.Popen(
+                command, cwd=ROOT, env=env, stdout=output, stderr=output, start_new_session=True
+            )
+        self.pid = self.process.pid
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def send(self, number):
+        os.killpg(self.pid, number)
+
+    def kill(self):
+        if self.process.poll() is None:
+            with suppress(ProcessLookupError):
+                self.send(signal.SIGKILL)
+        self.process.wait()
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(60)
+
+
+class Trap:
+    def __init__(self, armed):
+        self.sprung = armed.with_suffix(".sprung")
+
+    def wait(self):
+        eventually(self.sprung.exists, 60)
+        return self
+
+    def release(self):
+        self.sprung.unlink()
+
+
+class Cluster:
+    def __init__(self, env, folder):
+        self.folder = folder
+        folder.mkdir(exist_ok=True)
+        self.env = {**env, "WAYPOST_LEASE_SECONDS": str(LEASE_SECONDS), "WAYPOST_TEST_TRAPS": str(folder)}
+        self.workers = []
+        self._numbers = itertools.count()
+        self.load()
+
+    def load(self, *modules):
+        """Sets the agent modules of the workers and commands started from now on."""
+        self.env["WAYPOST_AGENTS"] = ",".join(["tests.support.traps", *modules])
+        return self
+
+    def start_worker(self, *arguments, **env):
+        log = self.folder / f"worker-{next(self._numbers)}.log"
+        self.workers.append(WorkerProcess([*WAYPOST, "worker", *arguments], {**self.env, **env}, log))
+        return self.workers[-1]
+
+    def trap(self, point, key="", run=""):
+        """The next call that reaches `point` (see runs.faults) with `key` in its key stays there until released."""
+        armed = self.folder / f"{point}.{next(self._numbers)}.armed"
+        armed.with_suffix(".draft").write_text(f"{run} {key}")
+        armed.with_suffix(".draft").rename(armed)
+        return Trap(armed)
+
+    def command(self, *arguments, **env):
+        command = [*WAYPOST, *map(str, arguments)]
+        return subprocess.run(command, cwd=ROOT, env={**self.env, **env}, capture_output=True, text=True, timeout=120)
+
+    def json(self, *arguments):
+        result = self.command(*arguments, "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def wait(self, run, status="succeeded", reason=None, seconds=60):
+        """Waits for that status, and returns the run's row. Any other ending fails at once."""
+        rows = Run.objects.filter(id=getattr(run, "id", run))
+
+        def arrived():
+            row = rows.get()
+            return row if row.is_final or (row.status == status and reason in (None, row.reason)) else None
+
+        with suppress(AssertionError):
+            eventually(arrived, seconds)
+        row = rows.get()
+        assert row.status == status and reason in (None, row.reason), f"{row.status} {row.reason}: {explanation(row)}"
+        return row
+
+    def close(self):
+        for worker in self.workers:
+            worker.kill()
+            print(f"--- {worker.log.name}\n{worker.output}")
+
+
+@pytest.fixture
+def cluster(waypost_env, tmp_path):
+    cluster = Cluster(waypost_env, tmp_path / "cluster")
+    yield cluster
+    cluster.close()
+    assert_events_tell_the_truth()

@@ -1,0 +1,189 @@
+"""`@agent`, `@step`, `@source` and `@tool`. The engine is imported only once a run makes a call."""
+
+import functools
+import uuid
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, TypeVar, overload
+
+from runs import context, registry
+from runs.definitions import ATTRIBUTE, AgentDefinition, Definition, SourceDefinition, StepDefinition, definition_of
+from runs.durations import Duration, optional_timedelta
+from runs.errors import UsageError
+from tools.definitions import ToolDefinition
+from tools.values import ToolCall
+
+F = TypeVar("F", bound=Callable[..., Any])
+Option = Callable[..., Any]
+
+
+def _declare(kind: type[Definition], function: Any, name: str | None, **options: Any) -> Any:
+    def decorate(function: Any) -> Any:
+        if earlier := definition_of(function):
+            raise TypeError(f"{earlier} cannot also be a {kind.kind}: give a function one of Waypost's decorators.")
+        definition = kind(function=function, name=name or getattr(function, "__name__", ""), **options)
+        registry.register(definition)
+
+        @functools.wraps(function)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return _call(definition, args, kwargs)
+
+        setattr(wrapper, ATTRIBUTE, definition)
+        return wrapper
+
+    return decorate if function is None else decorate(function)
+
+
+def _call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if not isinstance(definition, StepDefinition):
+        return definition.function(*args, **kwargs)
+    scope = context.scope_or_none(str(definition))
+    if scope is None and not isinstance(definition, ToolDefinition):
+        return definition.function(*args, **kwargs)
+    try:
+        arguments = definition.parameters.bind(args, kwargs)
+    except TypeError as error:
+        raise TypeError(f"{definition}: {error}") from None
+    if isinstance(definition, ToolDefinition):
+        if scope is None:
+            return _call_outside_a_run(definition, arguments)
+        from tools.calling import call_tool
+
+        return call_tool(scope, definition, arguments)
+    from runs.engine import sources, steps
+
+    assert scope is not None
+    if isinstance(definition, SourceDefinition):
+        return sources.call_source(scope, definition, arguments)
+    return steps.call_step(scope, definition, arguments)
+
+
+def _call_outside_a_run(definition: ToolDefinition, arguments: dict[str, Any]) -> Any:
+    if context.in_worker:
+        raise UsageError(
+            f"{definition} was called with no run around it, so nothing would record it. "
+            "Use each(concurrency=) in place of threads of your own."
+        )
+    if definition.reason_for_approval(arguments):
+        raise UsageError(f"This call of {definition} needs approval, so it can only be made in a run.")
+    with context.entered(context.InCall(None, str(definition), 1, str(uuid.uuid4()), may_write=True)):
+        return definition.parameters.call(definition.function, arguments)
+
+
+def _tool_names(tools: Iterable[Option | str]) -> tuple[str, ...]:
+    if isinstance(tools, str) or callable(tools):
+        raise TypeError("tools= takes a list of tools.")
+    names = []
+    for one in tools:
+        found = definition_of(one)
+        if not isinstance(one, str) and not isinstance(found, ToolDefinition):
+            raise TypeError(f"tools= takes functions declared with @tool, or their names, not {one!r}.")
+        names.append(found.name if found else str(one))
+    return tuple(names)
+
+
+@overload
+def agent(function: F, /) -> F: ...
+@overload
+def agent(
+    *,
+    name: str | None = ...,
+    version: int = ...,
+    policy: str | None = ...,
+    tools: Iterable[Option | str] | None = ...,
+    verify: Option | None = ...,
+) -> Callable[[F], F]: ...
+def agent(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    version: int = 1,
+    policy: str | None = None,
+    tools: Iterable[Option | str] | None = None,
+    verify: Option | None = None,
+) -> Any:
+    """Declares a function that is replayed from the top whenever its run wakes."""
+    allowed = None if tools is None else _tool_names(tools)
+    return _declare(AgentDefinition, function, name, version=version, policy=policy, tools=allowed, verify=verify)
+
+
+@overload
+def step(function: F, /) -> F: ...
+@overload
+def step(**options: Any) -> Callable[[F], F]: ...
+def step(  # type: ignore[misc]
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    version: int = 1,
+    timeout: Duration | None = None,
+    retry: str | None = None,
+    verify: Option | None = None,
+    fallback: Option | None = None,
+) -> Any:
+    """Declares work with no outside effect. Its result is recorded, and it is safe to repeat until then."""
+    limit = optional_timedelta(timeout, "timeout")
+    return _declare(
+        StepDefinition, function, name, version=version, timeout=limit, retry=retry, verify=verify, fallback=fallback
+    )
+
+
+@overload
+def source(function: F, /) -> F: ...
+@overload
+def source(**options: Any) -> Callable[[F], F]: ...
+def source(  # type: ignore[misc]
+    function: Any = None,
+    /,
+    *,
+    on_change: Literal["block", "keep"] = "block",
+    name: str | None = None,
+    version: int = 1,
+    timeout: Duration | None = None,
+    retry: str | None = None,
+) -> Any:
+    """Declares outside data, which is recorded and then read again after every wait or crash."""
+    limit = optional_timedelta(timeout, "timeout")
+    return _declare(SourceDefinition, function, name, on_change=on_change, version=version, timeout=limit, retry=retry)
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(**options: Any) -> Callable[[F], F]: ...
+def tool(  # type: ignore[misc]
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    version: int = 1,
+    timeout: Duration | None = None,
+    retry: str | None = None,
+    verify: Option | None = None,
+    fallback: Option | None = None,
+    read_only: bool = False,
+    repeatable: bool = False,
+    atomic: bool = False,
+    idempotent_for: Duration | None = None,
+    lookup: Callable[[ToolCall], Any] | None = None,
+    settle: Duration | None = None,
+    approval: bool | Option = False,
+    describe: Option | None = None,
+    secret: Iterable[str] = (),
+    once: Option | None = None,
+    undo: Callable[[ToolCall, Any], Any] | None = None,
+    reference: Option | None = None,
+    recheck: Callable[[ToolCall, Any], Any] | None = None,
+    simulate: Option | None = None,
+) -> Any:
+    """Declares a call that touches the outside, and what may be done when its outcome is unknown."""
+    options = dict(locals())
+    del options["function"], options["name"]
+    options |= {
+        "timeout": optional_timedelta(timeout, "timeout"),
+        "idempotent_for": optional_timedelta(idempotent_for, "idempotent_for"),
+        "settle": optional_timedelta(settle, "settle", allow_zero=True),
+        "secret": (secret,) if isinstance(secret, str) else tuple(secret),
+    }
+    return _declare(ToolDefinition, function, name, **options)

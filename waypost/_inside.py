@@ -1,0 +1,130 @@
+"""What an agent calls while it runs."""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any, Literal, TypeVar
+
+from runs import context, registry
+from runs.definitions import AgentDefinition, definition_of
+from runs.durations import Duration, optional_timedelta, to_timedelta
+from runs.errors import UsageError
+from runs.values import Child, Done, RunInfo
+
+T = TypeVar("T")
+State = TypeVar("State")
+
+
+def each(
+    items: Iterable[T],
+    fn: Callable[[T], Any],
+    key: Callable[[T], Any] | None = None,
+    concurrency: int = 1,
+    errors: Literal["raise", "return"] = "raise",
+) -> list[Any]:
+    """Calls `fn` on every item, each in a branch that holds up no other. The results are in the items' order."""
+    if (scope := context.scope_or_none("each")) is None:
+        from runs.branching import each_without_a_run
+
+        return each_without_a_run(items, fn, key, concurrency, errors)
+    from runs.engine import branches
+
+    return branches.each(scope, items, fn, key, concurrency, errors)
+
+
+def loop(fn: Callable[[State], State | Done[T]], state: State, max_turns: int | None = None) -> T:
+    """Calls `fn(state)` until it returns `Done(value)`. Replay starts at the last finished turn."""
+    if max_turns is not None and (type(max_turns) is not int or max_turns < 1):
+        raise UsageError(f"max_turns= of loop must be a whole number from 1 up, not {max_turns!r}.")
+    if (scope := context.scope_or_none("loop")) is None:
+        from runs.branching import loop_without_a_run
+
+        return loop_without_a_run(fn, state, max_turns)
+    from runs.engine import loops
+
+    return loops.loop(scope, fn, state, max_turns)
+
+
+def sleep(duration: Duration) -> None:
+    """Parks the run for that long. A negative duration is over already."""
+    scope = context.scope("sleep")
+    from runs.engine import waiting
+
+    is_past = isinstance(duration, Duration) and duration < duration * 0  # type: ignore[operator]
+    waiting.sleep(scope, to_timedelta(0 if is_past else duration, "The duration of sleep", allow_zero=True))
+
+
+def wait_for(name: str, schema: Any = None, timeout: Duration | None = None) -> Any:
+    """Parks the run until that signal comes, and returns its payload as `schema`. Raises TimedOut at the timeout."""
+    scope = context.scope("wait_for")
+    from runs.engine import waiting
+
+    limit = optional_timedelta(timeout, "timeout", allow_zero=True)
+    return waiting.wait_for(scope, name, Any if schema is None else schema, limit)
+
+
+def ask(question: str, schema: Any = str, group: str | None = None, timeout: Duration | None = None) -> Any:
+    """Parks the run until a reviewer answers. Raises Rejected if they decline, and TimedOut if nobody does."""
+    scope = context.scope("ask")
+    from approvals import gate
+
+    return gate.ask(scope, question, Any if schema is None else schema, group, optional_timedelta(timeout, "timeout"))
+
+
+def spawn(
+    agent: Callable[..., Any] | str,
+    input: Mapping[str, Any] | None = None,
+    key: str | None = None,
+    policy: str | None = None,
+    detach: bool = False,
+) -> Child:
+    """Starts a child run. Unless it is detached, it is cancelled when this run ends."""
+    scope = context.scope("spawn")
+    from runs.engine import children
+
+    return children.spawn(scope, agent_definition(agent), input, key, policy, detach)
+
+
+def agent_definition(agent: Callable[..., Any] | str) -> AgentDefinition:
+    if isinstance(agent, str):
+        registry.load()
+        return registry.agent(agent)
+    if isinstance(found := definition_of(agent), AgentDefinition):
+        return found
+    raise TypeError(f"Expected a function declared with @agent, or its name, not {agent!r}.")
+
+
+def now() -> datetime:
+    """The time in UTC, recorded so that replay sees the same."""
+    if (scope := context.scope_or_none("now")) is None:
+        return datetime.now(UTC)
+    from runs.engine import waiting
+
+    return waiting.now(scope)
+
+
+def progress(done: int, total: int | None = None) -> None:
+    """Tells the console how far the run has come."""
+    for figure in (done, 0 if total is None else total):
+        if not isinstance(figure, int) or not 0 <= figure < 2**63:
+            raise UsageError(f"progress takes whole numbers from 0 up, not {figure!r}.")
+    if session := context.session():
+        session.note_progress(done, total)
+
+
+def current_run() -> RunInfo:
+    """The run's id, agent and submitter, and the current attempt. Outside a run the id is empty."""
+    place = context.place()
+    attempt = place.attempt if isinstance(place, context.InCall) else 1
+    if (session := context.session()) is None:
+        return RunInfo("", "", None, attempt, observe=False)
+    run = session.run
+    user = session.journal.read(lambda: run.submitted_by) if run.submitted_by_id else None
+    return RunInfo(str(run.id), run.agent, user.get_username() if user else None, attempt, run.observe)
+
+
+def idempotency_key() -> str:
+    """The current tool call's key, the same for all its attempts."""
+    place = context.place()
+    if not isinstance(place, context.InCall) or not place.idempotency_key:
+        raise UsageError("idempotency_key() belongs inside a function declared with @tool.")
+    return place.idempotency_key

@@ -1,0 +1,64 @@
+"""What ordinary Django code calls. Each takes part in the caller's transaction."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from runs import context
+from runs.errors import UsageError
+from waypost._inside import agent_definition
+
+
+@dataclass(frozen=True)
+class Submitted:
+    """A run as it was when `submit` returned."""
+
+    id: str
+    agent: str
+    status: str
+
+    def __str__(self) -> str:
+        return self.id
+
+
+def submit(
+    agent: Callable[..., Any] | str,
+    input: Mapping[str, Any] | None = None,
+    key: str | None = None,
+    *,
+    user: Any = None,
+    policy: str | None = None,
+    observe: bool = False,
+) -> Submitted:
+    """Starts a run, or returns the one that has this key and input. Raises Refused for bad input."""
+    _require_outside_or_in_tool("submit", "Use spawn")
+    from approvals import roles
+    from runs import submission
+
+    submitter = roles.user_named(user) if isinstance(user, str) else user
+    run = submission.submit(agent_definition(agent), input, key=key, user=submitter, observe=observe, policy=policy)
+    return Submitted(str(run.id), run.agent, str(run.status))
+
+
+def signal(run: Any, name: str, payload: Any = None, key: str | None = None) -> bool:
+    """Queues a signal for a run or a run's id. Returns False if one with this key was already sent."""
+    _require_outside_or_in_tool("signal", "Call it from a tool")
+    from runs import lookup, signals
+
+    return signals.send(lookup.run(getattr(run, "id", run)), name, payload, key=key)
+
+
+def complete(key: str, result: Any = None) -> bool:
+    """Answers a tool call that returned Pending. Returns False if it already has this answer."""
+    _require_outside_or_in_tool("complete", "Call it from a tool")
+    from runs import registry
+    from tools import resolving
+
+    registry.load()
+    return resolving.complete(key, result)
+
+
+def _require_outside_or_in_tool(what: str, advice: str) -> None:
+    place = context.place()
+    if context.session() and not (isinstance(place, context.InCall) and place.may_write):
+        raise UsageError(f"{what} changes something outside this run, and would do so again on replay. {advice}.")

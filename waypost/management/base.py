@@ -1,0 +1,101 @@
+"""What Waypost's commands share: a mistake gets a sentence and exit code 2, and data can come as JSON."""
+
+import getpass
+import json
+import sys
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError
+from django.core.management.base import DjangoHelpFormatter
+
+from approvals import roles
+from runs.errors import Refused
+from waypost.management.text import printable
+
+
+class _OwnOptionsOnly(DjangoHelpFormatter):
+    def add_usage(self, usage: Any, actions: Any, *args: Any, **kwargs: Any) -> None:
+        super().add_usage(usage, self._own(actions), *args, **kwargs)
+
+    def add_arguments(self, actions: Any) -> None:
+        super().add_arguments(self._own(actions))
+
+    def _own(self, actions: Any) -> list[Any]:
+        return [action for action in actions if self.show_last.isdisjoint(action.option_strings)]
+
+
+class WaypostCommand(BaseCommand):
+    requires_system_checks = ()
+    prints_data = True
+
+    def create_parser(self, prog_name: str, subcommand: str, **options: Any) -> Any:
+        parser = super().create_parser(prog_name, subcommand, formatter_class=_OwnOptionsOnly, **options)
+        if self.prints_data:
+            parser.add_argument("--json", action="store_true", dest="as_json", help="print JSON")
+        # So that options may stand between positional arguments.
+        parser.parse_args = _intermixed(parser)  # type: ignore[method-assign]
+        return parser
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        self.as_json = options.get("as_json", False)
+        try:
+            return super().execute(*args, **options)
+        except Refused as error:
+            if not getattr(self, "_called_from_command_line", False):
+                raise CommandError(str(error), returncode=2) from error
+            self.note(str(error))
+            sys.exit(2)
+
+    def emit(self, data: Any, lines: Callable[[], Iterable[str]]) -> None:
+        if self.as_json:
+            self.stdout.write(json.dumps(data, indent=2))
+        else:
+            self.stdout.write("\n".join(printable(line) for line in lines()))
+
+    def note(self, text: str) -> None:
+        """For the person, kept apart from the data."""
+        self.stderr.write("\n".join(map(printable, text.splitlines())), style_func=str)
+
+
+def _intermixed(parser: Any) -> Any:
+    ordinary = parser.parse_args
+
+    def parse(args: Any = None, namespace: Any = None) -> Any:
+        _, unplaced = parser.parse_known_args(args)
+        return parser.parse_intermixed_args(args, namespace) if unplaced else ordinary(args, namespace)
+
+    return parse
+
+
+def add_operator_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--as", dest="user", metavar="USER", help="the operator, for the audit trail")
+    parser.add_argument("--reason", default="", metavar="TEXT", help="why, for the audit trail")
+
+
+def operator_name(user: str | None, role: str = roles.OPERATOR) -> str:
+    """Whoever can run commands holds the database's password, so naming a user is a record, not a gate."""
+    if user is None:
+        try:
+            return f"{getpass.getuser()} (command line)"
+        except (KeyError, OSError):
+            return "command line"
+    if not roles.has_role(roles.user_named(user), role):
+        raise Refused(f"{user} does not have the {role} role.")
+    return user
+
+
+def parse_json(text: str | bytes, what: str) -> Any:
+    try:
+        return json.loads(text, parse_float=_number)
+    except RecursionError:
+        raise Refused(f"{what} is nested too deep.") from None
+    except ValueError as error:
+        raise Refused(f"{what} is not valid JSON ({error}). Text needs its own quotes, as in '\"paid\"'.") from None
+
+
+def _number(text: str) -> float | Decimal:
+    """A float, unless that would lose digits."""
+    return float(text) if Decimal(repr(float(text))) == Decimal(text) else Decimal(text)

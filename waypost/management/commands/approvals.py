@@ -1,0 +1,37 @@
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from typing import Any
+
+from django.db.models import Q
+
+from approvals.models import Request
+from runs import lookup
+from waypost import reports
+from waypost.management import text
+from waypost.management.base import WaypostCommand
+
+
+class Command(WaypostCommand):
+    help = "List the approvals and questions that wait for a person, soonest deadline first."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--run", metavar="RUN", help="only those of this run and its descendants")
+
+    def handle(self, **options: Any) -> None:
+        pending = Request.objects.filter(status=Request.Status.PENDING).prefetch_related("decisions__user")
+        if options["run"] is not None:
+            run = lookup.run(options["run"])
+            pending = pending.filter(Q(run=run) | Q(run__root=run) | Q(run__parent=run))
+        data = [reports.request_report(request) for request in pending.order_by("due_at", "created_at")]
+        self.emit(data, lambda: _lines(data))
+
+
+def _lines(requests: list[reports.Report]) -> Iterator[str]:
+    if not requests:
+        yield "Nothing is waiting for a decision."
+    for one in requests:
+        yield f"{one['id']}  {one['tool']}  run {one['run'][:8]}  due {text.short_time(one['due'])} UTC"
+        if one["summary"]:
+            yield f"    {one['summary']}"
+        if one["kind"] == Request.Kind.APPROVAL:
+            yield f"    {text.compact(one['arguments'])}"

@@ -1,0 +1,24 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from runs import control
+from runs.models import Run
+from tools import ledger
+from waypost import reports
+from waypost.management import text
+from waypost.management.operating import RunCommand
+
+
+class Command(RunCommand):
+    help = "End a run and its children, withdraw their approvals, and list what already went out."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument("--undo", action="store_true", help="first undo what went out, newest first")
+
+    def act(self, run: Run, credit: dict[str, Any], **options: Any) -> None:
+        run = control.cancel(run, undo=options["undo"], **credit)
+        effects = [reports.effect_report(effect) for effect in ledger.went_out(run)]
+        title = "Already went out" + (" (those whose tool has an undo= will be undone)" if options["undo"] else "")
+        lines = text.effect_lines(title, effects, None) if effects else ["Nothing had gone out."]
+        self.report(run, {"effects": effects}, lines)

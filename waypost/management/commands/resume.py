@@ -1,0 +1,66 @@
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from typing import Any
+
+from runs import control, registry
+from runs.errors import Refused
+from runs.models import Run
+from waypost.management.operating import RunCommand
+from waypost.reports import Report
+
+HEADINGS = {
+    "reused": "Reused from the journal",
+    "looked_up": "Looked up",
+    "redone": "Run next",
+    "waiting": "Still waiting",
+    "changes": "Changes",
+}
+SHOWN = 20
+
+
+class Command(RunCommand):
+    help = "Clear a run's blocks and try again. What is still wrong blocks again."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument("--explain", action="store_true", help="change nothing; show what resuming would do")
+        parser.add_argument("--accept", action="store_true", help="go on past a change, on the recorded values")
+        parser.add_argument("--to-version", type=int, metavar="N", help="move the run to that version of its agent")
+
+    def act(self, run: Run, credit: dict[str, Any], **options: Any) -> None:
+        if not options["explain"]:
+            self.report(control.resume(run, accept=options["accept"], version=options["to_version"], **credit))
+            return
+        if run.is_final:
+            raise Refused(f"Run {run.id} has already ended ({run.status}), so there is nothing to resume.")
+        from runs.engine import replay
+
+        registry.load()
+        agent = registry.agent(run.agent, options["to_version"] or run.version)
+        rehearsal = replay.rehearse(run, agent, accept=options["accept"])
+        plan = {
+            "id": str(run.id),
+            "reused": rehearsal.reused,
+            "looked_up": rehearsal.looked_up,
+            "redone": rehearsal.next_calls,
+            "waiting": rehearsal.waiting,
+            "changes": rehearsal.notes,
+            "blocks": [{"reason": reason, "detail": detail} for reason, detail in rehearsal.blocks],
+            "ends": rehearsal.ending or None,
+        }
+        self.emit(plan, lambda: _lines(plan))
+
+
+def _lines(plan: Report) -> Iterator[str]:
+    yield f"What resuming run {plan['id']} would do. Nothing was changed."
+    for name, heading in HEADINGS.items():
+        if entries := plan[name]:
+            yield ""
+            yield f"{heading} ({len(entries)}{f', the last {SHOWN} shown' if len(entries) > SHOWN else ''})"
+            yield from (f"  {entry}" for entry in entries[-SHOWN:])
+    for block in plan["blocks"]:
+        yield ""
+        yield f"It would block ({block['reason']}): {block['detail']}"
+    if plan["ends"]:
+        yield ""
+        yield f"It would end as {plan['ends']}."

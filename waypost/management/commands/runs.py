@@ -1,0 +1,39 @@
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from typing import Any
+
+from runs.errors import Refused
+from runs.explain import explanations
+from runs.models import Run, Status
+from runs.text import clean
+from waypost import reports
+from waypost.management import text
+from waypost.management.base import WaypostCommand
+
+
+class Command(WaypostCommand):
+    help = "List runs, newest first."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--status", choices=Status.values)
+        parser.add_argument("--agent", metavar="NAME")
+        parser.add_argument("--limit", type=int, default=100, metavar="N", help="at most this many (default 100)")
+
+    def handle(self, *, status: str | None, agent: str | None, limit: int, **options: Any) -> None:
+        if not 1 <= limit <= 1_000_000:
+            raise Refused("--limit must be from 1 to 1000000.")
+        chosen = {name: clean(value) for name, value in (("status", status), ("agent", agent)) if value}
+        rows = Run.objects.filter(**chosen).select_related("submitted_by").defer("input", "result")
+        found = list(rows.order_by("-created_at")[: limit + 1])
+        sentences = explanations(found[:limit])
+        summaries = [reports.run_summary(run, sentences[run.id]) for run in found[:limit]]
+        self.emit(summaries, lambda: _lines(summaries, bool(chosen)))
+        if len(found) > limit:
+            self.note(f"These are the newest {limit}. --limit shows more.")
+
+
+def _lines(runs: list[reports.Report], filtered: bool) -> Iterator[str]:
+    if not runs:
+        return iter(["No run matches." if filtered else "There are no runs yet. `waypost submit` starts one."])
+    rows = [(one["id"], one["agent"], text.status_of(one), text.short_time(one["created_at"])) for one in runs]
+    return text.table(("ID", "AGENT", "STATUS", "SUBMITTED (UTC)"), rows)

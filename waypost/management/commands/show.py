@@ -1,0 +1,30 @@
+import json
+from argparse import ArgumentParser
+from typing import Any
+
+from runs import lookup
+from runs.errors import Refused
+from runs.text import clean
+from waypost import reports
+from waypost.management import text
+from waypost.management.base import WaypostCommand
+
+
+class Command(WaypostCommand):
+    help = "Show a run: where it is and why, with its steps, effects and approvals."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("run", metavar="RUN", help="its id, or the start of it")
+        parser.add_argument("--step", metavar="KEY", help="show that step's checkpoint in full")
+
+    def handle(self, **options: Any) -> None:
+        run = lookup.run(options["run"])
+        if options["step"] is None:
+            report = reports.run_report(run)
+            self.emit(report, lambda: text.run_lines(report))
+            return
+        step = run.steps.filter(key=clean(options["step"])).first()
+        if step is None:
+            raise Refused(f"Run {run.id} has no step {options['step']!r}. `show {run.short_id}` lists its keys.")
+        checkpoint = reports.checkpoint_report(step)
+        self.emit(checkpoint, json.dumps(checkpoint, indent=2, ensure_ascii=False).splitlines)

@@ -1,0 +1,23 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from runs import lookup, signals
+from waypost.management.base import WaypostCommand, operator_name, parse_json
+
+
+class Command(WaypostCommand):
+    help = "Send a run a signal. It is kept until a wait_for takes it."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("run", metavar="RUN")
+        parser.add_argument("name", metavar="NAME")
+        parser.add_argument("payload", nargs="?", default="null", metavar="JSON")
+        parser.add_argument("--key", metavar="K", help="a second signal of this name with this key is dropped")
+
+    def handle(self, *, name: str, payload: str, key: str | None, **options: Any) -> None:
+        run = lookup.run(options["run"])
+        sent = signals.send(run, name, parse_json(payload, "The payload"), key=key, actor=operator_name(None))
+        line = (
+            f"Signal {name} is queued for run {run.id}." if sent else f"Signal {name} was already sent with this key."
+        )
+        self.emit({"run": str(run.id), "name": name, "sent": sent}, lambda: [line])

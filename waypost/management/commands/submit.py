@@ -1,0 +1,86 @@
+import sys
+import time
+from argparse import ArgumentParser
+from typing import Any
+
+from django.db import OperationalError, connection
+from django.db.models import Q
+
+from approvals import roles
+from runs import registry, submission
+from runs.explain import explanation
+from runs.models import BLOCKED_REASONS, Reason, Run, Status, Wait, Worker
+from waypost import reports
+from waypost.management import inputs, text
+from waypost.management.base import WaypostCommand
+
+POLL_SECONDS = 0.2
+NEEDS_A_PERSON = 3
+
+
+class Command(WaypostCommand):
+    help = (
+        "Start a run of an agent. With --wait, the exit code is 0 succeeded, 1 failed or cancelled, 3 needs a person."
+    )
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        inputs.add_input_arguments(parser)
+        parser.add_argument("--key", metavar="K", help="the same key and input give the same run")
+        parser.add_argument("--as", dest="user", metavar="USER", help="the submitter, who may not approve this run")
+        parser.add_argument("--policy", metavar="NAME", help="a budget policy, in place of the agent's own")
+        parser.add_argument("--observe", action="store_true", help="read for real, but write nothing and ask nobody")
+        parser.add_argument("--wait", action="store_true", help="follow the run until it ends or needs a person")
+
+    def handle(self, **options: Any) -> None:
+        registry.load()
+        agent = registry.agent(options["agent"])
+        given = inputs.read_input(agent, options["pairs"], options["input"])
+        user = roles.user_named(options["user"]) if options["user"] else None
+        run = submission.submit(
+            agent, given, key=options["key"], user=user, observe=options["observe"], policy=options["policy"]
+        )
+        if not run.is_final and not Worker.objects.serving(run.agent, run.version).exists():
+            self.note(
+                f"No live worker serves {run.agent}. The run is saved, and starts when one does: `waypost worker`."
+            )
+        if options["wait"]:
+            run = self._follow(run)
+        report = reports.run_report(run)
+        self.emit(report, lambda: text.run_lines(report))
+        if options["wait"] and run.status != Status.SUCCEEDED:
+            sys.exit(1 if run.is_final else NEEDS_A_PERSON)
+
+    def _follow(self, run: Run) -> Run:
+        self.note(f"Following run {run.id}. Ctrl-C leaves it running.")
+        shown = ""
+        while True:
+            try:
+                stuck = _needs_a_person(run)
+                run = Run.objects.get(id=run.id)
+                line = _progress_line(run)
+            except OperationalError:
+                connection.close()
+                stuck, line = False, "The database is not answering. Still waiting."
+            if run.is_final or (stuck and run.status in (Status.WAITING, Status.BLOCKED)):
+                return run
+            if line != shown:
+                self.note(shown := line)
+            time.sleep(POLL_SECONDS)
+
+
+def _progress_line(run: Run) -> str:
+    if run.status != Status.RUNNING:
+        return f"{run.status}: {explanation(run)}"
+    if run.progress_done is None:
+        return f"running: {run.steps_done} steps done"
+    return f"running: {run.progress_done}" + ("" if run.progress_total is None else f" of {run.progress_total}")
+
+
+def _needs_a_person(run: Run) -> bool:
+    """Somebody is waited for, and nothing in the tree is about to move by itself."""
+    tree = Run.objects.filter(Q(id=run.id) | Q(root=run, detached=False), ended_at=None)
+    if tree.filter(status__in=[Status.RUNNING, Status.QUEUED]).exists():
+        return False
+    reasons = set(Wait.objects.filter(run__in=tree, closed_at=None).values_list("reason", flat=True))
+    waits_for_person = not reasons.isdisjoint([*BLOCKED_REASONS, Reason.APPROVAL])
+    return waits_for_person and reasons.isdisjoint([Reason.RETRY, Reason.SETTLING])

@@ -1,0 +1,29 @@
+"""What the commands that act on one run share."""
+
+from argparse import ArgumentParser
+from collections.abc import Iterable
+from typing import Any
+
+from runs import lookup
+from runs.models import Run
+from waypost import reports
+from waypost.management import text
+from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
+
+
+class RunCommand(WaypostCommand):
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("run", metavar="RUN", help="its id, or the start of it")
+        add_operator_arguments(parser)
+
+    def handle(self, **options: Any) -> None:
+        run = lookup.run(options.pop("run"))
+        self.act(run, {"actor": operator_name(options["user"]), "note": options["reason"]}, **options)
+
+    def act(self, run: Run, credit: dict[str, Any], **options: Any) -> None:
+        raise NotImplementedError
+
+    def report(self, run: Run, more: dict[str, Any] | None = None, lines: Iterable[str] = ()) -> None:
+        summary = reports.run_summary(Run.objects.get(id=run.id))
+        headline = f"Run {run.id} is {text.status_of(summary)}. {summary['explanation']}"
+        self.emit(summary | (more or {}), lambda: [headline, *lines])

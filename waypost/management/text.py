@@ -1,0 +1,89 @@
+"""Reports as text for a terminal."""
+
+import json
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+LAST_ROWS = 20
+
+
+def printable(line: str) -> str:
+    """Agents' text must not steer the terminal or hide in it."""
+    if line.isprintable():
+        return line
+    hidden = ("Cc", "Cf", "Cs", "Zl", "Zp")
+    return "".join(
+        char.encode("unicode_escape").decode() if unicodedata.category(char) in hidden else char for char in line
+    )
+
+
+def compact(value: Any, limit: int | None = None) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[Any]], indent: str = "") -> Iterator[str]:
+    cells = [list(header), *([printable("" if cell is None else str(cell)) for cell in row] for row in rows)]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
+    for row in cells:
+        yield indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
+def short_time(moment: str | None) -> str:
+    return (moment or "")[:19].replace("T", " ")
+
+
+def status_of(run: dict[str, Any]) -> str:
+    return f"{run['status']} ({run['reason']})" if run["reason"] else run["status"]
+
+
+def run_lines(run: dict[str, Any]) -> Iterator[str]:
+    yield f"Run {run['id']}  {run['agent']} v{run['version']}{'  (observing)' if run['observe'] else ''}"
+    yield f"{status_of(run)}: {run['explanation']}"
+    for effect in run["effects"]:
+        if effect["duplicated"]:
+            yield f"DUPLICATE: {effect['tool']} ({effect['key']}) may have happened twice. Check the receiver."
+    yield ""
+    yield f"Input     {compact(run['input'], 500)}"
+    if run["status"] == "succeeded":
+        yield f"Result    {compact(run['result'], 2000)}"
+    if progress := run["progress"]:
+        yield f"Progress  {progress['done']}" + (f" of {progress['total']}" if progress["total"] is not None else "")
+    if run["steps"]:
+        counts = Counter(step["status"].replace("_", " ") for step in run["steps"])
+        yield f"Steps     {', '.join(f'{count} {status}' for status, count in counts.items())}"
+        overhead = run["overhead"]
+        yield "Overhead  {journal_seconds:.3f} s on the journal, {resume_seconds:.3f} s on resumes".format(**overhead)
+    if run["children"]:
+        first = ", ".join(child[:8] for child in run["children"][:LAST_ROWS])
+        yield f"Children  {first} ({len(run['children'])} in all)"
+    yield from _section("Waits", ("REASON", "DETAIL"), [(one["reason"], one["detail"]) for one in run["waits"]])
+    steps = [(one["key"], one["status"], one["via"], one["failures"] or "", one["error"]) for one in run["steps"]]
+    yield from _section("Steps", ("KEY", "STATUS", "VIA", "FAILURES", "LAST ERROR"), steps)
+    yield from _would_have(run["effects"]) if run["observe"] else effect_lines("Effects", run["effects"])
+    approvals = [(one["id"], one["status"], one["summary"] or one["tool"]) for one in run["approvals"]]
+    yield from _section("Approvals", ("ID", "STATUS", "WHAT"), approvals)
+
+
+def effect_lines(title: str, effects: list[dict[str, Any]], most: int | None = LAST_ROWS) -> Iterator[str]:
+    rows = [(one["id"], one["tool"], one["status"], one["reference"], compact(one["arguments"], 80)) for one in effects]
+    return _section(title, ("ID", "TOOL", "STATUS", "REFERENCE", "ARGUMENTS"), rows, most)
+
+
+def _would_have(effects: list[dict[str, Any]]) -> Iterator[str]:
+    rows = [
+        (one["tool"], "yes" if one.get("needs_approval") else "no", compact(one["arguments"], 200)) for one in effects
+    ]
+    return _section("It would have called", ("TOOL", "NEEDS APPROVAL", "ARGUMENTS"), rows, None)
+
+
+def _section(
+    title: str, header: Sequence[str], rows: Sequence[Sequence[Any]], most: int | None = LAST_ROWS
+) -> Iterator[str]:
+    if rows:
+        shown = rows[-most:] if most else rows
+        yield ""
+        yield title + (f" (the last {len(shown)} of {len(rows)}; --json has all)" if len(shown) < len(rows) else "")
+        yield from table(header, shown, "  ")

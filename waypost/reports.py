@@ -1,0 +1,157 @@
+"""Runs, steps, effects and requests as plain JSON. These fields are public: add to them, never take away."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from approvals.models import Request
+from runs import blobs, codec, waits
+from runs.explain import explanation
+from runs.models import Checkpoint, Run, Step, Wait
+from tools.models import Effect
+
+Report = dict[str, Any]
+
+
+def moment(time: datetime | None) -> str | None:
+    return time.isoformat() if time else None
+
+
+def run_summary(run: Run, explained: str | None = None) -> Report:
+    has_progress = run.progress_done is not None
+    return {
+        "id": str(run.id),
+        "agent": run.agent,
+        "version": run.version,
+        "key": run.key or None,
+        "status": str(run.status),
+        "reason": str(run.reason) or None,
+        "explanation": explained or explanation(run),
+        "observe": run.observe,
+        "parent": str(run.parent_id) if run.parent_id else None,
+        "submitted_by": run.submitted_by.get_username() if run.submitted_by else None,
+        "progress": {"done": run.progress_done, "total": run.progress_total} if has_progress else None,
+        "created_at": moment(run.created_at),
+        "ended_at": moment(run.ended_at),
+    }
+
+
+def run_report(run: Run) -> Report:
+    open_waits = list(waits.open_for(run.id).order_by("id"))
+    steps = run.steps.select_related("checkpoint").defer("inputs", "checkpoint__output").order_by("id")
+    requests = run.requests.prefetch_related("decisions__user").order_by("created_at")
+    return run_summary(run, explanation(run, open_waits)) | {
+        "input": blobs.readable(run.input),
+        "result": blobs.readable(run.result),
+        "deadline": moment(run.deadline),
+        "spend": {"steps": run.steps_done},
+        "overhead": {"journal_seconds": round(run.journal_seconds, 4), "resume_seconds": round(run.resume_seconds, 4)},
+        "waits": [wait_report(wait) for wait in open_waits],
+        "steps": [step_report(step) for step in steps],
+        "effects": [effect_report(effect) for effect in effects_of(run)],
+        "approvals": [request_report(request) for request in requests],
+        "children": [str(child) for child in run.children.order_by("created_at").values_list("id", flat=True)],
+    }
+
+
+def effects_of(run: Run) -> QuerySet[Effect]:
+    """Those that were attempted. An observed run lists what its whole tree would have done."""
+    runs = Q(run=run) | Q(run__root=run) if run.observe else Q(run=run)
+    return Effect.objects.filter(runs, Q(attempt__gt=0) | Q(status=Effect.Status.SIMULATED)).order_by("created_at")
+
+
+def wait_report(wait: Wait) -> Report:
+    return {
+        "step": None if wait.halts else wait.key,
+        "reason": wait.reason,
+        "detail": wait.detail,
+        "since": moment(wait.opened_at),
+        "due": moment(wait.due_at),
+    }
+
+
+def step_report(step: Step) -> Report:
+    checkpoint = getattr(step, "checkpoint", None)
+    return {
+        "key": step.key,
+        "name": step.name,
+        "kind": step.kind,
+        "status": step.status,
+        "failures": step.failures,
+        "error": step.last_error or None,
+        "via": (checkpoint.via or None) if checkpoint else None,
+        "started_at": moment(step.started_at),
+        "ended_at": moment(step.ended_at),
+    }
+
+
+def checkpoint_report(step: Step) -> Report:
+    """Everything that is recorded about one step."""
+    checkpoint: Checkpoint | None = getattr(step, "checkpoint", None)
+    effect = step.run.effects.filter(step_key=step.key).first()
+    context = checkpoint.context if checkpoint else {}
+    versions = {"agent": checkpoint.agent_version if checkpoint else step.run.version, "version": 1} | step.versions
+    return step_report(step) | {
+        "run": str(step.run_id),
+        "inputs": blobs.readable(step.inputs),
+        "fingerprint": step.fingerprint or None,
+        "output": blobs.readable(checkpoint.output) if checkpoint else None,
+        "digest": bytes(checkpoint.digest).hex() if checkpoint else None,
+        "versions": versions,
+        # A model call records the hash of what it was shown. Any other call sees only its code and its arguments.
+        "context_hash": context.get("context_hash") or codec.fingerprint([step.name, step.fingerprint, versions]),
+        "budget_left": context.get("budget_left"),
+        "effect": effect_report(effect) if effect else None,
+        "next_action": _next_action(step),
+    }
+
+
+def _next_action(step: Step) -> str:
+    if step.status == Step.Status.IN_PROGRESS:
+        wait = waits.open_for(step.run_id).filter(key=step.key).first()
+        return wait.detail if wait else f"Finish {step.name}."
+    if step.status == Step.Status.VERIFIED:
+        return f"Give the result of {step.name} to {step.run.agent}, and go on from there."
+    return f"Raise the recorded error of {step.name} in {step.run.agent}."
+
+
+def effect_report(effect: Effect) -> Report:
+    return {
+        "id": effect.handle,
+        "tool": effect.tool,
+        "key": effect.key,
+        "status": effect.status,
+        "run": str(effect.run_id) if effect.run_id else None,
+        "step": effect.step_key,
+        "arguments": effect.shown_arguments,
+        "attempts": effect.attempt,
+        "sent_at": moment(effect.sent_at),
+        "reference": effect.reference or None,
+        "via": effect.via or None,
+        "note": effect.note or None,
+        "duplicated": effect.duplicated,
+    } | ({"needs_approval": effect.needed_approval} if effect.status == Effect.Status.SIMULATED else {})
+
+
+def request_report(request: Request) -> Report:
+    return {
+        "id": str(request.id),
+        "run": str(request.run_id),
+        "tool": request.tool,
+        "arguments": request.shown_arguments,
+        "due": moment(request.due_at),
+        "kind": str(request.kind),
+        "status": str(request.status),
+        "step": request.step_key,
+        "summary": request.summary or None,
+        "decisions": [
+            {
+                "by": vote.user.get_username(),
+                "verdict": vote.verdict,
+                "reason": vote.reason or None,
+                "at": moment(vote.at),
+            }
+            for vote in request.decisions.all()
+        ],
+    }

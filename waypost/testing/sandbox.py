@@ -1,0 +1,181 @@
+"""Runs agents in the test's own process, on the real engine, with a clock that can be moved."""
+
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import Any, Self
+from uuid import UUID
+
+from django.contrib.auth.models import Group, User
+from django.db import connection
+from django.db.models import Min, Q
+
+from approvals import decisions, roles
+from approvals.models import Request
+from runs import blobs, broker, clock, codec, control, lifecycle, registry, signals, sweeper
+from runs.durations import Duration, to_timedelta
+from runs.engine.execution import execute
+from runs.engine.watch import Host
+from runs.errors import UsageError
+from runs.models import Run, Status, Wait
+from tools import resolving
+from waypost import reports
+from waypost._outside import submit
+
+# Given a request as `approvals --json` shows it: True approves, a dict approves with that edit, text rejects with
+# that reason, and None leaves it waiting.
+Script = Callable[[reports.Report], bool | dict[str, Any] | str | None]
+
+
+class Sandbox:
+    """A context manager. Timeouts of steps and tools are not enforced here: that takes a real worker."""
+
+    def __init__(self, approvals: Script | None = None) -> None:
+        self.script = approvals
+
+    def __enter__(self) -> Self:
+        name = str(connection.settings_dict["NAME"])
+        if not name.startswith("test_"):
+            raise UsageError(f"A Sandbox moves the clock of every run in its database, so it refuses {name!r}.")
+        broker.muted = True
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        clock.offset, broker.muted = timedelta(0), False
+
+    def run(
+        self, agent: Callable[..., Any] | str, input: Mapping[str, Any] | None = None, **options: Any
+    ) -> "SandboxRun":
+        """Submits the agent, with the options of `submit`, and runs it until it ends or waits."""
+        run = SandboxRun(self, submit(agent, input, **options).id)
+        self.settle()
+        return run
+
+    def settle(self) -> None:
+        """Works until no run can move without time passing or a person acting."""
+        while True:
+            sweeper.sweep()
+            served = [(agent.name, agent.version) for agent in registry.agents()]
+            if run := lifecycle.claim("sandbox", served) or lifecycle.claim("sandbox", served, isolated=True):
+                execute(run, Host())
+            elif not self._follow_script():
+                return
+
+    def advance(self, duration: Duration) -> None:
+        """Lets that much time pass, stopping at every timer on the way."""
+        until = clock.now() + to_timedelta(duration, "duration", allow_zero=True)
+        while True:
+            self.settle()
+            dues = (
+                Wait.objects.filter(closed_at=None).aggregate(at=Min("due_at"))["at"],
+                Run.objects.filter(ended_at=None, stop="").aggregate(at=Min("deadline"))["at"],
+            )
+            if (now := clock.now()) >= until:
+                return
+            clock.offset += max(min(until, *filter(None, dues), until) - now, timedelta(0))
+
+    def _follow_script(self) -> bool:
+        pending = Request.objects.filter(status=Request.Status.PENDING, kind=Request.Kind.APPROVAL)
+        for request in pending.order_by("created_at") if self.script else ():
+            verdict = self.script(reports.request_report(request)) if self.script else None
+            if verdict is True or isinstance(verdict, dict):
+                _approve(request, None if verdict is True else verdict)
+            elif verdict is not None:
+                decisions.reject(request, _reviewer(request), verdict or "Rejected by the test.")
+            if verdict is not None:
+                return True
+        return False
+
+
+def _reviewer(request: Request, number: int = 1) -> User:
+    user = User.objects.get_or_create(username=f"test-reviewer-{number}")[0]
+    names = {roles.REVIEWER, *(need["group"] for need in request.requirements if need["group"])}
+    user.groups.add(*(Group.objects.get_or_create(name=name)[0] for name in names))
+    return user
+
+
+def _approve(request: Request, edit: dict[str, Any] | None) -> None:
+    """With as many reviewers as the request asks for."""
+    while request.status == Request.Status.PENDING:
+        request = decisions.approve(request, _reviewer(request, request.decisions.count() + 1), edit=edit)
+        edit = None
+
+
+class SandboxRun:
+    """One run in a Sandbox. Each action is followed by all the work that it makes possible."""
+
+    def __init__(self, sandbox: Sandbox, run_id: str) -> None:
+        self._sandbox = sandbox
+        self.id = run_id
+
+    @property
+    def _row(self) -> Run:
+        return Run.objects.get(id=UUID(self.id))
+
+    @property
+    def report(self) -> reports.Report:
+        """What `show --json` prints."""
+        return reports.run_report(self._row)
+
+    @property
+    def status(self) -> str:
+        return self._row.status
+
+    @property
+    def reason(self) -> str:
+        return self._row.reason
+
+    @property
+    def explanation(self) -> str:
+        return reports.explanation(row := self._row, served={f"{row.agent}@{row.version}"})
+
+    @property
+    def result(self) -> Any:
+        run = self._row
+        if run.status != Status.SUCCEEDED or run.result is None:
+            raise AssertionError(f"The run has no result: it is {run.status}. {self.explanation}")
+        return codec.decode(blobs.unpack(run.result), registry.agent(run.agent, run.version).returns)
+
+    @property
+    def effects(self) -> list[reports.Report]:
+        return [reports.effect_report(effect) for effect in reports.effects_of(self._row)]
+
+    @property
+    def approvals(self) -> list[reports.Report]:
+        """The pending requests of this run and its descendants, oldest first."""
+        pending = Request.objects.filter(status=Request.Status.PENDING).order_by("created_at")
+        return [reports.request_report(one) for one in pending.filter(Q(run=self.id) | Q(run__root=self.id))]
+
+    def approve(self, request: reports.Report | None = None, *, edit: dict[str, Any] | None = None) -> None:
+        """Approves that request, or the oldest pending one."""
+        _approve(self._request(request), edit)
+        self._sandbox.settle()
+
+    def reject(self, request: reports.Report | None = None, *, reason: str = "Rejected by the test.") -> None:
+        decisions.reject(found := self._request(request), _reviewer(found), reason)
+        self._sandbox.settle()
+
+    def answer(self, value: Any, request: reports.Report | None = None) -> None:
+        decisions.answer(found := self._request(request), _reviewer(found), codec.readable(codec.encode(value)))
+        self._sandbox.settle()
+
+    def signal(self, name: str, payload: Any = None, key: str | None = None) -> None:
+        signals.send(self._row, name, payload, key=key)
+        self._sandbox.settle()
+
+    def resolve(self, effect: reports.Report, *, happened: bool, result: Any = None) -> None:
+        row, attempt = resolving.find(effect["id"])
+        resolving.happened(row, result) if happened else resolving.did_not_happen(row, attempt)
+        self._sandbox.settle()
+
+    def resume(self, *, accept: bool = False) -> None:
+        control.resume(self._row, accept=accept)
+        self._sandbox.settle()
+
+    def cancel(self, *, undo: bool = False) -> None:
+        control.cancel(self._row, undo=undo)
+        self._sandbox.settle()
+
+    def _request(self, chosen: reports.Report | None) -> Request:
+        if chosen is None and not (chosen := next(iter(self.approvals), None)):
+            raise AssertionError(f"Nothing waits for a decision: the run is {self.status}. {self.explanation}")
+        return Request.objects.get(id=chosen["id"])
