@@ -1,7 +1,4 @@
-import pytest
 from hypothesis import settings
-
-pytest.register_assert_rewrite("tests.support")
 
 pytest_plugins = [
     "tests.support.browser",

@@ -1,6 +1,10 @@
 """The real settings, pointed at this process's throw-away servers and blind to the developer's own."""
 
-from tests.support.sandbox import isolate_environment
+import pytest
+
+pytest.register_assert_rewrite("tests.support")  # Here, because settings load before conftest.py.
+
+from tests.support.sandbox import isolate_environment  # noqa: E402
 
 isolate_environment()
 

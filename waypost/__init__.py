@@ -1,5 +1,6 @@
 """Waypost's public names. They can be imported before Django is set up."""
 
+import waypost._namesakes  # noqa: F401
 from approvals.description import Description
 from runs.errors import ChildFailed, DoNotRetry, Fail, Refused, Rejected, Retry, Skip, StepFailed, TimedOut
 from runs.values import Artifact, Child, Done

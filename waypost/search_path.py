@@ -15,9 +15,9 @@ def add_working_directory() -> None:
     for folder in _user_folders():
         for name in OUR_PACKAGES:
             if (folder / f"{name}.py").is_file():
-                raise ImproperlyConfigured(_rename(folder / f"{name}.py"))
+                raise ImproperlyConfigured(advise_renaming(folder / f"{name}.py"))
             if os.path.isfile(folder / name / "__init__.py"):
-                raise ImproperlyConfigured(_rename(folder / name))
+                raise ImproperlyConfigured(advise_renaming(folder / name))
     if not _holds_waypost(Path.cwd()):
         # After the standard library, so that a stray queue.py or email.py breaks nothing.
         packages = sysconfig.get_path("purelib")
@@ -34,7 +34,7 @@ def explain_failed_import(error: BaseException | None) -> str | None:
         if isinstance(error, ImportError) and (name := (error.name or "").partition(".")[0]) in OUR_PACKAGES:
             for folder in _user_folders():
                 if any((folder / name).glob("*.py")):
-                    return _rename(folder / name)
+                    return advise_renaming(folder / name)
         error = error.__cause__ or error.__context__
     return None
 
@@ -48,7 +48,7 @@ def _holds_waypost(folder: Path) -> bool:
     return os.path.isfile(folder / "waypost" / "search_path.py")
 
 
-def _rename(path: Path) -> str:
+def advise_renaming(path: Path) -> str:
     return (
         f"{path} has the same name as Waypost's own `{path.stem}` package, and Python can import only one of them. "
         f"Rename it, for example to my_{path.name}, and change the imports that use it."

@@ -9,6 +9,8 @@ import sys
 import time
 from typing import IO
 
+from django.db import Error, connection
+
 from config.local import SetupError
 from config.local.home import LOOPBACK, Home
 from config.local.process import Process
@@ -41,6 +43,16 @@ class Worker(Python):
 
     def start(self) -> None:
         self.run_module("waypost", "worker")
+
+    def answers(self) -> bool:
+        from runs import models  # Needs Django to be set up, which stopping an orphan does not.
+
+        try:
+            return models.Worker.objects.alive().filter(pid=self.pid).exists()
+        except Error:
+            return False
+        finally:
+            connection.close()
 
 
 class Web(Python):
@@ -82,14 +94,14 @@ class Web(Python):
         self.run_module("config.local.web", str(self._socket.fileno()), pass_fds=[self._socket.fileno()])
 
     def answers(self) -> bool:
-        connection = http.client.HTTPConnection(LOOPBACK, self.port, timeout=1)
+        client = http.client.HTTPConnection(LOOPBACK, self.port, timeout=1)
         try:
-            connection.request("GET", "/healthz")
-            return connection.getresponse().status == 200
+            client.request("GET", "/healthz")
+            return client.getresponse().status == 200
         except (OSError, http.client.HTTPException):
             return False
         finally:
-            connection.close()
+            client.close()
 
     def _refusal(self, error: OSError) -> SetupError:
         problem = "is taken by another program" if error.errno == errno.EADDRINUSE else f"is refused ({error.strerror})"

@@ -2,12 +2,14 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 
 import redis
 from django.conf import settings
+from django.db import connection
 
+from config import environment
 from config.local import SetupError
 from config.local.children import Task, Web, Worker
 from config.local.home import Home
@@ -30,9 +32,8 @@ class Stack:
         self.with_worker = with_worker
         self._started: list[Process] = []
 
-    @contextmanager
-    def prepared(self) -> Iterator[None]:
-        """Inside, the servers run and the database is migrated. Leaving stops whatever was started."""
+    def run(self, prepare: Callable[[], str]) -> None:
+        """Until a signal. `prepare` is called once the database is migrated, and returns lines for the greeting."""
         with self.home.lock(), self.signals, ExitStack() as cleanup:
             for process in (self.postgres, self.redis, self.task, self.web):
                 cleanup.callback(process.stop)
@@ -42,7 +43,7 @@ class Stack:
                 self._take_over()
                 self._start_servers()
                 self.run_command("migrate", "--no-input", "--verbosity=0")
-                yield
+                self._serve(prepare())
             except Exception:
                 if not self.signals.received():  # Otherwise the error is only that of a start cut short.
                     raise
@@ -61,14 +62,11 @@ class Stack:
             output.seek(0)
             return output.read()
 
-    def serve(self, notes: str = "") -> None:
-        if self.with_worker:
-            self._start(self.worker)
-        self._start(self.web)
-        deadline = time.monotonic() + READY_SECONDS
-        self._wait_for(lambda: self.web.answers() or time.monotonic() > deadline)
-        if time.monotonic() > deadline:
-            raise SetupError(f"Waypost did not start: {self.web.url}healthz gave no 200 in {READY_SECONDS:g} s.")
+    def _serve(self, notes: str) -> None:
+        # The worker first, so that whoever sees /healthz answer can also submit a run.
+        for child in (self.worker, self.web) if self.with_worker else (self.web,):
+            self._start(child)
+            self._wait_until_ready(child)
         say(f"\nWaypost is ready at {self.web.url}\n{notes}\nCtrl-C stops it and keeps the data.\n")
         keep_running(self._started, self.signals)
 
@@ -91,16 +89,23 @@ class Stack:
             _check_redis(settings.REDIS_URL)
         if settings.DATABASE_IS_PRIVATE:
             self._start(self.postgres)
+            connection.settings_dict.update(environment.database(self.postgres.url))  # It had no port until now.
 
     def _start(self, process: Process) -> None:
         self._check_progress()
         process.start()
         self._started.append(process)
 
+    def _wait_until_ready(self, child: Worker | Web) -> None:
+        deadline = time.monotonic() + READY_SECONDS
+        self._wait_for(lambda: child.answers() or time.monotonic() > deadline)
+        if time.monotonic() > deadline:
+            raise SetupError(f"Waypost did not start. {child.title} was not ready after {READY_SECONDS:g} s.")
+
     def _wait_for(self, condition: Callable[[], bool]) -> None:
         while not condition():
             self._check_progress()
-            time.sleep(TICK_SECONDS / 2)
+            time.sleep(TICK_SECONDS)
         self._check_progress()
 
     def _check_progress(self) -> None:

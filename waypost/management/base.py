@@ -14,6 +14,7 @@ from django.core.management.base import DjangoHelpFormatter
 from approvals import roles
 from runs.errors import Refused
 from waypost.management.text import printable
+from waypost.search_path import explain_failed_import
 
 
 class _OwnOptionsOnly(DjangoHelpFormatter):
@@ -46,7 +47,7 @@ class WaypostCommand(BaseCommand):
         except Refused as error:
             if not getattr(self, "_called_from_command_line", False):
                 raise CommandError(str(error), returncode=2) from error
-            self.note(str(error))
+            self.note(explain_failed_import(error) or str(error))
             sys.exit(2)
 
     def emit(self, data: Any, lines: Callable[[], Iterable[str]]) -> None:

@@ -1,12 +1,12 @@
 from argparse import ArgumentParser, ArgumentTypeError
 from typing import Any
 
-from django.core.management import BaseCommand
+from waypost.management.base import WaypostCommand
 
 
-class Command(BaseCommand):
+class Command(WaypostCommand):
     help = "Run everything in the foreground: PostgreSQL, Redis, migrations, the console and a worker."
-    requires_system_checks = ()  # `migrate` runs them.
+    prints_data = False
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_port_argument(parser)
@@ -15,9 +15,8 @@ class Command(BaseCommand):
     def handle(self, *, port: int, no_worker: bool, **options: Any) -> None:
         from config.local.stack import Stack  # Here, so that `--help` need not import it.
 
-        stack = Stack(port, with_worker=not no_worker)
-        with stack.prepared():
-            stack.serve("  No worker is running. Start one with the `worker` command.\n" if no_worker else "")
+        note = "  No worker is running. Start one with the `worker` command.\n" if no_worker else ""
+        Stack(port, with_worker=not no_worker).run(lambda: note)
 
 
 def add_port_argument(parser: ArgumentParser) -> None:

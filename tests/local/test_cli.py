@@ -1,0 +1,66 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+AGENT = "from waypost import agent\n\n@agent\ndef greet(name: str) -> str:\n    return name\n"
+
+
+def test_help_lists_waypost_commands_before_djangos(installation):
+    result = installation.run("--help")
+    assert result.returncode == 0
+    assert result.stdout.index("\n  up ") < result.stdout.index("migrate,")
+    assert not installation.home.path.exists()
+
+
+def test_an_unknown_command_gets_a_suggestion(installation):
+    assert "Did you mean `demo`?" in installation.refusal("deom")
+
+
+def test_a_bad_setting_is_one_sentence(installation):
+    assert "WAYPOST_LEASE_SECONDS must be a positive number" in installation.refusal("up", WAYPOST_LEASE_SECONDS="x")
+
+
+@pytest.mark.parametrize("command", ["migrate", "runs", "worker"])
+def test_a_command_before_the_first_start_says_how_to_start(installation, command):
+    assert "Start it with `waypost up`" in installation.refusal(command)
+
+
+@pytest.mark.parametrize("command", ["runs", "worker"])
+def test_an_unmigrated_database_says_how_to_migrate(installation, waypost_env, command):
+    empty = waypost_env["DATABASE_URL"].rpartition("/")[0] + "/postgres"
+    assert "Run `waypost migrate`" in installation.refusal(command, **{**waypost_env, "DATABASE_URL": empty})
+
+
+@pytest.mark.parametrize("file", ["tools.py", "config.py", "runs/__init__.py", "approvals.py"])
+@pytest.mark.parametrize("where", ["working directory", "PYTHONPATH"])
+def test_a_module_with_one_of_our_names_is_told_to_be_renamed(installation, tmp_path, file, where):
+    folder = tmp_path if where == "PYTHONPATH" else installation.folder
+    (folder / file).parent.mkdir(exist_ok=True)
+    (folder / file).write_text("raise RuntimeError('must not be imported')")
+    installation.program = [Path(sys.executable).with_name("waypost")]
+    message = installation.refusal("agents", PYTHONPATH=str(tmp_path))
+    assert f"{folder / Path(file).parts[0]} has the same name" in message
+
+
+def test_agents_are_found_in_the_working_directory_among_harmless_namesakes(installation, waypost_env):
+    (installation.folder / "my_agents.py").write_text(AGENT)
+    (installation.folder / "csv.py").write_text("raise RuntimeError('must not be imported')")
+    (installation.folder / "tools").mkdir()
+    (installation.folder / "tools" / "release.py").touch()
+    result = installation.run("agents", **waypost_env, WAYPOST_AGENTS="my_agents")
+    assert "greet" in result.stdout, result.stderr
+
+
+def test_importing_from_a_plain_folder_with_one_of_our_names_says_what_to_rename(installation, waypost_env):
+    (installation.folder / "my_agents.py").write_text("import tools.release\n")
+    (installation.folder / "tools").mkdir()
+    (installation.folder / "tools" / "release.py").touch()
+    assert "Rename it" in installation.refusal("agents", **waypost_env, WAYPOST_AGENTS="my_agents")
+
+
+def test_a_script_beside_its_own_tools_module_is_told_what_to_rename(installation):
+    (installation.folder / "tools.py").touch()
+    (installation.folder / "script.py").write_text("import waypost")
+    installation.program = [sys.executable]
+    assert "tools.py has the same name" in installation.run("script.py").stderr.splitlines()[-1]
