@@ -1,0 +1,1 @@
+"""Agents that ship with Waypost, to run and to learn from."""

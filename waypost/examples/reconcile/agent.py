@@ -1,0 +1,113 @@
+"""Match a folder of invoices against purchase orders, and post each difference to accounting once.
+
+The modules beside this one parse, match and write files. They raise `BadInput`, a `DoNotRetry`, for
+what only a person can fix, and `Retry` when a write has surely not happened.
+"""
+
+from pathlib import Path
+
+from waypost import ABSENT, Rejected, Retry, TimedOut, agent, each, idempotency_key, progress, source, step, tool
+
+from . import folder, ledger, mail, matching, purchase_orders, review, ubl
+from .errors import BadInput
+from .records import Finding, Invoice, Orders, SetAside
+from .summary import NotPosted, Summary, summarise
+
+APPROVAL_FROM = 10_000
+
+
+@agent(version=1)
+def reconcile(inbox: Path, orders: Path, out: Path, mail_to: mail.Address = "accounts@localhost") -> Summary:
+    """Match UBL invoices against purchase orders, and post each difference to a CSV queue."""
+    known_orders = read_orders(orders)
+    listing = list_inbox(inbox, ignore=[orders, out])
+    hashes = hash_invoices(inbox, listing.files)
+    out = check_queue(out)
+    memos_before = read_queue(out)
+
+    documents = each(listing.files, lambda name: extract_invoice(inbox, name, hashes[name]), key=str)
+    findings = match_invoices([one for one in documents if isinstance(one, Invoice)], known_orders)
+    differences = [finding for finding in findings if finding.kind != "matched"]
+    postings: dict[str, str | NotPosted] = {}
+
+    # Each posting is a branch, so one that waits for approval holds up no other.
+    def post(finding: Finding) -> None:
+        try:
+            postings[finding.invoice.file] = post_finding(out, finding)
+        except Rejected as error:
+            postings[finding.invoice.file] = NotPosted("rejected", str(error))
+        except TimedOut as error:
+            postings[finding.invoice.file] = NotPosted("timed_out", str(error))
+        progress(len(postings), len(differences))
+
+    each(differences, post, key=lambda finding: finding.invoice.file)
+
+    summary = summarise(listing, documents, findings, postings, memos_before, memos_after=read_queue(out))
+    mail_summary(mail_to, out, summary)
+    return summary
+
+
+# Sources are read again after every wait or crash, and a difference blocks the run.
+@source
+def read_orders(orders: Path) -> Orders:
+    return purchase_orders.read(orders)
+
+
+@source
+def hash_invoices(inbox: Path, names: list[str]) -> dict[str, str]:
+    return {name: folder.fingerprint(inbox, name) for name in names}
+
+
+# This one keeps its first answer, which leaves a new file for the next run.
+@source(on_change="keep")
+def list_inbox(inbox: Path, ignore: list[Path]) -> folder.Listing:
+    return folder.scan(inbox, ignore=ignore)
+
+
+# Steps change nothing outside, so one that was interrupted is simply run again.
+@step
+def check_queue(out: Path) -> Path:
+    return ledger.check(out)
+
+
+@step
+def read_queue(out: Path) -> set[str]:
+    return ledger.memos(out)
+
+
+@step
+def extract_invoice(inbox: Path, name: str, fingerprint: str) -> Invoice | SetAside:
+    if folder.fingerprint(inbox, name) != fingerprint:
+        raise Retry(f"{name} has changed since this run first saw it.")
+    try:
+        return ubl.parse(name, folder.read(inbox, name))
+    except BadInput as error:
+        return SetAside(name, reason=str(error))
+
+
+@step
+def match_invoices(invoices: list[Invoice], orders: Orders) -> list[Finding]:
+    return matching.match(invoices, orders)
+
+
+# The queue would take the same row twice. After a crash, the memo tells whether it is there.
+@tool(
+    lookup=lambda call: call.key if call.key in ledger.memos(call.arguments["out"]) else ABSENT,
+    timeout=5,
+    settle=1,
+    once=lambda out, finding: (out, finding.invoice.file),
+    approval=lambda out, finding: abs(finding.invoice.amount) >= APPROVAL_FROM,
+    describe=review.describe,
+)
+def post_finding(out: Path, finding: Finding) -> str:
+    """Add a finding to the accounting queue."""
+    memo = idempotency_key()
+    ledger.append(out, finding, memo=memo)
+    return memo
+
+
+# A sent mail cannot be looked up. If this is interrupted, a person says whether it arrived.
+@tool
+def mail_summary(to: str, out: Path, summary: Summary) -> None:
+    """Mail the result of the run."""
+    mail.send(to, out, summary)

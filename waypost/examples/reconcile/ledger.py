@@ -1,0 +1,175 @@
+"""The accounting queue: an append-only CSV file.
+
+Like many real systems it has no idempotency: append twice and it holds two rows. All that it
+offers is a memo on each row, which can be searched.
+"""
+
+import csv
+import fcntl
+import io
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from waypost import Retry
+
+from . import amounts, table
+from .errors import BadInput
+from .records import Finding
+
+COLUMNS = ("file", "supplier", "number", "currency", "amount", "finding", "memo")
+HEADER = ",".join(COLUMNS).encode() + b"\n"
+LOCK_WAIT_SECONDS = 2.0
+FORMULA_START = r"""(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])"""
+
+
+def check(out: Path) -> Path:
+    """Return the real path of `out` if postings can be added there. Nothing is written."""
+    real = Path(os.path.realpath(out))
+    try:
+        if not real.parent.is_dir():
+            raise BadInput(f"there is no folder {real.parent}.")
+        exists = os.path.lexists(real)
+        if exists and not real.is_file():
+            raise BadInput("it is not a file.")
+        if not os.access(real if exists else real.parent, os.W_OK):
+            raise BadInput("the worker has no permission to write there.")
+        if exists:
+            _parse(real.read_bytes())
+    except OSError as error:
+        raise BadInput(f"Cannot post to {out}: {error.strerror}.") from error
+    except BadInput as error:
+        raise BadInput(f"Cannot post to {out}: {error}") from error
+    return real
+
+
+def memos(out: Path) -> set[str]:
+    """The memo of every row. Raises if the file cannot be read, as that proves no absence."""
+    try:
+        with _locked(out, "rb", fcntl.LOCK_SH) as file:
+            return set(_column(_parse(file.readall()), "memo")) - {""}
+    except FileNotFoundError:
+        if out.parent.is_dir():
+            return set()
+        raise
+
+
+def append(out: Path, finding: Finding, *, memo: str) -> None:
+    """Add one row, in the layout that the file has now, and return once it is on the disk."""
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(_locked(out, "a+b", fcntl.LOCK_EX))
+            file.seek(0)
+            content = file.readall()
+            addition = _addition(content, finding, memo)
+        except (OSError, BadInput) as error:
+            raise Retry(f"Cannot post to {out}: {error}") from error
+        try:
+            while addition:
+                addition = addition[file.write(addition) :]
+        except OSError as error:
+            file.truncate(len(content))  # A full disk must not leave half a row.
+            raise Retry(f"Cannot post to {out}: {error}") from error
+        os.fsync(file.fileno())
+        if not content:
+            _sync_folder(out.parent)
+
+
+@contextmanager
+def _locked(out: Path, mode: str, kind: int) -> Iterator[io.FileIO]:
+    give_up = time.monotonic() + LOCK_WAIT_SECONDS
+    while time.monotonic() < give_up:
+        with io.FileIO(out, mode) as file:
+            try:
+                fcntl.flock(file, kind | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.005)
+                continue
+            # Editors save by replacing the file, which leaves this one without a name.
+            if os.path.samestat(os.fstat(file.fileno()), out.stat()):
+                yield file
+                return
+    raise TimeoutError("another program keeps it locked.")
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _is_new(content: bytes) -> bool:
+    return HEADER.startswith(content) or not content.strip(b"\xef\xbb\xbf \r\n")
+
+
+def _parse(content: bytes) -> table.Table:
+    return table.parse(HEADER if _is_new(content) else content, COLUMNS)
+
+
+def _column(sheet: table.Table, name: str) -> list[str]:
+    index = sheet.header.index(name)
+    return [cells[index].strip() for _, cells in sheet.rows() if len(cells) > index]
+
+
+def _addition(content: bytes, finding: Finding, memo: str) -> bytes:
+    """The bytes that give `content` one more whole row."""
+    if _is_new(content):
+        header = HEADER.removeprefix(content)
+        return header + _row(_parse(content), finding, memo).encode()
+    sheet = _parse(content)
+    if sheet.encoding == "cp1252" and _is_only_cut_short(content):
+        sheet = replace(sheet, encoding="utf-8")
+    row = _row(sheet, finding, memo).encode(sheet.encoding, "backslashreplace")
+    newline = sheet.newline.encode(sheet.encoding)
+    if _ends_inside_quotes(sheet):
+        newline = '"'.encode(sheet.encoding) + newline
+    elif content.endswith(("\n".encode(sheet.encoding), "\r".encode(sheet.encoding))):
+        return row
+    # The last line is torn, or an editor dropped its end. Finish it if it starts this very row.
+    last_line = content.splitlines(keepends=True)[-1]
+    return row.removeprefix(last_line) if row.startswith(last_line) else newline + row
+
+
+def _is_only_cut_short(content: bytes) -> bool:
+    """Whether this is UTF-8 but for lines that were torn in the middle of a character."""
+    whole = re.sub(rb'[\xc2-\xf4][\x80-\xbf]{0,2}(?="?\r?$)', b"", content, flags=re.MULTILINE)
+    return whole.decode(errors="ignore").encode() == whole
+
+
+def _ends_inside_quotes(sheet: table.Table) -> bool:
+    *_, (_, last_row) = replace(sheet, body=sheet.body + "\nend").rows()
+    return last_row != ["end"]
+
+
+def _row(sheet: table.Table, finding: Finding, memo: str) -> str:
+    invoice = finding.invoice
+    texts = {
+        "file": invoice.file,
+        "supplier": invoice.supplier,
+        "number": invoice.number,
+        "currency": invoice.currency,
+        "finding": finding.kind,
+        "memo": memo,
+    }
+    cells = {column: _defuse(text, sheet.delimiter) for column, text in texts.items()}
+    mark = "," if amounts.decimal_marks(_column(sheet, "amount")[-50:]) == {","} else "."
+    cells["amount"] = f"{invoice.amount:f}".replace(".", mark)
+    line = io.StringIO()
+    writer = csv.writer(line, delimiter=sheet.delimiter, lineterminator=sheet.newline)
+    writer.writerow(cells.get(column, "") for column in sheet.header)
+    return line.getvalue()
+
+
+def _defuse(text: str, delimiter: str) -> str:
+    """Put an apostrophe wherever a spreadsheet could see a formula start.
+
+    A spreadsheet in another locale splits at another delimiter, so a cell can start there too.
+    """
+    others = re.escape(table.DELIMITERS.replace(delimiter, ""))
+    return re.sub(rf"(^|[{others}]){FORMULA_START}", r"\1'", text)
