@@ -13,7 +13,7 @@ UNIT = r"[A-Z]{3}|[A-Z]{0,2}\$|[€£¥₹]|(?i:kr)\.?|Fr\.|zł|Kč"
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
     """The decimal marks that these cells prove: 12,50 proves a comma, 1.234 nothing."""
-    marks = set()
+    marks: set[str] = set()
     for cell in cells:
         readings = _readings(cell)
         if len(readings) == 1:
