@@ -81,8 +81,10 @@ def test_rows_that_someone_removed_are_reported_and_not_posted_again(sandbox, of
 def test_another_invoice_under_a_posted_name_blocks_the_next_run(sandbox, office):
     approve_all(sandbox.run("reconcile", office.input))
     (office.inbox / "4-amount.xml").write_bytes(ubl("40", "5"))
-    assert sandbox.run("reconcile", office.input).reason == "effect_conflict"
-    assert len(rows(office.out)) == 4
+    run = sandbox.run("reconcile", office.input)
+    assert run.reason == "effect_conflict"
+    run.resume(accept=True)
+    assert (run.result.posted, len(rows(office.out))) == (0, 4)
 
 
 @pytest.mark.parametrize(
