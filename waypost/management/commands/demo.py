@@ -1,0 +1,54 @@
+import secrets
+from argparse import SUPPRESS, ArgumentParser
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth.models import Group, User
+from django.db import transaction
+
+from config.local.home import Home
+from waypost.management.base import WaypostCommand
+from waypost.management.commands.up import add_port_argument
+
+USERNAME = "demo"
+
+
+class Command(WaypostCommand):
+    help = "Run everything as `up` does, with a login and the example waiting for your approval."
+    prints_data = False
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_port_argument(parser)
+        parser.add_argument("--seed-only", action="store_true", help=SUPPRESS)  # How `demo` runs its own set-up.
+
+    def handle(self, *, port: int, seed_only: bool, **options: Any) -> None:
+        if seed_only:
+            self._seed()
+            return
+        from config.local.stack import Stack
+
+        stack = Stack(port, with_worker=True)
+        stack.run(lambda: stack.run_command("demo", "--seed-only"))
+
+    def _seed(self) -> None:
+        from waypost.examples.demo import seed
+
+        password = ensure_login(Home(settings.WAYPOST_HOME))
+        seed(settings.WAYPOST_HOME)
+        self.stdout.write(f"  Username: {USERNAME}")
+        self.stdout.write(
+            f"  Password: {password or f'not the generated one; `changepassword {USERNAME}` sets another'}"
+        )
+
+
+@transaction.atomic
+def ensure_login(home: Home) -> str | None:
+    """Returns the password, or None when the account has another. An existing account is never changed."""
+    if not (password := home.read("demo_password")):
+        password = secrets.token_hex(8)
+        home.write("demo_password", password)
+    if user := User.objects.filter(username=USERNAME).first():
+        return password if user.check_password(password) else None
+    user = User.objects.create_user(USERNAME, password=password, is_staff=True)
+    user.groups.add(Group.objects.get(name="admin"))
+    return password
