@@ -38,6 +38,7 @@ SESSION_COOKIE_NAME = "waypost_session"  # Browsers share cookies between all po
 
 INSTALLED_APPS = [
     "waypost",
+    "waypost.notes",
     "tools",
     "approvals",
     "runs",

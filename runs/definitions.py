@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from runs.parameters import Parameters
 
 ATTRIBUTE = "__waypost__"
+MEMORY_SCOPES = ("run", "agent", "submitter")
 NAME = re.compile(r"[\w.\-]{1,100}")
 
 
@@ -67,6 +68,12 @@ class AgentDefinition(Definition):
 
     policy: str | None = None
     tools: tuple[str, ...] | None = None
+    memory: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if unknown := [scope for scope in self.memory if scope not in MEMORY_SCOPES]:
+            raise ValueError(f"memory= of {self} takes {', '.join(MEMORY_SCOPES)}, not {unknown[0]!r}.")
 
 
 @dataclass(kw_only=True, eq=False)

@@ -24,6 +24,10 @@ class RunInfo:
     # Of the step or tool that asks, from 1. In the agent's own code it is always 1, so that replay agrees.
     attempt: int
     observe: bool
+    # The names of the tools that it may call, or None if it may call any.
+    tools: frozenset[str] | None = None
+    # The scopes of memory that its agent declares.
+    memory: tuple[str, ...] = ()
 
 
 @codec.always_restore

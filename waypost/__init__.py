@@ -5,9 +5,11 @@ from approvals.description import Description
 from runs.errors import ChildFailed, DoNotRetry, Fail, Refused, Rejected, Retry, Skip, StepFailed, TimedOut
 from runs.values import Artifact, Child, Done
 from tools.values import ABSENT, Pending, ToolCall
+from waypost._building import Recorded, block, call_tool, last_call, recorded
 from waypost._decorators import agent, source, step, tool
 from waypost._inside import ask, current_run, each, idempotency_key, loop, now, progress, sleep, spawn, wait_for
 from waypost._outside import complete, signal, submit
+from waypost.notes import Notes
 
 __all__ = [
     "ABSENT",
@@ -18,7 +20,9 @@ __all__ = [
     "DoNotRetry",
     "Done",
     "Fail",
+    "Notes",
     "Pending",
+    "Recorded",
     "Refused",
     "Rejected",
     "Retry",
@@ -28,13 +32,17 @@ __all__ = [
     "ToolCall",
     "agent",
     "ask",
+    "block",
+    "call_tool",
     "complete",
     "current_run",
     "each",
     "idempotency_key",
+    "last_call",
     "loop",
     "now",
     "progress",
+    "recorded",
     "signal",
     "sleep",
     "source",

@@ -90,6 +90,7 @@ def agent(
     version: int = ...,
     policy: str | None = ...,
     tools: Iterable[Option | str] | None = ...,
+    memory: Iterable[str] = ...,
     verify: Option | None = ...,
 ) -> Callable[[F], F]: ...
 def agent(
@@ -100,11 +101,15 @@ def agent(
     version: int = 1,
     policy: str | None = None,
     tools: Iterable[Option | str] | None = None,
+    memory: Iterable[str] = (),
     verify: Option | None = None,
 ) -> Any:
     """Declares a function that is replayed from the top whenever its run wakes."""
     allowed = None if tools is None else _tool_names(tools)
-    return _declare(AgentDefinition, function, name, version=version, policy=policy, tools=allowed, verify=verify)
+    scopes = (memory,) if isinstance(memory, str) else tuple(memory)
+    return _declare(
+        AgentDefinition, function, name, version=version, policy=policy, tools=allowed, memory=scopes, verify=verify
+    )
 
 
 @overload

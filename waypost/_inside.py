@@ -119,7 +119,9 @@ def current_run() -> RunInfo:
         return RunInfo("", "", None, attempt, observe=False)
     run = session.run
     user = session.journal.read(lambda: run.submitted_by) if run.submitted_by_id else None
-    return RunInfo(str(run.id), run.agent, user.get_username() if user else None, attempt, run.observe)
+    submitter, allowed = user.get_username() if user else None, session.allowed_tools
+    tools = None if allowed is None else frozenset(allowed)
+    return RunInfo(str(run.id), run.agent, submitter, attempt, run.observe, tools, session.agent.memory)
 
 
 def idempotency_key() -> str:

@@ -27,6 +27,7 @@ class Scope:
         self.unvisited: set[str] = set()
         # Set when replay is over here. Only a branch that runs beside others has one.
         self.caught_up: threading.Event | None = None
+        self.last_key = ""
         self._counts: Counter[str] = Counter()
 
     def next_key(self, name: str) -> str:
@@ -37,6 +38,7 @@ class Scope:
                 f"Branches and loops are nested too deep: a call's key may take {limits.CALL_KEY_BYTES:,} bytes."
             )
         self._counts[name] += 1
+        self.last_key = key
         return key
 
     def check(self) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
-from django.db import connection
+from django.db import DEFAULT_DB_ALIAS, connection, connections
 
 from runs import blobs, context, timing, waits
 from runs.definitions import AgentDefinition
@@ -44,6 +44,8 @@ class Session:
         self.host = host
         self.rehearsal = rehearsal
         self.journal = Journal(run, host, self._abort)
+        # The connection whose transaction the whole pass runs in, as in a test. Another thread must borrow it.
+        self.enclosing = connections[DEFAULT_DB_ALIAS] if connection.in_atomic_block else None
         self.records: dict[str, Record] = {}
         self.waits: dict[str, Wait] = {}
         # The key of the last finished turn, by its loop's key.

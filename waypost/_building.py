@@ -1,0 +1,88 @@
+"""What it takes to build a model-driven loop of one's own. `waypost.patterns` is made of these."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from runs import codec, context
+from runs.definitions import definition_of
+from runs.errors import Refused, UsageError
+from tools.definitions import ToolDefinition
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A finished call of this run, as the journal has it."""
+
+    key: str
+    kind: str
+    name: str
+    # As plain JSON, with secrets masked and long values shortened.
+    arguments: Any
+    # The arguments that were used in their place, if a reviewer edited the call.
+    edited: dict[str, Any] | None
+    # What the call raised in the agent.
+    error: Exception | None
+    # Whether it changed something outside, or would have but for observe mode.
+    acted: bool
+    _output: bytes = field(repr=False)
+
+    @property
+    def json(self) -> Any:
+        """The result as plain JSON."""
+        return codec.readable(self._output)
+
+    def result(self, annotation: Any = Any) -> Any:
+        """The result as that type. Raises the call's error if it had one."""
+        if self.error:
+            raise self.error
+        return codec.decode(self._output, annotation)
+
+
+def call_tool(tool: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+    """Calls a tool with arguments in plain JSON. Raises Refused, and makes no call, if they do not fit."""
+    definition = definition_of(tool)
+    if not isinstance(definition, ToolDefinition):
+        raise TypeError(f"call_tool takes a function declared with @tool, not {tool!r}.")
+    try:
+        typed = definition.parameters.restore(codec.encode(dict(arguments)))
+    except (codec.Mismatch, codec.Unstorable) as error:
+        raise Refused(f"The arguments do not fit {definition}. {error}.") from None
+    if (scope := context.scope_or_none(str(definition))) is None:
+        return definition.parameters.call(tool, typed)
+    from tools import calling
+
+    return calling.call_tool(scope, definition, typed)
+
+
+def last_call() -> str:
+    """The key of the latest durable call in this branch or turn. It is a reference to that call's record."""
+    if not (key := context.scope("last_call").last_key):
+        raise UsageError("last_call() must follow a durable call in the same branch or turn.")
+    return key
+
+
+def recorded(keys: Iterable[str]) -> dict[str, Recorded]:
+    """The finished calls among these keys, those of earlier turns of a loop included."""
+    if isinstance(keys, str):
+        raise TypeError("recorded takes a list of keys.")
+    session = context.scope("recorded").session
+    from waypost import _recorded
+
+    return _recorded.load(session, list(keys))
+
+
+def block(message: str) -> None:
+    """Blocks this branch with that explanation, and returns once an operator has resumed the run."""
+    scope = context.scope("block")
+    from runs.engine.call import Call
+    from runs.models import Reason
+
+    call = Call(scope, "block", "block")
+    if call.finished:
+        return call.outcome()
+    call.go_live()
+    if call.record is None:
+        call.wait(Reason.ERROR, str(message))
+    call.finish(codec.encode(None))
+    return call.conclude()

@@ -1,0 +1,34 @@
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+
+from runs.models import Run
+
+
+class Note(models.Model):
+    """One thing that is remembered for exactly one owner: a run, an agent or a submitter."""
+
+    run = models.ForeignKey(Run, models.CASCADE, null=True, blank=True, related_name="notes", db_index=False)
+    agent = models.TextField(blank=True, default="")
+    user = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.CASCADE, null=True, blank=True, related_name="notes", db_index=False
+    )
+    key = models.TextField()
+    text = models.TextField()
+    written_at = models.DateTimeField()
+
+    class Meta:
+        constraints = (
+            models.CheckConstraint(
+                condition=Q(run__isnull=False, agent="", user__isnull=True)
+                | (Q(run__isnull=True, user__isnull=True) & ~Q(agent=""))
+                | Q(run__isnull=True, agent="", user__isnull=False),
+                name="note_has_one_owner",
+            ),
+            models.UniqueConstraint(fields=["run", "key"], name="note_key_per_run"),
+            models.UniqueConstraint(fields=["agent", "key"], condition=~Q(agent=""), name="note_key_per_agent"),
+            models.UniqueConstraint(fields=["user", "key"], name="note_key_per_submitter"),
+        )
+
+    def __str__(self) -> str:
+        return self.key
