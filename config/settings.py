@@ -10,6 +10,7 @@ env.load_env_file()
 
 WAYPOST_HOME = Path(os.path.expanduser(env.text("WAYPOST_HOME", ".waypost"))).resolve()
 WAYPOST_AGENTS = env.names("WAYPOST_AGENTS")
+WAYPOST_MODEL = env.text("WAYPOST_MODEL")
 WAYPOST_ALLOW_SELF_APPROVAL = env.flag("WAYPOST_ALLOW_SELF_APPROVAL")
 
 _timeouts = env.timeouts()

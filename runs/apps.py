@@ -2,13 +2,18 @@ from typing import Any
 
 from django.apps import AppConfig
 from django.apps import apps as installed_apps
-from django.db.models.signals import post_migrate
+from django.db.models.signals import post_migrate, post_save
 
 
 class RunsConfig(AppConfig):
     name = "runs"
 
     def ready(self) -> None:
+        from runs import handlers
+        from runs.budgets import charging, raising
+
+        handlers.sweeps.append(charging.settle_lost)
+        post_save.connect(raising.policy_changed, sender=self.get_model("BudgetPolicy"))
         post_migrate.connect(_add_default_policies, sender=self)
 
 

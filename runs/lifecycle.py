@@ -39,7 +39,11 @@ WITH next AS (
            jsonb_build_object('status', status, 'reason', '', 'owner', owner, 'cause', cause)
     FROM claimed
 )
-SELECT * FROM claimed
+SELECT *, EXISTS (
+    SELECT FROM runs_budgetpolicy AS policy
+    WHERE max_steps IS NOT NULL AND (policy.id = claimed.policy_id OR claimed.parent_id IS NOT NULL)
+) AS may_have_step_cap
+FROM claimed
 """
 
 
@@ -156,6 +160,8 @@ def withdraw(run: Run) -> None:
 def end_stopped(run: Run, **more: Any) -> None:
     if run.stop == Run.Stop.DEADLINE:
         end(run, Status.FAILED, Reason.DEADLINE, run.detail, **more)
+    elif run.stop == Run.Stop.BUDGET:
+        end(run, Status.FAILED, Reason.BUDGET_EXCEEDED, run.detail, **more)
     else:
         end(run, Status.CANCELLED, "", run.detail, **more)
 

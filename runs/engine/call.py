@@ -177,6 +177,8 @@ class Call:
                 f"The run has made {limits.STEPS_PER_RUN:,} steps, which is the limit. An operator can cancel it; "
                 "a developer can spread the work over child runs.",
             )
+        if session.allowance and not session.winding_down:
+            session.allowance.take(self)
         self.reach(faults.Point.BEFORE_CALL)
 
     def reach(self, point: faults.Point) -> None:
@@ -254,9 +256,10 @@ class Call:
             self.journal.transaction(lambda: (on_finish(), self.journal.statement(sql, values)))
         else:
             self.journal.statement(sql, values)
+        # Counted first, so that the cap on steps never misses a call that no longer looks under way.
+        self.session.steps_done += 1
         self.remember(status=status, output=output, via=via)
         self.session.made_progress = True
-        self.session.steps_done += 1
 
     def fail(self, error: Recordable, **options: Any) -> None:
         status = Step.Status.SKIPPED if isinstance(error, Skip) else Step.Status.FAILED

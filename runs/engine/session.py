@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 
 from runs import blobs, context, timing, waits
+from runs.budgets.steps import Allowance
 from runs.definitions import AgentDefinition
 from runs.engine.interrupts import Halt, HandBack, Interrupt, JournalError, LeaseLost
 from runs.engine.journal import Journal
@@ -56,6 +57,7 @@ class Session:
         self.winding_down = False
         self.made_progress = False
         self.steps_done = run.steps_done
+        self.allowance = Allowance() if getattr(run, "may_have_step_cap", False) else None
         self.resume_seconds = run.resume_seconds
         # Recorded sources that this pass has yet to read again.
         self.stale_sources: set[str] = set()

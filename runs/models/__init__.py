@@ -1,4 +1,5 @@
 from runs.models.blob import Blob, BlobUse
+from runs.models.budget import Charge, Meter
 from runs.models.event import Event
 from runs.models.policies import BudgetPolicy, RetryPolicy
 from runs.models.run import Run
@@ -15,8 +16,10 @@ __all__ = [
     "Blob",
     "BlobUse",
     "BudgetPolicy",
+    "Charge",
     "Checkpoint",
     "Event",
+    "Meter",
     "Reason",
     "RetryPolicy",
     "Run",

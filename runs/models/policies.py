@@ -1,5 +1,6 @@
 import random
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -9,6 +10,11 @@ from django.db.models import F, Q
 
 DEFAULT = "default"
 YEAR = timedelta(days=365)
+
+
+def money_field(label: str | None = None, **options: Any) -> Any:
+    """US dollars, fine enough for one token of a cheap model."""
+    return models.DecimalField(label, max_digits=21, decimal_places=9, validators=[MinValueValidator(0)], **options)
 
 
 class Policy(models.Model):
@@ -94,13 +100,47 @@ class RetryPolicy(Policy):
         return self.delay_after(failures) * (1 - self.jitter * random.SystemRandom().random())
 
 
+def _count_cap(label: str, help_text: str) -> Any:
+    return models.PositiveBigIntegerField(label, null=True, blank=True, help_text=help_text)
+
+
+def _money_cap(label: str, help_text: str, **options: Any) -> Any:
+    return money_field(label, null=True, blank=True, help_text=help_text, **options)
+
+
 class BudgetPolicy(Policy):
+    """Read before each metered call, so a change reaches runs in flight. An empty cap is no cap."""
+
+    class Then(models.TextChoices):
+        BLOCK = "block", "Block the run, so that an admin can raise the cap"
+        FAIL = "fail", "Fail the run"
+
+    max_cost_per_run = _money_cap(
+        "cost per run", "US dollars for a run and all its descendants. Empty means no cap.", default=Decimal(10)
+    )
+    max_cost_per_day = _money_cap("cost per day", "US dollars for all runs of one agent in a calendar day (UTC).")
+    max_cost_per_month = _money_cap("cost per month", "US dollars for all runs of one agent in a calendar month (UTC).")
+    max_tokens_per_run = _count_cap("tokens per run", "Input and output tokens of a run and all its descendants.")
+    max_tokens_per_step = _count_cap(
+        "tokens per step", "Input and output tokens of one model call, its repairs and retries included."
+    )
+    max_steps = _count_cap("steps", "Finished durable calls of a run and all its descendants.")
     max_duration = models.DurationField(
         null=True,
         blank=True,
         validators=[MinValueValidator(timedelta(seconds=1)), MaxValueValidator(100 * YEAR)],
         help_text="Calendar time from submission. Empty means WAYPOST_RUN_TIMEOUT_SECONDS.",
     )
+    when_exceeded = models.TextField(
+        choices=Then, default=Then.BLOCK, help_text="What happens to a run whose next call would not fit a cap."
+    )
 
     class Meta:
         verbose_name_plural = "budget policies"
+        constraints = (
+            models.CheckConstraint(
+                condition=Q(max_cost_per_run__gte=0, max_cost_per_day__gte=0, max_cost_per_month__gte=0)
+                & Q(when_exceeded__in=["block", "fail"]),
+                name="budget_policy_in_range",
+            ),
+        )

@@ -16,6 +16,7 @@ class Run(models.Model):
         CANCEL = "cancel"
         UNDO = "undo"
         DEADLINE = "deadline"
+        BUDGET = "budget"
 
     class Cause(models.TextChoices):
         START = "start"

@@ -1,0 +1,205 @@
+"""Which caps bind a run, and how much of each is used."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from decimal import ROUND_CEILING, Decimal
+from typing import Any
+from uuid import UUID
+
+from django.db.models import F, Sum
+
+from runs import clock, sql
+from runs.durations import in_words
+from runs.models import BudgetPolicy, Meter, Run
+
+COST, TOKENS, STEPS, SECONDS = "cost", "tokens", "steps", "seconds"
+# Each cap's unit. A policy holds the limit in the field `max_` and the name.
+CAPS = {
+    "cost_per_run": COST,
+    "cost_per_day": COST,
+    "cost_per_month": COST,
+    "tokens_per_run": TOKENS,
+    "tokens_per_step": TOKENS,
+    "steps": STEPS,
+    "duration": SECONDS,
+}
+SMALLEST = Decimal("1e-9")
+
+# The no-op update locks a meter that exists.
+LOCK_METERS = """
+INSERT INTO runs_meter (key, run_id)
+SELECT key, CASE WHEN key LIKE 'run %%' THEN substr(key, 5)::uuid END FROM unnest(%s::text[]) AS key
+ON CONFLICT (key) DO UPDATE SET key = excluded.key RETURNING *
+"""
+
+SUBTREE = """
+WITH RECURSIVE tree AS (
+    SELECT id, steps_done, epoch FROM runs_run WHERE id = %(owner)s
+    UNION ALL
+    SELECT run.id, run.steps_done, run.epoch FROM runs_run AS run JOIN tree ON run.parent_id = tree.id
+)"""
+STEPS_IN_SUBTREE = f"""{SUBTREE}
+SELECT sum(steps_done)::bigint, coalesce(sum(greatest(steps_granted - steps_done, 0)), 0)::bigint
+FROM tree LEFT JOIN runs_meter ON run_id = id AND granted_epoch = epoch AND id IS DISTINCT FROM %(asking)s::uuid
+"""
+
+Amount = Decimal | int
+
+
+@dataclass(frozen=True)
+class Cap:
+    name: str
+    label: str
+    used: Amount
+    reserved: Amount
+    # None if there is no such cap, and only the use is counted.
+    limit: Amount | None
+    # The run whose policy sets it: the one asked about, or an ancestor.
+    run: UUID
+    policy: BudgetPolicy
+    meter: str
+    raised: bool = False
+    renews_at: datetime | None = None
+
+    @property
+    def unit(self) -> str:
+        return CAPS[self.name]
+
+    @property
+    def left(self) -> Amount | None:
+        return None if self.limit is None else max(self.limit - self.used - self.reserved, 0)
+
+    def show(self, amount: Amount) -> str:
+        if self.unit == SECONDS:
+            return in_words(timedelta(seconds=int(amount)))
+        return dollars(amount) if self.unit == COST else f"{amount:,} {self.unit[: -1 if amount == 1 else None]}"
+
+
+@dataclass(frozen=True)
+class Member:
+    """What never changes about a run or one of its ancestors."""
+
+    id: UUID
+    agent: str
+    policy_id: int
+
+
+def rounded_up(cost: Decimal) -> Decimal:
+    return cost.quantize(SMALLEST, ROUND_CEILING)
+
+
+def plain(amount: Amount) -> str:
+    """Every digit that counts, and at least the cents."""
+    whole, _, fraction = f"{Decimal(amount):f}".partition(".")
+    return f"{whole}.{fraction.rstrip('0'):0<2}"
+
+
+def dollars(amount: Amount) -> str:
+    return f"${plain(amount)}"
+
+
+def lineage(run: Run) -> list[Member]:
+    """From the root down to this run."""
+    members, parent = [Member(run.id, run.agent, run.policy_id)], run.parent_id
+    while parent:
+        agent, policy, above = Run.objects.values_list("agent", "policy_id", "parent_id").get(id=parent)
+        members.insert(0, Member(parent, agent, policy))
+        parent = above
+    return members
+
+
+def run_meter(run_id: UUID) -> str:
+    return f"run {run_id}"
+
+
+def _periods(agent: str, now: datetime) -> dict[str, tuple[str, datetime]]:
+    """The meter of each periodic cap, and when the next one starts."""
+    today = now.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    next_month = (today.replace(day=1) + timedelta(days=32)).replace(day=1)
+    return {
+        "cost_per_day": (f"day {today:%Y-%m-%d} {agent}", today + timedelta(days=1)),
+        "cost_per_month": (f"month {today:%Y-%m} {agent}", next_month),
+    }
+
+
+def meter_keys(members: list[Member], now: datetime) -> list[str]:
+    """A call counts for its run, every ancestor, and the day and month of each of their agents."""
+    periodic = {key for member in members for key, _ in _periods(member.agent, now).values()}
+    return sorted(periodic | {run_meter(member.id) for member in members})
+
+
+def lock_meters(keys: Iterable[str]) -> dict[str, Meter]:
+    return {meter.key: meter for meter in Meter.objects.raw(LOCK_METERS, [sorted(keys)])}
+
+
+def steps_in(owner: UUID, asking: UUID | None = None) -> tuple[int, int]:
+    """Steps that a run and its descendants have made, and those that the others' workers may make unasked."""
+    done, granted = sql.rows(STEPS_IN_SUBTREE, {"owner": owner, "asking": asking})[0]
+    return done, granted
+
+
+def policies_of(members: list[Member]) -> dict[int, BudgetPolicy]:
+    return BudgetPolicy.objects.in_bulk({member.policy_id for member in members})
+
+
+def binding(
+    members: list[Member], policies: dict[int, BudgetPolicy], meters: dict[str, Meter], now: datetime
+) -> Iterator[Cap]:
+    """Outermost first. The use of `steps` and `tokens_per_step` is not on a meter, and is left at zero."""
+    seen: set[object] = set()
+    for member in members:
+        policy = policies[member.policy_id]
+        # A child under the policy of an ancestor shares that ancestor's caps, and has no second set.
+        if policy.id not in seen:
+            for name in ("cost_per_run", "tokens_per_run", "tokens_per_step", "steps"):
+                whose = "" if member is members[-1] else f" of {member.agent} {str(member.id)[:8]}"
+                yield _cap(name, whose, member, policy, run_meter(member.id), meters)
+        if (policy.id, member.agent) not in seen:
+            for name, (key, renews_at) in _periods(member.agent, now).items():
+                yield _cap(name, f" of agent {member.agent}", member, policy, key, meters, renews_at)
+        seen |= {policy.id, (policy.id, member.agent)}
+
+
+def _cap(
+    name: str,
+    whose: str,
+    member: Member,
+    policy: BudgetPolicy,
+    key: str,
+    meters: dict[str, Meter],
+    renews_at: datetime | None = None,
+) -> Cap:
+    meter, limit, unit = meters.get(key), getattr(policy, f"max_{name}"), CAPS[name]
+    raised = meter and limit is not None and Decimal(meter.raised.get(name, 0)) > limit
+    if meter and raised:
+        limit = (Decimal if unit == COST else int)(meter.raised[name])
+    used, reserved = (Decimal(0), Decimal(0)) if unit == COST else (0, 0)
+    if meter and name not in ("steps", "tokens_per_step"):
+        used, reserved = getattr(meter, unit), getattr(meter, f"{unit}_reserved")
+    label = name.replace("_", " ").capitalize() + whose
+    return Cap(name, label, used, reserved, limit, member.id, policy, key, bool(raised), renews_at)
+
+
+def usage(run: Run) -> list[Cap]:
+    """Every cap that binds the run, its ancestors' included. Cost, tokens and steps are listed even with no limit."""
+    members, now = lineage(run), clock.now()
+    meters, policies = Meter.objects.in_bulk(meter_keys(members, now)), policies_of(members)
+    found = []
+    for cap in binding(members, policies, meters, now):
+        if cap.limit is not None or cap.name in ("cost_per_run", "tokens_per_run", "steps"):
+            found.append(replace(cap, **_counted_elsewhere(cap, run)))
+    elapsed, allowed = (int((end - run.created_at).total_seconds()) for end in (run.ended_at or now, run.deadline))
+    return [
+        *found,
+        Cap("duration", "Duration", elapsed, 0, allowed, run.id, policies[run.policy_id], run_meter(run.id)),
+    ]
+
+
+def _counted_elsewhere(cap: Cap, run: Run) -> dict[str, Any]:
+    if cap.name == "steps":
+        return {"used": steps_in(cap.run)[0]}
+    if cap.name == "tokens_per_step":
+        by_step = run.charges.values("step_key").annotate(total=Sum(F("input_tokens") + F("output_tokens")))
+        return {"used": int(by_step.order_by("-total").values_list("total", flat=True).first() or 0)}
+    return {}

@@ -1,0 +1,55 @@
+"""The cap on steps. A worker is granted them in batches, so that a step under the cap still costs one statement."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from runs.budgets import caps, charging, stopping
+from runs.models import Meter, Run
+
+if TYPE_CHECKING:
+    from runs.engine.call import Call
+    from runs.engine.scope import Scope
+
+LARGEST_BATCH = 1000
+# Of what is left, so that other runs of the tree seldom have to wait for a grant to lapse.
+SHARE = 8
+
+
+class Allowance:
+    """One pass's steps. What it has not used when its lease ends is free for the rest of the tree again."""
+
+    def __init__(self) -> None:
+        self._granted = 0
+        self._under_way: dict[Scope, Call] = {}
+        self._lock = threading.Lock()
+
+    def take(self, call: Call) -> None:
+        with self._lock:
+            self._under_way = {
+                scope: other
+                for scope, other in self._under_way.items()
+                if scope is not call.scope and not scope.suspended and not other.finished
+            }
+            if call.session.steps_done + len(self._under_way) >= self._granted:
+                self._granted = stopping.decide(call, lambda: self._ask(call))
+            self._under_way[call.scope] = call
+
+    def _ask(self, call: Call) -> int:
+        run, members = call.session.run, charging.members_of(call.session)
+        meters = caps.lock_meters(caps.run_meter(member.id) for member in members)
+        policies = caps.policies_of(members)
+        charging.note_revision(run, policies[run.policy_id])
+        under_way = sum(not other.finished for other in self._under_way.values())
+        bound = []
+        for cap in caps.binding(members, policies, meters, call.journal.now):
+            if cap.name == "steps" and cap.limit is not None:
+                done, granted = caps.steps_in(cap.run, run.id)
+                bound.append(replace(cap, used=done, reserved=granted + under_way))
+        charging.require_room([(cap, 1) for cap in bound])
+        batch = min([LARGEST_BATCH, *(max(int(cap.left or 0) // SHARE, 1) for cap in bound)])
+        granted = Run.objects.values_list("steps_done", flat=True).get(id=run.id) + under_way + batch
+        Meter.objects.filter(run_id=run.id).update(steps_granted=granted, granted_epoch=run.epoch)
+        return granted
