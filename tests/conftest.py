@@ -5,6 +5,7 @@ pytest_plugins = [
     "tests.support.cluster",
     "tests.support.in_process",
     "tests.support.launch",
+    "tests.support.model_server",
     "tests.support.receiver",
     "tests.support.servers",
 ]

@@ -4,9 +4,11 @@ import waypost._namesakes  # noqa: F401
 from approvals.description import Description
 from runs.errors import ChildFailed, DoNotRetry, Fail, Refused, Rejected, Retry, Skip, StepFailed, TimedOut
 from runs.values import Artifact, Child, Done
+from tools.llm.values import Message, ModelInfo, ToolRequest, ToolSpec
 from tools.values import ABSENT, Pending, ToolCall
 from waypost._building import Recorded, block, call_tool, last_call, recorded
 from waypost._decorators import agent, source, step, tool
+from waypost._generating import generate, model_info
 from waypost._inside import ask, current_run, each, idempotency_key, loop, now, progress, sleep, spawn, wait_for
 from waypost._outside import complete, signal, submit
 from waypost.notes import Notes
@@ -20,6 +22,8 @@ __all__ = [
     "DoNotRetry",
     "Done",
     "Fail",
+    "Message",
+    "ModelInfo",
     "Notes",
     "Pending",
     "Recorded",
@@ -30,6 +34,8 @@ __all__ = [
     "StepFailed",
     "TimedOut",
     "ToolCall",
+    "ToolRequest",
+    "ToolSpec",
     "agent",
     "ask",
     "block",
@@ -37,9 +43,11 @@ __all__ = [
     "complete",
     "current_run",
     "each",
+    "generate",
     "idempotency_key",
     "last_call",
     "loop",
+    "model_info",
     "now",
     "progress",
     "recorded",

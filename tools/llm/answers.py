@@ -1,0 +1,27 @@
+"""How an answer can be unusable. The names of these errors are what agents see as `StepFailed.error_type`."""
+
+from runs.errors import DoNotRetry
+
+
+class InvalidOutput(ValueError):
+    """The answer can be sent back for repair. The message is for the model as well as for people."""
+
+
+class CutOff(InvalidOutput):
+    pass
+
+
+class ContextOverflow(DoNotRetry):
+    pass
+
+
+class ContentFiltered(DoNotRetry):
+    pass
+
+
+class RequestRejected(Exception):
+    """The provider will refuse this request as often as it is sent."""
+
+
+class ModelError(Exception):
+    """An attempt that failed, and that the retry policy may repeat."""

@@ -1,0 +1,144 @@
+"""The journaled model calls. Replaying one reads no model's row and imports no client."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any
+
+from runs import codec, context
+from runs.definitions import StepDefinition
+from runs.engine import resume
+from runs.engine.call import Call
+from runs.engine.scope import Scope
+from runs.engine.watch import Activity
+from runs.errors import Refused
+from runs.models import Reason
+from tools.llm import catalog
+from tools.llm.question import Question
+from tools.llm.values import ModelInfo
+
+if TYPE_CHECKING:
+    from pydantic_ai.messages import ModelMessage, ModelResponse
+    from pydantic_ai.models import ModelRequestParameters
+
+_importing = threading.Lock()
+
+
+def _takes_anything(**arguments: Any) -> None:
+    """A model call has no function of its own."""
+
+
+@dataclass(kw_only=True, eq=False)
+class ModelStep(StepDefinition):
+    kind = "model"
+
+    function: Callable[..., Any] = _takes_anything
+    output: Any = str
+
+    @cached_property
+    def returns(self) -> Any:
+        return self.output
+
+
+def generate(
+    scope: Scope, step: ModelStep, question: Question, model: str, max_tokens: int | None, repairs: int
+) -> Any:
+    call = Call(scope, step.kind, step.name, question.arguments(), versions=step.versions | question.versions)
+    if call.finished:
+        return _replay(call, step)
+    exchange = _go_live(call, step)
+    call.context["context_hash"] = codec.fingerprint([call.fingerprint, question.versions])
+
+    def accept(response: ModelResponse) -> Any:
+        exchange.require_whole(response)
+        return question.answer(response)
+
+    return exchange.Exchange(call, step, model, question.request, accept, max_tokens, repairs).perform()
+
+
+def given_prompt(fallback: Callable[..., Any], prompt: Any) -> Callable[..., Any]:
+    """A fallback gets the prompt as it was passed. One that is a step or tool stays durable."""
+    return wraps(fallback)(lambda **_: fallback(prompt))
+
+
+def request(
+    scope: Scope,
+    messages: Sequence[ModelMessage],
+    parameters: ModelRequestParameters,
+    settings: dict[str, Any] | None = None,
+    *,
+    model: str = catalog.DEFAULT,
+    name: str = "model_request",
+    identity: Any = None,
+    timeout: timedelta | None = None,
+    retry: str | None = None,
+) -> ModelResponse:
+    """One metered, journaled request in pydantic-ai's own terms, for whoever runs a pydantic-ai Agent.
+
+    Call it on the run's thread, with no event loop running there and `scope = context.scope(...)`. The Waypost model
+    named `model` answers, not the Agent's own. It waits, falls back and retries as `generate` does, and raises
+    StepFailed (ContextOverflow, say) or an Interrupt, which must pass. `settings["max_tokens"]` bounds the answer.
+    Nothing is repaired, and a cut-off answer comes back without its tool calls.
+
+    Only the response is stored. Replay compares `identity`, any storable value, and by default the contents of the
+    messages, without their timestamps and run ids.
+    """
+    from tools.llm import client, wire
+
+    step = ModelStep(name=name, timeout=timeout, retry=retry, output=dict)
+    contents = codec.fingerprint(wire.essence(messages) if identity is None else identity)
+    versions = wire.versions_of(messages, parameters)
+    call = Call(scope, step.kind, name, {"messages": contents}, versions=versions)
+    if call.finished:
+        return wire.restore(_replay(call, step))
+    exchange = _go_live(call, step)
+    call.context["context_hash"] = codec.fingerprint([contents, versions])
+    prepared = client.Request(list(messages), parameters, dict(settings or {}))
+    live = exchange.Exchange(call, step, model, lambda _: prepared, wire.storable, prepared.settings.get("max_tokens"))
+    return wire.restore(live.perform())
+
+
+def _go_live(call: Call, step: ModelStep) -> Any:
+    """Returns the module that makes requests. Its first import takes seconds, which no timeout should count."""
+    call.go_live(step.retry)
+    call.session.host.report(Activity())
+    with _importing:
+        from tools.llm import exchange
+
+    return exchange
+
+
+def _replay(call: Call, step: ModelStep) -> Any:
+    """Other instructions, tools or schema are logged at the first call of that name, not at each."""
+    assert call.record is not None
+    compared = call.session.memo.setdefault("compared model calls", set())
+    if step.name not in compared and any(
+        value not in call.record.versions for value in map(str, call.versions.values())
+    ):
+        compared.add(step.name)
+        resume.note_changes(call.session, call.record, call.versions)
+    return call.outcome(step.returns)
+
+
+def model_info(name: str) -> ModelInfo:
+    here = context.place()
+    if not isinstance(here, Scope):
+        session = context.session()
+        return session.journal.read(lambda: _info(name)) if session else _info(name)
+    call = Call(here, "step", "model_info", {"name": name})
+    if call.finished:
+        return call.outcome()
+    call.go_live()
+    try:
+        call.finish(codec.encode(call.journal.read(lambda: _info(name))))
+    except Refused as error:
+        call.wait(Reason.ERROR, f"{call} cannot go on. {error}", topic=catalog.TOPIC)
+    return call.conclude()
+
+
+def _info(name: str) -> ModelInfo:
+    return catalog.Offer.of(catalog.named(name)).info

@@ -1,0 +1,143 @@
+"""Finds what a model's name stands for, and what it costs."""
+
+import os
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+
+from runs import waits
+from runs.errors import Refused
+from runs.models import Reason, Wait
+from runs.text import clean
+from tools.llm.values import ModelInfo
+from tools.models import LanguageModel
+from tools.models.language_model import KEY_VARIABLE, is_address
+
+DEFAULT = "default"
+# Of the waits of calls that a change to some model might set free.
+TOPIC = "models"
+USUAL_MAX_TOKENS = 8192
+ASSUMED_CONTEXT_SIZE = 32_768
+MILLION = 1_000_000
+
+
+def from_environment() -> LanguageModel | None:
+    """An unsaved `default`, which stands until an admin adds a row of that name."""
+    if not settings.WAYPOST_MODEL:
+        return None
+    provider, _, model_id = settings.WAYPOST_MODEL.partition(":")
+    if provider not in LanguageModel.Api.values or not model_id:
+        raise Refused(
+            f"WAYPOST_MODEL must look like openai:gpt-5-mini, not {settings.WAYPOST_MODEL!r}. "
+            f"The providers are: {', '.join(LanguageModel.Api.values)}."
+        )
+    return LanguageModel(name=DEFAULT, provider=provider, model_id=model_id)
+
+
+def named(name: str) -> LanguageModel:
+    row = LanguageModel.objects.select_related("service").filter(name=clean(name)).first()
+    if found := row or (from_environment() if name == DEFAULT else None):
+        return found
+    known = ", ".join(LanguageModel.objects.values_list("name", flat=True))
+    how = "Set WAYPOST_MODEL for the workers, or an admin can add it" if name == DEFAULT else "An admin can add it"
+    raise Refused(
+        f"There is no model named {name!r}{f' (there is: {known})' if known else ''}. "
+        f"{how}: `waypost models {name} model=PROVIDER:MODEL`."
+    )
+
+
+@dataclass
+class Offer:
+    """A model's row, completed from the published figures. Using it takes no query."""
+
+    row: LanguageModel
+    service: str
+    # What genai-prices knows of it, as keyword arguments of `calc_price`; None if nothing.
+    listing: dict[str, Any] | None
+    context_size: int | None
+
+    @classmethod
+    def of(cls, row: LanguageModel) -> "Offer":
+        listing, context_size = (None, None) if row.context_size and row.input_price is not None else _published(row)
+        return cls(row, row.service_name, listing, row.context_size or context_size)
+
+    @property
+    def max_tokens(self) -> int:
+        return self.row.max_tokens or max(min(USUAL_MAX_TOKENS, (self.context_size or ASSUMED_CONTEXT_SIZE) // 4), 1)
+
+    @property
+    def info(self) -> ModelInfo:
+        return ModelInfo(self.row.name, self.row.spec, self.context_size or ASSUMED_CONTEXT_SIZE, self.max_tokens)
+
+    @property
+    def key(self) -> str:
+        return os.environ.get(self.row.key_variable, "").strip()
+
+    @property
+    def has_price(self) -> bool:
+        return self.row.input_price is not None or self.listing is not None
+
+    def problem(self) -> str:
+        """Why this worker cannot call it; empty if it can."""
+        row, vendors_own = self.row, self.row.vendor in ("openai", "anthropic")
+        if not self.has_price:
+            return (
+                f"The model {row.name} ({row.spec}) has no known price, so no budget could hold it. An admin can give "
+                f"it one, per million tokens: `waypost models {row.name} input_price=0 output_price=0`."
+            )
+        if not (is_address(row.address) if row.address else vendors_own):
+            return (
+                f"The model {row.name} ({row.spec}) has no valid address. "
+                f"An admin can give it one: `waypost models {row.name} base_url=URL`."
+            )
+        if row.api_key_env and not KEY_VARIABLE.fullmatch(row.api_key_env):
+            return f"The model {row.name} names a variable that is not for a provider's key. An admin must correct it."
+        if not self.key and (row.api_key_env or not row.address):
+            return (
+                f"The model {row.name} needs its key in {row.key_variable}, which this worker does not have. "
+                "An operator must restart the workers with it, and resume."
+            )
+        if not (self.key.isascii() and self.key.isprintable()):
+            return f"{row.key_variable} holds characters that no key has. An operator must correct it, and resume."
+        return ""
+
+    def cost(self, usage: Any) -> Decimal:
+        """`usage` has the counts of pydantic-ai's RequestUsage."""
+        if (price := self.row.input_price) is not None:
+            return (usage.input_tokens * price + usage.output_tokens * self.row.output_price) / MILLION
+        from genai_prices import calc_price
+
+        return calc_price(usage, self.row.model_id, **self.listing or {}).total_price
+
+    def worst_cost(self, input_tokens: int, output_tokens: int, *, long_cache: bool = False) -> Decimal:
+        """Input that the provider writes to its cache can cost more than plain input."""
+        from genai_prices import Usage
+
+        kinds = [(), ("cache_write_tokens",), *[("cache_write_tokens", "cache_write_1h_tokens")] * long_cache]
+        counts = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+        return max(self.cost(Usage(**counts, **dict.fromkeys(kind, input_tokens))) for kind in kinds)
+
+
+def _published(row: LanguageModel) -> tuple[dict[str, Any] | None, int | None]:
+    from genai_prices import Usage, calc_price
+
+    listings: list[dict[str, Any]] = [{"provider_api_url": row.address}] if row.address else []
+    # A proxy bills what its vendor does. A server of one's own has no list price, whatever it calls its model.
+    listings += [{"provider_id": row.vendor}] if row.vendor in ("openai", "anthropic") else []
+    for listing in listings:
+        try:
+            found = calc_price(Usage(input_tokens=1000, output_tokens=1000), row.model_id, **listing)
+        except LookupError:
+            continue
+        return listing if found.total_price else None, found.model.context_window
+    return None, None
+
+
+def model_changed(**_: Any) -> None:
+    """Calls that a missing or unusable model blocked try again, and so do those that waited for its old service."""
+    with transaction.atomic():
+        waits.schedule(Wait.objects.filter(reason=Reason.ERROR, topic=TOPIC))
+        waits.schedule(Wait.objects.filter(reason__in=(Reason.ERROR, Reason.PROVIDER), data__has_key="model"))

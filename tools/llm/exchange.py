@@ -1,0 +1,195 @@
+"""One live model call: reserve, send, settle, and repair the answer or record it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, TextPart, UserPromptPart
+from pydantic_ai.models import Model
+
+from runs import context, timing
+from runs.budgets import charging
+from runs.definitions import StepDefinition
+from runs.engine import retries, steps
+from runs.engine.call import Call
+from runs.engine.interrupts import PASS_THROUGH
+from runs.engine.watch import Activity
+from runs.errors import UsageError, describe
+from runs.faults import Point
+from runs.models import Charge, Wait
+from runs.text import clean
+from tools.llm import client, failures, routing, wire
+from tools.llm.answers import ContentFiltered, ContextOverflow, CutOff, InvalidOutput, ModelError, RequestRejected
+from tools.llm.catalog import Offer
+from tools.llm.client import Request
+from tools.llm.routing import Route
+from tools.providers import trouble
+from tools.providers.trouble import Trouble
+
+Outcome = Charge.Outcome
+
+# The request is ended at its timeout from inside. Only if that fails does the worker end the process.
+GRACE = timedelta(seconds=30)
+REFUSED = (Outcome.INVALID, Outcome.CUT_OFF)
+REFUSED_ANSWER_CHARACTERS = 20_000
+
+
+@dataclass
+class Exchange:
+    call: Call
+    step: StepDefinition
+    model: str
+    # The request for a model, and the call's result from a response. `accept` may raise InvalidOutput.
+    compose: Callable[[Model], Request]
+    accept: Callable[[ModelResponse], Any]
+    max_tokens: int | None = None
+    repairs: int = 0
+
+    @property
+    def timeout(self) -> timedelta:
+        return self.step.timeout or timing.step_timeout()
+
+    def perform(self) -> Any:
+        call = self.call
+        if steps.is_falling_back(call, self.step):
+            return steps.fall_back(call, self.step)
+        error: BaseException | None = retries.timeout_of(call, self.timeout)
+        if error:
+            return steps.after_failure(call, self.step, error)
+        while True:
+            call.session.host.report(Activity())
+            earlier = self._earlier_requests()
+            if not (offers := routing.with_room(routing.offers(call, self.model), earlier)):
+                said = next(one.detail for one in reversed(earlier) if one.outcome == Outcome.OVERFLOW)
+                error = ContextOverflow(f"The request of {call} is too long for the model {self.model} ({said}).")
+                return steps.after_failure(call, self.step, error)
+            if error := self._request(offers, [one for one in earlier if one.outcome in REFUSED]):
+                return self._after(error)
+            if call.finished:
+                return call.conclude(self.step.returns)
+            call.session.give_way_if_due()
+
+    def _earlier_requests(self) -> list[Charge]:
+        """Those of this attempt, perhaps in an earlier pass, that decide what is sent next."""
+        call = self.call
+        own = Charge.objects.filter(run_id=call.session.run.id, step_key=call.key, attempt=call.attempt)
+        telling = own.filter(outcome__in=(*REFUSED, Outcome.OVERFLOW)).order_by("id")
+        return call.journal.read(lambda: list(telling.all())) if call.record else []
+
+    def _request(self, offers: list[Offer], refused: list[Charge]) -> BaseException | None:
+        """Finishes the call, or returns the error that ends this attempt, or None to have another request made."""
+        call = self.call
+        try:
+            models = {offer.row.name: client.connect(offer) for offer in offers}
+            requests = {name: _with_repairs(self.compose(model), refused) for name, model in models.items()}
+        except UsageError as error:
+            return error
+        route, charge = routing.admit(call, self.model, [self._route(one, requests[one.row.name]) for one in offers])
+        name, started = route.offer.row.name, time.monotonic()
+        call.versions = call.versions | {"model": charge.model}
+        try:
+            with self._inside():
+                call.reach(Point.IN_CALL)
+                response = client.send(models[name], requests[name], route.max_tokens, self.timeout)
+                call.reach(Point.AFTER_CALL)
+        except PASS_THROUGH:
+            raise
+        except BaseException as error:
+            found = failures.read(error, route.offer.row.vendor, route.offer.key, self.timeout)
+            return self._record_trouble(charge, found, has_fallback=route.offer is not offers[-1])
+        spent = _spent(route.offer, response)
+        try:
+            with self._inside():
+                output = steps.checked(self.step, self.accept(response))
+        except PASS_THROUGH:
+            raise
+        except BaseException as error:
+            return self._record_refusal(charge, response, spent, error, may_repair=len(refused) < self.repairs)
+
+        def finish() -> None:
+            trouble.record_answer(call, charge, **spent)
+            call.context["budget_left"] = charging.left_for(call)
+            call.finish(output, took=time.monotonic() - started)
+
+        call.journal.transaction(finish)
+        return None
+
+    def _inside(self) -> Any:
+        call = self.call
+        return call.session.inside(
+            call.key, context.InCall(call.session, str(call), call.attempt), self.timeout + GRACE
+        )
+
+    def _route(self, offer: Offer, request: Request) -> Route:
+        most_in, most_out = wire.most_tokens(request, offer.context_size), self.max_tokens or offer.max_tokens
+        long_cache = bool(request.parameters.cache) or any("cache" in name for name in request.settings)
+        return Route(offer, most_out, most_in + most_out, offer.worst_cost(most_in, most_out, long_cache=long_cache))
+
+    def _record_trouble(self, charge: Charge, found: Trouble, *, has_fallback: bool) -> BaseException | None:
+        call = self.call
+
+        def record() -> bool | Wait:
+            if (provider := trouble.record(call, charge, found)) is None:
+                return False
+            if has_fallback and provider.state in routing.OUT:
+                return True
+            return trouble.wait_out(call, provider, found, model=self.model)
+
+        if call.decide(record) or found.outcome == Outcome.OVERFLOW:
+            return None
+        hopeless = found.outcome == Outcome.FAILED and not found.maybe_billed
+        return (RequestRejected if hopeless else ModelError)(f"{charge.model}: {found.detail}")
+
+    def _record_refusal(
+        self, charge: Charge, response: ModelResponse, spent: dict[str, Any], error: BaseException, *, may_repair: bool
+    ) -> BaseException | None:
+        repairing = may_repair and isinstance(error, InvalidOutput | steps.VerificationFailed)
+        outcome = Outcome.CUT_OFF if isinstance(error, CutOff) else Outcome.INVALID
+        facts = {"detail": str(error) if repairing else describe(error)}
+        if repairing:
+            said = response.tool_calls[0].args_as_json_str() if response.tool_calls else response.text or ""
+            facts["refused_answer"] = clean(said, REFUSED_ANSWER_CHARACTERS) if outcome == Outcome.INVALID else ""
+        self.call.journal.transaction(lambda: trouble.record_answer(self.call, charge, outcome, **spent, **facts))
+        return None if repairing else error
+
+    def _after(self, error: BaseException) -> Any:
+        if isinstance(error, InvalidOutput | steps.VerificationFailed | RequestRejected):
+            # The repairs were its retries, or none could help.
+            retries.count_failure(self.call, error)
+            return steps.out_of_attempts(self.call, self.step, error)
+        return steps.after_failure(self.call, self.step, error)
+
+
+def require_whole(response: ModelResponse) -> None:
+    if response.finish_reason == "length":
+        raise CutOff("the answer was cut off at its token limit, and nothing in it was carried out")
+    if response.finish_reason == "content_filter":
+        raise ContentFiltered("The provider withheld the answer.")
+    if not response.tool_calls and not (response.text or "").strip():
+        raise InvalidOutput("the answer was empty")
+
+
+def _with_repairs(request: Request, refused: list[Charge]) -> Request:
+    """Only the latest refused answer is shown, as text, which suits every model whichever way it answered."""
+    if not refused:
+        return request
+    last = refused[-1]
+    advice = "Answer again, more briefly." if last.outcome == Outcome.CUT_OFF else "Check it, and answer again."
+    repair: list[ModelMessage] = [
+        ModelResponse([TextPart(last.refused_answer.strip() or "(no usable answer)")]),
+        ModelRequest([UserPromptPart(f"That cannot be used: {last.detail}. {advice}")]),
+    ]
+    return replace(request, messages=[*request.messages, *repair])
+
+
+def _spent(offer: Offer, response: ModelResponse) -> dict[str, Any]:
+    """Empty if the provider gave no count, or one that cannot be right."""
+    usage = response.usage
+    if usage.unmeasured_requests or not (0 < usage.input_tokens < 10**9 and 0 <= usage.output_tokens < 10**9):
+        return {}
+    try:
+        return {"cost": offer.cost(usage), "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+    except ValueError:
+        return {}

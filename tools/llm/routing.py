@@ -1,0 +1,89 @@
+"""Chooses the model for a request among a name and its fallbacks, and reserves the request's worst case."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from runs.budgets import charging, stopping
+from runs.engine.call import Call
+from runs.errors import Refused
+from runs.models import Charge, Reason, Wait
+from tools.llm import catalog
+from tools.llm.catalog import Offer
+from tools.models import Provider
+from tools.providers import queue
+
+OUT = (Provider.State.DOWN, Provider.State.SUSPENDED)
+
+
+@dataclass
+class Route:
+    offer: Offer
+    max_tokens: int
+    tokens: int
+    cost: Decimal
+
+
+def offers(call: Call, name: str) -> list[Offer]:
+    """The named model and those of its fallbacks that can be used. Blocks the call if that model cannot."""
+    try:
+        rows = call.journal.read(lambda: _rows(name))
+    except Refused as error:
+        call.wait(Reason.ERROR, f"{call} cannot start. {error}", topic=catalog.TOPIC)
+    first, *others = map(Offer.of, rows)
+    if problem := first.problem():
+        call.wait(Reason.ERROR, f"{call} cannot start. {problem}", topic=catalog.TOPIC)
+    return [first, *(offer for offer in others if not offer.problem())]
+
+
+def _rows(name: str) -> list[catalog.LanguageModel]:
+    rows = catalog.named(name).with_fallbacks()
+    for row in rows:
+        _ = row.service  # Loaded while a connection is held.
+    return rows
+
+
+def with_room(candidates: list[Offer], earlier: list[Charge]) -> list[Offer]:
+    """Those that may hold a request which others have refused as too long."""
+    refusing = {charge.model for charge in earlier if charge.outcome == Charge.Outcome.OVERFLOW}
+    too_small = max((one.context_size or 0 for one in candidates if one.row.spec in refusing), default=0)
+    return [one for one in candidates if one.row.spec not in refusing and (one.context_size or 2**62) > too_small]
+
+
+def admit(call: Call, name: str, routes: list[Route]) -> tuple[Route, Charge]:
+    """Returns once a request may be sent. Only a provider that is out of service is passed over, not a busy one."""
+
+    def choose() -> tuple[Route, Charge] | Wait:
+        providers = {service: queue.lock(service) for service in sorted({route.offer.service for route in routes})}
+        passed_over = []
+        for route in routes:
+            provider = providers[route.offer.service]
+            if not (why := queue.obstacle(call, provider)):
+                return route, _reserve(call, name, route)
+            if provider.state not in OUT:
+                return queue.join(call, provider, why, model=name)
+            passed_over.append((provider, why))
+        provider, why = min(passed_over, key=lambda one: one[0].state == Provider.State.SUSPENDED)
+        return queue.join(call, provider, why, model=name)
+
+    return stopping.decide(call, choose)
+
+
+def _reserve(call: Call, name: str, route: Route) -> Charge:
+    row = route.offer.row
+    before = Charge.objects.filter(run_id=call.session.run.id, name=row.name, kind=Charge.Kind.MODEL).order_by("-id")
+    was = before.values_list("model", flat=True).first()
+    charge = charging.reserve(
+        call,
+        route.cost,
+        route.tokens,
+        kind=Charge.Kind.MODEL,
+        name=row.name,
+        model=row.spec,
+        provider=route.offer.service,
+    )
+    call.open()
+    if was not in (None, row.spec):
+        call.log("version.changed", what="model", detail=f"The model {row.name} changed from {was} to {row.spec}.")
+    if row.name != name:
+        call.log("model.fallback", detail=f"The model {row.name} ({row.spec}) stands in for {name}.")
+    return charge

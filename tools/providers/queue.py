@@ -1,0 +1,136 @@
+"""Who may call a provider now, and who is next. Calls that may not are waits, in the order of their arrival."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from runs import clock, waits
+from runs.engine.call import Call
+from runs.models import Charge, Reason, Wait
+from runs.text import sentence
+from tools.models import Provider
+
+State = Provider.State
+
+MINUTE = timedelta(minutes=1)
+MOST_AT_ONCE = 200
+
+
+@dataclass
+class Room:
+    """How many more calls may start at `at`, and what limits them, in words."""
+
+    calls: int
+    at: datetime
+    why: str = "has other calls waiting"
+
+
+def topic(name: str) -> str:
+    return f"provider {name}"
+
+
+def lock(name: str) -> Provider:
+    return Provider.objects.select_for_update(no_key=True).get_or_create(name=name)[0]
+
+
+def waiting(name: str) -> QuerySet[Wait]:
+    return Wait.objects.filter(closed_at=None, reason=Reason.PROVIDER, topic=topic(name))
+
+
+def blocked(name: str) -> QuerySet[Wait]:
+    return Wait.objects.filter(closed_at=None, reason=Reason.ERROR, topic=topic(name))
+
+
+def under_way(name: str) -> QuerySet[Charge]:
+    return Charge.objects.filter(provider=name, status=Charge.Status.RESERVED)
+
+
+def room(provider: Provider, now: datetime) -> Room:
+    found = [Room(MOST_AT_ONCE, now)]
+    if provider.state == State.DOWN and provider.retry_at:
+        probes = under_way(provider.name).filter(at__gte=provider.retry_at).count()
+        found.append(Room(1 - probes, max(now, provider.retry_at), f"is down ({provider.detail})"))
+    elif provider.state == State.THROTTLED and provider.retry_at and provider.retry_at > now:
+        found.append(Room(MOST_AT_ONCE, provider.retry_at, f"asks for a pause ({provider.detail})"))
+    if provider.max_concurrent or provider.ramp:
+        busy = under_way(provider.name)
+        if most := provider.max_concurrent:
+            found.append(Room(most - busy.count(), now, f"is at its limit of calls at once ({most})"))
+        if provider.ramp:
+            found.append(Room(provider.ramp - busy.filter(at__gte=provider.since).count(), now, "is recovering"))
+    if provider.max_per_minute:
+        found.append(_room_in_minute(provider.name, provider.max_per_minute, now))
+    latest = max(found, key=lambda one: (one.at, -one.calls))
+    return Room(min(one.calls for one in found), latest.at, latest.why)
+
+
+def _room_in_minute(name: str, most: int, now: datetime) -> Room:
+    recent = Charge.objects.filter(provider=name, at__gt=now - MINUTE).exclude(outcome=Charge.Outcome.UNSENT)
+    why, started = f"is at its limit of calls a minute ({most})", recent.count()
+    if started < most:
+        return Room(most - started, now, why)
+    return Room(1, recent.order_by("-at").values_list("at", flat=True)[most - 1] + MINUTE, why)
+
+
+def obstacle(call: Call, provider: Provider) -> str:
+    """With the provider locked: why this call may not start now; empty if it may."""
+    if provider.state == State.SUSPENDED:
+        return "" if _resumed_by_operator(call, provider) else f"refuses the account ({provider.detail})"
+    free = room(provider, call.journal.now)
+    if free.calls < 1 or free.at > call.journal.now:
+        return free.why
+    # A call with a record has waited before. A new one does not overtake those that are waiting.
+    return Room.why if call.record is None and waiting(provider.name).exists() else ""
+
+
+def _resumed_by_operator(call: Call, provider: Provider) -> bool:
+    """Resuming one of the blocked runs tests the account for all of them."""
+    return Wait.objects.filter(
+        run_id=call.session.run.id,
+        key=call.key,
+        topic=topic(provider.name),
+        outcome__in=("resumed", "accepted"),
+        closed_at__gt=provider.since,
+    ).exists()
+
+
+def join(call: Call, provider: Provider, why: str, **data: Any) -> Wait:
+    """With the provider locked."""
+    name, said = provider.name, sentence(f"Provider {provider.name} {why}")
+    if provider.state == State.SUSPENDED:
+        detail = f"{said} An operator must put the key or the account right, then: `waypost providers {name} --resume`."
+        return call.add_wait(Reason.ERROR, detail, topic=topic(name), **data)
+    detail = f"{said} The run goes on by itself when its turn comes."
+    wait = call.add_wait(Reason.PROVIDER, detail, topic=topic(name), **data)
+    call_next(provider, call.journal.now)
+    return wait
+
+
+def call_next(provider: Provider, now: datetime) -> None:
+    """With the provider locked: gives as many waits a time as there will be room for."""
+    if provider.state == State.SUSPENDED:
+        # They are replayed once, to be blocked where an operator sees them.
+        waits.schedule(waiting(provider.name).filter(due_at=None), most=MOST_AT_ONCE)
+        return
+    if not waiting(provider.name).filter(due_at=None).exists():
+        return
+    free = room(provider, now)
+    if (more := free.calls - waiting(provider.name).exclude(due_at=None).count()) > 0:
+        waits.schedule(waiting(provider.name).filter(due_at=None), free.at, more)
+
+
+def keep_moving() -> None:
+    """In every sweep, for the turns that nobody passed on: the run was cancelled or paused, or its worker died."""
+    unscheduled = Wait.objects.filter(closed_at=None, reason=Reason.PROVIDER, due_at=None)
+    for name in unscheduled.values_list("topic", flat=True).distinct():
+        with transaction.atomic():
+            call_next(lock(name.removeprefix(topic(""))), clock.now())
+
+
+def limits_changed(instance: Provider, created: bool, update_fields: Any = None, **_: Any) -> None:
+    if not created and (update_fields is None or {"max_per_minute", "max_concurrent"} & set(update_fields)):
+        with transaction.atomic():
+            waits.schedule(waiting(instance.name).exclude(due_at=None))

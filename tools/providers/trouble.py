@@ -1,0 +1,70 @@
+"""Settles a failed attempt, and spares its call the blame where the fault is the provider's."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from runs.budgets import charging
+from runs.durations import in_words
+from runs.engine.call import Call
+from runs.models import Charge, Reason, Wait
+from tools.models import Provider
+from tools.providers import health, queue
+
+Outcome = Charge.Outcome
+
+
+@dataclass(frozen=True)
+class Trouble:
+    outcome: str
+    detail: str
+    # The request may have been carried out, and so billed.
+    maybe_billed: bool = False
+    # For an outage: the request itself cannot be the cause.
+    surely_theirs: bool = False
+    # The provider judged the request, which shows that it works.
+    answered: bool = False
+    retry_after: timedelta | None = None
+
+
+def record(call: Call, charge: Charge, trouble: Trouble) -> Provider | None:
+    """Inside a journal transaction. Returns the locked provider if the attempt is not to count against the call."""
+    provider = queue.lock(charge.provider) if charge.provider else None
+    close = charging.estimate if trouble.maybe_billed else charging.settle
+    close(charge, trouble.outcome, detail=trouble.detail)
+    if provider is None:
+        return None
+    now, excused = call.journal.now, trouble.outcome in (Outcome.THROTTLED, Outcome.ACCOUNT)
+    if trouble.outcome == Outcome.THROTTLED:
+        health.throttled(provider, charge, now, trouble.detail, trouble.retry_after)
+    elif trouble.outcome == Outcome.ACCOUNT:
+        health.refused_account(provider, charge, now, trouble.detail)
+    elif trouble.outcome == Outcome.OUTAGE:
+        is_out = health.failed(provider, charge, now, trouble.detail, surely_theirs=trouble.surely_theirs)
+        excused = is_out or trouble.surely_theirs
+    elif trouble.answered:
+        health.answered(provider, charge, now)
+    queue.call_next(provider, now)
+    return provider if excused else None
+
+
+def wait_out(call: Call, provider: Provider, trouble: Trouble, **data: Any) -> Wait:
+    """In the transaction of `record`, for a call that it excused."""
+    if provider.state != Provider.State.OK:
+        why = queue.obstacle(call, provider) or f"had trouble ({trouble.detail})"
+        return queue.join(call, provider, why, **data)
+    # The breaker is still closed, so this call backs off alone.
+    own = Charge.objects.filter(run_id=call.session.run.id, step_key=call.key, outcome=trouble.outcome)
+    delay = min(trouble.retry_after or health.back_off(own.count()), health.LONGEST_RETRY_AFTER)
+    detail = f"Provider {provider} had trouble ({trouble.detail}). It is tried again after {in_words(delay)}."
+    return call.add_wait(Reason.PROVIDER, detail, due_at=call.journal.now + delay, **data)
+
+
+def record_answer(call: Call, charge: Charge, outcome: str = Outcome.ANSWERED, **settlement: Any) -> None:
+    """Inside a journal transaction. With no `cost`, the provider did not say what it used."""
+    provider = queue.lock(charge.provider) if charge.provider else None
+    close = charging.settle if "cost" in settlement else charging.estimate
+    close(charge, outcome, **settlement)
+    if provider:
+        health.answered(provider, charge, call.journal.now)
+        queue.call_next(provider, call.journal.now)

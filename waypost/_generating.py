@@ -1,0 +1,71 @@
+"""Model calls. pydantic-ai is imported only once a run has to make one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from runs import context
+from runs.durations import Duration, optional_timedelta
+from runs.errors import UsageError
+from runs.values import Artifact
+from tools.llm.values import Message, ModelInfo, ToolSpec
+
+MOST_REPAIRS = 20
+
+
+def generate(
+    prompt: str | Artifact | Sequence[str | Artifact] | None = None,
+    *,
+    model: str = "default",
+    instructions: str | None = None,
+    output: Any = str,
+    max_tokens: int | None = None,
+    history: Sequence[Message] = (),
+    tools: Sequence[Callable[..., Any] | ToolSpec] = (),
+    repairs: int = 2,
+    name: str | None = None,
+    version: int = 1,
+    timeout: Duration | None = None,
+    retry: str | None = None,
+    verify: Callable[[Any], Any] | None = None,
+    fallback: Callable[[Any], Any] | None = None,
+) -> Any:
+    """Asks a model, inside the run's budget, and returns its answer as `output`. Replay calls no model.
+
+    With `tools` it returns the model's Message, and carrying out the calls in it is up to the caller.
+    """
+    scope = context.scope("generate")
+    from tools.llm import calls
+    from tools.llm.question import Question
+
+    _require_name(model)
+    if max_tokens is not None and (type(max_tokens) is not int or not 1 <= max_tokens < 2**31):
+        raise UsageError(f"max_tokens= of generate must be a whole number from 1 up, not {max_tokens!r}.")
+    if type(repairs) is not int or not 0 <= repairs <= MOST_REPAIRS:
+        raise UsageError(f"repairs= of generate must be a whole number from 0 to {MOST_REPAIRS}, not {repairs!r}.")
+    question = Question(prompt, instructions, output, history, tools)
+    step = calls.ModelStep(
+        name=name or "generate",
+        version=version,
+        output=question.output,
+        timeout=optional_timedelta(timeout, "timeout"),
+        retry=retry,
+        verify=verify,
+        fallback=calls.given_prompt(fallback, prompt) if callable(fallback) else fallback,
+    )
+    return calls.generate(scope, step, question, model, max_tokens, repairs)
+
+
+def model_info(name: str = "default") -> ModelInfo:
+    """What a model's name stands for. In an agent's own code the answer is recorded, so that replay sees the same.
+
+    If there is no such model it blocks the run there; inside a step, or outside a run, it raises Refused.
+    """
+    from tools.llm import calls
+
+    return calls.model_info(_require_name(name))
+
+
+def _require_name(model: object) -> str:
+    if not isinstance(model, str) or not model or ":" in model:
+        raise UsageError(f'A model is given by the name of its entry, such as "default", not {model!r:.60}.')
+    return model
