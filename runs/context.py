@@ -24,6 +24,10 @@ class InCall:
     attempt: int = 1
     idempotency_key: str = ""
     may_write: bool = False
+    # The tool declares that its receiver honours the key.
+    keyed: bool = False
+    # When its timeout ends it, by `time.monotonic`. Zero where nothing does.
+    deadline: float = 0
 
 
 _place: ContextVar[Scope | InCall | None] = ContextVar("waypost_place", default=None)

@@ -26,6 +26,14 @@ class DoNotRetry(Exception):
     """Raised by a step or tool: this attempt surely did nothing, and another would not help."""
 
 
+class OutcomeUnknown(Exception):
+    """A connector's request may have taken effect. `after` is how long its receiver asked to be left alone."""
+
+    def __init__(self, message: str = "", *, after: timedelta | None = None) -> None:
+        super().__init__(message)
+        self.after = after
+
+
 class Recordable(Exception):
     """An exception that the journal can store, and that is the same on first pass and on replay."""
 

@@ -9,10 +9,11 @@ def problem(schema: dict[str, Any], value: Any) -> str:
         return ""
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
+    from jsonschema.validators import validator_for
     from referencing import Registry
 
     # An empty registry, so that a `$ref` to an address is never fetched.
-    checker = Draft202012Validator(schema, registry=Registry())
+    checker = validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
     error = best_match(checker.iter_errors(value))
     if error is None:
         return ""

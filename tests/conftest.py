@@ -5,9 +5,11 @@ pytest_plugins = [
     "tests.support.cluster",
     "tests.support.in_process",
     "tests.support.launch",
+    "tests.support.mail_server",
     "tests.support.model_server",
     "tests.support.receiver",
     "tests.support.servers",
+    "tests.support.web_server",
 ]
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)

@@ -63,9 +63,8 @@ class Action:
     def place(self) -> context.InCall:
         call = self.call
         attempt = self.effect.attempt + 1 if self.effect else 1
-        return context.InCall(
-            call.session, str(call), max(attempt, call.attempt), str(self.key), not self.tool.read_only
-        )
+        writes, keyed = not self.tool.read_only, bool(self.tool.idempotent_for)
+        return context.InCall(call.session, str(call), max(attempt, call.attempt), str(self.key), writes, keyed)
 
     def invoke(self) -> Any:
         return self.tool.parameters.call(self.tool.function, self.arguments)

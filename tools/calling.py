@@ -30,6 +30,7 @@ def call_tool(scope: Scope, tool: ToolDefinition, arguments: Arguments) -> Any:
         raise UsageError(f"This run may not call {tool}: tools= allows only {', '.join(sorted(allowed)) or 'none'}.")
     call.require_earlier_actions_visited()
     call.go_live(tool.retry)
+    tool = tool.in_force(scope.session, call.key)
     action = Action(call, tool, arguments)
     if scope.session.run.observe and (not tool.read_only or approval.needs(action)):
         return observing.simulate(action)

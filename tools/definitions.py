@@ -14,6 +14,9 @@ from runs.errors import describe
 from runs.parameters import Arguments
 from tools.values import Pending, ToolCall
 
+if typing.TYPE_CHECKING:
+    from runs.engine.session import Session
+
 DEFAULT_SETTLE = timedelta(seconds=30)
 
 Option = Callable[..., Any]
@@ -70,6 +73,10 @@ class ToolDefinition(StepDefinition):
     def versions(self) -> dict[str, Any]:
         own = {} if self.version == 1 else {"version": self.version}
         return own | {"schema": codec.fingerprint(self.parameters.schema)[2:10]}
+
+    def in_force(self, session: "Session", step_key: str) -> "ToolDefinition":
+        """The declaration for one unfinished call. It is this one, unless admins have a say in it."""
+        return self
 
     def reason_for_approval(self, arguments: Arguments) -> str:
         """Why the code asks for approval of this call; empty if it does not. Doubt counts as asking."""

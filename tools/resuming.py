@@ -46,6 +46,7 @@ def settle_all(session: Session) -> list[str]:
         tool = tool_of(effect)
         if effect.step_key in session.waits:
             continue
+        tool = tool and tool.in_force(session, effect.step_key)
         if session.rehearsal:
             session.rehearsal.looked_up.append(f"{effect.step_key}: {_plan(session, tool, effect)}")
             continue

@@ -65,7 +65,8 @@ def _call_outside_a_run(definition: ToolDefinition, arguments: dict[str, Any]) -
         )
     if definition.reason_for_approval(arguments):
         raise UsageError(f"This call of {definition} needs approval, so it can only be made in a run.")
-    with context.entered(context.InCall(None, str(definition), 1, str(uuid.uuid4()), may_write=True)):
+    writes, keyed = not definition.read_only, bool(definition.idempotent_for)
+    with context.entered(context.InCall(None, str(definition), 1, str(uuid.uuid4()), writes, keyed)):
         return definition.parameters.call(definition.function, arguments)
 
 
@@ -185,10 +186,15 @@ def tool(  # type: ignore[misc]
     """Declares a call that touches the outside, and what may be done when its outcome is unknown."""
     options = dict(locals())
     del options["function"], options["name"]
-    options |= {
-        "timeout": optional_timedelta(timeout, "timeout"),
-        "idempotent_for": optional_timedelta(idempotent_for, "idempotent_for"),
-        "settle": optional_timedelta(settle, "settle", allow_zero=True),
+    return declare_tool(ToolDefinition, function, name, options)
+
+
+def declare_tool(kind: type[ToolDefinition], function: Any, name: str | None, options: dict[str, Any]) -> Any:
+    secret = options.get("secret", ())
+    converted = {
+        "timeout": optional_timedelta(options.get("timeout"), "timeout"),
+        "idempotent_for": optional_timedelta(options.get("idempotent_for"), "idempotent_for"),
+        "settle": optional_timedelta(options.get("settle"), "settle", allow_zero=True),
         "secret": (secret,) if isinstance(secret, str) else tuple(secret),
     }
-    return _declare(ToolDefinition, function, name, **options)
+    return _declare(kind, function, name, **options | converted)

@@ -7,7 +7,7 @@ from typing import NoReturn
 from runs import policies
 from runs.durations import in_words
 from runs.engine.call import Call
-from runs.errors import Refused, Retry, describe
+from runs.errors import OutcomeUnknown, Refused, Retry, describe
 from runs.models import Reason, RetryPolicy
 from runs.text import clean, sentence
 
@@ -67,7 +67,7 @@ def back_off_unless_spent(call: Call, policy: RetryPolicy, error: BaseException)
     failures = failures_in_round(call)
     if is_spent(call, policy, error):
         return
-    asked = error.after if isinstance(error, Retry) else None
+    asked = error.after if isinstance(error, Retry | OutcomeUnknown) else None
     delay = policy.jittered_delay_after(failures) if asked is None else asked
     call.wait(
         Reason.RETRY,

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
@@ -154,7 +154,7 @@ class Session:
         deadline = (since or time.monotonic()) + timeout.total_seconds()
         self.host.report(Activity(key, deadline, place.may_write))
         try:
-            with context.entered(place):
+            with context.entered(replace(place, deadline=deadline)):
                 yield
         finally:
             self.back_in_agent_code()

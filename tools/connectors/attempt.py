@@ -1,0 +1,75 @@
+"""What connectors know of the attempt around them: whether it may write, its time, and what it has sent so far."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from runs import context
+from runs.errors import DoNotRetry, OutcomeUnknown, Retry, UsageError
+
+DEFAULT_SECONDS = 30.0
+# A connector gives up first, because the worker enforces a timeout by ending the whole process.
+SHARE_OF_TIME_LEFT = 0.85
+
+
+class Misuse(UsageError, Retry):
+    """Nothing was sent, and only a change of code can help. As a Retry, it leaves no outcome in doubt."""
+
+
+@dataclass
+class Attempt:
+    # None outside any step or tool, as in a shell.
+    place: context.InCall | None
+    writes_done: int = 0
+    may_have_acted: bool = False
+
+    @property
+    def may_write(self) -> bool:
+        return self.place.may_write if self.place else not context.in_worker
+
+    def require_writing(self, what: str) -> None:
+        if not self.may_write:
+            where = f"in {self.place.label}" if self.place else "in a thread that belongs to no run"
+            raise Misuse(f"{what} changes the outside, so it belongs in a @tool that is not read_only, not {where}.")
+
+    @property
+    def key(self) -> str:
+        """The call's key, numbered from its second write on. Empty outside a tool."""
+        key = self.place.idempotency_key if self.place else ""
+        return f"{key}-{self.writes_done + 1}" if key and self.writes_done else key
+
+    def seconds(self, limit: float | None = None) -> float:
+        if not self.place or not self.place.deadline:
+            return limit or DEFAULT_SECONDS
+        left = max((self.place.deadline - time.monotonic()) * SHARE_OF_TIME_LEFT, 0.001)
+        return min(left, limit or left)
+
+    def wrote(self) -> None:
+        self.writes_done += 1
+        self.may_have_acted = True
+
+
+_latest: ContextVar[Attempt | None] = ContextVar("waypost_connector_attempt", default=None)
+
+
+@contextmanager
+def current(what: str) -> Iterator[Attempt]:
+    """Retry and DoNotRetry speak for the whole attempt, so after its first write neither may be raised."""
+    place = context.place()
+    if place is not None and not isinstance(place, context.InCall):
+        raise UsageError(f"{what} was used in an agent's own code, where every replay would repeat it. Use a @tool.")
+    attempt = _latest.get()
+    if attempt is None or place is None or attempt.place is not place:
+        _latest.set(attempt := Attempt(place))
+    try:
+        yield attempt
+    except (Retry, DoNotRetry) as error:
+        if not attempt.may_have_acted:
+            raise
+        after = error.after if isinstance(error, Retry) else None
+        raise OutcomeUnknown(f"An earlier write of this call went out, and then: {error}", after=after) from None
+    except OutcomeUnknown:
+        attempt.may_have_acted = True
+        raise

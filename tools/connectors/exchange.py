@@ -1,0 +1,168 @@
+"""One request of the HTTP connector with its redirects, and what its ending says about its effect."""
+
+import re
+import time
+from collections.abc import Collection, Iterable, Mapping
+from datetime import timedelta
+from functools import cache
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2 as httpx
+
+from runs import limits
+from runs.errors import DoNotRetry, OutcomeUnknown, Retry, describe
+from tools.connectors import urls
+from tools.connectors.attempt import Attempt, Misuse
+from tools.connectors.http import Http, HttpRefused, HttpResponse
+from tools.connectors.retry_after import retry_after
+from tools.connectors.secrets import Redactor, Secret
+
+MOST_REDIRECTS = 5
+RESPONSE_BYTES = 32 * limits.MEGABYTE
+# The request was turned away unread, and may pass later. An operator can mend a 401 while the run waits.
+TURNED_AWAY = (401, 407, 408, 425, 429)
+NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+HEADER_VALUE = re.compile(r"([!-~]([\t -~]*[!-~])?)?")
+
+tls = cache(httpx.create_ssl_context)
+
+
+class Exchange:
+    def __init__(self, api: Http, attempt: Attempt, *, writes: bool, accept: Collection[int]) -> None:
+        self.api = api
+        self.attempt = attempt
+        self.writes = writes
+        self.accept = accept
+        self.keyed = writes and attempt.place is not None and attempt.place.keyed
+        self.deadline = time.monotonic() + attempt.seconds(api.timeout.total_seconds() if api.timeout else None)
+        self.redactor = Redactor()
+        self.base = self.redactor.reveal(api.base_url)
+        if isinstance(api.base_url, Secret):
+            if not urls.is_base(self.base):
+                raise Retry(f"{api.base_url.variable} must look like https://HOST/PATH, with no credentials or query.")
+            if len(path := urlsplit(self.base).path.strip("/")) > 8:
+                self.redactor.hide(path)
+        self.label = ""
+
+    def run(
+        self,
+        method: str,
+        path: str,
+        segments: Iterable[object],
+        params: Mapping[str, Any],
+        headers: Mapping[str, str],
+        body: dict[str, Any],
+    ) -> HttpResponse:
+        url = urls.build(self.base, path, segments)
+        self.label = self.redactor.text(f"{method} {url.partition('?')[0]}")[:300]
+        if sum(part is not None for part in body.values()) > 1:
+            raise Misuse(f"{self.label} takes one of json=, form= and content=.")
+        # A client of its own: no cookie crosses runs, and no stale connection puts a write in doubt.
+        with httpx.Client(verify=tls()) as client:
+            for _ in range(MOST_REDIRECTS + 1):
+                request = self._build(client, method, url, params, headers, body)
+                response, url = self._send(client, request)
+                if not url or response.status in self.accept:
+                    return self._judge(response)
+                if self.writes and response.status in (301, 302):
+                    raise self._failure(f"was answered with a {response.status} redirect, which says nothing of it")
+                if response.status == 303 and self.writes:
+                    self.attempt.wrote()
+                    self.writes = self.keyed = False
+                if response.status == 303 or (response.status in (301, 302) and method == "POST"):
+                    method, body = "GET", {}
+                if not urls.is_under(self.base, url):
+                    raise DoNotRetry(f"{self.label} was redirected out of the connector's base URL.")
+                params = {}
+        raise DoNotRetry(f"{self.label} was redirected more than {MOST_REDIRECTS} times.")
+
+    def _build(
+        self,
+        client: httpx.Client,
+        method: str,
+        url: str,
+        params: Mapping[str, Any],
+        headers: Mapping[str, str],
+        body: dict[str, Any],
+    ) -> httpx.Request:
+        query = {name: value for name, value in params.items() if value is not None}
+        query |= self.redactor.reveal_all(self.api.params)
+        all_headers = self._headers(headers)
+        try:
+            address = httpx.URL(url).copy_merge_params(query) if query else httpx.URL(url)
+            timeout = max(self.deadline - time.monotonic(), 0.001)
+            return client.build_request(method, address, headers=all_headers, timeout=timeout, **body)
+        except (httpx.InvalidURL, ValueError) as error:
+            raise DoNotRetry(f"{self.label} cannot be sent: {self.redactor.text(describe(error))}") from None
+        except TypeError as error:
+            raise Misuse(f"{self.label} cannot be sent: {self.redactor.text(describe(error))}") from None
+
+    def _headers(self, given: Mapping[str, str]) -> dict[str, str]:
+        own = self.redactor.reveal_all(self.api.headers)
+        if self.api.auth:
+            own["Authorization"] = self.redactor.basic(*self.api.auth)
+        if self.keyed:
+            own[self.api.key_header] = f'"{self.attempt.key}"' if self.api.quote_key else self.attempt.key
+        reserved = {"host", "content-length", "transfer-encoding", *map(str.lower, own)}
+        for name, value in given.items():
+            if name.lower() in reserved or not _is_header(name, value):
+                raise DoNotRetry(f"{self.label} cannot carry the header {name!r:.60} with that value.")
+        if bad := [name for name, value in own.items() if not _is_header(name, value)]:
+            raise Retry(f"The connector's header {bad[0]} must be one line of ASCII text.")
+        return {**given, **own}
+
+    def _send(self, client: httpx.Client, request: httpx.Request) -> tuple[HttpResponse, str]:
+        """The response, and where it redirects to."""
+        try:
+            response = client.send(request, stream=True)
+            try:
+                content = self._read(response)
+            finally:
+                response.close()
+        except NEVER_SENT as error:
+            raise Retry(f"{self.label} was not sent: {self.redactor.text(describe(error))}") from None
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise self._failure(f"got no complete answer: {self.redactor.text(describe(error))}") from None
+        headers = self.redactor.data(dict(response.headers))
+        onward = str(response.next_request.url) if response.next_request else ""
+        return HttpResponse(response.status_code, headers, self.redactor.data(content)), onward
+
+    def _read(self, response: httpx.Response) -> bytes:
+        content = bytearray()
+        for chunk in response.iter_bytes():
+            content += chunk
+            if time.monotonic() > self.deadline:
+                raise httpx.ReadTimeout("timed out")
+            if len(content) > RESPONSE_BYTES:
+                what = f"{self.label} was answered with more than {RESPONSE_BYTES:,} bytes."
+                raise OutcomeUnknown(what) if self.writes else DoNotRetry(what)
+        return bytes(content)
+
+    def _judge(self, response: HttpResponse) -> HttpResponse:
+        status = response.status
+        if 200 <= status < 300 or status in self.accept:
+            if self.writes and 400 <= status < 500:
+                # The next write is another request, and receivers keep a refusal under its key too.
+                self.attempt.writes_done += 1
+            elif self.writes:
+                self.attempt.wrote()
+            return response
+        excerpt = " ".join(self.redactor.text(response.text[:5000]).split())[:300]
+        what, after = f"got {status}" + (f": {excerpt}" if excerpt else ""), retry_after(response.headers)
+        if status in TURNED_AWAY:
+            raise Retry(f"{self.label} {what}", after=after)
+        # To a key that was sent before, 409 means that the earlier request is still under way.
+        in_flight = status == 409 and self.keyed and self.attempt.place and self.attempt.place.attempt > 1
+        if 400 <= status < 500 and not in_flight:
+            raise HttpRefused(f"{self.label} {what}", response)
+        # 503 too: a proxy sends it when its server goes away in the middle of a request.
+        raise self._failure(what, after)
+
+    def _failure(self, what: str, after: timedelta | None = None) -> Exception:
+        return (OutcomeUnknown if self.writes else Retry)(f"{self.label} {what}", after=after)
+
+
+def _is_header(name: str, value: object) -> bool:
+    return bool(isinstance(value, str) and HEADER_NAME.fullmatch(name) and HEADER_VALUE.fullmatch(value))
