@@ -1,0 +1,130 @@
+import pytest
+
+from runs import control, faults
+from runs.models import Run
+from tests.support.receiver import search
+from tools import ledger
+from waypost import DoNotRetry, Refused, agent, sleep, spawn, step, tool, wait_for
+
+
+def at(monkeypatch, point, key, action):
+    """Does it once, when a call with that key reaches that point."""
+    actions = [action]
+    monkeypatch.setattr(faults, "hooks", [lambda *at: at[0] == point and key in at[2] and actions and actions.pop()()])
+
+
+def test_a_pause_takes_hold_after_the_current_step_and_outlasts_a_wake(sandbox, monkeypatch):
+    done = []
+
+    @step
+    def think(number):
+        done.append(number)
+
+    @agent
+    def work():
+        think(1), think(2), sleep(10), think(3)
+
+    at(monkeypatch, "in_call", "think#0", lambda: control.pause(Run.objects.get(), actor="operator", note="audit"))
+    run = sandbox.run(work)
+    assert (run.reason, done) == ("paused", [1])
+    assert run.explanation == "Paused by operator: audit. An operator can resume it."
+    run.resume()
+    control.pause(Run.objects.get())
+    sandbox.advance(20)
+    assert (run.reason, done) == ("paused", [1, 2])
+    run.resume()
+    assert done == [1, 2, 3]
+    for action in (run.resume, run.cancel):
+        with pytest.raises(Refused, match="already ended"):
+            action()
+
+
+@pytest.fixture
+def world():
+    return []
+
+
+@pytest.fixture
+def work(world):
+    def refund(call, result):
+        if call.arguments["what"] == "stuck":
+            raise DoNotRetry("too late")
+        world.append(f"undo {result}")
+
+    @tool(undo=refund, approval=lambda what: what == "large")
+    def book(what: str) -> str:
+        world.append(what)
+        return what
+
+    @tool
+    def mail():
+        world.append("mail")
+
+    @agent
+    def helper(what: str):
+        book(what)
+
+    @agent
+    def work():
+        book("hotel"), book("stuck"), spawn(helper, {"what": "car"}).result(), mail(), book("flight")
+        spawn(helper, {"what": "large"})
+        wait_for("never")
+
+    return work
+
+
+def test_cancel_reaches_children_withdraws_approvals_and_knows_what_went_out(sandbox, work, world):
+    run = sandbox.run(work)
+    assert len(run.approvals) == 1
+    row = control.cancel(Run.objects.get(id=run.id))
+    assert sorted(Run.objects.values_list("status", flat=True)) == ["cancelled", "cancelled", "succeeded"]
+    assert run.approvals == []
+    assert [effect.reference or effect.tool for effect in ledger.went_out(row)] == world
+
+
+def test_undo_goes_newest_first_across_the_tree_and_reports_what_it_could_not_undo(sandbox, work, world):
+    run = sandbox.run(work)
+    run.cancel(undo=True)
+    assert (run.status, world[5:]) == ("cancelled", ["undo flight", "undo car", "undo hotel"])
+    stuck = next(effect for effect in run.effects if effect["reference"] == "stuck")
+    assert (stuck["status"], stuck["note"]) == ("done", "It could not be undone: too late")
+    assert "2 effects were not undone (book, mail)" in run.explanation
+
+
+@pytest.mark.parametrize(("point", "expected"), [("before_call", []), ("in_call", ["hotel", "undo hotel"])])
+def test_a_cancel_on_either_side_of_the_intent_leaves_nothing_done(sandbox, work, world, monkeypatch, point, expected):
+    at(monkeypatch, point, "book#0", lambda: control.cancel(Run.objects.get(), undo=True))
+    assert (sandbox.run(work).status, world) == ("cancelled", expected)
+
+
+def test_an_undo_with_an_unknown_outcome_is_not_repeated_on_a_guess(sandbox, work, world, monkeypatch):
+    run = sandbox.run(work)
+    at(monkeypatch, "after_call", "undo:", lambda: 1 / 0)
+    run.cancel(undo=True)
+    sandbox.advance(100)
+    assert (run.reason, world[5:]) == ("effect_unknown", ["undo flight"])
+    run.resolve(run.effects[-1], happened=True)
+    assert (run.status, world[5:]) == ("cancelled", ["undo flight", "undo car", "undo hotel"])
+
+
+@pytest.mark.parametrize(("fault", "undone"), [("drop", ["booking-1"]), ("lose", [])])
+def test_a_cancelled_run_ends_only_after_its_open_intent_is_settled(sandbox, receiver, pay_with, fault, undone):
+    refunds = []
+    receiver.script.append(fault)
+    receiver.search_lags = True
+    run = pay_with(lookup=search, undo=lambda call, result: refunds.append(result))
+    run.cancel(undo=True)
+    assert run.reason == "settling"
+    receiver.search_lags = False
+    sandbox.advance(200)
+    assert (run.status, refunds, len(receiver.requests)) == ("cancelled", undone, 1)
+
+
+def test_a_cancelled_run_never_resends_to_find_out(sandbox, receiver, pay_with):
+    receiver.script.append("lose")
+    run = pay_with(idempotent_for=86400)
+    run.cancel()
+    sandbox.advance(200)
+    assert run.reason == "effect_unknown"
+    run.resolve(run.effects[0], happened=False)
+    assert (run.status, len(receiver.requests)) == ("cancelled", 1)

@@ -1,0 +1,76 @@
+import pytest
+
+from waypost import DoNotRetry, agent, each, tool, wait_for
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def work(paid):
+    @tool(once=lambda invoice: invoice, approval=lambda amount: amount > 1, undo=lambda call, result: paid.pop())
+    def pay(invoice: str, amount: int) -> str:
+        if amount == 5:
+            raise DoNotRetry("bank refused")
+        paid.append(amount)
+        return f"payment-{len(paid)}"
+
+    @agent
+    def work(amount: int, invoices: tuple[str, ...] = ("a",), linger: bool = False):
+        results = each(invoices, lambda invoice: pay(invoice, amount))
+        if linger:
+            wait_for("never")
+        return results
+
+    return work
+
+
+def test_a_concurrent_caller_waits_and_a_rerun_reuses_with_no_new_approval(sandbox, work, paid):
+    first, second = sandbox.run(work, {"amount": 100}), sandbox.run(work, {"amount": 100})
+    assert (second.reason, second.approvals) == ("tool", [])
+    first.approve()
+    third = sandbox.run(work, {"amount": 100, "invoices": ["a", "a"]})
+    assert (first.result, second.result, third.result) == (["payment-1"], ["payment-1"], ["payment-1"] * 2)
+    assert paid == [100]
+
+
+def test_other_arguments_block_and_say_which(sandbox, work, paid):
+    sandbox.run(work, {"amount": 1})
+    run = sandbox.run(work, {"amount": 100})
+    assert run.reason == "effect_conflict" and "amount: 1 became 100" in run.explanation
+    run.resume(accept=True)
+    assert (run.result, paid) == (["payment-1"], [1])
+
+
+def test_another_runs_approval_never_covers_this_one(sandbox, work, paid):
+    first = sandbox.run(work, {"amount": 5})
+    first.approve()
+    second = sandbox.run(work, {"amount": 50_000})
+    assert (first.status, second.reason, paid) == ("failed", "approval", [])
+
+
+@pytest.mark.parametrize("ending", ["reject", "cancel", "undo"])
+def test_what_did_not_stay_done_leaves_the_identity_free(sandbox, work, paid, ending):
+    first = sandbox.run(work, {"amount": 100, "linger": True})
+    second = sandbox.run(work, {"amount": 200})
+    if ending == "undo":
+        first.approve()
+    first.reject() if ending == "reject" else first.cancel(undo=ending == "undo")
+    assert second.reason == "approval"
+    second.approve()
+    assert paid == [200]
+
+
+def test_an_edit_that_changes_the_identity_claims_the_new_one(sandbox, work, paid):
+    sandbox.run(work, {"amount": 100, "invoices": ["b"]}).approve()
+    run = sandbox.run(work, {"amount": 100})
+    run.approve(edit={"invoice": "b"})
+    assert (run.result, paid) == (["payment-1"], [100])
+    assert sandbox.run(work, {"amount": 100}).reason == "approval"
+
+
+def test_a_rerun_that_asks_for_what_was_edited_reuses_the_result(sandbox, work, paid):
+    sandbox.run(work, {"amount": 100}).approve(edit={"amount": 40})
+    assert (sandbox.run(work, {"amount": 100}).result, paid) == (["payment-1"], [40])

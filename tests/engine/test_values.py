@@ -1,0 +1,210 @@
+import math
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel, Field, HttpUrl, SecretStr, field_validator
+
+from runs import codec
+from runs.models import Blob
+from waypost import Artifact, agent, step, tool, wait_for
+
+any_text = st.text(st.characters() | st.characters(categories=["Cs"]) | st.sampled_from("\0$"), max_size=8)
+hashable = st.one_of(
+    st.none(), st.booleans(), st.integers(), any_text, st.binary(max_size=8), st.uuids(), st.dates(), st.times(),
+    st.timedeltas(), st.decimals(allow_nan=False), st.floats(allow_nan=False),
+)  # fmt: skip
+zones = st.sampled_from([None, UTC, ZoneInfo("Europe/Berlin")])
+values = st.recursive(
+    hashable | st.floats() | st.decimals() | st.datetimes(timezones=zones),
+    lambda inner: st.one_of(
+        st.lists(inner, max_size=3),
+        st.lists(inner, max_size=3).map(tuple),
+        st.sets(hashable, max_size=3),
+        st.frozensets(hashable, max_size=3),
+        st.dictionaries(any_text | hashable, inner, max_size=3),
+    ),
+    max_leaves=10,
+)
+
+
+def spelled(value):
+    """Equal only for equal values of equal types, NaN included."""
+    if isinstance(value, set | frozenset):
+        return type(value), sorted(map(repr, value))
+    if isinstance(value, dict):
+        return dict, [(spelled(key), spelled(item)) for key, item in value.items()]
+    return (type(value), list(map(spelled, value))) if isinstance(value, list | tuple) else repr(value)
+
+
+@given(values)
+def test_values_survive_with_no_annotation(value):
+    assert spelled(codec.decode(codec.encode(value))) == spelled(value)
+
+
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
+@given(batch=st.lists(values, min_size=5, max_size=5))
+def test_first_pass_and_replay_give_equal_values_and_types(sandbox, batch):
+    passes = []
+
+    @step
+    def read(place):
+        return batch[place]
+
+    @tool
+    def write(value):
+        return value
+
+    @agent
+    def work():
+        passes.append([write(read(place)) for place in range(len(batch))])
+        wait_for("go")
+
+    run = sandbox.run(work)
+    run.signal("go")
+    assert run.status == "succeeded"
+    assert [spelled(seen) for seen in passes] == [spelled(batch)] * 2
+
+
+class Colour(Enum):
+    RED = "red"
+
+
+class Point(NamedTuple):
+    x: int
+    y: Decimal
+
+
+@dataclass(frozen=True)
+class Buy:
+    quantity: int
+
+
+@dataclass(frozen=True)
+class Sell:
+    quantity: int
+
+
+@dataclass
+class Cents:
+    amount: int
+
+    def __post_init__(self):
+        self.amount *= 100
+
+
+class Order(BaseModel):
+    number: str = Field(alias="Number")
+    colour: Colour
+    link: HttpUrl
+    trades: list[Buy | Sell]
+    weight: float
+    doubled: int
+
+    @field_validator("doubled")
+    @classmethod
+    def double(cls, value):
+        return value * 2
+
+
+class RushOrder(Order):
+    fee: Decimal
+
+
+ORDER = {
+    "Number": "a\0",
+    "colour": "red",
+    "link": "https://example.com/",
+    "trades": [Sell(1)],
+    "weight": 1,
+    "doubled": 2,
+}
+
+
+@pytest.mark.parametrize(
+    ("value", "annotation"),
+    [
+        (Order(**ORDER), Order),
+        (RushOrder(**ORDER, fee=Decimal("1.10")), Order),
+        ([Sell(1), Buy(1)], list[Buy | Sell]),
+        ({Buy(1): Path("/a")}, dict[Buy, Path]),
+        (Point(1, Decimal("2.50")), Point),
+        (Cents(3), Cents),
+        (Colour.RED, Colour | None),
+        ("\ud83d\ude00\0", str),
+        (["\udc80"], list[str]),
+        ({"\udc80": "\udc80"}, dict[str, str | None]),
+        (10**5000, int),
+        (datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Berlin")), datetime),
+    ],
+    ids=lambda one: type(one).__name__,
+)
+def test_annotated_values_come_back_as_themselves(value, annotation):
+    restored = codec.decode(codec.encode(value), annotation)
+    assert restored == value and type(restored) is type(value)
+
+
+def test_nan_survives_an_annotation():
+    assert math.isnan(codec.decode(codec.encode([math.nan]), list[float])[0])
+    assert codec.decode(codec.encode(Decimal("NaN")), Decimal).is_nan()
+
+
+def test_an_object_with_no_annotation_comes_back_as_its_fields():
+    assert codec.decode(codec.encode(Buy(2))) == {"quantity": 2}
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [(object(), "holds a object"), (SecretStr("x"), "secret"), (iter([1]), "list_iterator")],
+)
+def test_what_cannot_be_stored_is_named(value, cause):
+    with pytest.raises(codec.Unstorable, match=cause):
+        codec.encode([value])
+
+
+def test_fingerprints_ignore_order_defaults_and_trailing_zeros_but_not_values():
+    def line(**fields):
+        return dataclass(type("Line", (), {"__annotations__": {"sku": str} | dict.fromkeys(fields, object)} | fields))
+
+    assert codec.fingerprint({"a": {1, 2}, "b": Decimal("1.50")}) == codec.fingerprint(
+        {"b": Decimal("1.5"), "a": {2, 1}}
+    )
+    assert codec.fingerprint(line()("x")) == codec.fingerprint(line(note="", tags=field(default_factory=list))("x"))
+    different = [1, "1", 1.0, True, Decimal(1), Decimal(10), Decimal(-1), Buy(1), Sell(1), [1], (1,)]
+    assert len({codec.fingerprint(value) for value in different}) == len(different)
+
+
+def test_a_large_value_is_stored_once_however_often_it_is_returned_or_passed(sandbox):
+    @step
+    def echo(text: str = "") -> str:
+        return text or "x" * 100_000
+
+    @agent
+    def work() -> str:
+        return echo(echo(echo()))
+
+    assert sandbox.run(work).result == "x" * 100_000
+    assert Blob.objects.count() == 1
+
+
+def test_an_artifact_is_passed_by_reference_and_read_after_a_wait(sandbox):
+    @step
+    def render():
+        return Artifact.create(b"%PDF" * 10, name="report.pdf")
+
+    @agent
+    def work():
+        report = render()
+        wait_for("go")
+        return report.media_type, report.read()
+
+    run = sandbox.run(work)
+    run.signal("go")
+    assert run.result == ("application/pdf", b"%PDF" * 10)
