@@ -26,11 +26,11 @@ def requirements_met_by(request: Request, user: Any) -> list[int]:
         return []
     groups = roles.groups_of(user)
     called_in = not groups.isdisjoint(request.escalated_to)
-    return [
-        place
-        for place, need in enumerate(request.requirements)
-        if called_in or not need["group"] or need["group"] in groups
-    ]
+    needs = request.requirements
+    met = [place for place, need in enumerate(needs) if called_in or not need["group"] or need["group"] in groups]
+    # Where rules name the people, the code's plain "somebody" lets nobody else in.
+    by_rule = [place for place, need in enumerate(needs) if need["rule"]]
+    return met if not by_rule or set(met) & set(by_rule) else []
 
 
 def obstacle(request: Request, user: Any, *, approving: bool = True) -> str:
@@ -39,7 +39,7 @@ def obstacle(request: Request, user: Any, *, approving: bool = True) -> str:
     if not roles.has_role(user, roles.REVIEWER):
         return f"{name} does not have the reviewer role."
     if not requirements_met_by(request, user):
-        groups = sorted({need["group"] for need in request.requirements} | set(request.escalated_to))
+        groups = sorted({need["group"] for need in request.requirements if need["group"]} | set(request.escalated_to))
         return f"This request is for {' or '.join(groups)}, and {name} is not a member."
     is_own = request.kind == Request.Kind.APPROVAL and request.run.submitted_by_id == user.pk
     if approving and is_own and not settings.WAYPOST_ALLOW_SELF_APPROVAL:
@@ -60,7 +60,7 @@ def what_became_of(request: Request) -> str:
     if request.status == Request.Status.EXPIRED:
         return f"Request {request.id} expired with no decision."
     if request.status == Request.Status.WITHDRAWN:
-        return f"Request {request.id} was withdrawn, because its run was stopped."
+        return f"Request {request.id} was withdrawn by its run."
     verdict = {"approved": "approve", "rejected": "reject", "edited": "edit", "answered": "answer"}[request.status]
     deciders = [one for one in request.decisions.select_related("user") if one.verdict == verdict]
     names = " and ".join(one.user.get_username() for one in deciders)
@@ -166,6 +166,8 @@ def _merged(old: Any, new: Any) -> Any:
 def _encoded(make_tree: Callable[[], Any], what: str) -> bytes:
     try:
         data = codec.dump(make_tree())
+    except codec.Mismatch as error:
+        raise Refused(f"The {what} does not fit. {error}.") from None
     except (codec.Unstorable, RecursionError) as error:
         raise Refused(f"The {what} cannot be stored: {error}.") from None
     if len(data) > limits.INPUT_BYTES:

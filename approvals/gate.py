@@ -86,27 +86,24 @@ def ask(scope: Scope, question: str, schema: Any, group: str | None, timeout: ti
     if scope.session.run.observe:
         call.fail(Skip(f"In observe mode nobody is asked: {question}"), via="simulated")
         return call.conclude()
-    if (answered := decided(call)) and (answer := _usable_answer(call, answered, schema)) is not None:
-        call.finish(answer)
-        return call.conclude(schema)
+    why = "The agent has a question."
+    if answered := decided(call):
+        answer = call.session.unpack(answered.answer or b"null")
+        try:
+            codec.decode(answer, schema)
+        except codec.Mismatch as error:
+            # A validator can turn down what the JSON Schema let through.
+            why = f"The agent asks again, because it could not use the last answer ({error})."
+            call.journal.transaction(lambda: requests.close(answered, Request.Status.WITHDRAWN, detail=why))
+        else:
+            call.finish(answer)
+            return call.conclude(schema)
     if group and not call.journal.read(Group.objects.filter(name=group).exists):
         call.wait(Reason.ERROR, f"It has a question for the group {group}, which an admin must add. Then resume.")
-    needs = [rules.Need("The agent has a question.", group=group or "", deadline=timeout)]
+    needs = [rules.Need(why, group=group or "", deadline=timeout)]
     fields = {
         "kind": Request.Kind.QUESTION,
         "summary": clean(question),
         "schema": clean_json(codec.json_schema(schema)),
     }
     request(call, codec.encode(call.arguments), needs, **fields)
-
-
-def _usable_answer(call: Call, answered: Request, schema: Any) -> bytes | None:
-    """A validator can turn down what the JSON Schema let through. Then the question is asked again."""
-    answer = call.session.unpack(answered.answer or b"null")
-    try:
-        codec.decode(answer, schema)
-    except codec.Mismatch as error:
-        detail = f"The answer was turned down: {error}"
-        call.journal.transaction(lambda: requests.close(answered, Request.Status.WITHDRAWN, detail=detail))
-        return None
-    return answer

@@ -63,7 +63,8 @@ def _shown(value: Any) -> Any:
 
 def wait_fields(request: Request) -> dict[str, Any]:
     """What the run's wait says and does while this request is pending."""
-    who = " and ".join(dict.fromkeys(_who(need) for need in request.requirements))
+    deciding = [need for need in request.requirements if need["rule"]] or request.requirements
+    who = " and ".join(dict.fromkeys(_who(need) for need in deciding))
     if request.escalated_to:
         who += f" (or {' or '.join(request.escalated_to)})"
     if request.kind == Request.Kind.QUESTION:

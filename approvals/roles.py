@@ -5,6 +5,7 @@ from typing import Any
 from django.contrib.auth import get_user_model
 
 from runs.errors import Refused
+from runs.text import clean
 
 VIEWER, REVIEWER, OPERATOR, ADMIN = ROLES = ("viewer", "reviewer", "operator", "admin")
 
@@ -25,7 +26,7 @@ def has_role(user: Any, role: str) -> bool:
 
 
 def user_named(name: str) -> Any:
-    user = get_user_model().objects.filter(username=name).first()
+    user = get_user_model().objects.filter(username=clean(name)).first()
     if user is None:
         raise Refused(f"There is no user named {name!r}. `waypost adduser` makes one.")
     if not user.is_active:

@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 from runs.errors import Refused
 from runs.models.policies import DEFAULT, BudgetPolicy, RetryPolicy
+from runs.text import clean
 
 P = TypeVar("P", RetryPolicy, BudgetPolicy)
 
@@ -13,7 +14,7 @@ def named(model: type[P], name: str | None) -> P:
     if not name or name == DEFAULT:
         return rows.get_or_create(name=DEFAULT)[0]
     try:
-        return rows.get(name=name)
+        return rows.get(name=clean(name))
     except model.DoesNotExist:
         known = ", ".join(sorted({DEFAULT, *rows.values_list("name", flat=True)}))
         raise Refused(

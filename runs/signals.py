@@ -25,9 +25,10 @@ def send(run: Run, name: str, payload: Any = None, *, key: str | None = None, ac
         return False
     if run.is_final or run.stop:
         raise Refused(f"Run {run.id} {'has ended' if run.is_final else 'is stopping'}, so it takes no more signals.")
-    if run.signals.filter(consumed_by="").count() >= limits.SIGNAL_BACKLOG:
-        raise Refused(f"Run {run.id} already has {limits.SIGNAL_BACKLOG:,} unread signals, which is the limit.")
     listeners = list(waits.open_for(run.id).filter(reason=Reason.SIGNAL, topic=name))
+    # Signals that nobody reads must not shut out the one that the run is waiting for.
+    if not listeners and run.signals.filter(consumed_by="").count() >= limits.SIGNAL_BACKLOG:
+        raise Refused(f"Run {run.id} already has {limits.SIGNAL_BACKLOG:,} unread signals, which is the limit.")
     problems = [schemas.problem(wait.data.get("schema", {}), codec.readable(data)) for wait in listeners]
     if problems and all(problems):
         raise Refused(f"The payload is not what the run expects of signal {name}. {problems[0]}.")

@@ -1,6 +1,7 @@
 """Creates runs."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from django.db import IntegrityError, transaction
@@ -79,8 +80,14 @@ def _same_submission(run: Run, agent: AgentDefinition, arguments: dict[str, Any]
     if run.observe != observe:
         raise Refused(f"{taken}, which {'only observes' if run.observe else 'is not in observe mode'}.")
     if run.input_fingerprint != codec.fingerprint(arguments):
-        old = codec.readable(codec.encode(agent.parameters.completed({}))) | blobs.readable(run.input)
-        new = codec.readable(codec.encode(agent.parameters.completed(arguments)))
-        if changes := list(codec.differences(old, new)):
-            raise Refused(f"{taken}, which has other input ({'; '.join(changes[:3])}).")
+        parameters = agent.parameters
+        new = parameters.completed(arguments)
+        with suppress(codec.Mismatch):
+            if codec.fingerprint(
+                parameters.completed(parameters.restore(blobs.unpack(run.input)))
+            ) == codec.fingerprint(new):
+                return run
+        old = codec.readable(codec.encode(parameters.completed({}))) | blobs.readable(run.input)
+        changes = list(codec.differences(old, codec.readable(codec.encode(new))))
+        raise Refused(f"{taken}, which has other input ({'; '.join(changes[:3]) or 'of other types'}).")
     return run

@@ -1,5 +1,8 @@
 # Shared by the scripts beside it, which run from the top of the checkout.
 
+# Without cached bytecode, every command and worker compiles Django anew, which takes seconds.
+unset PYTHONDONTWRITEBYTECODE
+
 have() { command -v "$1" >/dev/null 2>&1; }
 
 fail() {

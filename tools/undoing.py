@@ -41,6 +41,20 @@ def undo_all(session: Session) -> None:
             )
         if tool.undo:
             _undo(session, tool, effect)
+    session.journal.transaction(lambda: _sum_up(session.run))
+
+
+def _sum_up(run: Run) -> None:
+    effects = list(ledger.went_out(run).filter(undoes=None).values_list("tool", "status"))
+    left = [tool for tool, status in effects if status != Effect.Status.UNDONE]
+    detail = f"{run.detail} {_count(len(effects) - len(left))} undone."
+    if left:
+        detail += f" {_count(len(left))} not undone ({', '.join(dict.fromkeys(left))})."
+    Run.objects.filter(id=run.id).update(detail=clean(detail))
+
+
+def _count(effects: int) -> str:
+    return "1 effect was" if effects == 1 else f"{effects} effects were"
 
 
 def _wait_for_descendants(session: Session) -> Wait | None:

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterator
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any
 
 from runs.codec.tree import to_tree
-from runs.codec.typed import LEAVES, tag_of
+from runs.codec.typed import LEAVES, Mismatch, tag_of
 
 MISSING = object()
 
@@ -38,30 +39,36 @@ def _key(key: Any) -> str:
     return key if isinstance(key, str) else json.dumps(key)
 
 
-def overlay(tree: Any, edited: Any) -> Any:
+def overlay(tree: Any, edited: Any, path: str = "") -> Any:
     """`edited`, given as plain JSON, in the types of `tree`: 40 in the place of a Decimal stays a Decimal."""
     if json.dumps(plain(tree), sort_keys=True) == json.dumps(edited, sort_keys=True, default=repr):
         return tree
     tag = tag_of(tree)
     if tag == "$object" and isinstance(edited, dict):
-        return {tag: [tree[tag][0], overlay(tree[tag][1], edited)]}
+        return {tag: [tree[tag][0], overlay(tree[tag][1], edited, path)]}
     if tag in ("$tuple", "$set", "$frozenset") and isinstance(edited, list):
-        return {tag: overlay(tree[tag], edited)}
-    if tag in LEAVES and edited is not None:
-        return _leaf(tag, edited)
+        return {tag: overlay(tree[tag], edited, path)}
+    if tag in LEAVES and tag != "$int" and edited is not None:
+        return _leaf(tag, edited, path)
     if not tag and isinstance(tree, dict) and isinstance(edited, dict) and not any(k.startswith("$") for k in edited):
-        return {key: overlay(tree[key], item) if key in tree else to_tree(item) for key, item in edited.items()}
+        return {
+            key: overlay(tree[key], item, f"{path}.{key}".lstrip(".")) if key in tree else to_tree(item)
+            for key, item in edited.items()
+        }
     if isinstance(tree, list) and tree and isinstance(edited, list):
-        return [overlay(tree[min(place, len(tree) - 1)], item) for place, item in enumerate(edited)]
+        return [overlay(tree[min(place, len(tree) - 1)], item, f"{path}[{place}]") for place, item in enumerate(edited)]
     return to_tree(edited)
 
 
-def _leaf(tag: str, edited: Any) -> Any:
+def _leaf(tag: str, edited: Any, path: str) -> Any:
     body = {"$datetime": [edited, None, 0], "$timedelta": [0, edited]}.get(tag, str(edited))
     try:
-        return to_tree(LEAVES[tag](body))
+        value = LEAVES[tag](body)
     except (ArithmeticError, TypeError, ValueError):
-        return to_tree(edited)
+        value = None
+    if value is None or (isinstance(value, Decimal) and not value.is_finite()):
+        raise Mismatch(f"{path}: {_short(plain(to_tree(edited)))} is not a valid {tag[1:]}")
+    return to_tree(value)
 
 
 def differences(before: Any, after: Any, path: str = "") -> Iterator[str]:

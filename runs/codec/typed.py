@@ -125,12 +125,17 @@ def _build(cls: type, fields: dict[str, Any]) -> Any:
     return built
 
 
-def _validate(value: Any, annotation: Any) -> Any:
+def _validate(value: Any, annotation: Any, adapter: Any = None) -> Any:
     from pydantic import ValidationError
 
     try:
-        return _cached(_adapter, annotation).validate_python((value,), strict=False, by_name=True)[0]
+        return _cached(adapter or _adapter, annotation).validate_python((value,), strict=False, by_name=True)[0]
     except ValidationError as error:
+        # A Decimal that is NaN comes back as it went in, while the text "NaN" stays bad input.
+        if not adapter and all(
+            one["type"] == "finite_number" and type(one["input"]) is Decimal for one in error.errors()
+        ):
+            return _validate(value, annotation, _adapter_allowing_nan)
         problems = (
             f"{'.'.join(map(str, problem['loc'][1:]))}: {problem['msg']}".removeprefix(": ")
             for problem in error.errors()[:5]
@@ -149,11 +154,16 @@ def _cached(function: Any, annotation: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=4096)
-def _adapter(annotation: Any) -> Any:
-    from pydantic import ConfigDict, TypeAdapter
+def _adapter(annotation: Any, **config: Any) -> Any:
+    from pydantic import TypeAdapter
 
     # pydantic takes no config beside a model or dataclass itself, hence the tuple.
-    return TypeAdapter(tuple[annotation], config=ConfigDict(arbitrary_types_allowed=True))
+    return TypeAdapter(tuple[annotation], config={"arbitrary_types_allowed": True, **config})  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=256)
+def _adapter_allowing_nan(annotation: Any) -> Any:
+    return _adapter(annotation, allow_inf_nan=True)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeVar
 from django.db.models import QuerySet
 
 from runs import blobs, codec, events, faults, limits, waits
-from runs.engine import crashes, records
+from runs.engine import crashes, divergence, records
 from runs.engine.journal import NOW, fence
 from runs.engine.records import Record
 from runs.engine.scope import Scope
@@ -18,8 +18,6 @@ from runs.models import Reason, Step, Wait
 from runs.parameters import Arguments, masked
 
 T = TypeVar("T")
-
-UNVISITED = "unvisited"
 
 # A longer argument is recorded by its start and its digest: it is nearly always an earlier result, stored already.
 RECORDED_ARGUMENT_BYTES = 2048
@@ -111,12 +109,10 @@ class Call:
 
     def _require_acceptance(self, record: Record, token: str, change: Callable[[], str]) -> None:
         if token not in record.marks:
-            self.session.halt(
-                Reason.CODE_CHANGED,
-                f"On replay, {self} was called with {change()}. A developer can restore the code, "
-                "or an operator can go on with the recorded values: `resume --accept`.",
-                changes=[(self.key, token)],
+            words = (
+                f"On replay, {self} was called with {change()}." if divergence.wants_description(self.session) else ""
             )
+            self.session.divergences.append(divergence.Divergence((self.key,), token, words))
 
     def _argument_changes(self) -> str:
         recorded = self.journal.read(lambda: blobs.readable(self.rows().values_list("inputs", flat=True).get()))
@@ -126,14 +122,9 @@ class Call:
     def require_earlier_actions_visited(self) -> None:
         """A new action may be an old one under another key, after a rename or a changed `key=`."""
         if self.record is None and (missed := sorted(key for one in self.scope.lineage() for key in one.unvisited)):
-            more = f" and {len(missed) - 3} more" if len(missed) > 3 else ""
-            self.session.halt(
-                Reason.CODE_CHANGED,
-                f"The code starts a new {self}, but no longer makes the recorded {', '.join(missed[:3])}{more}, so it "
-                "might repeat an action. A developer can restore the names and keys, "
-                "or an operator can confirm that the new call is meant: `resume --accept`.",
-                changes=[(key, UNVISITED) for key in missed],
-            )
+            self.session.divergences.append(divergence.unvisited(str(self), missed))
+            for scope in self.scope.lineage():
+                scope.unvisited.clear()
 
     def rows(self) -> QuerySet[Step]:
         return Step.objects.filter(run_id=self.session.run.id, key=self.key)
@@ -159,12 +150,15 @@ class Call:
         """Replay is over for this call. Returns only if it may now do its work."""
         session = self.session
         self.scope.check()
+        if session.divergences:
+            self.scope.suspend()
         if wait := session.waits.get(self.key):
             if session.rehearsal:
                 session.rehearsal.waiting.append(f"{self.key}: {wait.detail}")
             self.scope.suspend()
         if session.rehearsal:
-            session.rehearsal.next_calls.append(f"{self} ({'again' if self.record else 'new'})")
+            if not any(line.startswith(f"{self.key}: ") for line in session.rehearsal.looked_up):
+                session.rehearsal.next_calls.append(f"{self} ({'again' if self.record else 'new'})")
             self.scope.suspend()
         for scope in self.scope.lineage():
             if scope.caught_up:

@@ -7,8 +7,7 @@ from typing import Any, NoReturn
 
 from runs import codec, events
 from runs.definitions import AgentDefinition
-from runs.engine import resume, retries
-from runs.engine.call import UNVISITED
+from runs.engine import divergence, resume, retries
 from runs.engine.interrupts import PASS_THROUGH, Halt, Suspend
 from runs.engine.scope import FALLBACK_SCOPE, Scope
 from runs.engine.session import Rehearsal, Session
@@ -35,12 +34,12 @@ def play(session: Session) -> Ending:
     scope.unvisited = {
         key
         for key, record in session.records.items()
-        if record.kind in ACTIONS and UNVISITED not in record.marks and FALLBACK_SCOPE not in key
+        if record.kind in ACTIONS and divergence.UNVISITED not in record.marks and FALLBACK_SCOPE not in key
     }
     arguments = _input(session)
     session.back_in_agent_code()
     try:
-        value = scope.run(lambda: agent.parameters.call(agent.function, arguments))
+        value = _run_agent(scope, arguments)
         result = codec.encode(value)
         verified = agent.verify is None or agent.verify(value)
     except PASS_THROUGH:
@@ -55,6 +54,16 @@ def play(session: Session) -> Ending:
         shown = codec.dump(codec.readable(result)).decode(errors="replace")
         return Ending(Status.FAILED, Reason.VERIFICATION, f"Its result did not pass verify=: {shown:.1000}")
     return Ending(Status.SUCCEEDED, result=result)
+
+
+def _run_agent(scope: Scope, arguments: dict[str, Any]) -> Any:
+    session = scope.session
+    try:
+        return scope.run(lambda: session.agent.parameters.call(session.agent.function, arguments))
+    finally:
+        # However the agent ended, it did so on a history that its code no longer matches.
+        if session.interrupt is None:
+            divergence.block_if_any(session)
 
 
 def rehearse(run: Run, agent: AgentDefinition, *, read_sources: bool = True, accept: bool = False) -> Rehearsal:

@@ -12,6 +12,7 @@ from django.db import DEFAULT_DB_ALIAS, connection, connections
 from runs import blobs, context, timing, waits
 from runs.budgets.steps import Allowance
 from runs.definitions import AgentDefinition
+from runs.engine.divergence import Divergence
 from runs.engine.interrupts import Halt, HandBack, Interrupt, JournalError, LeaseLost
 from runs.engine.journal import Journal
 from runs.engine.records import Record
@@ -53,6 +54,7 @@ class Session:
         self.last_turns: dict[str, str] = {}
         # For the apps above to keep what they load once per pass.
         self.memo: dict[str, Any] = {}
+        self.divergences: list[Divergence] = []
         self.interrupt: Interrupt | None = None
         self.winding_down = False
         self.made_progress = False

@@ -47,6 +47,7 @@ class Child:
         self.leases: list[Lease] = []
         self._revoke = revoke
         self._revoked: set[Lease] = set()
+        self._reported: set[Lease] = set()
         self._suspended = False
         self._board = Board.create()
         lifeline, self._lifeline = os.pipe()
@@ -80,6 +81,9 @@ class Child:
         late = {lease: posts for lease, posts in runs.items() if any(post.overdue(now) for post in posts)}
         if not late:
             return True
+        for lease in late.keys() - self._reported:
+            self._reported.add(lease)
+            logger.warning("A call of run %s outlived its timeout, so its process is being replaced.", lease[0])
         silence = now - self._board.last_pulse()
         # An overdue write may still send, which is only harmless while nobody else can take its run.
         unsafe = any(post.activity.writes and not is_held(lease) for lease, posts in late.items() for post in posts)

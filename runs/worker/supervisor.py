@@ -29,12 +29,19 @@ class Supervisor:
             signal.signal(number, self._request_stop)
         self.presence.start()
         logger.info("Worker %s serves %s.", self.presence.row, ", ".join(self.presence.row.serves))
-        while self.children or not self._stop_requests:
-            self.children = [child for child in self.children if self._attend(child)]
-            if not self._stop_requests:
-                self._start_missing()
-            time.sleep(TICK_SECONDS)
+        while not self._stop_requests:
+            self._start_missing()
+            self._tick()
+        for child in self.children:
+            child.drain()
+        logger.info("Stopping once the current steps have finished. A second signal stops them at once.")
+        while self.children:
+            self._tick()
         self.presence.leave()
+
+    def _tick(self) -> None:
+        time.sleep(TICK_SECONDS)
+        self.children = [child for child in self.children if self._attend(child)]
 
     def _request_stop(self, *_: object) -> None:
         self._stop_requests += 1
@@ -44,8 +51,6 @@ class Supervisor:
         if self._stop_requests > 1:
             child.kill()
             return False
-        if self._stop_requests:
-            child.drain()
         if child.watch(is_held=self.presence.holds):
             return True
         if not was_ready:

@@ -1,7 +1,7 @@
 """One tool for each way of settling an unknown outcome, all against the loopback receiver."""
 
 from tests.support.receiver import post, search
-from waypost import agent, each, step, tool
+from waypost import ToolCall, agent, each, sleep, step, tool, wait_for
 
 TIMEOUT = 3
 
@@ -26,12 +26,61 @@ def pay_approved(url: str, what: str) -> str:
     return post(url, what)
 
 
+@tool(timeout=60, lookup=search)
+def pay_patiently(url: str, what: str) -> str:
+    return post(url, what)
+
+
+@tool(timeout=TIMEOUT, idempotent_for=1)
+def pay_expiring(url: str, what: str) -> str:
+    return post(url, what)
+
+
+@tool(timeout=TIMEOUT, idempotent_for=1, lookup=search)
+def pay_expiring_searchable(url: str, what: str) -> str:
+    return post(url, what)
+
+
+@tool(timeout=120)
+def pay_unhurried(url: str, what: str) -> str:
+    return post(url, what)
+
+
+@tool(lookup=lambda undo: search(ToolCall(undo.key, undo.arguments["call"].arguments, undo.sent_at)))
+def refund(call: ToolCall, result: str) -> str:
+    return post(call.arguments["url"], f"refund {result}")
+
+
+@tool(undo=refund)
+def book(url: str, what: str) -> str:
+    return post(url, what)
+
+
+@agent
+def books_and_waits(url: str):
+    book(url, "a"), book(url, "b"), wait_for("never")
+
+
+@agent
+def pays_in_rounds(url: str, name: str):
+    for number in range(6):
+        pay_unhurried(url, f"{name}-{number}")
+        sleep(0.2 * (number % 2))
+
+
+@agent
+def sleeps_then_pays(url: str, name: str):
+    sleep(3600)
+    pay_unhurried(url, name)
+
+
 @step
 def prepare(what: str) -> str:
     return what
 
 
 TOOLS = {"blind": pay_blind, "searchable": pay_searchable, "keyed": pay_keyed, "approved": pay_approved}
+TOOLS |= {"patient": pay_patiently, "expired": pay_expiring, "expired_searchable": pay_expiring_searchable}
 
 
 @agent

@@ -133,5 +133,6 @@ def test_a_wrong_declaration_is_refused_at_import(declare, cause):
 
 
 def test_agents_can_be_declared_before_django_is_set_up():
-    code = "import sys; from waypost import *; tool(name='t')(lambda: 1)(); print({'django.db', 'pydantic'} & set(sys.modules))"
+    code = "import sys; from waypost import *; tool(name='t')(lambda: 1)(); "
+    code += "print({'django.db', 'pydantic'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

@@ -1,6 +1,6 @@
 import math
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
@@ -17,10 +17,9 @@ from runs.models import Blob
 from waypost import Artifact, agent, step, tool, wait_for
 
 any_text = st.text(st.characters() | st.characters(categories=["Cs"]) | st.sampled_from("\0$"), max_size=8)
-hashable = st.one_of(
-    st.none(), st.booleans(), st.integers(), any_text, st.binary(max_size=8), st.uuids(), st.dates(), st.times(),
-    st.timedeltas(), st.decimals(allow_nan=False), st.floats(allow_nan=False),
-)  # fmt: skip
+hashable = st.none() | st.booleans() | st.integers() | any_text | st.binary(max_size=8) | st.uuids() | st.dates()
+hashable |= st.builds(time, st.integers(0, 23)) | st.timedeltas() | st.decimals(allow_nan=False)
+hashable |= st.floats(allow_nan=False)
 zones = st.sampled_from([None, UTC, ZoneInfo("Europe/Berlin")])
 values = st.recursive(
     hashable | st.floats() | st.decimals() | st.datetimes(timezones=zones),

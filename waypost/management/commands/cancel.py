@@ -18,7 +18,7 @@ class Command(RunCommand):
 
     def act(self, run: Run, credit: dict[str, Any], **options: Any) -> None:
         run = control.cancel(run, undo=options["undo"], **credit)
-        effects = [reports.effect_report(effect) for effect in ledger.went_out(run)]
+        effects = [reports.effect_report(effect) for effect in ledger.went_out(run).filter(undoes=None)]
         title = "Already went out" + (" (those whose tool has an undo= will be undone)" if options["undo"] else "")
         lines = text.effect_lines(title, effects, None) if effects else ["Nothing had gone out."]
         self.report(run, {"effects": effects}, lines)

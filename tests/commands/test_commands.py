@@ -1,0 +1,170 @@
+"""The commands, called in-process through the same entry point as from a shell."""
+
+import json
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from django.contrib.auth import authenticate
+from django.core.management import load_command_class
+
+from runs.models import Run
+from tests.support.in_process import make_user
+from waypost import Fail, agent, ask, source, step, tool, wait_for
+
+
+@pytest.fixture
+def waypost(sandbox, capsys, monkeypatch):
+    """Runs a command, and returns its exit code, output and notes."""
+    monkeypatch.setattr("django.core.management.base.connections.close_all", lambda: None)
+    monkeypatch.setattr("waypost.management.commands.submit.time.sleep", lambda _: sandbox.settle())
+
+    def run(name, *arguments):
+        try:
+            load_command_class("waypost", name).run_from_argv(["waypost", name, *map(str, arguments)])
+            code = 0
+        except SystemExit as ending:
+            code = ending.code
+        captured = capsys.readouterr()
+        sandbox.settle()
+        return code, captured.out, captured.err
+
+    run.json = lambda *arguments: json.loads(run(*arguments, "--json")[1])
+    return run
+
+
+@pytest.fixture(autouse=True)
+def agents():
+    @tool(approval=True)
+    def pay(amount: Decimal):
+        return f"paid {amount}"
+
+    @agent
+    def echo(code: str, amount: Decimal = Decimal(0), days: list[int] = (), file: Path | None = None, loose=None):
+        """Gives back what it gets."""
+        if code == "fail":
+            raise Fail("as asked")
+        return code, amount, days, file, loose
+
+    @agent
+    def pays():
+        return pay(Decimal(100)), ask("And?"), wait_for("closed")
+
+
+def test_values_are_read_as_the_signature_says_and_paths_are_made_absolute(waypost, tmp_path):
+    (tmp_path / "input.json").write_text('{"code": "file", "amount": 0.1234567890123456789012}', encoding="utf-8-sig")
+    pairs = ("code=007", "days=[1, 2]", "--wait", "file=a.csv", 'loose={"a": 1}')
+    shown = waypost.json("submit", "echo", *pairs, "--input", tmp_path / "input.json")
+    assert shown["result"] == ["007", "0.1234567890123456789012", [1, 2], str(Path.cwd() / "a.csv"), {"a": 1}]
+    assert {"id", "agent", "status", "reason", "explanation", "spend", "waits", "steps", "effects", "approvals"} < set(
+        shown
+    )
+
+
+@pytest.mark.parametrize(("arguments", "code"), [(("echo", "code=a"), 0), (("echo", "code=fail"), 1), (("pays",), 3)])
+def test_the_exit_code_of_wait_says_how_it_went(waypost, arguments, code):
+    assert waypost("submit", *arguments, "--wait")[0] == code
+
+
+def test_with_no_worker_submit_saves_the_run_and_says_so(waypost):
+    code, output, notes = waypost("submit", "echo", "code=a")
+    assert code == 0 and "No live worker" in notes and "No worker is running" in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("submit nobody", "Known agents: "),
+        ("submit echo", "code: this is required"),
+        ("submit echo code=a amount=lots", "amount: Input should be a valid decimal"),
+        ('submit echo code=a days=[1,"x"]', "days: 1: Input should be a valid integer"),
+        ("submit echo code", "not of the form name=value"),
+        ("submit echo code=a code=b", "given twice"),
+        ("submit echo --input /nowhere.json", "No such file"),
+        ("submit echo code=a --as nobody", "no user named 'nobody'"),
+        ("submit echo code=a --policy none", "no budget policy named 'none'"),
+        ("submit echo code=a --key=", "key must be text"),
+        ("show 12345678", "There is no run 12345678"),
+        ("show \udc80", "There is no run"),
+        ("show RUN --step nothing", "has no step"),
+        ("runs --limit 0", "--limit"),
+        ("resume RUN", "is not blocked"),
+        ("resume RUN --to-version 2", "No live worker serves version 2"),
+        ("cancel RUN --as reviewer", "does not have the operator role"),
+        ("signal RUN closed {", "not valid JSON"),
+        ("resolve abcd --did-not-happen", "There is no effect"),
+        ("approve REQUEST abcd --as reviewer", "There is no request abcd"),
+        ("approve REQUEST --as viewer", "reviewer role"),
+        ("approve REQUEST --as \udc80", "no user named"),
+        ("approve REQUEST --as reviewer --edit [1]", "JSON object"),
+        ("reject REQUEST --as reviewer --reason=", "needs a reason"),
+        ("answer REQUEST 1 --as reviewer", "is not a question"),
+        ("adduser reviewer --role admin", "already exists"),
+        ("worker --concurrency 0", "--concurrency"),
+    ],
+    ids=ascii,
+)
+def test_a_mistake_gets_one_sentence_and_exit_code_2_and_changes_nothing(waypost, sandbox, arguments, cause):
+    make_user("reviewer", "reviewer"), make_user("viewer", "viewer")
+    run = sandbox.run("pays")
+    before = run.report
+    code, output, notes = waypost(*arguments.replace("RUN", run.id).replace("REQUEST", run.approvals[0]["id"]).split())
+    assert (code, output, len(notes.splitlines())) == (2, "", 1) and cause in notes
+    assert (run.report, Run.objects.count()) == (before, 1)
+
+
+def test_a_run_is_edited_answered_paused_and_signalled_to_its_end(waypost, sandbox):
+    make_user("reviewer", "reviewer")
+    run = sandbox.run("pays")
+    (request,) = waypost.json("approvals", "--run", run.id)
+    assert request["arguments"] == {"amount": "100"} and request["due"]
+    assert "is approved" in waypost("approve", request["id"], "--as", "reviewer", "--edit", '{"amount": 40}')[1]
+    assert "already edited by reviewer" in waypost("reject", request["id"], "--as", "reviewer", "--reason", "no")[2]
+    waypost("answer", run.approvals[0]["id"], '"more"', "--as", "reviewer")
+    assert waypost.json("pause", run.id)["reason"] == "paused"
+    waypost("signal", run.id, "closed", "true")
+    assert waypost.json("resume", run.id, "--explain")["reused"] == ["pay#0", "ask#0"]
+    assert run.reason == "paused"
+    waypost("resume", run.id)
+
+    assert run.result == ("paid 40", "more", True)
+    assert [one["id"] for one in waypost.json("runs", "--status", "succeeded")] == [run.id]
+    checkpoint = waypost.json("show", run.id, "--step", "pay#0")
+    assert (checkpoint["inputs"], checkpoint["effect"]["arguments"]) == ({"amount": "100"}, {"amount": "40"})
+    assert "echo (version 1) code=str [amount=Decimal]" in waypost("agents")[1]
+
+
+def test_explain_shows_a_block_and_what_accept_would_do(waypost, sandbox):
+    data = [1]
+
+    @source
+    def read():
+        return data[0]
+
+    @step
+    def finish(): ...
+
+    @agent
+    def work():
+        read(), wait_for("go"), finish()
+
+    run = sandbox.run(work)
+    data[0] = 2
+    run.signal("go")
+    assert "It would block (source_changed)" in waypost("resume", run.id, "--explain")[1]
+    assert waypost.json("resume", run.id, "--explain", "--accept")["redone"] == ["signal wait_for:go#0 (again)"]
+    assert run.reason == "source_changed"
+
+
+def test_an_agents_text_cannot_steer_the_terminal(waypost):
+    output = waypost("submit", "echo", "code=\x1b[2J\u202e", "--wait")[1]
+    assert "\x1b" not in output and "\u202e" not in output and "\\u202e" in output
+
+
+def test_adduser_takes_a_good_password_from_the_environment(waypost, monkeypatch, rf):
+    monkeypatch.setenv("WAYPOST_PASSWORD", "short")
+    assert "too short" in waypost("adduser", "controller", "--role", "reviewer")[2]
+    monkeypatch.setenv("WAYPOST_PASSWORD", "a-longer-phrase")
+    assert waypost("adduser", "controller", "--role", "reviewer", "--group", "finance")[0] == 0
+    user = authenticate(rf.post("/"), username="controller", password="a-longer-phrase")
+    assert {group.name for group in user.groups.all()} == {"reviewer", "finance"}

@@ -1,0 +1,88 @@
+from datetime import timedelta
+
+import pytest
+
+from runs import blobs
+from runs.explain import explanation
+from runs.models import Event, RetryPolicy, Run
+from tests.agents import troubles
+from tests.support.launch import eventually
+from waypost import submit
+
+
+@pytest.fixture(autouse=True)
+def two_quick_attempts(transactional_db):
+    RetryPolicy.objects.update(max_attempts=2, first_delay=timedelta(0), when_exhausted="raise")
+
+
+def assert_uncharged(run):
+    row = Run.objects.get(id=run.id)
+    assert (row.crashes, list(row.steps.values_list("failures", flat=True))) == (0, [0] * row.steps.count())
+
+
+def test_a_hung_step_ends_at_its_timeout_and_the_only_slot_comes_back(cluster, tmp_path, starts):
+    cluster.start_worker("--concurrency=1")
+    hung = submit(troubles.hangs, {"folder": str(tmp_path), "how": "sleep"})
+    next_in_line = submit(troubles.dawdles, {"folder": str(tmp_path), "how": "gil"})
+
+    assert "no result within its timeout of 1 second" in blobs.readable(cluster.wait(hung).result)
+    assert starts("sleep") == Event.objects.filter(kind="attempt.timed_out").count() == 2
+    cluster.wait(next_in_line)
+
+
+@pytest.mark.parametrize("how", ["sleep", "gil"])
+def test_the_neighbour_of_a_hung_step_is_charged_nothing(cluster, tmp_path, starts, how):
+    cluster.start_worker()
+    neighbour = submit(troubles.stands_by, {"folder": str(tmp_path)})
+    eventually(lambda: starts("neighbour"))
+    assert "AttemptTimedOut" in blobs.readable(
+        cluster.wait(submit(troubles.hangs, {"folder": str(tmp_path), "how": how})).result
+    )
+    assert_uncharged(neighbour)
+    (tmp_path / "go").touch()
+    cluster.wait(neighbour)
+    assert_uncharged(neighbour)
+    # Only a held GIL forces the neighbour's step to start again.
+    assert starts("neighbour") == (2 if how == "gil" else 1)
+
+
+@pytest.mark.parametrize(("how", "limit"), [("kill", 3), ("exit", 2)])
+def test_a_step_that_kills_its_process_is_blocked_at_the_policys_count_while_others_go_on(
+    cluster, tmp_path, starts, how, limit
+):
+    RetryPolicy.objects.update(max_crashes=limit)
+    cluster.start_worker()
+    neighbour = submit(troubles.stands_by, {"folder": str(tmp_path)})
+    eventually(lambda: starts("neighbour"))
+    killer = cluster.wait(submit(troubles.dawdles, {"folder": str(tmp_path), "how": how}), "blocked", "crash_loop")
+
+    assert starts(how) == limit and f"died {limit} times in a row in dawdle#0" in explanation(killer)
+    assert_uncharged(neighbour)
+    (tmp_path / "go").touch()
+    cluster.wait(neighbour)
+
+
+def test_a_timed_out_write_is_killed_before_it_is_sent_again(cluster, receiver, tmp_path):
+    cluster.start_worker()
+    run = cluster.wait(submit(troubles.pays_slowly, {"url": receiver.url, "folder": str(tmp_path)}))
+    (tmp_path / "send").touch()
+    cluster.wait(submit(troubles.dawdles, {"folder": str(tmp_path), "how": "sleep", "seconds": 1}))
+    assert (receiver.booked, run.steps.get().failures) == ({"rent": 1}, 1)
+
+
+def test_a_timed_out_write_that_cannot_be_killed_yet_keeps_its_run(cluster, receiver, tmp_path, starts):
+    worker = cluster.start_worker()
+    submit(troubles.stands_by, {"folder": str(tmp_path)})
+    eventually(lambda: starts("neighbour"))
+    run = submit(troubles.pays_slowly, {"url": receiver.url, "folder": str(tmp_path)})
+    eventually(lambda: "outlived its timeout" in worker.output)
+    cluster.wait(submit(troubles.dawdles, {"folder": str(tmp_path), "how": "sleep", "seconds": 3}))
+    (tmp_path / "send").touch()
+
+    cluster.wait(run)
+    assert (receiver.booked, receiver.searches, starts("neighbour")) == ({"rent": 1}, 0, 1)
+
+
+def test_agent_code_that_never_makes_a_call_is_blocked(cluster):
+    cluster.start_worker(WAYPOST_TOOL_TIMEOUT_SECONDS="2.5", WAYPOST_STEP_TIMEOUT_SECONDS="2.5")
+    assert "without making a durable call" in explanation(cluster.wait(submit(troubles.spins), "blocked", "error"))

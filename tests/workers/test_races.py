@@ -1,0 +1,271 @@
+"""Schedules forced with database locks, between threads of this process."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
+
+import pytest
+from django.db import OperationalError, connection, transaction
+
+from runs import clock, control, faults, lifecycle, recovery, sql, sweeper
+from runs.engine.execution import execute
+from runs.engine.watch import Host
+from runs.models import Run, Step
+from tests.support.in_process import assert_events_tell_the_truth
+from tests.support.launch import eventually
+from tests.support.receiver import post, search
+from tools import once
+from tools.models import Effect
+from waypost import agent, spawn, step, submit, tool
+from waypost.testing import Sandbox, SandboxRun
+
+
+@pytest.fixture
+def sandbox(transactional_db):
+    with Sandbox() as sandbox:
+        yield sandbox
+    assert_events_tell_the_truth()
+
+
+@contextmanager
+def in_thread(work):
+    def run():
+        try:
+            return work()
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(run)
+        yield future
+    future.result()
+
+
+def one_pass(name="work"):
+    execute(lifecycle.claim("test", [(name, 1)]), Host())
+
+
+def wait_until_blocked(count=1):
+    eventually(lambda: sql.rows("SELECT count(*) FROM pg_locks WHERE NOT granted")[0][0] >= count, 30)
+
+
+class Gate:
+    """Holds the first thread that reaches a point."""
+
+    def __init__(self, monkeypatch, point):
+        self.reached, self.open = threading.Event(), threading.Event()
+        monkeypatch.setattr(faults, "hooks", [lambda at, run, key: at == point and self.hold()])
+
+    def hold(self):
+        if not self.reached.is_set():
+            self.reached.set()
+            assert self.open.wait(60)
+
+
+def test_a_write_that_races_a_takeover_is_either_seen_by_the_new_owner_or_refused(sandbox, monkeypatch):
+    calls, gate = [], Gate(monkeypatch, "after_call")
+
+    @step
+    def think():
+        calls.append(1)
+
+    @agent
+    def work():
+        think()
+
+    run = submit(work)
+    with in_thread(one_pass):
+        assert gate.reached.wait(30)
+        # The old owner's statement passes its fence, and is then held before it can commit.
+        with transaction.atomic():
+            Step.objects.create(run_id=run.id, key="think#0", started_at=clock.now())
+            gate.open.set()
+            wait_until_blocked()
+            takeover = threading.Thread(
+                target=lambda: (recovery.revoke(run.id, 1, recovery.Loss.LEASE_EXPIRED), connection.close())
+            )
+            takeover.start()
+            wait_until_blocked(2)
+            transaction.set_rollback(True)
+        takeover.join()
+    sandbox.settle()
+    assert (Run.objects.get().status, calls) == ("succeeded", [1])
+
+
+@pytest.mark.parametrize("lost", range(1, 5))
+def test_a_commit_whose_acknowledgement_is_lost_is_recognised(sandbox, lost):
+    calls, writes = [], []
+
+    @step
+    def think():
+        calls.append("think")
+
+    @tool
+    def act():
+        calls.append("act")
+
+    @agent
+    def work():
+        think(), act(), think()
+
+    def lose_the_answer(run, statement, *more):
+        result = run(statement, *more)
+        if "WITH fence" in statement and not connection.in_atomic_block:
+            writes.append(1)
+            if len(writes) == lost:
+                raise OperationalError("server closed the connection unexpectedly")
+        return result
+
+    with connection.execute_wrapper(lose_the_answer):
+        run = sandbox.run(work)
+    assert (run.status, calls, Run.objects.get().steps_done) == ("succeeded", ["think", "act", "think"], 3)
+    assert len(writes) >= 5
+
+
+def test_a_journal_error_never_reaches_the_agents_except_exception(sandbox):
+    went_on = []
+
+    @step
+    def think(): ...
+
+    @agent
+    def work():
+        try:
+            think()
+        except Exception:
+            went_on.append(1)
+
+    sql.rows("ALTER TABLE runs_step ADD CONSTRAINT broken CHECK (false)")
+    try:
+        run = sandbox.run(work)
+    finally:
+        sql.rows("ALTER TABLE runs_step DROP CONSTRAINT broken")
+    assert (run.status, run.reason, went_on) == ("blocked", "error", [])
+    run.resume()
+    assert (run.status, Step.objects.count()) == ("succeeded", 1)
+
+
+def test_two_runs_that_both_find_an_identity_free_send_once(sandbox, monkeypatch):
+    paid, both_looked, look = [], threading.Barrier(2, timeout=30), once.holder
+
+    def look_together(action, identity):
+        found = look(action, identity)
+        if found is None:
+            both_looked.wait()
+        return found
+
+    monkeypatch.setattr(once, "holder", look_together)
+
+    @tool(once=lambda: "invoice-1")
+    def pay():
+        paid.append(1)
+        return "payment"
+
+    @agent
+    def work():
+        return pay()
+
+    runs = [SandboxRun(sandbox, submit(work).id) for _ in range(2)]
+    with in_thread(one_pass), in_thread(one_pass):
+        pass
+    sandbox.settle()
+    assert ([run.result for run in runs], paid) == (["payment"] * 2, [1])
+
+
+@pytest.mark.parametrize("resent", [False, True])
+def test_a_thawed_workers_late_result_is_kept_and_a_duplicate_is_reported(
+    sandbox, monkeypatch, receiver, caplog, resent
+):
+    gate = Gate(monkeypatch, "in_call")
+
+    @tool(lookup=search if resent else None)
+    def pay(url: str):
+        return post(url, "rent")
+
+    @agent
+    def work():
+        return pay(receiver.url)
+
+    run = SandboxRun(sandbox, submit(work).id)
+    with in_thread(one_pass):
+        assert gate.reached.wait(30)
+        clock.offset += timedelta(minutes=5)
+        sandbox.advance(600)
+        assert run.status == ("succeeded" if resent else "blocked")
+        gate.open.set()
+    sandbox.settle()
+    assert (run.result, Effect.objects.get().duplicated, receiver.booked["rent"]) == ("booking-1", resent, 1 + resent)
+    assert ("DUPLICATE EFFECT" in caplog.text) is resent
+
+
+def test_a_stall_after_the_intent_moves_the_time_that_settling_counts_from(sandbox, monkeypatch):
+    monkeypatch.setattr("tools.sending.STALL_SECONDS", 0.01)
+    gate = Gate(monkeypatch, "after_intent")
+
+    @tool
+    def pay(): ...
+
+    @agent
+    def work():
+        pay()
+
+    submit(work)
+    with in_thread(one_pass):
+        assert gate.reached.wait(30)
+        sql.rows("SELECT pg_sleep(0.02)")
+        thawed = clock.now()
+        gate.open.set()
+    effect = Effect.objects.get()
+    assert effect.first_sent_at < thawed < effect.sent_at
+
+
+def test_a_child_ends_and_wakes_its_parent_in_one_transaction_that_locks_the_parent_first(sandbox):
+    @agent
+    def child():
+        return "found"
+
+    @agent
+    def work():
+        return spawn(child).result()
+
+    run = submit(work)
+    one_pass()
+    with transaction.atomic():
+        parent = lifecycle.lock(run.id)
+        ending = threading.Thread(target=lambda: (one_pass("child"), connection.close()))
+        ending.start()
+        wait_until_blocked()
+        # The child holds nothing while it waits, so a cancel can take its lock and no deadlock arises.
+        Run.objects.select_for_update(no_key=True, nowait=True).get(parent=parent, status="running")
+        control.pause(parent)
+    ending.join()
+    assert Run.objects.get(id=run.id).woken
+    SandboxRun(sandbox, run.id).resume()
+    assert SandboxRun(sandbox, run.id).result == "found"
+
+
+def test_two_submissions_with_one_key_make_one_run(sandbox):
+    @agent
+    def work(): ...
+
+    with ThreadPoolExecutor(1) as pool:
+        with transaction.atomic():
+            first = submit(work, key="march")
+            second = pool.submit(lambda: (submit(work, key="march"), connection.close())[0])
+            wait_until_blocked()
+        assert second.result().id == first.id
+
+
+def test_a_sweep_passes_over_a_locked_run_and_takes_it_next_time(sandbox):
+    @agent
+    def work(): ...
+
+    run = submit(work)
+    lifecycle.claim("gone", [("work", 1)])
+    clock.offset += timedelta(minutes=5)
+    with transaction.atomic():
+        lifecycle.lock(run.id)
+        with in_thread(sweeper.expire_leases) as swept:
+            assert swept.result(30) == 0
+    assert sweeper.expire_leases() == 1

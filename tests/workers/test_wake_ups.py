@@ -1,0 +1,55 @@
+from approvals import decisions
+from approvals.models import Request
+from runs import blobs, broker
+from runs.models import Event, Run, Worker
+from tests.agents import troubles, version_one, version_two
+from tests.agents.payments import payments
+from tests.support.in_process import make_user
+from tests.support.launch import eventually
+from waypost import signal, submit
+
+
+def test_nothing_that_arrives_early_twice_or_while_the_run_is_parking_is_missed_or_doubled(cluster, receiver):
+    listener = submit(troubles.listens)
+    for _ in range(2):
+        assert cluster.command("signal", listener.id, "paid", '{"amount": 5}', "--key", "bank-1").returncode == 0
+    cluster.start_worker()
+    cluster.wait(listener, "waiting", "signal")
+    signal(listener, "closed")
+    assert blobs.readable(cluster.wait(listener).result) == [{"amount": 5}, None]
+    assert Run.objects.get().signals.filter(name="paid").count() == 1
+
+    parking = cluster.trap("before_parking")
+    run = submit(payments, {"url": receiver.url, "how": "approved"})
+    parking.wait()
+    decisions.approve(Request.objects.get(), make_user("reviewer", "reviewer"))
+    for _ in range(10):
+        broker.nudge("payments", 1)
+    parking.release()
+    cluster.wait(run)
+    assert receiver.booked == {"rent": 1}
+    assert Event.objects.filter(run=run.id, kind="run.status", data__status="running").count() == 2
+
+
+def test_a_nudge_through_celery_starts_a_run_without_the_poll(cluster, receiver):
+    cluster.load("tests.agents.payments", "tests.agents.no_polling").start_worker()
+    for what in ("first", "second"):
+        cluster.wait(submit(payments, {"url": receiver.url, "what": [what]}))
+
+
+def test_versions_are_served_side_by_side_and_a_missing_one_is_named(cluster):
+    stays, moves = submit(version_one.versioned), submit(version_one.versioned)
+    new = submit(version_two.versioned)
+    cluster.load("tests.agents.version_two").start_worker()
+    for run in (stays, moves, new):
+        signal(run, "go")
+    assert blobs.readable(cluster.wait(new).result) == ["two", None]
+    for run in (stays, moves):
+        cluster.wait(run, "blocked", "version_missing")
+    assert "No live worker serves version 1 of versioned" in cluster.json("show", stays.id)["explanation"]
+
+    assert cluster.json("resume", moves.id, "--accept")["version"] == 2
+    assert blobs.readable(cluster.wait(moves).result) == ["two", None]
+    cluster.load("tests.agents.version_one", "tests.agents.version_two").start_worker()
+    assert blobs.readable(cluster.wait(stays).result) == ["one", None]
+    assert eventually(lambda: Worker.objects.alive().count() == 2)
