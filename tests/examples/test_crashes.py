@@ -25,7 +25,7 @@ def test_ten_kills_leave_each_posting_in_the_queue_once(cluster, office):
         return f"{name}]/post_finding"
 
     kill_workers_at(
-        (Point.IN_CALL, "small-03.xml]/extract_invoice"),
+        (Point.IN_CALL, "small-03.xml]/reconcile.extract_invoice"),
         (Point.AFTER_CALL, "match_invoices"),
         (Point.AFTER_CALL, posting(small[0])),
         (Point.IN_CALL, posting(small[2])),

@@ -1,7 +1,8 @@
 """Match a folder of invoices against purchase orders, and post each difference to accounting once.
 
 The modules beside this one parse, match and write files. They raise `BadInput`, a `DoNotRetry`, for
-what only a person can fix, and `Retry` when a write has surely not happened.
+what only a person can fix, and `Retry` when a write has surely not happened. This agent is loaded
+beside yours, so its steps and sources take names with a prefix.
 """
 
 from pathlib import Path
@@ -48,34 +49,34 @@ def reconcile(inbox: Path, orders: Path, out: Path, mail_to: mail.Address = "acc
 
 
 # Sources are read again after every wait or crash, and a difference blocks the run.
-@source
+@source(name="reconcile.read_orders")
 def read_orders(orders: Path) -> Orders:
     return purchase_orders.read(orders)
 
 
-@source
+@source(name="reconcile.hash_invoices")
 def hash_invoices(inbox: Path, names: list[str]) -> dict[str, str]:
     return {name: folder.fingerprint(inbox, name) for name in names}
 
 
 # This one keeps its first answer, which leaves a new file for the next run.
-@source(on_change="keep")
+@source(name="reconcile.list_inbox", on_change="keep")
 def list_inbox(inbox: Path, ignore: list[Path]) -> folder.Listing:
     return folder.scan(inbox, ignore=ignore)
 
 
 # Steps change nothing outside, so one that was interrupted is simply run again.
-@step
+@step(name="reconcile.check_queue")
 def check_queue(out: Path) -> Path:
     return ledger.check(out)
 
 
-@step
+@step(name="reconcile.read_queue")
 def read_queue(out: Path) -> set[str]:
     return ledger.memos(out)
 
 
-@step
+@step(name="reconcile.extract_invoice")
 def extract_invoice(inbox: Path, name: str, fingerprint: str) -> Invoice | SetAside:
     if folder.fingerprint(inbox, name) != fingerprint:
         raise Retry(f"{name} has changed since this run first saw it.")
@@ -85,7 +86,7 @@ def extract_invoice(inbox: Path, name: str, fingerprint: str) -> Invoice | SetAs
         return SetAside(name, reason=str(error))
 
 
-@step
+@step(name="reconcile.match_invoices")
 def match_invoices(invoices: list[Invoice], orders: Orders) -> list[Finding]:
     return matching.match(invoices, orders)
 
