@@ -39,6 +39,7 @@ SESSION_COOKIE_NAME = "waypost_session"  # Browsers share cookies between all po
 
 INSTALLED_APPS = [
     "waypost",
+    "waypost.api",
     "waypost.notes",
     "tools",
     "approvals",

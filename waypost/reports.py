@@ -1,12 +1,15 @@
 """Runs, steps, effects and requests as plain JSON. These fields are public: add to them, never take away."""
 
+import inspect
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 from django.db.models import Q, QuerySet
 
 from approvals.models import Request
-from runs import blobs, codec, waits
+from runs import blobs, codec, registry, waits
+from runs.definitions import AgentDefinition
 from runs.explain import explanation
 from runs.models import Checkpoint, Run, Step, Wait
 from tools.models import Effect
@@ -16,6 +19,15 @@ Report = dict[str, Any]
 
 def moment(time: datetime | None) -> str | None:
     return time.isoformat() if time else None
+
+
+def offered_agents() -> list[AgentDefinition]:
+    return [agent for agent in registry.agents() if not agent.name.startswith("waypost.")]
+
+
+def agent_report(agent: AgentDefinition) -> Report:
+    summary = " ".join((inspect.getdoc(agent.function) or "").partition("\n\n")[0].split())
+    return {"name": agent.name, "version": agent.version, "description": summary, "input": agent.parameters.schema}
 
 
 def run_summary(run: Run, explained: str | None = None) -> Report:
@@ -37,22 +49,31 @@ def run_summary(run: Run, explained: str | None = None) -> Report:
     }
 
 
-def run_report(run: Run) -> Report:
-    open_waits = list(waits.open_for(run.id).order_by("id"))
-    steps = run.steps.select_related("checkpoint").defer("inputs", "checkpoint__output").order_by("id")
-    requests = run.requests.prefetch_related("decisions__user").order_by("created_at")
+def run_details(run: Run, open_waits: Sequence[Wait] | None = None) -> Report:
+    """All but the lists, which can be long."""
     return run_summary(run, explanation(run, open_waits)) | {
         "input": blobs.readable(run.input),
         "result": blobs.readable(run.result),
         "deadline": moment(run.deadline),
         "spend": {"steps": run.steps_done},
         "overhead": {"journal_seconds": round(run.journal_seconds, 4), "resume_seconds": round(run.resume_seconds, 4)},
+    }
+
+
+def run_report(run: Run) -> Report:
+    open_waits = list(waits.open_for(run.id).order_by("id"))
+    requests = run.requests.prefetch_related("decisions__user").order_by("created_at")
+    return run_details(run, open_waits) | {
         "waits": [wait_report(wait) for wait in open_waits],
-        "steps": [step_report(step) for step in steps],
+        "steps": [step_report(step) for step in steps_of(run)],
         "effects": [effect_report(effect) for effect in effects_of(run)],
         "approvals": [request_report(request) for request in requests],
         "children": [str(child) for child in run.children.order_by("created_at").values_list("id", flat=True)],
     }
+
+
+def steps_of(run: Run) -> QuerySet[Step]:
+    return run.steps.select_related("checkpoint").defer("inputs", "checkpoint__output").order_by("id")
 
 
 def effects_of(run: Run) -> QuerySet[Effect]:

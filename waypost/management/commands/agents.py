@@ -4,6 +4,7 @@ from typing import Any
 
 from runs import registry
 from runs.definitions import AgentDefinition
+from waypost import reports
 from waypost.management.base import WaypostCommand
 
 
@@ -12,16 +13,8 @@ class Command(WaypostCommand):
 
     def handle(self, **options: Any) -> None:
         registry.load()
-        agents = [agent for agent in registry.agents() if not agent.name.startswith("waypost.")]
-        data = [
-            {"name": one.name, "version": one.version, "description": _summary(one), "input": one.parameters.schema}
-            for one in agents
-        ]
-        self.emit(data, lambda: _lines(agents))
-
-
-def _summary(agent: AgentDefinition) -> str:
-    return " ".join((inspect.getdoc(agent.function) or "").partition("\n\n")[0].split())
+        agents = reports.offered_agents()
+        self.emit([reports.agent_report(agent) for agent in agents], lambda: _lines(agents))
 
 
 def _lines(agents: list[AgentDefinition]) -> Iterator[str]:
@@ -32,7 +25,7 @@ def _lines(agents: list[AgentDefinition]) -> Iterator[str]:
             for name, hint in parameters.hints.items()
         ]
         yield " ".join([f"{agent.name} (version {agent.version})", *usage])
-        if summary := _summary(agent):
+        if summary := reports.agent_report(agent)["description"]:
             yield f"    {summary}"
 
 

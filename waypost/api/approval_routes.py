@@ -1,0 +1,76 @@
+"""Routes that list and decide approval requests and questions."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from uuid import UUID
+
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from ninja import Query, Router
+
+from approvals import decisions, roles
+from approvals.models import Request
+from runs import registry
+from runs.errors import Refused
+from waypost import reports
+from waypost.api import pages, shapes
+from waypost.api.gate import Problem, require
+from waypost.api.routing import found, reading, reply, writing
+
+router = Router(tags=["approvals"])
+
+
+class RequestFilter(pages.Paging):
+    status: Request.Status | None = None
+    run: UUID | None = None
+
+
+def _requests() -> QuerySet[Request]:
+    return Request.objects.prefetch_related("decisions__user")
+
+
+@router.get("/approvals", response=reading(shapes.page_of(shapes.Request)))
+def list_requests(request: HttpRequest, query: Query[RequestFilter]) -> HttpResponse:
+    """Oldest first. `status=pending` gives those that wait for a decision."""
+    rows = _requests().filter(**query.model_dump(include={"status", "run"}, exclude_none=True))
+    return pages.by_age(rows, query, pages.each(reports.request_report))
+
+
+@router.get("/approvals/{id}", response=reading(shapes.Request))
+def read_request(request: HttpRequest, id: UUID) -> HttpResponse:
+    return reply(reports.request_report(found(_requests(), id, "request")))
+
+
+@router.post("/approvals/{id}/approve", response=writing(shapes.Request))
+def approve(request: HttpRequest, id: UUID, body: shapes.Approval = shapes.Approval()) -> HttpResponse:
+    """Gives the request that now stands: a new one after an edit, and pending while it needs more votes."""
+    if body.edit is not None:
+        # With the code an edit is checked more closely. Without it, the stored schema serves.
+        with suppress(Refused):
+            registry.load()
+    return _decide(request, id, lambda asked: decisions.approve(asked, request.user, note=body.reason, edit=body.edit))
+
+
+@router.post("/approvals/{id}/reject", response=writing(shapes.Request))
+def reject(request: HttpRequest, id: UUID, body: shapes.Rejection) -> HttpResponse:
+    return _decide(request, id, lambda asked: decisions.reject(asked, request.user, body.reason), approving=False)
+
+
+@router.post("/approvals/{id}/answer", response=writing(shapes.Request))
+def answer(request: HttpRequest, id: UUID, body: shapes.Answer) -> HttpResponse:
+    """For a question from `ask`."""
+    return _decide(request, id, lambda asked: decisions.answer(asked, request.user, body.value))
+
+
+def _decide(
+    request: HttpRequest, id: UUID, decision: Callable[[Request], Request], *, approving: bool = True
+) -> HttpResponse:
+    require(request, roles.REVIEWER)
+    asked = found(Request.objects.all(), id, "request")
+    try:
+        standing = decision(asked)
+    except decisions.AlreadyDecided as error:
+        raise Problem(409, error) from None
+    except Refused as error:
+        raise Problem(403 if decisions.obstacle(asked, request.user, approving=approving) else 422, error) from None
+    return reply(reports.request_report(found(_requests(), standing.id, "request")))

@@ -1,0 +1,84 @@
+"""What every request passes before it is routed further: a token, a role, and a body of a known, bearable size."""
+
+import logging
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from django.contrib.auth.decorators import login_not_required
+from django.db import InterfaceError, OperationalError
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+
+from approvals import roles
+from runs import limits
+from runs.errors import Refused
+from waypost.api import tokens
+
+BODY_BYTES = 2 * limits.MEGABYTE
+
+View = Callable[..., HttpResponse]
+
+logger = logging.getLogger(__name__)
+
+
+class Problem(Exception):
+    def __init__(self, status: int, detail: object) -> None:
+        super().__init__(str(detail))
+        self.status = status
+
+    def response(self) -> HttpResponse:
+        headers = {"WWW-Authenticate": "Bearer"} if self.status == 401 else {}
+        return JsonResponse({"detail": str(self)}, status=self.status, headers=headers)
+
+
+def guarded(view: View) -> View:
+    """A session cookie counts for nothing here, which is why no CSRF check is needed."""
+
+    @wraps(view)
+    def guard(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        try:
+            request.user = _bearer(request)
+            require(request, roles.VIEWER)
+            _check_size(request)
+            response = view(request, *args, **kwargs)
+        except Problem as problem:
+            return problem.response()
+        except (OperationalError, InterfaceError) as error:
+            logger.warning("The database did not answer %s %s: %s", request.method, request.path, error)
+            return Problem(503, "The database is not available. Try again.").response()
+        if response.status_code == 405:
+            detail = f"This address takes only {response['Allow']}."
+            return JsonResponse({"detail": detail}, status=405, headers={"Allow": response["Allow"]})
+        return response
+
+    return login_not_required(csrf_exempt(guard))
+
+
+def require(request: HttpRequest, role: str, what: str = "This") -> str:
+    """Returns the user's name, for the audit trail."""
+    if not roles.has_role(request.user, role):
+        needed = "a role" if role == roles.VIEWER else f"the {role} role"
+        raise Problem(403, f"{what} needs {needed}, which an admin can give to {request.user}.")
+    return request.user.get_username()
+
+
+def _bearer(request: HttpRequest) -> Any:
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer":
+        raise Problem(401, "Send an API token, as `Authorization: Bearer TOKEN`.")
+    try:
+        return tokens.user_of(secret.strip())
+    except Refused as error:
+        raise Problem(401, error) from None
+
+
+def _check_size(request: HttpRequest) -> None:
+    length = request.headers.get("Content-Length") or "0"
+    # Django reads a chunked body as empty, which would turn an approval with an edit into a plain one.
+    if "Transfer-Encoding" in request.headers or not (length.isascii() and length.isdecimal()):
+        raise Problem(411, "Send the body with a Content-Length, not in chunks.")
+    if len(length) > 15 or int(length) > BODY_BYTES:
+        raise Problem(413, f"The body is larger than the limit of {BODY_BYTES:,} bytes.")
+    if len(request.body) < int(length):
+        raise Problem(400, "The body is shorter than its Content-Length.")

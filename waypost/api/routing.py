@@ -1,0 +1,49 @@
+"""What the routes share: finding rows, answering, and the statuses that they document."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+from uuid import UUID
+
+from django.db.models import Model, QuerySet
+from django.http import HttpResponse, JsonResponse
+
+from runs import registry
+from runs.errors import Refused
+from waypost.api import shapes
+from waypost.api.gate import Problem
+
+M = TypeVar("M", bound=Model)
+
+
+def reading(shape: Any) -> dict[int, Any]:
+    return {200: shape} | dict.fromkeys((401, 403, 404, 422, 503), shapes.Problem)
+
+
+def writing(shape: Any, status: int = 200) -> dict[int, Any]:
+    return {status: shape} | dict.fromkeys((400, 401, 403, 404, 409, 411, 413, 422, 503), shapes.Problem)
+
+
+def reply(report: Any, status: int = 200, **headers: str) -> HttpResponse:
+    """As it is: filtering it through its shape would let the API and the commands drift apart."""
+    return JsonResponse(report, status=status, headers=headers)
+
+
+def found(rows: QuerySet[M], id: UUID, what: str) -> M:
+    if (row := rows.filter(pk=id).first()) is None:
+        raise Problem(404, f"There is no {what} {id}.")
+    return row
+
+
+@contextmanager
+def refusing(status: int | Callable[[], int]) -> Iterator[None]:
+    """Gives a refusal that status. A function is asked only after the refusal."""
+    try:
+        yield
+    except Refused as error:
+        raise Problem(status if isinstance(status, int) else status(), error) from None
+
+
+def load_agents() -> None:
+    with refusing(503):
+        registry.load()

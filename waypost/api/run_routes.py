@@ -1,0 +1,153 @@
+"""Routes that start runs, read them and act on them."""
+
+from collections.abc import Callable
+from typing import Any
+from uuid import UUID
+
+from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+from ninja import Header, Query, Router
+from pydantic import Field
+
+from approvals import roles
+from runs import control, policies, registry, signals, submission, waits
+from runs.explain import explanations
+from runs.models import BudgetPolicy, Run, Status
+from tools import resolving
+from tools.models import Effect
+from waypost import reports
+from waypost.api import pages, shapes
+from waypost.api.gate import Problem, require
+from waypost.api.routing import found, load_agents, reading, refusing, reply, writing
+
+router = Router(tags=["runs"])
+
+
+class RunFilter(pages.Paging):
+    status: Status | None = None
+    agent: shapes.Label | None = None
+    key: shapes.Label | None = Field(None, description="Together with `agent`")
+    parent: UUID | None = None
+
+
+def _run(id: UUID) -> Run:
+    return found(Run.objects.defer("input", "result"), id, "run")
+
+
+@router.get("/agents", response=reading(shapes.page_of(shapes.Agent)))
+def list_agents(request: HttpRequest) -> HttpResponse:
+    """The agents that can be submitted."""
+    load_agents()
+    return reply({"items": [reports.agent_report(agent) for agent in reports.offered_agents()], "next": None})
+
+
+@router.post("/runs", response=writing(shapes.Run, 201), url_name="runs")
+def submit_run(
+    request: HttpRequest,
+    body: shapes.Submission,
+    header: shapes.Label | None = Header(None, alias="Idempotency-Key", description="Instead of `key`"),
+) -> HttpResponse:
+    """Starts a run, or gives the one that this agent already has under this key. For operators."""
+    require(request, roles.OPERATOR)
+    if body.policy:
+        require(request, roles.ADMIN, "Choosing a budget policy")
+    if header and body.key and header != body.key:
+        raise Problem(422, "Idempotency-Key and `key` differ. One of them is enough.")
+    load_agents()
+    with refusing(422):
+        agent = registry.agent(body.agent)
+        submission.checked_input(agent, body.input)
+        policies.named(BudgetPolicy, body.policy or agent.policy)
+    with refusing(409):
+        run = submission.submit(
+            agent, body.input, key=header or body.key, user=request.user, observe=body.observe, policy=body.policy
+        )
+    return reply(reports.run_details(run), 201, Location=reverse("api:read_run", args=[run.id]))
+
+
+@router.get("/runs", response=reading(shapes.page_of(shapes.RunSummary)), url_name="runs")
+def list_runs(request: HttpRequest, query: Query[RunFilter]) -> HttpResponse:
+    """Newest first."""
+    chosen = query.model_dump(exclude={"limit", "cursor"}, exclude_none=True)
+    rows = Run.objects.filter(**chosen).select_related("submitted_by").defer("input", "result")
+
+    def describe(runs: list[Run]) -> list[reports.Report]:
+        sentences = explanations(runs)
+        return [reports.run_summary(run, sentences[run.id]) for run in runs]
+
+    return pages.by_age(rows, query, describe, newest_first=True)
+
+
+@router.get("/runs/{id}", response=reading(shapes.Run))
+def read_run(request: HttpRequest, id: UUID) -> HttpResponse:
+    return reply(reports.run_details(found(Run.objects.all(), id, "run")))
+
+
+@router.get("/runs/{id}/steps", response=reading(shapes.page_of(shapes.Step)))
+def list_steps(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> HttpResponse:
+    """In the order in which they were first recorded."""
+    return pages.by_number(reports.steps_of(_run(id)), query, pages.each(reports.step_report))
+
+
+@router.get("/runs/{id}/waits", response=reading(shapes.page_of(shapes.Wait)))
+def list_waits(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> HttpResponse:
+    """What the run waits for now, oldest first."""
+    return pages.by_number(waits.open_for(_run(id).id), query, pages.each(reports.wait_report))
+
+
+@router.get("/runs/{id}/effects", response=reading(shapes.page_of(shapes.Effect)))
+def list_effects(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> HttpResponse:
+    """What the run has tried to do to the outside, oldest first."""
+    return pages.by_age(reports.effects_of(_run(id)), query, pages.each(reports.effect_report))
+
+
+@router.post("/runs/{id}/signals", response=writing(shapes.SignalReceipt))
+def send_signal(request: HttpRequest, id: UUID, body: shapes.Signal) -> HttpResponse:
+    """It is kept until a `wait_for` takes it. For operators."""
+    actor, run = require(request, roles.OPERATOR), _run(id)
+
+    def status() -> int:
+        now = _run(id)
+        key_taken = body.key and now.signals.filter(name=body.name, key=body.key).exists()
+        return 409 if now.is_final or now.stop or key_taken else 422
+
+    with refusing(status):
+        sent = signals.send(run, body.name, body.payload, key=body.key, actor=actor)
+    return reply({"run": str(id), "name": body.name, "sent": sent})
+
+
+@router.post("/runs/{id}/cancel", response=writing(shapes.RunSummary))
+def cancel_run(request: HttpRequest, id: UUID, body: shapes.Cancellation = shapes.Cancellation()) -> HttpResponse:
+    """Ends the run and its children, and withdraws their requests. For operators."""
+    return _operate(request, id, control.cancel, note=body.reason, undo=body.undo)
+
+
+@router.post("/runs/{id}/pause", response=writing(shapes.RunSummary))
+def pause_run(request: HttpRequest, id: UUID, body: shapes.Intervention = shapes.Intervention()) -> HttpResponse:
+    """Stops the run after its current step. For operators."""
+    return _operate(request, id, control.pause, note=body.reason)
+
+
+@router.post("/runs/{id}/resume", response=writing(shapes.RunSummary))
+def resume_run(request: HttpRequest, id: UUID, body: shapes.Resumption = shapes.Resumption()) -> HttpResponse:
+    """Has a paused or blocked run try again. For operators."""
+    return _operate(request, id, control.resume, note=body.reason, accept=body.accept)
+
+
+def _operate(request: HttpRequest, id: UUID, act: Callable[..., Run], **options: Any) -> HttpResponse:
+    actor = require(request, roles.OPERATOR)
+    with refusing(409):
+        act(_run(id), actor=actor, **options)
+    return reply(reports.run_summary(_run(id)))
+
+
+@router.post("/effects/{key}/complete", response=writing(shapes.Effect))
+def complete_call(request: HttpRequest, key: UUID, body: shapes.Completion) -> HttpResponse:
+    """Answers a tool call that returned `Pending`. The same answer may be sent twice. For operators."""
+    actor, effect = require(request, roles.OPERATOR), found(Effect.objects.all(), key, "tool call with the key")
+    load_agents()
+    unanswered = Effect.objects.filter(id=key, status__in=("sending", "unknown", "pending"))
+    with refusing(lambda: 422 if unanswered.exists() else 409):
+        resolving.complete(effect.key, body.result, actor=actor)
+    effect.refresh_from_db()
+    return reply(reports.effect_report(effect))

@@ -1,0 +1,166 @@
+"""The JSON that the API takes and gives, for checking requests and for the OpenAPI document."""
+
+from datetime import datetime
+from typing import Annotated, Any
+from uuid import UUID
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from runs import limits
+
+Label = Annotated[str, Field(min_length=1, max_length=limits.NAME_CHARACTERS, pattern=r"^[^\x00]*$")]
+Remark = Annotated[str, Field(max_length=4000)]
+
+
+class Body(BaseModel):
+    # A misspelt `key` or `edit` must not pass for an absent one.
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Submission(Body):
+    agent: Label
+    input: dict[str, Any] = Field(default={}, description="The agent's arguments, by name")
+    key: Label | None = Field(default=None, description="The same key and input give the same run")
+    observe: bool = Field(default=False, description="Read for real, but write nothing and ask nobody")
+    policy: Label | None = Field(default=None, description="A budget policy in place of the agent's own; for admins")
+
+
+class Signal(Body):
+    name: Label
+    payload: Any = None
+    key: Label | None = Field(default=None, description="A second signal of this name with this key is dropped")
+
+
+class Intervention(Body):
+    reason: Remark = ""
+
+
+class Cancellation(Intervention):
+    undo: bool = Field(default=False, description="First undo what went out, newest first")
+
+
+class Resumption(Intervention):
+    accept: bool = Field(default=False, description="Go on past a changed source or version, on the recorded values")
+
+
+class Completion(Body):
+    result: Any
+
+
+class Approval(Body):
+    reason: Remark = ""
+    edit: dict[str, Any] | None = Field(default=None, description="The arguments to change")
+
+
+class Rejection(Body):
+    reason: Remark = Field(min_length=1, description="The agent is told it")
+
+
+class Answer(Body):
+    value: Any
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+class Agent(BaseModel):
+    name: str
+    version: int
+    description: str
+    input: dict[str, Any] = Field(description="A JSON Schema")
+
+
+class Progress(BaseModel):
+    done: int
+    total: int | None
+
+
+class RunSummary(BaseModel):
+    id: UUID
+    agent: str
+    version: int
+    key: str | None
+    status: str
+    reason: str | None
+    explanation: str
+    observe: bool
+    parent: UUID | None
+    submitted_by: str | None
+    progress: Progress | None
+    created_at: datetime
+    ended_at: datetime | None
+
+
+class Run(RunSummary):
+    input: Any
+    result: Any
+    deadline: datetime
+    spend: dict[str, Any]
+    overhead: dict[str, float]
+
+
+class Wait(BaseModel):
+    step: str | None
+    reason: str
+    detail: str
+    since: datetime
+    due: datetime | None
+
+
+class Step(BaseModel):
+    key: str
+    name: str
+    kind: str
+    status: str
+    failures: int
+    error: str | None
+    via: str | None
+    started_at: datetime
+    ended_at: datetime | None
+
+
+class Effect(BaseModel):
+    id: str
+    tool: str
+    key: UUID
+    status: str
+    run: UUID | None
+    step: str
+    arguments: Any
+    attempts: int
+    sent_at: datetime | None
+    reference: str | None
+    via: str | None
+    note: str | None
+    duplicated: bool
+
+
+class Decision(BaseModel):
+    by: str
+    verdict: str
+    reason: str | None
+    at: datetime
+
+
+class Request(BaseModel):
+    id: UUID
+    run: UUID
+    tool: str
+    arguments: Any
+    due: datetime
+    kind: str
+    status: str
+    step: str
+    summary: str | None
+    decisions: list[Decision]
+
+
+class SignalReceipt(BaseModel):
+    run: UUID
+    name: str
+    sent: bool = Field(description="False if one with this key was already sent")
+
+
+def page_of(item: Any) -> Any:
+    return create_model(f"{item.__name__}Page", items=(list[item], ...), next=(str | None, ...))

@@ -1,0 +1,71 @@
+"""Puts the routes together, each behind the gate."""
+
+from typing import Any, NoReturn
+
+from django.http import HttpRequest, HttpResponse
+from django.urls import path, re_path
+from django.views.decorators.http import require_GET
+from ninja import NinjaAPI
+from ninja.errors import HttpError, ValidationError
+from ninja.parser import Parser
+from ninja.security import HttpBearer
+
+from runs.errors import Refused
+from waypost.api import approval_routes, run_routes
+from waypost.api.gate import Problem, guarded
+from waypost.api.routing import reply
+from waypost.management.base import parse_json
+
+app_name = "api"
+
+
+class Token(HttpBearer):
+    """Describes the scheme in the OpenAPI document. The gate has already checked the token."""
+
+    def authenticate(self, request: HttpRequest, token: str) -> Any:
+        return request.user
+
+
+class ExactNumbers(Parser):
+    def parse_body(self, request: HttpRequest) -> Any:
+        return parse_json(request.body, "The body")
+
+
+class Api(NinjaAPI):
+    def get_openapi_operation_id(self, operation: Any) -> str:
+        return operation.view_func.__name__
+
+    def on_exception(self, request: HttpRequest, exc: Any) -> NoReturn:
+        """The gate answers, so that every error has one form."""
+        if isinstance(exc, ValidationError):
+            raise Problem(422, "; ".join(map(_fault, exc.errors[:5])) + ".")
+        if isinstance(exc, HttpError):
+            raise Problem(exc.status_code, exc.__cause__ if isinstance(exc.__cause__, Refused) else exc)
+        raise exc
+
+
+def _fault(error: dict[str, Any]) -> str:
+    source, *place = map(str, error["loc"])
+    return f"{'.'.join(place[1:] if source == 'body' else place)[:100] or source}: {error['msg']}"
+
+
+api = Api(title="Waypost", version="1", urls_namespace=app_name, auth=Token(), parser=ExactNumbers(), openapi_url=None)
+api.add_router("", run_routes.router)
+api.add_router("", approval_routes.router)
+
+
+@require_GET
+def openapi(request: HttpRequest) -> HttpResponse:
+    return reply(api.get_openapi_schema(path_prefix=request.path.removesuffix("openapi.json")))
+
+
+def unknown(request: HttpRequest) -> NoReturn:
+    raise Problem(404, "There is no such address. /api/v1/openapi.json lists those that there are.")
+
+
+_routes: list[Any] = [route for route in api.urls[0] if getattr(route, "name", "") != "api-root"]
+urlpatterns = [
+    *(path(str(route.pattern), guarded(route.callback), name=route.name) for route in _routes),
+    path("openapi.json", guarded(openapi), name="openapi"),
+    re_path("", guarded(unknown), name="unknown"),
+]
