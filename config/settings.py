@@ -45,7 +45,7 @@ INSTALLED_APPS = [
     "approvals",
     "runs",
     "django_htmx",
-    "django.contrib.admin",
+    "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",

@@ -1,5 +1,6 @@
-from django.contrib import admin
 from django.urls import include, path
+
+from waypost.console import admin
 
 urlpatterns = [
     path("admin/", admin.site.urls),

@@ -9,6 +9,8 @@ const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const REFRESH_MILLISECONDS = 3000;
 const refresher = document.getElementById("refresher");
 const lastSeen = new Map();
+// A region marked "along" is no reason to refresh, and is refreshed with the others.
+const isLive = () => document.querySelector('[data-live]:not([data-live="along"])') !== null;
 
 function isChanged(control) {
   if (control.type === "checkbox" || control.type === "radio") return control.checked !== control.defaultChecked;
@@ -41,7 +43,7 @@ function replace(region, fresh) {
 function showState(state, words) {
   const label = document.getElementById("live-state");
   if (!label) return;
-  label.hidden = !document.querySelector("[data-live]");
+  label.hidden = !isLive();
   label.dataset.state = state;
   label.textContent = words;
 }
@@ -63,7 +65,7 @@ function applyRefresh({ detail }) {
 }
 
 function refresh() {
-  if (!document.hidden && document.querySelector("[data-live]")) htmx.trigger(refresher, "refresh");
+  if (!document.hidden && isLive()) htmx.trigger(refresher, "refresh");
 }
 
 if (refresher) {

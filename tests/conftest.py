@@ -9,6 +9,7 @@ pytest_plugins = [
     "tests.support.model_server",
     "tests.support.receiver",
     "tests.support.servers",
+    "tests.support.troubles",
     "tests.support.web_server",
 ]
 

@@ -1,4 +1,5 @@
 from django.db import models
+from django.db.models import Q
 
 from runs.models.run import Run
 
@@ -15,7 +16,12 @@ class Event(models.Model):
     data = models.JSONField(default=dict, blank=True)
 
     class Meta:
-        indexes = (models.Index(fields=["run", "id"], name="event_by_run"),)
+        indexes = (
+            models.Index(fields=["run", "id"], name="event_by_run"),
+            # Partial, so that a step's events cost nothing here.
+            models.Index(fields=["at"], condition=Q(kind="run.crashed"), name="event_crashes"),
+            models.Index(fields=["id"], condition=~Q(actor=""), name="event_by_people"),
+        )
 
     def __str__(self) -> str:
         return f"{self.kind} {self.key}".strip()

@@ -119,6 +119,7 @@ class Run(models.Model):
             ),
             models.Index(fields=["deadline"], condition=Q(ended_at__isnull=True, stop=""), name="run_deadline"),
             models.Index(fields=["status", "reason", "-created_at"], name="run_by_status"),
+            models.Index(fields=["agent", "status", "reason", "-created_at"], name="run_by_agent"),
             models.Index(fields=["-created_at"], name="run_newest"),
         )
 

@@ -1,3 +1,4 @@
+import os
 import secrets
 from argparse import SUPPRESS, ArgumentParser
 from typing import Any
@@ -27,14 +28,18 @@ class Command(WaypostCommand):
             return
         from config.local.stack import Stack
 
+        # For the worker and the console, which are started with this environment.
+        os.environ["WAYPOST_AGENTS"] = ",".join([*settings.WAYPOST_AGENTS, "waypost.examples.showcase"])
         stack = Stack(port, with_worker=True)
         stack.run(lambda: stack.run_command("demo", "--seed-only"))
 
     def _seed(self) -> None:
+        from waypost.examples import showcase_seed
         from waypost.examples.demo import seed
 
         password = ensure_login(Home(settings.WAYPOST_HOME))
         seed(settings.WAYPOST_HOME)
+        showcase_seed.seed()
         self.stdout.write(f"  Username: {USERNAME}")
         self.stdout.write(
             f"  Password: {password or f'not the generated one; `changepassword {USERNAME}` sets another'}"

@@ -1,0 +1,18 @@
+"""The Django admin, inside the console's shell. Only settings are registered: the journal has no page here."""
+
+from django.contrib.auth.models import Group, User
+
+from approvals.models import Rule
+from runs.models import BudgetPolicy, RetryPolicy
+from tools.models import LanguageModel, Provider
+from waypost.console.admin import budgets, people, retries, rules, services
+from waypost.console.admin.site import Site
+
+site = Site()
+site.register(RetryPolicy, retries.RetryPolicyAdmin)
+site.register(BudgetPolicy, budgets.BudgetPolicyAdmin)
+site.register(Rule, rules.RuleAdmin)
+site.register(LanguageModel, services.ModelAdmin)
+site.register(Provider, services.ProviderAdmin)
+site.register(User, people.UserAdmin)
+site.register(Group, people.GroupAdmin)

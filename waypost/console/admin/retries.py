@@ -1,0 +1,53 @@
+"""Retry policies, shown as the timetable that they make."""
+
+from datetime import timedelta
+from itertools import accumulate
+from typing import Any
+
+from django.contrib import admin
+
+from runs.durations import in_words
+from runs.models import RetryPolicy
+from waypost.console.admin.audited import PolicyAdmin
+from waypost.console.ops.words import plural
+
+TRIES_SHOWN = 12
+
+
+def timetable(policy: RetryPolicy) -> list[tuple[int, timedelta, timedelta]]:
+    """Each try's number, the delay before it, and the time since the first, before jitter."""
+    delays = [timedelta(0), *(policy.delay_after(failures) for failures in range(1, policy.max_attempts))]
+    return list(zip(range(1, policy.max_attempts + 1), delays, accumulate(delays), strict=True))
+
+
+def in_a_sentence(policy: RetryPolicy) -> str:
+    total = timetable(policy)[-1][2]
+    span = f" over {in_words(total)}" if total else " with no pause" if policy.max_attempts > 1 else ""
+    then = "a person" if policy.when_exhausted == RetryPolicy.Then.BLOCK else "the agent gets StepFailed"
+    return f"{plural(policy.max_attempts, 'try', 'tries')}{span}, then {then}"
+
+
+class RetryPolicyAdmin(PolicyAdmin):
+    purpose = "How often a failing step or tool is tried, and what happens after that."
+    reach = "A change reaches runs in flight at their next failure. A delay that has begun keeps its time."
+    aside_template = "console/admin/timetable.html"
+
+    list_display = ("name", "timetable", "errors", "revision")
+    fieldsets = (
+        (None, {"fields": ("name",)}),
+        ("Timetable", {"fields": ("max_attempts", "first_delay", "multiplier", "max_delay", "jitter")}),
+        ("Errors and crashes", {"fields": ("retry_on", "when_exhausted", "max_crashes")}),
+    )
+
+    @admin.display(description="Timetable")
+    def timetable(self, policy: RetryPolicy) -> str:
+        return in_a_sentence(policy)
+
+    @admin.display(description="Retries on")
+    def errors(self, policy: RetryPolicy) -> str:
+        return ", ".join(sorted(policy.error_names)) or "Every error"
+
+    def aside(self, row: RetryPolicy) -> dict[str, Any]:
+        tries = timetable(row)
+        shown = tries if len(tries) <= TRIES_SHOWN else [*tries[: TRIES_SHOWN - 2], None, tries[-1]]
+        return {"sentence": in_a_sentence(row), "tries": shown}

@@ -1,0 +1,75 @@
+"""Approval rules."""
+
+from django.contrib import admin
+from django.contrib.auth.models import User
+from django.db.models import Q
+
+from approvals import roles
+from approvals.models import Rule
+from runs import registry, timing
+from runs.durations import in_words
+from waypost.console.admin.audited import Audited
+from waypost.console.ops import stored
+from waypost.console.ops.words import plural
+
+
+class RuleAdmin(Audited):
+    purpose = "Which calls need a person’s approval, beyond what their tools ask for in code."
+    reach = "A change reaches runs in flight at their next call. Requests that already wait keep their terms."
+    aside_template = "console/admin/rule.html"
+
+    ordering = ("tool", "name")
+    list_display = ("name", "applies_to", "needs", "then", "state")
+    list_select_related = ("group", "escalate_to")
+    search_fields = ("name", "tool")
+    fieldsets = (
+        (None, {"fields": ("name", "enabled")}),
+        ("Which calls", {"fields": ("tool", "argument", "operator", "value")}),
+        ("Who approves", {"fields": ("group", "approvers")}),
+        ("If nobody decides", {"fields": ("deadline", "on_deadline", "escalate_to")}),
+    )
+
+    @admin.display(description="Applies to")
+    def applies_to(self, rule: Rule) -> str:
+        tool = "any tool that writes" if rule.tool == Rule.ANY_TOOL else rule.tool
+        return f"{tool}, when {rule.condition}" if rule.argument else f"Every call of {tool}"
+
+    @admin.display(description="Needs")
+    def needs(self, rule: Rule) -> str:
+        return plural(rule.approvers, "reviewer") + (f" in {rule.group}" if rule.group else "")
+
+    @admin.display(description="Deadline")
+    def then(self, rule: Rule) -> str:
+        outcomes = {"expire": "expires", "escalate": f"escalates to {rule.escalate_to}", "wait": "is marked overdue"}
+        return f"After {in_words(rule.deadline or timing.human_timeout())} it {outcomes[rule.on_deadline]}"
+
+    @admin.display(description="State")
+    def state(self, rule: Rule) -> str:
+        return "On" if rule.enabled else "Off"
+
+    def aside(self, row: Rule) -> dict[str, str]:
+        return {"applies_to": self.applies_to(row), "needs": self.needs(row), "then": self.then(row)}
+
+    def warnings(self, row: Rule) -> list[str]:
+        return [warning for warning in (_unknown_names(row), _too_few(row)) if warning]
+
+
+def _unknown_names(rule: Rule) -> str:
+    if rule.tool == Rule.ANY_TOOL:
+        return ""
+    stored.load_definitions()
+    if (tool := registry.find("tool", rule.tool)) is None:
+        known = ", ".join(sorted({one.name for one in registry.everything("tool")})) or "none"
+        return f"The console knows no tool named {rule.tool}, so this rule may never apply. It knows: {known}."
+    if rule.argument and (name := rule.argument.partition(".")[0]) not in tool.parameters.named:
+        return f"{rule.tool} has no parameter {name}, so every call of it will need approval."
+    return ""
+
+
+def _too_few(rule: Rule) -> str:
+    able = User.objects.filter(Q(groups__name__in=[roles.REVIEWER, roles.ADMIN]) | Q(is_superuser=True), is_active=True)
+    count = (able.filter(groups=rule.group) if rule.group else able).distinct().count()
+    if count >= rule.approvers:
+        return ""
+    where = f" in {rule.group}" if rule.group else ""
+    return f"This rule needs {plural(rule.approvers, 'reviewer')}{where}, and only {count} can decide today."

@@ -1,0 +1,50 @@
+"""Models, and the providers behind models and tools."""
+
+from django.contrib import admin
+
+from runs.budgets import dollars
+from tools.models import LanguageModel, Provider
+from waypost.console.admin.audited import Audited
+from waypost.templatetags.console import badge
+
+
+class ModelAdmin(Audited):
+    purpose = "What each name that agents pass as model= stands for, and what it costs."
+    reach = "A change reaches runs in flight at their next model call. Recorded answers stay as they are."
+
+    list_display = ("name", "stands_for", "price", "fallback", "service")
+    list_select_related = ("fallback", "service")
+    fieldsets = (
+        (None, {"fields": ("name", "provider", "model_id")}),
+        ("Where it is", {"fields": ("base_url", "api_key_env", "service")}),
+        ("Size and price", {"fields": ("context_size", "max_tokens", "input_price", "output_price")}),
+        ("When it cannot answer", {"fields": ("fallback",)}),
+    )
+
+    @admin.display(description="Stands for")
+    def stands_for(self, model: LanguageModel) -> str:
+        return model.spec
+
+    @admin.display(description="Per million tokens")
+    def price(self, model: LanguageModel) -> str:
+        if model.input_price is None or model.output_price is None:
+            return "The published price"
+        return f"{dollars(model.input_price)} in, {dollars(model.output_price)} out"
+
+
+class ProviderAdmin(Audited):
+    purpose = "Rate limits for the services that models and tools call. Each appears here at its first call."
+    reach = "A change reaches runs in flight at their next call, on all workers."
+
+    list_display = ("name", "health", "max_per_minute", "max_concurrent")
+    fieldsets = ((None, {"fields": ("name", "max_per_minute", "max_concurrent")}),)
+
+    @admin.display(description="State")
+    def health(self, provider: Provider) -> str:
+        return badge(provider.state, provider.get_state_display())
+
+    def why_fixed(self, row: Provider) -> str:
+        return "Calls find their provider by this name, so it cannot be renamed or deleted."
+
+    def warnings(self, row: Provider) -> list[str]:
+        return [] if row.state == Provider.State.OK else [f"{row.get_state_display()}: {row.detail}"]

@@ -1,0 +1,164 @@
+"""Resume, accept, pause, cancel and undo, for one run or many: first a page that lists them and asks why."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.contrib import messages
+from django.db import transaction
+from django.db.models import Count
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from approvals import roles
+from runs import clock, control, lifecycle, waits
+from runs.errors import Refused
+from runs.explain import explanations
+from runs.models import BLOCKED_REASONS, Run, Status
+from tools.models import Effect
+from tools.models.effect import WENT_OUT
+from waypost.console.access import require_role
+from waypost.console.ops import listing
+from waypost.console.ops.forms import ReasonForm
+from waypost.console.ops.words import plural
+
+MOST_RUNS = 200
+REFUSALS_SHOWN = 5
+ACCEPTABLE = ("effect_conflict", "verification", "source_changed", "code_changed", "version_missing")
+
+
+@dataclass(frozen=True)
+class Action:
+    name: str
+    title: str
+    done: str
+    consequence: str
+    perform: Callable[..., object]
+    final: bool = False
+
+
+ACTIONS = {
+    action.name: action
+    for action in (
+        Action(
+            "resume",
+            "Resume",
+            "Resumed",
+            "Each block is tried again, and what is still wrong blocks again. No finished step runs twice.",
+            control.resume,
+        ),
+        Action(
+            "accept",
+            "Accept and resume",
+            "Accepted the changes of",
+            "The run goes on past the change with the values that it recorded. "
+            "One whose version is not served moves to the newest that is.",
+            partial(control.resume, accept=True),
+        ),
+        Action(
+            "pause",
+            "Pause",
+            "Paused",
+            "The step under way finishes, and nothing new starts until an operator resumes the run.",
+            control.pause,
+        ),
+        Action(
+            "cancel",
+            "Cancel",
+            "Cancelled",
+            "The run and its attached children end for good, and their requests are withdrawn. "
+            "What already went out stays as it is.",
+            control.cancel,
+            final=True,
+        ),
+        Action(
+            "undo",
+            "Cancel and undo",
+            "Asked to cancel and undo",
+            "The run and its attached children end for good. What went out is undone, newest first, "
+            "where its tool knows how. The rest stays as it is.",
+            partial(control.cancel, undo=True),
+            final=True,
+        ),
+    )
+}
+
+
+class ActionForm(ReasonForm):
+    seen_at = forms.DateTimeField(required=False, widget=forms.HiddenInput)
+
+
+def remedies(reason: str) -> list[Action]:
+    """The actions that can clear a block. An unknown effect and a budget have pages of their own."""
+    if reason in ("effect_unknown", "budget_exceeded"):
+        return []
+    return [ACTIONS["resume"], *([ACTIONS["accept"]] if reason in ACCEPTABLE else [])]
+
+
+@require_role(roles.OPERATOR)
+def act(request: HttpRequest, name: str) -> HttpResponse:
+    if (action := ACTIONS.get(name)) is None:
+        raise Http404
+    runs = selection(request)
+    if not runs:
+        messages.error(request, "No run was selected, so nothing was done.")
+        return redirect("runs")
+    posted = request.POST if request.method == "POST" else None
+    form = ActionForm(posted, initial={"seen_at": clock.now().isoformat()})
+    if form.is_valid():
+        credit = {"actor": request.user.get_username(), "note": form.cleaned_data["reason"]}
+        return apply(request, runs, action.done, partial(_perform, action, form.cleaned_data["seen_at"], credit))
+    context = {"action": action, "form": form} | selection_context(runs)
+    return render(request, "console/ops/act.html", context, status=400 if form.errors else 200)
+
+
+def selection(request: HttpRequest) -> list[Run]:
+    """The runs that the request names. A page may be asked for by cause, but what is done names every run."""
+    if request.method != "POST" and (reason := request.GET.get("blocked_by")) in BLOCKED_REASONS:
+        return list(listing.newest(MOST_RUNS, status=Status.BLOCKED, reason=reason))
+    try:
+        ids = [UUID(text) for text in (request.POST if request.method == "POST" else request.GET).getlist("run")]
+    except ValueError:
+        raise Http404 from None
+    return list(Run.objects.filter(id__in=ids).defer("input", "result").order_by("-created_at"))
+
+
+def selection_context(runs: list[Run]) -> dict[str, Any]:
+    explained = explanations(runs)
+    went_out = dict(Effect.objects.filter(run__in=runs, status__in=WENT_OUT).values_list("run").annotate(Count("id")))
+    return {
+        "runs": [(run, explained[run.id], went_out.get(run.id, 0)) for run in runs],
+        "only": runs[0] if len(runs) == 1 else None,
+        "maybe_more": len(runs) == MOST_RUNS,
+    }
+
+
+def apply(request: HttpRequest, runs: list[Run], done: str, perform: Callable[[Run], object]) -> HttpResponse:
+    """Each run has its own transaction, so one refusal holds up no other."""
+    refusals = []
+    # Children first: cancelling a parent takes them along, and they would then refuse.
+    for run in sorted(runs, key=lambda run: -run.depth):
+        try:
+            perform(run)
+        except Refused as refusal:
+            refusals.append(str(refusal))
+    if count := len(runs) - len(refusals):
+        messages.success(request, f"{done} {plural(count, 'run')}.")
+    for refusal_text in refusals[:REFUSALS_SHOWN]:
+        messages.error(request, refusal_text)
+    if len(refusals) > REFUSALS_SHOWN:
+        messages.error(request, f"In all, {plural(len(refusals), 'run')} stayed as they were.")
+    return redirect("run", runs[0].id) if len(runs) == 1 else redirect("runs")
+
+
+@transaction.atomic
+def _perform(action: Action, seen_at: datetime | None, credit: dict[str, str], run: Run) -> None:
+    if action.name == "accept" and seen_at:
+        lifecycle.lock_below_parent(run)
+        if waits.open_for(run.id).filter(reason__in=ACCEPTABLE, opened_at__gt=seen_at).exists():
+            raise Refused(f"Run {run.id} met another change after you opened the page. Read that one first.")
+    action.perform(run, **credit)

@@ -1,0 +1,168 @@
+"""Effects whose outcome only a person can establish, one at a time or a page of them at once."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.db.models import Exists, F, OuterRef, Q, QuerySet, Window
+from django.db.models.functions import RowNumber
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from approvals import roles
+from runs import clock, events
+from runs.errors import Refused
+from runs.models import Event, Wait
+from tools import resolving, resuming
+from tools.models import Effect
+from waypost.console.access import require_role
+from waypost.console.ops import stored, stuck
+from waypost.console.ops.forms import ReasonForm
+from waypost.console.ops.words import plural
+
+PAGE, EVENTS_SHOWN = 25, 10
+HAPPENED, DID_NOT_HAPPEN = "happened", "did_not_happen"
+
+
+class Verdict(forms.Form):
+    # The attempt that the person looked at, so that their word cannot be taken for a later one.
+    attempt = forms.IntegerField(widget=forms.HiddenInput)
+    verdict = forms.ChoiceField(required=False, choices=[(HAPPENED, ""), (DID_NOT_HAPPEN, "")])
+    result = forms.CharField(
+        label="If it happened, its result",
+        required=False,
+        help_text="What the tool would have returned: the receiver’s reference as text, or JSON.",
+    )
+
+    def clean(self) -> None:
+        if self.cleaned_data.get("result") and self.cleaned_data.get("verdict") != HAPPENED:
+            self.add_error("result", "You gave a result. Choose “It happened”, or clear the result.")
+
+
+@dataclass
+class Case:
+    effect: Effect
+    arguments: Any
+    history: list[Event]
+    form: Verdict
+
+    @property
+    def is_open(self) -> bool:
+        needs_result = self.effect.result is None or getattr(self.effect, "holds_up_run", False)
+        return self.effect.status in ("unknown", "pending") or (self.effect.status == "done" and needs_result)
+
+
+@require_role(roles.VIEWER)
+def unknown(request: HttpRequest) -> HttpResponse:
+    chosen = stuck.unknown_effects()
+    if "run" in request.GET:
+        chosen = chosen.filter(run__in=_ids(request.GET.getlist("run")))
+    context = {"count": stuck.count(chosen)}
+    if request.method == "POST":
+        chosen = stuck.with_run(Effect.objects.filter(id__in=_ids(request.POST.getlist("effect")))).order_by("sent_at")
+    return _resolve(request, chosen, "console/ops/effects.html", context)
+
+
+@require_role(roles.VIEWER)
+def one(request: HttpRequest, id: UUID) -> HttpResponse:
+    get_object_or_404(Effect.objects.only("id"), id=id)
+    context = {
+        "unchecked": stuck.unchecked_duplicates().filter(id=id).exists(),
+        "check_form": ReasonForm(prefix="check"),
+    }
+    return _resolve(request, stuck.with_run(Effect.objects.filter(id=id)), "console/ops/effect.html", context)
+
+
+@require_POST
+@require_role(roles.OPERATOR)
+def duplicate_checked(request: HttpRequest, id: UUID) -> HttpResponse:
+    effect, form = get_object_or_404(Effect, id=id, duplicated=True), ReasonForm(request.POST, prefix="check")
+    if form.is_valid():
+        facts = {"tool": effect.tool, "note": form.cleaned_data["reason"]}
+        events.log(effect.run_id, stuck.DUPLICATE_CHECKED, effect.step_key, actor=request.user.get_username(), **facts)
+        messages.success(request, "The duplicate is marked as checked.")
+    else:
+        messages.error(request, " ".join(map(str, form.errors["reason"])))
+    return redirect("effect", id)
+
+
+def _ids(texts: list[str]) -> list[UUID]:
+    try:
+        return [UUID(text) for text in texts]
+    except ValueError:
+        raise Http404 from None
+
+
+def _resolve(request: HttpRequest, chosen: QuerySet[Effect], template: str, context: dict[str, Any]) -> HttpResponse:
+    posted = request.POST if request.method == "POST" else None
+    if posted is not None and not roles.has_role(request.user, roles.OPERATOR):
+        raise PermissionDenied(f"This needs the operator role, which an admin can give to {request.user}.")
+    cases, form = _cases(chosen, posted), ReasonForm(posted)
+    if form.is_valid():
+        left = [case for case in cases if not _settle(case, request.user.get_username(), form.cleaned_data["reason"])]
+        if len(left) < len(cases):
+            messages.success(request, f"Resolved {plural(len(cases) - len(left), 'effect')}.")
+            if not any(case.form.errors for case in left):
+                run_id = cases[0].effect.run_id
+                return redirect("run", run_id) if len(cases) == 1 and run_id else redirect(request.get_full_path())
+        elif not any(case.form.errors for case in left):
+            form.add_error(None, "Say for at least one effect whether it happened.")
+        cases = left
+    context |= {"cases": cases, "form": form, "now": clock.now(), "any_open": any(case.is_open for case in cases)}
+    return render(request, template, context, status=200 if posted is None else 400)
+
+
+def _cases(chosen: QuerySet[Effect], posted: Any) -> list[Case]:
+    waiting = Wait.objects.filter(run=OuterRef("run"), key=OuterRef("step_key"), closed_at=None)
+    effects = list(chosen.defer(None).defer("run__input", "run__result").annotate(holds_up_run=Exists(waiting))[:PAGE])
+    calls = Q(pk__in=[])
+    for effect in effects:
+        calls |= Q(run=effect.run_id, key=effect.step_key)
+    newest = Window(RowNumber(), partition_by=[F("run"), F("key")], order_by="-id")
+    history: dict[tuple[UUID | None, str], list[Event]] = defaultdict(list)
+    told = Event.objects.filter(calls, kind__startswith="effect.").annotate(place=newest)
+    for event in told.filter(place__lte=EVENTS_SHOWN).order_by("id"):
+        history[event.run_id, event.key].append(event)
+    return [
+        Case(
+            effect,
+            arguments,
+            history[effect.run_id, effect.step_key],
+            Verdict(posted, prefix=effect.key, initial={"attempt": effect.attempt}),
+        )
+        for effect, arguments in zip(effects, stored.arguments_of(effects), strict=True)
+    ]
+
+
+def _settle(case: Case, actor: str, note: str) -> bool:
+    if not case.form.is_valid() or not (said := case.form.cleaned_data)["verdict"]:
+        return False
+    try:
+        if said["verdict"] == HAPPENED:
+            resolving.happened(case.effect, _result(case.effect, said["result"]), actor=actor, note=note)
+        else:
+            resolving.did_not_happen(case.effect, said["attempt"], actor=actor, note=note)
+    except Refused as refusal:
+        case.form.add_error(None, str(refusal))
+        return False
+    return True
+
+
+def _result(effect: Effect, text: str) -> Any:
+    """A reference such as 10452 stays text for a tool that returns text."""
+    stored.load_definitions()
+    tool = resuming.tool_of(effect)
+    if text and tool and tool.returns in (str, str | None) and not text.startswith('"'):
+        return text
+    try:
+        return json.loads(text) if text else None
+    except (ValueError, RecursionError) as error:
+        if text.startswith(("{", "[", '"')):
+            raise Refused(f"The result starts like JSON, but is not: {error}.") from None
+        return text

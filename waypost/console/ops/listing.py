@@ -1,0 +1,90 @@
+"""Finds runs for the list and for bulk actions, with work that does not grow with the number of runs."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Self
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+
+from runs import sql
+from runs.models import BLOCKED_REASONS, WAITING_REASONS, Run, Status
+from runs.models.states import FAILED_REASONS
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+REASONS_OF = {"blocked": BLOCKED_REASONS, "waiting": WAITING_REASONS, "failed": FAILED_REASONS}
+STATES = [(status, reason) for status in Status.values for reason in REASONS_OF.get(status, [""])]
+
+# One short index scan for each status and reason, so a rare state costs no more than a common one.
+NEWEST = """
+SELECT run.id FROM unnest(%(statuses)s::text[], %(reasons)s::text[]) AS state (status, reason), LATERAL (
+    SELECT id, created_at FROM runs_run
+    WHERE status = state.status AND reason = state.reason AND (%(agent)s = '' OR agent = %(agent)s)
+      AND (%(at)s::timestamptz IS NULL OR (created_at <= %(at)s AND (created_at < %(at)s OR id < %(id)s)))
+    ORDER BY created_at DESC, id DESC LIMIT %(limit)s
+) AS run ORDER BY run.created_at DESC, run.id DESC LIMIT %(limit)s
+"""
+
+# Hops through the index from one name to the next.
+AGENTS = """
+WITH RECURSIVE found (agent) AS (
+    SELECT min(agent) FROM runs_run
+    UNION ALL
+    SELECT (SELECT min(agent) FROM runs_run WHERE agent > found.agent) FROM found WHERE agent IS NOT NULL
+)
+SELECT agent FROM found WHERE agent IS NOT NULL LIMIT 1000
+"""
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A place in the list: just after this run."""
+
+    at: datetime
+    id: UUID
+
+    def __str__(self) -> str:
+        return f"{(self.at - EPOCH) // timedelta(microseconds=1)}_{self.id.hex}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        microseconds, _, digits = text.partition("_")
+        try:
+            return cls(EPOCH + timedelta(microseconds=int(microseconds)), UUID(digits))
+        except OverflowError as error:
+            raise ValueError(text) from error
+
+
+def agent_names() -> list[str]:
+    return [name for (name,) in sql.rows(AGENTS)]
+
+
+def newest(
+    limit: int, *, status: str = "", reason: str = "", agent: str = "", q: str = "", after: Cursor | None = None
+) -> QuerySet[Run]:
+    runs = Run.objects.defer("input", "result").order_by("-created_at", "-id")
+    if q:
+        wanted = {name: value for name, value in (("status", status), ("reason", reason), ("agent", agent)) if value}
+        older = Q(created_at__lt=after.at) | Q(created_at=after.at, id__lt=after.id) if after else Q()
+        return runs.filter(older, id__in=_named(q), **wanted)[:limit]
+    states = [state for state in STATES if status in ("", state[0]) and reason in ("", state[1])]
+    values = {
+        "statuses": [state[0] for state in states],
+        "reasons": [state[1] for state in states],
+        "agent": agent,
+        "at": after and after.at,
+        "id": after and after.id,
+        "limit": limit,
+    }
+    return runs.filter(id__in=[found for (found,) in sql.rows(NEWEST, values)])
+
+
+def _named(text: str) -> list[UUID]:
+    """The runs with exactly this key, or with an id that starts so."""
+    found = Run.objects.filter(agent__in=agent_names(), key=text).exclude(key="").values_list("id", flat=True)
+    digits = text.lower().replace("-", "")
+    if re.fullmatch("[0-9a-f]{4,32}", digits):
+        ids = (UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f")))
+        found = found.union(Run.objects.filter(id__range=ids).values_list("id", flat=True))
+    return list(found)

@@ -1,0 +1,93 @@
+"""Events as sentences."""
+
+import json
+from typing import Any
+
+from runs.models import Event
+
+VIA = {
+    "fallback": "By its fallback",
+    "lookup": "Found by a look-up",
+    "person": "Resolved by a person",
+    "completed": "Answered later",
+    "reused": "Done by an earlier run",
+    "late": "Reported late",
+    "simulated": "Simulated",
+}
+
+# By kind. What a sentence does not use is appended, so an event never hides a fact.
+SENTENCES = {
+    "run.status": "Now {status}",
+    "run.crashed": "Crashed: {detail}",
+    "run.interrupted": "Interrupted: {detail}",
+    "run.paused": "Paused",
+    "run.resumed": "Resumed",
+    "run.moved": "Moved from version {was} to {version}",
+    "run.stopping": "{detail}",
+    "resume.checked": "Checked {checkpoints} checkpoints",
+    "resume.sources": "Read its sources again",
+    "resume.intents": "Settled open intents",
+    "resume.versions": "Compared versions",
+    "resume.continued": "Continued from its checkpoints after a {cause}",
+    "step.finished": "Step {status}",
+    "attempt.failed": "Attempt {attempt} failed: {error}",
+    "attempt.timed_out": "Attempt {attempt} timed out: {error}",
+    "agent.error": "The agent raised {error}",
+    "wait.opened": "{detail}",
+    "wait.closed": "The wait ({reason}) ended: {outcome}",
+    "effect.status": "{tool} is {status}",
+    "effect.lookup": "Looked {tool} up: {finding}",
+    "effect.duplicate": "Duplicate of {tool}: {detail}",
+    "effect.duplicate_checked": "Checked the duplicate of {tool}",
+    "approval.requested": "Asked a person about {tool}",
+    "approval.decision": "Decided on {tool}: {verdict}",
+    "approval.closed": "The request for {tool} is {status}",
+    "budget.raised": "{detail}",
+    "budget.overrun": "{detail}",
+    "version.changed": "{detail}",
+    "provider.state": "Provider {provider} is {state}",
+    "provider.resumed": "Had provider {provider} tried again",
+    "user.added": "Added user {user}",
+    "writes.held": "Put outside writes on hold",
+    "writes.released": "Lifted the hold on outside writes",
+    "setting.added": "Added {what} {name}",
+    "setting.changed": "Changed {what} {name}",
+    "setting.deleted": "Deleted {what} {name}",
+}
+# Kept for programs, or too long for a line.
+UNSPOKEN = {"traceback", "loss", "how", "row", "request", "changes"}
+
+
+def tell(event: Event) -> str:
+    """With who did it and why, for where no column says so."""
+    note = event.data.get("note")
+    return headline(event) + (f" by {event.actor}" if event.actor and note else "") + (f": {note}" if note else "")
+
+
+def headline(event: Event) -> str:
+    try:
+        return SENTENCES[event.kind].format_map(event.data)
+    except KeyError:
+        return event.kind.replace(".", " ").replace("_", " ").capitalize()
+
+
+def facts(event: Event) -> list[tuple[str, str]]:
+    """What the headline leaves out."""
+    said = SENTENCES.get(event.kind, "")
+    rest = [
+        (name.replace("_", " "), _short(value))
+        for name, value in event.data.items()
+        if f"{{{name}}}" not in said and name not in UNSPOKEN and value not in ("", None, [])
+    ]
+    if not event.kind.startswith("setting."):
+        return rest + [("changed", _short(change)) for change in event.data.get("changes") or ()]
+    return [_change(event.kind, *change) for change in event.data["changes"]] + rest
+
+
+def _change(kind: str, label: str, was: str, now: str) -> tuple[str, str]:
+    return label, f"{was or '(empty)'} → {now or '(empty)'}" if kind == "setting.changed" else now or was
+
+
+def _short(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 500 else text[:499] + "…"

@@ -1,0 +1,27 @@
+"""Has a provider that is out of service tested at once."""
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+
+from approvals import roles
+from runs.errors import Refused
+from tools.models import Provider
+from tools.providers import health
+from waypost.console.access import require_role
+from waypost.console.ops.forms import ReasonForm
+
+
+@require_role(roles.OPERATOR)
+def resume(request: HttpRequest, id: int) -> HttpResponse:
+    provider = get_object_or_404(Provider, id=id)
+    form = ReasonForm(request.POST if request.method == "POST" else None)
+    if not form.is_valid():
+        context = {"provider": provider, "form": form}
+        return render(request, "console/ops/provider.html", context, status=400 if form.errors else 200)
+    try:
+        health.resume(provider.name, actor=request.user.get_username(), note=form.cleaned_data["reason"])
+        messages.success(request, f"The next call tests {provider}.")
+    except Refused as refusal:
+        messages.error(request, str(refusal))
+    return redirect("overview")

@@ -1,0 +1,50 @@
+"""Runs, newest first. The filters and the place in the list live in the address."""
+
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_safe
+
+from approvals import roles
+from runs.explain import explanations
+from runs.models import Reason, Status
+from waypost.console.access import require_role
+from waypost.console.ops import listing
+
+PAGE = 50
+
+
+class Filters(forms.Form):
+    q = forms.CharField(label="Search", required=False, max_length=200)
+    status = forms.ChoiceField(required=False, choices=Status.choices)
+    reason = forms.ChoiceField(required=False, choices=Reason.choices)
+    agent = forms.CharField(required=False, max_length=200)
+    after = forms.CharField(label="Place in the list", required=False)
+
+    def clean_after(self) -> listing.Cursor | None:
+        try:
+            return listing.Cursor.parse(text) if (text := self.cleaned_data["after"]) else None
+        except ValueError:
+            raise forms.ValidationError("This is not an address that the list gave out.") from None
+
+
+@require_safe
+@require_role(roles.VIEWER)
+def run_list(request: HttpRequest) -> HttpResponse:
+    filters = Filters(request.GET)
+    runs = list(listing.newest(PAGE + 1, **filters.cleaned_data)) if filters.is_valid() else []
+    shown = runs[:PAGE]
+    explained = explanations(shown)
+    status = filters.cleaned_data.get("status")
+    context: dict[str, Any] = {
+        "filters": filters,
+        "chosen": filters.cleaned_data,
+        "runs": [(run, explained[run.id]) for run in shown],
+        "older": listing.Cursor(shown[-1].created_at, shown[-1].id) if len(runs) > PAGE else None,
+        "statuses": ["blocked", "waiting", "running", "queued", "succeeded", "failed", "cancelled"],
+        "reasons": listing.REASONS_OF.get(status, []) if status else Reason.values,
+        "agents": sorted({*listing.agent_names(), filters.cleaned_data.get("agent", "")} - {""}),
+    }
+    return render(request, "console/ops/runs.html", context, status=400 if filters.errors else 200)

@@ -1,0 +1,80 @@
+"""One run: why it is where it is, what moves it, and a tab for each of its parts."""
+
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Count
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.views.decorators.http import require_safe
+
+from approvals import roles
+from runs import registry, waits
+from runs.definitions import AgentDefinition
+from runs.explain import explanation
+from runs.models import Reason, Run, Wait
+from waypost.console.access import require_role
+from waypost.console.ops import actions, run_tabs, stored, stuck
+
+WAITS_SHOWN = 8
+
+
+@require_safe
+@require_role(roles.VIEWER)
+def run_page(request: HttpRequest, id: UUID) -> HttpResponse:
+    related = Run.objects.select_related("submitted_by", "policy", "parent")
+    run = get_object_or_404(related.defer("input", "result", "parent__input", "parent__result"), id=id)
+    open_waits = list(waits.open_for(run.id).order_by("id"))
+    blocks = {wait.reason for wait in open_waits if wait.blocks}
+    effects = run_tabs.effects_of(run)
+    context = {
+        "run": run,
+        "explanation": explanation(run, open_waits),
+        "waits": sorted(open_waits, key=lambda wait: not wait.blocks)[:WAITS_SHOWN],
+        "more_waits": max(len(open_waits) - WAITS_SHOWN, 0),
+        "only_wait": open_waits[0] if len(open_waits) == 1 else None,
+        "blocks": blocks,
+        "remedies": _remedies(open_waits),
+        "stuck_effects": _stuck_effects(open_waits),
+        "went_out": list(effects.values("tool", "status").annotate(count=Count("id")).order_by("tool", "status")[:30]),
+        "duplicates": list(stuck.unchecked_duplicates().filter(run=run).defer("arguments")[:WAITS_SHOWN]),
+        "permissions": _permissions(run),
+    }
+    return render(request, "console/ops/run.html", context | run_tabs.context(request, run))
+
+
+def _remedies(open_waits: list[Wait]) -> list[actions.Action]:
+    """Accepting is offered only where there is a change to accept."""
+    offered = {one.name for wait in open_waits if wait.blocks for one in actions.remedies(wait.reason)}
+    if not any(wait.data.get("changes") or wait.reason == Reason.VERSION_MISSING for wait in open_waits):
+        offered.discard("accept")
+    return [action for name, action in actions.ACTIONS.items() if name in offered]
+
+
+def _stuck_effects(open_waits: list[Wait]) -> set[str]:
+    """The topics that name an effect for which a person can give the outcome or the result."""
+    return {
+        wait.topic
+        for wait in open_waits
+        if wait.reason in ("effect_unknown", "settling", "verification", "error", "tool") and _is_key(wait.topic)
+    }
+
+
+def _is_key(text: str) -> bool:
+    try:
+        return str(UUID(text)) == text
+    except ValueError:
+        return False
+
+
+def _permissions(run: Run) -> dict[str, Any]:
+    stored.load_definitions()
+    agent = registry.find("agent", run.agent, run.version)
+    own = agent.tools if isinstance(agent, AgentDefinition) else None
+    limits = [set(tools) for tools in (run.inherited_tools, own) if tools is not None]
+    return {
+        "known": agent is not None,
+        "limited": bool(limits),
+        "inherited": run.inherited_tools is not None,
+        "tools": sorted(set.intersection(*limits)) if limits else [],
+    }

@@ -1,0 +1,124 @@
+"""The tabs of a run's page. Each shows one page of its rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from django.core.paginator import Page, Paginator
+from django.db.models import F, OuterRef, Q, QuerySet
+from django.http import HttpRequest
+
+from runs import blobs, clock
+from runs.explain import explanations
+from runs.models import Charge, Run, Step
+from tools.models import Effect
+from tools.models.effect import WENT_OUT
+from waypost.console.ops import stored, stuck, timeline
+
+STEPS_PER_PAGE, ROWS_PER_PAGE = 100, 50
+
+Context = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Tab:
+    name: str
+    title: str
+    # A tab with none is left out, unless it is `always` there.
+    rows: Callable[[Run], QuerySet]
+    more: Callable[[Run, Page], Context] = lambda run, page: {}
+    always: bool = False
+
+
+def effects_of(run: Run) -> QuerySet[Effect]:
+    """What went out, or in observe mode would have. A root run answers for its whole tree."""
+    family = Run.objects.filter(Q(id=run.id) | Q(root=run) | Q(parent=run)).values("id")
+    return Effect.objects.filter(run__in=family, status__in=[*WENT_OUT, Effect.Status.SIMULATED])
+
+
+def _steps(run: Run) -> QuerySet[Step]:
+    steps = run.steps.select_related("checkpoint").order_by("id")
+    return steps.defer("inputs", "checkpoint__output", "checkpoint__context")
+
+
+def _troubled(run: Run) -> QuerySet[Step]:
+    return _steps(run).filter(Q(failures__gt=0) | Q(status__in=[Step.Status.IN_PROGRESS, Step.Status.FAILED]))
+
+
+def _timeline(run: Run, page: Page) -> Context:
+    drawn = timeline.draw(run, list(page), clock.now(), first=not page.has_previous(), last=not page.has_next())
+    return {"timeline": drawn}
+
+
+def _checkpoints(run: Run, page: Page) -> Context:
+    outputs = [stored.hint(step.checkpoint.output) if hasattr(step, "checkpoint") else "(missing)" for step in page]
+    return {"rows": list(zip(page, outputs, strict=True))}
+
+
+def _effects(run: Run, page: Page) -> Context:
+    return {"rows": [(effect, stored.hint(effect.arguments, effect.secret)) for effect in page]}
+
+
+def _children(run: Run, page: Page) -> Context:
+    explained = explanations(list(page))
+    return {"runs": [(child, explained[child.id]) for child in page]}
+
+
+def _calls(run: Run) -> QuerySet[Charge]:
+    step = Step.objects.filter(run=run, key=OuterRef("step_key")).values("id")
+    return run.charges.defer("refused_answer").annotate(step=step, took=F("ended_at") - F("at")).order_by("id")
+
+
+def _finished(run: Run) -> QuerySet[Step]:
+    return run.steps.exclude(status=Step.Status.IN_PROGRESS).select_related("checkpoint").defer("inputs")
+
+
+def _plans(run: Run, page: Page) -> Context:
+    steps = [step for step in page if hasattr(step, "checkpoint")]
+    return {"rows": list(zip(steps, stored.readable_all([step.checkpoint.output for step in steps]), strict=True))}
+
+
+def _data(run: Run, page: Page) -> Context:
+    given, result = Run.objects.values_list("input", "result").get(id=run.id)
+    return {"input": stored.bounded(blobs.readable(given)), "result": stored.bounded(blobs.readable(result))}
+
+
+TABS = [
+    Tab("timeline", "Timeline", _steps, _timeline, always=True),
+    Tab(
+        "effects",
+        "Effects",
+        lambda run: effects_of(run).defer("result").order_by("created_at", "id"),
+        _effects,
+    ),
+    Tab(
+        "requests",
+        "Requests",
+        lambda run: run.requests.defer("arguments", "schema", "evidence").order_by("created_at", "id"),
+    ),
+    Tab("checkpoints", "Checkpoints", lambda run: _finished(run).order_by("id"), _checkpoints),
+    Tab("plans", "Plans", lambda run: _finished(run).filter(name="plan_version").order_by("-id"), _plans),
+    Tab("calls", "Metered calls", _calls),
+    Tab("children", "Children", lambda run: run.children.defer("input", "result").order_by("created_at"), _children),
+    Tab("artifacts", "Artifacts", lambda run: run.blob_uses.exclude(name="").order_by("id")),
+    Tab("data", "Input and result", lambda run: run.steps.none(), _data, always=True),
+]
+
+
+def context(request: HttpRequest, run: Run) -> Context:
+    counts = {tab.name: stuck.count(tab.rows(run)) for tab in TABS}
+    tab = next((tab for tab in TABS if tab.name == request.GET.get("tab")), TABS[0])
+    troubled = tab.name == "timeline" and request.GET.get("show") == "trouble"
+    rows = _troubled(run) if troubled else tab.rows(run)
+    page = Paginator(rows, STEPS_PER_PAGE if tab.name == "timeline" else ROWS_PER_PAGE).get_page(
+        request.GET.get("page")
+    )
+    return {
+        "tabs": [(one, counts[one.name]) for one in TABS if one.always or counts[one.name] or one is tab],
+        "tab": tab,
+        "tab_template": f"console/ops/run/{tab.name}.html",
+        "troubled": troubled,
+        "page": page,
+        # Input and result may be large, and are not worth reading again every few seconds.
+        "live": not run.is_final and tab.name != "data",
+    } | tab.more(run, page)

@@ -1,0 +1,44 @@
+"""Stored values for pages: a fixed number of queries, and never more than a browser can show."""
+
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from runs import blobs, registry
+from runs.errors import Refused
+from runs.parameters import masked
+from tools.models import Effect
+
+SHOWN_CHARACTERS = 200_000
+
+Stored = bytes | memoryview
+
+
+def bounded(value: Any) -> Any:
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    if len(text) <= SHOWN_CHARACTERS:
+        return value
+    return f"{text[:SHOWN_CHARACTERS]}… (cut here, of {len(text):,} characters)"
+
+
+def hint(stored: Stored, secret: Iterable[str] = ()) -> Any:
+    """Costs no query: a value that is kept as a blob is only mentioned."""
+    return "(a large value)" if blobs.pointee(bytes(stored)) else masked(blobs.readable(stored), list(secret))
+
+
+def readable_all(values: Sequence[Stored]) -> list[Any]:
+    digests = [blobs.pointee(bytes(value)) for value in values]
+    large = blobs.read_all(digests)
+    return [blobs.readable(large.get(digest, value)) for value, digest in zip(values, digests, strict=True)]
+
+
+def arguments_of(effects: Sequence[Effect]) -> list[Any]:
+    values = readable_all([effect.arguments for effect in effects])
+    return [bounded(masked(value, effect.secret)) for effect, value in zip(effects, values, strict=True)]
+
+
+def load_definitions() -> None:
+    """The console works without the agents' code, and says more with it."""
+    with suppress(Refused):
+        registry.load()

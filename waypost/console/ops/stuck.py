@@ -1,0 +1,100 @@
+"""What the overview counts. Every count is capped, and every list is short."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from approvals.models import Request
+from runs import sql
+from runs.models import FINAL, Event, Reason, Wait, Worker
+from tools.models import Effect, Provider
+from waypost.console.ops import listing
+from waypost.console.ops.words import COUNT_CAP, REASONS, Count
+
+OPEN_STATES = [state for state in listing.STATES if state[0] not in FINAL]
+DUPLICATE_CHECKED = "effect.duplicate_checked"
+
+CAUSES = """
+SELECT state.status, state.reason, oldest.count, oldest.since
+FROM unnest(%s::text[], %s::text[]) WITH ORDINALITY AS state (status, reason, place), LATERAL (
+    SELECT count(*), min(changed_at) AS since FROM (
+        SELECT changed_at FROM runs_run WHERE status = state.status AND reason = state.reason
+        ORDER BY created_at LIMIT %s
+    ) AS runs
+) AS oldest ORDER BY state.place
+"""
+PEOPLE = """
+SELECT count(*), count(*) FILTER (WHERE due_at < %s), min(created_at) FROM (
+    SELECT due_at, created_at FROM approvals_request WHERE status = %s ORDER BY due_at LIMIT %s
+) AS pending
+"""
+
+
+@dataclass(frozen=True)
+class Cause:
+    status: str
+    reason: str
+    count: Count
+    since: datetime | None
+
+    @property
+    def title(self) -> str:
+        return REASONS[self.reason][0]
+
+    @property
+    def advice(self) -> str:
+        return REASONS[self.reason][1]
+
+
+@dataclass(frozen=True)
+class People:
+    pending: Count
+    overdue: Count
+    since: datetime | None
+
+
+def causes() -> list[Cause]:
+    """Open runs by status and reason, most urgent first."""
+    values = [*map(list, zip(*OPEN_STATES, strict=True)), COUNT_CAP + 1]
+    return [Cause(status, reason, Count(n), since) for status, reason, n, since in sql.rows(CAUSES, values) if n]
+
+
+def people(now: datetime) -> People:
+    """By request and not by run: a run that is blocked in one branch may wait for a reviewer in another."""
+    pending, overdue, since = sql.rows(PEOPLE, [now, Request.Status.PENDING.value, COUNT_CAP + 1])[0]
+    return People(Count(pending), Count(overdue), since)
+
+
+def count(rows: QuerySet) -> Count:
+    return Count(rows.order_by()[: COUNT_CAP + 1].count())
+
+
+def with_run(effects: QuerySet[Effect]) -> QuerySet[Effect]:
+    return effects.select_related("run").defer("result", "run__input", "run__result")
+
+
+def unknown_effects() -> QuerySet[Effect]:
+    """Oldest first. Those that their run is still looking up are left to it."""
+    settling = Wait.objects.filter(
+        run=OuterRef("run"), key=OuterRef("step_key"), closed_at=None, reason=Reason.SETTLING
+    )
+    return with_run(Effect.objects.filter(~Exists(settling), status=Effect.Status.UNKNOWN)).order_by("sent_at", "id")
+
+
+def unchecked_duplicates() -> QuerySet[Effect]:
+    """Until an operator says that the receiver was checked. A further duplicate of the same effect counts anew."""
+    of_effect = Event.objects.filter(run=OuterRef("run"), key=OuterRef("step_key"))
+    later = Event.objects.filter(run=OuterRef("run"), key=OuterRef("key"), id__gt=OuterRef("id"))
+    reports = of_effect.filter(~Exists(later.filter(kind=DUPLICATE_CHECKED)), kind="effect.duplicate")
+    return with_run(Effect.objects.filter(Exists(reports), duplicated=True)).order_by("-sent_at")
+
+
+def workers() -> list[Worker]:
+    """The living and the silent. One that signed off is no news."""
+    return list(Worker.objects.filter(stopped_at=None).order_by("-heartbeat_at")[:100])
+
+
+def providers() -> list[Provider]:
+    """Those in trouble first."""
+    return list(Provider.objects.alias(working=Q(state=Provider.State.OK)).order_by("working", "name")[:30])

@@ -1,0 +1,148 @@
+"""One page of a run's steps as rows on a shared scale, with attempts under their step and crashes between."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from django.db.models import F, Q, Window
+from django.db.models.functions import RowNumber
+
+from runs.models import Event, Run, Status, Step, Wait
+from waypost.console.ops import narration
+from waypost.console.ops.scale import Box, Scale, Span, length, without
+from waypost.console.ops.words import reason_title
+from waypost.templatetags.console import duration
+
+# The step's own page has the rest.
+ATTEMPTS_SHOWN, WAITS_SHOWN, MARKS_SHOWN, STATUS_CHANGES_READ = 5, 12, 50, 2000
+
+FAILURES = ["attempt.failed", "attempt.timed_out"]
+CRASHES = ["run.crashed", "run.interrupted"]
+MARKS = Q(kind__in=[*CRASHES, "run.paused", "run.resumed", "run.moved", "run.stopping"]) | Q(
+    kind="resume.continued", data__cause=Run.Cause.CRASH
+)
+
+
+@dataclass
+class Attempt:
+    number: int
+    error: str
+    box: Box
+    took: str
+
+
+@dataclass
+class Row:
+    """A step, or with no step something that happened to the whole run."""
+
+    at: datetime
+    state: str
+    boxes: list[Box]
+    text: str = ""
+    took: str = ""
+    step: Step | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+
+    @property
+    def earlier_attempts(self) -> int:
+        return self.step.failures - len(self.attempts) if self.step else 0
+
+
+@dataclass
+class Timeline:
+    rows: list[Row]
+    folds: list[Box]
+    marks: list[Box]
+    start: datetime
+    end: datetime
+    worked: str
+
+
+def draw(run: Run, steps: Sequence[Step], now: datetime, *, first: bool = True, last: bool = True) -> Timeline:
+    """`first` and `last` say whether the page reaches the run's start and its present."""
+    present = run.ended_at or now
+    start = min([step.started_at for step in steps] + ([run.created_at] if first or not steps else []))
+    end = max([step.ended_at or present for step in steps] + ([present] if last else []) + [start])
+    idle = _idle(run, (start, end))
+    scale = Scale((start, end), idle)
+    keys = [step.key for step in steps]
+    waits, failures = _waits(run, keys), _failures(run, keys)
+    rows = [_step_row(step, waits[step.key], failures[step.key], idle, scale, present) for step in steps]
+    events = run.events.filter(MARKS, at__range=(start, end)).order_by("-id")[:MARKS_SHOWN]
+    marks = [_mark_row(event, scale) for event in reversed(events)]
+    lines = [mark.boxes[0] for mark in marks]
+    return Timeline(
+        sorted(rows + marks, key=lambda row: row.at), scale.folds, lines, start, end, duration(scale.worked)
+    )
+
+
+def _idle(run: Run, whole: Span) -> list[Span]:
+    changes = run.events.filter(kind="run.status", at__range=whole).order_by("id").values_list("at", "data__status")
+    idle, since = [], None
+    for at, status in changes[:STATUS_CHANGES_READ]:
+        if status != Status.RUNNING:
+            since = since or at
+        elif since:
+            idle.append((since, at))
+            since = None
+    return [*idle, (since, whole[1])] if since else idle
+
+
+def _newest_per_key() -> Window:
+    return Window(RowNumber(), partition_by=F("key"), order_by="-id")
+
+
+def _waits(run: Run, keys: list[str]) -> dict[str, list[Wait]]:
+    found: dict[str, list[Wait]] = defaultdict(list)
+    waits = run.waits.filter(key__in=keys).defer("data", "detail").annotate(place=_newest_per_key())
+    for wait in waits.filter(place__lte=WAITS_SHOWN).order_by("id"):
+        found[wait.key].append(wait)
+    return found
+
+
+def _failures(run: Run, keys: list[str]) -> dict[str, list[Event]]:
+    found: dict[str, list[Event]] = defaultdict(list)
+    events = run.events.filter(kind__in=FAILURES, key__in=keys).annotate(place=_newest_per_key())
+    for event in events.filter(place__lte=ATTEMPTS_SHOWN).order_by("id"):
+        found[event.key].append(event)
+    return found
+
+
+def _step_row(
+    step: Step, waits: list[Wait], failures: list[Event], idle: list[Span], scale: Scale, present: datetime
+) -> Row:
+    whole = (step.started_at, max(step.ended_at or present, step.started_at))
+    waited = [(wait.opened_at, wait.closed_at or present) for wait in waits]
+    open_wait = next((wait for wait in waits if wait.closed_at is None), None)
+    state = ("blocked" if open_wait.blocks else "waiting") if open_wait else step.status
+    boxes = [
+        scale.box(
+            span, "blocked" if wait.blocks else "waiting", f"{reason_title(wait.reason)}: {duration(length([span]))}"
+        )
+        for wait, span in zip(waits, waited, strict=True)
+    ]
+    worked = without(whole, waited + idle) or ([] if waits else [whole])
+    boxes += [scale.box(span, step.status, f"Worked {duration(length([span]))}") for span in worked[-WAITS_SHOWN:]]
+    text = reason_title(open_wait.reason) if open_wait else _outcome(step)
+    attempts = [_attempt(event, scale) for event in failures]
+    return Row(step.started_at, state, boxes, text, duration(length([whole])), step, attempts)
+
+
+def _outcome(step: Step) -> str:
+    checkpoint = getattr(step, "checkpoint", None)
+    if step.status != Step.Status.VERIFIED:
+        return step.get_status_display().capitalize()
+    return narration.VIA.get(checkpoint.via, "") if checkpoint else ""
+
+
+def _attempt(event: Event, scale: Scale) -> Attempt:
+    took = timedelta(seconds=event.data.get("seconds", 0))
+    return Attempt(
+        event.data["attempt"], event.data["error"], scale.box((event.at - took, event.at), "failed"), duration(took)
+    )
+
+
+def _mark_row(event: Event, scale: Scale) -> Row:
+    state = "crash" if event.kind in CRASHES else "resume" if "resume" in event.kind else "note"
+    return Row(event.at, state, [scale.box((event.at, event.at), state)], narration.tell(event))

@@ -1,0 +1,52 @@
+"""The words that operators read for reasons and counts."""
+
+from dataclasses import dataclass
+
+# Counting stops here, so that a page costs the same however much is waiting.
+COUNT_CAP = 1000
+
+# For each reason: what to call it, and what moves it.
+REASONS = {
+    "effect_unknown": ("Outcome unknown", "Check the receiver, then say whether it happened."),
+    "effect_conflict": ("Conflicting action", "Another run did the same thing with other arguments."),
+    "retries_exhausted": ("Out of retries", "Resume for another round once the cause is gone."),
+    "crash_loop": ("Keeps crashing", "A step kills its worker. Fix it, then resume."),
+    "error": ("Error in the agent", "Deploy a fix, then resume."),
+    "verification": ("Failed its check", "A result did not pass verification."),
+    "budget_exceeded": ("Over budget", "An admin can raise the cap."),
+    "source_changed": ("Source changed", "Put the data back and resume, or accept the recorded values."),
+    "code_changed": ("Code changed", "Restore the code and resume, or accept the recorded values."),
+    "version_missing": ("Version not served", "Start a worker with that version, or accept the newest."),
+    "checkpoint_corrupt": ("Damaged journal", "Restore the rows from a backup, or cancel."),
+    "paused": ("Paused or on hold", "Resume it, or lift the hold on outside writes."),
+    "approval": ("For a person", "A reviewer decides."),
+    "signal": ("For a signal", "Goes on when the signal arrives."),
+    "tool": ("For a tool's answer", "Goes on when the receiver answers."),
+    "timer": ("On a timer", "Goes on when the time comes."),
+    "retry": ("To retry", "Tries again by itself."),
+    "children": ("For child runs", "Goes on when they end."),
+    "provider": ("For a provider", "Goes on when the provider takes calls again."),
+    "settling": ("To settle an outcome", "Looks again by itself."),
+    "deadline": ("Past its deadline", ""),
+}
+
+
+@dataclass(frozen=True)
+class Count:
+    """A count that was cut off just above COUNT_CAP."""
+
+    value: int
+
+    def __bool__(self) -> bool:
+        return self.value > 0
+
+    def __str__(self) -> str:
+        return f"{COUNT_CAP:,}+" if self.value > COUNT_CAP else f"{self.value:,}"
+
+
+def reason_title(reason: str) -> str:
+    return REASONS.get(reason, (reason, ""))[0]
+
+
+def plural(count: int, noun: str, nouns: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"

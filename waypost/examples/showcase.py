@@ -1,0 +1,165 @@
+"""Small agents that each get into one kind of trouble, so that the demo's console has something to show.
+
+Only `demo` loads them. The bank, the suppliers and the carriers are make-believe; what the engine does is real.
+"""
+
+import os
+import time
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Literal
+
+from django.conf import settings
+
+from waypost import (
+    Artifact,
+    Description,
+    Retry,
+    agent,
+    ask,
+    current_run,
+    each,
+    idempotency_key,
+    progress,
+    sleep,
+    spawn,
+    step,
+    tool,
+)
+
+REGIONS = {"north": Decimal("48210.40"), "south": Decimal("31977.15"), "west": Decimal("12604.00")}
+
+
+def first_time(what: str) -> bool:
+    """True once in each run, whichever process asks."""
+    marker = Path(settings.WAYPOST_HOME, "showcase", f"{current_run().id} {what}")
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    is_first = not marker.exists()
+    marker.touch()
+    return is_first
+
+
+@step
+def look_up_order(order: str) -> Decimal:
+    time.sleep(0.1)
+    return Decimal("149.90")
+
+
+@tool(timeout=3, secret=["account"], undo=lambda call, reference: None)
+def refund_by_bank(order: str, account: str, amount: Decimal) -> str:
+    if first_time("refund"):
+        raise ConnectionResetError("the bank hung up before it answered")
+    return f"RF-{idempotency_key()[:6].upper()}"
+
+
+@agent(tools=[refund_by_bank])
+def demo_refund(order: str) -> str:
+    """Ends up with an effect whose outcome only a person can establish."""
+    return refund_by_bank(order, "XX00 0000 0000", look_up_order(order))
+
+
+@step(retry="impatient")
+def fetch_price_list(supplier: str) -> int:
+    time.sleep(0.15)
+    if current_run().attempt <= 3:
+        raise ConnectionError(f"{supplier} answered 503 Service Unavailable")
+    return 1280
+
+
+@agent
+def demo_price_sync(supplier: str) -> int:
+    """Runs out of retries. The supplier is back by the time an operator resumes."""
+    return fetch_price_list(supplier)
+
+
+@dataclass
+class Shipping:
+    carrier: Literal["Sample Freight", "Example Express"]
+    insured: bool
+
+
+@agent
+def demo_shipment(parcel: str) -> Shipping:
+    """Asks a person a question."""
+    return ask(f"Parcel {parcel} is fragile and worth 2,400 EUR. How should it travel?", schema=Shipping)
+
+
+@tool(repeatable=True)
+def set_renewal_notice(customer: str, notice: str) -> str:
+    return f"{customer}: {notice}"
+
+
+@agent
+def demo_renewal(customer: str) -> str:
+    """Waits three days on a timer."""
+    set_renewal_notice(customer, "first")
+    sleep(timedelta(days=3))
+    return set_renewal_notice(customer, "last")
+
+
+@step
+def total_sales(region: str) -> Decimal:
+    time.sleep(0.3)
+    return REGIONS[region]
+
+
+@agent
+def demo_region(region: str) -> Decimal:
+    return total_sales(region)
+
+
+@step
+def fetch_exchange_rates() -> Decimal:
+    time.sleep(0.2)
+    if current_run().attempt <= 2:
+        raise Retry("the rate service is busy", after=2)
+    return Decimal("1.08")
+
+
+@step
+def revalue(account: str, rate: Decimal) -> Decimal:
+    time.sleep(0.25)
+    if account == "payables" and first_time("crash"):
+        os._exit(1)  # As the kernel's out-of-memory killer would.
+    return rate * len(account)
+
+
+@step
+def write_report(month: str, totals: dict[str, Decimal]) -> Artifact:
+    time.sleep(0.3)
+    lines = ["region,sales", *(f"{region},{total}" for region, total in totals.items())]
+    return Artifact.create("\n".join(lines) + "\n", name=f"sales-{month}.csv")
+
+
+@tool(repeatable=True)
+def lock_period(month: str) -> str:
+    time.sleep(0.2)
+    return f"LOCK-{month}"
+
+
+def describe_filing(month: str, total: Decimal) -> Description:
+    return Description(f"File the sales return for {month}", amount=total, currency="EUR")
+
+
+@tool(approval=True, describe=describe_filing)
+def file_return(month: str, total: Decimal) -> str:
+    return f"RETURN-{month}"
+
+
+@agent(tools=[lock_period, file_return])
+def demo_month_end(month: str) -> str:
+    """Has children, retries, a timer, a crash, an artifact and an approval."""
+    lock_period(month)
+    children = {region: spawn(demo_region, {"region": region}, key=region) for region in REGIONS}
+    totals = {region: child.result() for region, child in children.items()}
+    rate = fetch_exchange_rates()
+    progress(1, 3)
+    sleep(8)  # Also lets the other runs finish their work before the crash takes their process.
+    each(["cash", "payables", "receivables"], lambda account: revalue(account, rate), key=str)
+    write_report(month, totals)
+    progress(2, 3)
+    reference = file_return(month, sum(totals.values(), Decimal(0)))
+    progress(3, 3)
+    return reference

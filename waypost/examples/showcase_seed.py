@@ -1,0 +1,19 @@
+"""Submits the showcase's runs. Each has a key, so a second call changes nothing."""
+
+from datetime import timedelta
+
+import waypost
+from runs.models import RetryPolicy
+from waypost.examples import showcase
+
+
+def seed() -> None:
+    RetryPolicy.objects.get_or_create(
+        name="impatient", defaults={"max_attempts": 3, "first_delay": timedelta(seconds=1)}
+    )
+    waypost.submit(showcase.demo_month_end, {"month": "2026-11"}, key="november")
+    waypost.submit(showcase.demo_refund, {"order": "SO-20417"}, key="SO-20417")
+    for supplier in ("Example Bolts", "Placeholder Paper", "Imaginary Robotics"):
+        waypost.submit(showcase.demo_price_sync, {"supplier": supplier}, key=supplier)
+    waypost.submit(showcase.demo_shipment, {"parcel": "P-7731"}, key="P-7731")
+    waypost.submit(showcase.demo_renewal, {"customer": "Fictional Catering"}, key="Fictional Catering")

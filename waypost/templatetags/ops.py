@@ -1,0 +1,56 @@
+"""`{% load ops %}`, for the operators' and admins' pages."""
+
+import re
+
+from django import template
+
+from runs.budgets import dollars
+from runs.models import Run, Step
+from tools.models import Hold
+from waypost.console.ops import budget, narration, words
+from waypost.templatetags.console import badge
+
+UUID = re.compile(r"\b([0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b(?![.\d]* --)")
+
+register = template.Library()
+
+register.filter("reason_title", words.reason_title)
+register.filter("headline", narration.headline)
+register.filter("facts", narration.facts)
+register.filter("dollars", dollars)
+register.simple_tag(budget.gauges, name="budget_gauges")
+
+
+@register.filter
+def via(name: str) -> str:
+    return narration.VIA.get(name, "")
+
+
+@register.filter
+def abridged(sentence: str) -> str:
+    """With each id cut to the start by which the console names things."""
+    return UUID.sub(r"\1", sentence)
+
+
+@register.filter
+def branch(key: str) -> str:
+    """Where in the run a call was made: the labels of its branches and turns."""
+    return " / ".join(re.findall(r"\[([^\]]*)\]/", key))
+
+
+@register.filter
+def step_name(step: Step) -> str:
+    if step.kind == "turn":
+        return f"end of turn {step.key.rpartition('@')[2]}"
+    count = step.key.rpartition("#")[2]
+    return f"{step.name} #{count}" if count.isdecimal() and int(count) else step.name
+
+
+@register.simple_tag
+def current_hold() -> Hold | None:
+    return Hold.objects.first()
+
+
+@register.simple_tag
+def run_badge(run: Run) -> str:
+    return badge(run.status, f"{run.status} · {run.reason}" if run.reason else run.status)
