@@ -41,6 +41,7 @@ INSTALLED_APPS = [
     "waypost",
     "waypost.api",
     "waypost.notes",
+    "waypost.schedules",
     "tools",
     "approvals",
     "runs",
