@@ -1,5 +1,6 @@
 """Keeps large values out of the journal's rows: a column holds either the JSON itself or `@` and a blob's digest."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 from uuid import UUID
@@ -9,6 +10,7 @@ from runs.models import Blob
 
 INLINE_BYTES = 8 * 1024
 POINTER = b"@"
+ARTIFACT = re.compile(rb'"digest":"([0-9a-f]{64})"')
 
 # The no-op update locks an existing blob, so that pruning cannot take it away in between.
 SAVE = """
@@ -19,6 +21,10 @@ WITH blob AS (
 INSERT INTO runs_blobuse (run_id, blob_id, name, media_type, size)
 SELECT %(run)s::uuid, digest, %(name)s, %(media_type)s, %(size)s FROM blob WHERE %(run)s::uuid IS NOT NULL
 ON CONFLICT DO NOTHING
+"""
+KEEP = """
+INSERT INTO runs_blobuse (run_id, blob_id, name, media_type, size)
+SELECT %s, digest, '', '', length(data) FROM runs_blob WHERE digest = ANY(%s) FOR KEY SHARE ON CONFLICT DO NOTHING
 """
 
 
@@ -47,6 +53,16 @@ def read_all(digests: Iterable[str]) -> dict[str, bytes]:
     """Those of the blobs that exist and are whole."""
     rows = Blob.objects.filter(digest__in=list(digests)).values_list("digest", "data")
     return {digest: bytes(data) for digest, data in rows if codec.digest(bytes(data)) == digest}
+
+
+def artifacts_in(data: bytes) -> list[str]:
+    return [digest.decode() for digest in ARTIFACT.findall(data)]
+
+
+def keep_artifacts(run_id: UUID, data: bytes) -> None:
+    """For a value that comes from outside the run: its artifacts must outlive the run that made them."""
+    if digests := artifacts_in(data):
+        sql.rows(KEEP, [run_id, digests])
 
 
 def pack(run_id: UUID, data: bytes) -> bytes:

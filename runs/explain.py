@@ -31,7 +31,7 @@ def explanation(run: Run, open_waits: Sequence[Wait] | None = None, served: Coll
     trouble = _worker_trouble(run, served_now() if served is None else served)
     stopping = f"{sentence(run.detail)} It ends once its effects are settled. " if run.stop else ""
     if run.status == Status.QUEUED:
-        return stopping + (trouble or "It is queued for the next free worker.")
+        return stopping + (trouble or "It is queued, and starts by itself when a worker has a place for it.")
     if run.status == Status.RUNNING:
         pausing = ", and will pause it after the current step" if run.paused else ""
         return stopping + (trouble or f"Worker {run.owner} is running it{pausing}.")

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 from uuid import UUID
 
+from django.db import IntegrityError
 from django.db.models import QuerySet
 
 from runs import broker, clock, events, handlers, timing, waits
@@ -18,20 +19,26 @@ PRECEDENCE = {reason: place for place, reason in enumerate(BLOCKED_REASONS + WAI
 
 # One index probe per agent served, so a backlog that nobody can serve costs the others nothing.
 CLAIM = """
-WITH next AS (
-    SELECT candidate.id
-    FROM unnest(%(agents)s::text[], %(versions)s::int[]) AS served (agent, version),
-    LATERAL (
+WITH served AS MATERIALIZED (
+    SELECT agent, version, route.max_running
+    FROM unnest(%(agents)s::text[], %(versions)s::int[]) AS loaded (agent, version)
+    LEFT JOIN runs_route AS route USING (agent)
+    WHERE (%(pools)s::text[] IS NULL OR coalesce(pool, 'default') = ANY(%(pools)s::text[]) OR agent ^@ 'waypost.')
+      AND (max_running IS NULL
+           OR max_running > (SELECT count(*) FROM runs_run WHERE status = 'running' AND agent = loaded.agent))
+), next AS (
+    SELECT candidate.id, served.agent, served.max_running FROM served, LATERAL (
         SELECT id, priority, changed_at FROM runs_run
         WHERE status = 'queued' AND agent = served.agent AND version = served.version AND isolated = %(isolated)s
-          AND (%(only)s::uuid IS NULL OR id = %(only)s::uuid)
         ORDER BY priority, changed_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
     ) AS candidate
     ORDER BY candidate.priority, candidate.changed_at LIMIT 1
 ), claimed AS (
     UPDATE runs_run AS run
     SET status = 'running', epoch = epoch + 1, owner = %(owner)s, woken = false, had_neighbours = false,
-        changed_at = statement_timestamp() + %(offset)s, lease_until = statement_timestamp() + %(offset)s + %(lease)s
+        changed_at = statement_timestamp() + %(offset)s, lease_until = statement_timestamp() + %(offset)s + %(lease)s,
+        slot = (SELECT min(place) FROM generate_series(1, next.max_running) AS place
+                WHERE NOT EXISTS (SELECT FROM runs_run WHERE agent = next.agent AND slot = place))
     FROM next WHERE run.id = next.id RETURNING run.*
 ), event AS (
     INSERT INTO runs_event (run_id, at, kind, data)
@@ -69,18 +76,24 @@ def admit(run: Run, *, actor: str = "") -> None:
 
 
 def claim(
-    owner: str, served: Sequence[tuple[str, int]], *, isolated: bool = False, only: UUID | None = None
+    owner: str, served: Sequence[tuple[str, int]], *, isolated: bool = False, pools: Sequence[str] | None = None
 ) -> Run | None:
     values = {
         "agents": [agent for agent, _ in served],
         "versions": [version for _, version in served],
         "isolated": isolated,
-        "only": only,
+        "pools": None if pools is None else list(pools),
         "owner": owner,
         "offset": clock.offset,
         "lease": timing.lease(),
     }
-    return next(iter(Run.objects.raw(CLAIM, values)), None)
+    while True:
+        try:
+            return next(iter(Run.objects.raw(CLAIM, values)), None)
+        except IntegrityError as error:
+            # Two claims saw the same free slot, and the index let one through.
+            if "run_slot_unique" not in str(error):
+                raise
 
 
 def wake(run: Run, closing: Iterable[Wait], outcome: str, *, actor: str = "") -> bool:
@@ -172,7 +185,7 @@ def _stop_children(run: Run, detail: str) -> None:
 
 
 def _without_lease(run: Run) -> dict[str, Any]:
-    return {"owner": "", "lease_until": None, "epoch": run.epoch + 1}
+    return {"owner": "", "lease_until": None, "slot": None, "epoch": run.epoch + 1}
 
 
 def _move(run: Run, status: str, reason: str, changes: dict[str, Any], **facts: Any) -> None:

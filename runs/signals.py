@@ -35,6 +35,7 @@ def send(run: Run, name: str, payload: Any = None, *, key: str | None = None, ac
     Signal.objects.create(
         run=run, name=name, key=key or "", payload=blobs.pack(run.id, data), sent_at=clock.expression()
     )
+    blobs.keep_artifacts(run.id, data)
     events.log(run.id, "signal.sent", actor=actor, name=name)
     lifecycle.wake(run, listeners, "signalled")
     return True

@@ -69,7 +69,8 @@ def create(
         **fields,
     )
     # The blob's reference to the run is checked at commit.
-    run.input = blobs.pack(run.id, codec.encode(arguments))
+    run.input = blobs.pack(run.id, data := codec.encode(arguments))
+    blobs.keep_artifacts(run.id, data)
     run.save(force_insert=True)
     lifecycle.admit(run, actor=actor)
     return run

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from django.db import InterfaceError, OperationalError, transaction
 
-from runs import clock, handlers, lifecycle, recovery, sql, timing
+from runs import clock, handlers, lifecycle, recovery, routing, sql, timing
 from runs.durations import in_words
 from runs.explain import served_now
 from runs.models import Reason, Run, Status, Wait
@@ -114,8 +114,8 @@ def _block_unserved(run: Run) -> None:
         lifecycle.halt(
             run,
             Reason.VERSION_MISSING,
-            f"No live worker serves version {run.version} of {run.agent}. It goes on by itself once one does, "
-            "or an operator can move it to the newest version: `resume --accept`.",
+            f"No live worker serves version {run.version} of {run.agent}{routing.pool_note(run.agent)}. "
+            "It goes on by itself once one does, or an operator can move it to the newest version: `resume --accept`.",
             topic=f"{run.agent}@{run.version}",
         )
 

@@ -74,6 +74,7 @@ def _defer_to(action: Action, other: Effect) -> Wait | None:
     if set(other.fingerprints).isdisjoint(fingerprints(action)) and REUSE_ANYWAY not in call.remember().marks:
         ours = masked(codec.readable(action.encoded_arguments()), action.tool.secret)
         changes = "; ".join(list(codec.differences(other.shown_arguments, ours))[:3]) or "a hidden value or a type"
+        changes = changes if other.run_id else "its own were removed with its run"
         detail = (
             f"{call} has the same once= identity as effect {other.key} of {whose}, but other arguments ({changes}). "
             "An operator can cancel this run, or go on with that effect's result: `resume --accept`."

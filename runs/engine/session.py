@@ -144,7 +144,7 @@ class Session:
         if self.host.stopping or (self.host.isolated and self.made_progress):
             self.hand_back()
         if now > self._slice_end and self.made_progress:
-            if self.journal.woken or self.journal.read(self.host.has_queue):
+            if self.journal.woken or self.journal.read(lambda: self.host.has_queue(self.run)):
                 self.hand_back()
             self._slice_end = now + 1
         self.save_progress()

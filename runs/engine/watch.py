@@ -32,7 +32,7 @@ class Host:
         """Notes what this thread does from now on, and returns what it did until now."""
         return Activity()
 
-    def has_queue(self) -> bool:
+    def has_queue(self, run: Run) -> bool:
         """Whether other runs are waiting for this one's slot."""
         return False
 

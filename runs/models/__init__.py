@@ -2,6 +2,7 @@ from runs.models.blob import Blob, BlobUse
 from runs.models.budget import Charge, Meter
 from runs.models.event import Event
 from runs.models.policies import BudgetPolicy, RetryPolicy
+from runs.models.route import Route
 from runs.models.run import Run
 from runs.models.signal import Signal
 from runs.models.states import BLOCKED_REASONS, FINAL, WAITING_REASONS, Reason, Status
@@ -22,6 +23,7 @@ __all__ = [
     "Meter",
     "Reason",
     "RetryPolicy",
+    "Route",
     "Run",
     "Signal",
     "Status",

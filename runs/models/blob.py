@@ -9,6 +9,8 @@ class Blob(models.Model):
 
     digest = models.TextField(primary_key=True)
     data = models.BinaryField()
+    # Named by the result of a `once` effect, which outlives every run.
+    pinned = models.BooleanField(db_default=False)
 
     def __str__(self) -> str:
         return self.digest

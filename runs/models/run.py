@@ -70,6 +70,8 @@ class Run(models.Model):
     writes = models.BigIntegerField(default=0)
     owner = models.TextField(blank=True, default="")
     lease_until = models.DateTimeField(null=True, blank=True)
+    # Where a route limits the agent: which of its places this run holds while it is running.
+    slot = models.PositiveIntegerField(null=True, blank=True)
 
     # Since its last finished step: crashes with the process to itself, and crashes that may be a neighbour's.
     crashes = models.PositiveIntegerField(default=0)
@@ -88,6 +90,7 @@ class Run(models.Model):
     class Meta:
         constraints = (
             models.UniqueConstraint(fields=["agent", "key"], condition=~Q(key=""), name="run_key_unique"),
+            models.UniqueConstraint(fields=["agent", "slot"], condition=Q(slot__isnull=False), name="run_slot_unique"),
             models.CheckConstraint(
                 condition=Q(status__in=["running", "queued", "succeeded", "cancelled"], reason="")
                 | Q(status="blocked", reason__in=BLOCKED_REASONS)

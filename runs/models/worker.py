@@ -21,7 +21,8 @@ class Worker(models.Model):
     host = models.TextField()
     pid = models.IntegerField()
     concurrency = models.PositiveIntegerField()
-    # Each as "agent@version".
+    pools = ArrayField(models.TextField(), default=list)
+    # What it has loaded and is routed to its pools, each as "agent@version".
     serves = ArrayField(models.TextField())
     started_at = models.DateTimeField()
     heartbeat_at = models.DateTimeField()

@@ -15,6 +15,7 @@ def main() -> None:
     parser.add_argument("--lifeline", type=int, required=True)
     parser.add_argument("--owner", required=True)
     parser.add_argument("--concurrency", type=int, required=True)
+    parser.add_argument("--pool", action="append", required=True)
     parser.add_argument("--isolated", action="store_true")
     options = parser.parse_args()
 
@@ -33,7 +34,9 @@ def main() -> None:
         registry.load()
     except Refused as error:
         sys.exit(str(error))
-    executor = Executor(Board(options.board), options.owner, options.concurrency, isolated=options.isolated)
+    executor = Executor(
+        Board(options.board), options.owner, options.concurrency, options.pool, isolated=options.isolated
+    )
     signal.signal(signal.SIGTERM, lambda *_: setattr(executor, "stopping", True))
     executor.serve()
     sys.stdout.flush()

@@ -39,7 +39,9 @@ class Revocation:
 
 
 class Child:
-    def __init__(self, name: str, concurrency: int, revoke: Callable[[Revocation], None], *, isolated: bool) -> None:
+    def __init__(
+        self, name: str, concurrency: int, pools: list[str], revoke: Callable[[Revocation], None], *, isolated: bool
+    ) -> None:
         self.isolated = isolated
         self.draining = False
         self.started = time.monotonic()
@@ -54,7 +56,7 @@ class Child:
         command = [sys.executable, "-P", "-m", "runs.worker", f"--board={self._board.descriptor}"]
         command += [f"--lifeline={lifeline}", f"--owner={name}/{secrets.token_hex(3)}", f"--concurrency={concurrency}"]
         self.process = subprocess.Popen(
-            command + ["--isolated"] * isolated,
+            command + [f"--pool={pool}" for pool in pools] + ["--isolated"] * isolated,
             stdin=subprocess.DEVNULL,
             pass_fds=(self._board.descriptor, lifeline),
             env=os.environ | {"WAYPOST_DB_POOL": str(2 if isolated else DATABASE_CONNECTIONS)},

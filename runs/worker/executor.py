@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from django.db import Error as DatabaseError
 from django.db import connection
 
-from runs import broker, lifecycle, registry, timing
+from runs import broker, lifecycle, registry, routing, timing
 from runs.engine.execution import execute
 from runs.engine.watch import Activity, Host
 from runs.models import Run, Status
@@ -23,10 +23,11 @@ logger = logging.getLogger(__name__)
 
 
 class Executor(Host):
-    def __init__(self, board: Board, owner: str, concurrency: int, *, isolated: bool) -> None:
+    def __init__(self, board: Board, owner: str, concurrency: int, pools: list[str], *, isolated: bool) -> None:
         self.board = board
         self.owner = owner
         self.concurrency = concurrency
+        self.pools = pools
         self.isolated = isolated
         self.served = [(agent.name, agent.version) for agent in registry.agents()]
         self._runners = 0
@@ -58,7 +59,7 @@ class Executor(Host):
 
     def _run_until_queue_is_empty(self) -> None:
         try:
-            while not self.stopping and (run := lifecycle.claim(self.owner, self.served, isolated=self.isolated)):
+            while not self.stopping and (run := self._claim()):
                 self.look_for_work()
                 execute(run, self)
                 self._last_run = time.monotonic()
@@ -70,13 +71,25 @@ class Executor(Host):
             with self._lock:
                 self._runners -= 1
 
+    def _claim(self) -> Run | None:
+        return lifecycle.claim(self.owner, self.served, isolated=self.isolated, pools=self.pools)
+
+    def _routed_here(self) -> list[tuple[str, int]]:
+        """A nudge that the wrong pool takes is lost. After a route changes, the poll finds the runs."""
+        try:
+            return routing.served_in(self.pools) or self.served
+        except DatabaseError:
+            return self.served
+        finally:
+            connection.close()
+
     def _consume_nudges(self) -> None:
         from config.celery import app, listeners
 
         listeners.append(self.look_for_work)
         app.WorkController(
             hostname=f"waypost@{self.owner}",
-            queues=[broker.queue_name(*served) for served in self.served],
+            queues=[broker.queue_name(*served) for served in self._routed_here()],
             pool_cls="solo",
             without_gossip=True,
             without_heartbeat=True,
@@ -101,11 +114,11 @@ class Executor(Host):
         self.board.post(place[0], place[1], place[2], activity)
         return before
 
-    def has_queue(self) -> bool:
-        if self._runners < self.concurrency:
-            return False
-        agents = {agent for agent, _ in self.served}
-        return Run.objects.filter(status=Status.QUEUED, isolated=self.isolated, agent__in=agents).exists()
+    def has_queue(self, run: Run) -> bool:
+        queued = Run.objects.filter(status=Status.QUEUED, isolated=self.isolated)
+        if self._runners >= self.concurrency:
+            return queued.filter(agent__in={agent for agent, _ in routing.served_in(self.pools)}).exists()
+        return run.slot is not None and queued.filter(agent=run.agent).exists()
 
     def release_connection(self) -> None:
         if not connection.in_atomic_block:

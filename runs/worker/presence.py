@@ -16,7 +16,7 @@ from functools import partial
 from django.db import Error as DatabaseError
 from django.db import connection
 
-from runs import clock, recovery, registry, sql, sweeper, timing
+from runs import clock, recovery, routing, sql, sweeper, timing
 from runs.models import Run, Worker
 from runs.worker.child import Lease, Revocation
 
@@ -38,14 +38,19 @@ FORGOTTEN_AFTER = timedelta(days=1)
 logger = logging.getLogger(__name__)
 
 
+def _serves(pools: list[str]) -> list[str]:
+    return [f"{agent}@{version}" for agent, version in routing.served_in(pools)]
+
+
 class Presence:
-    def __init__(self, concurrency: int, leases: Callable[[], list[Lease]]) -> None:
+    def __init__(self, concurrency: int, pools: list[str], leases: Callable[[], list[Lease]]) -> None:
         now = clock.now()
         self.row = Worker(
             host=socket.gethostname(),
             pid=os.getpid(),
             concurrency=concurrency,
-            serves=[f"{agent.name}@{agent.version}" for agent in registry.agents()],
+            pools=pools,
+            serves=_serves(pools),
             started_at=now,
             heartbeat_at=now,
             expires_at=now + timing.lease(),
@@ -98,7 +103,8 @@ class Presence:
         times = {"heartbeat_at": clock.expression(), "expires_at": clock.expression(timing.lease())}
         if self._swept:
             times["swept_at"], self._swept = clock.expression(), False
-        if not Worker.objects.filter(id=self.row.id).update(**times):
+        self.row.serves = _serves(self.row.pools)
+        if not Worker.objects.filter(id=self.row.id).update(serves=self.row.serves, **times):
             self.row.save()
         return False
 

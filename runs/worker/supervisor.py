@@ -16,10 +16,11 @@ logger = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, concurrency: int) -> None:
+    def __init__(self, concurrency: int, pools: list[str]) -> None:
         self.concurrency = concurrency
+        self.pools = pools
         self.children: list[Child] = []
-        self.presence = Presence(concurrency, self._leases)
+        self.presence = Presence(concurrency, pools, self._leases)
         self._stop_requests = 0
         self._next_start = 0.0
 
@@ -70,7 +71,7 @@ class Supervisor:
             self._start(1, isolated=True)
 
     def _start(self, concurrency: int, *, isolated: bool) -> None:
-        child = Child(str(self.presence.row), concurrency, self.presence.revoke, isolated=isolated)
+        child = Child(str(self.presence.row), concurrency, self.pools, self.presence.revoke, isolated=isolated)
         self.children = [*self.children, child]
 
     def _leases(self) -> list[Lease]:

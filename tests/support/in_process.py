@@ -3,8 +3,9 @@
 import pytest
 from django.contrib.auth.models import Group, User
 
-from runs import history, registry
+from runs import history, registry, sql
 from runs.models import Run
+from tests.support.launch import eventually
 from waypost.testing import Sandbox
 
 
@@ -32,6 +33,11 @@ def sandbox(db):
 
 def assert_events_tell_the_truth():
     assert [problem for run in Run.objects.all() for problem in history.discrepancies(run)] == []
+
+
+def wait_until_blocked(count=1):
+    """Until that many rivals are waiting for a database lock."""
+    eventually(lambda: sql.rows("SELECT count(*) FROM pg_locks WHERE NOT granted")[0][0] >= count, 30)
 
 
 def make_user(name, *groups, password="correct-horse-battery"):

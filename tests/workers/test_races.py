@@ -12,8 +12,7 @@ from runs import clock, control, faults, lifecycle, recovery, sql, sweeper
 from runs.engine.execution import execute
 from runs.engine.watch import Host
 from runs.models import Run, Step
-from tests.support.in_process import assert_events_tell_the_truth
-from tests.support.launch import eventually
+from tests.support.in_process import assert_events_tell_the_truth, wait_until_blocked
 from tests.support.receiver import post, search
 from tools import once
 from tools.models import Effect
@@ -44,10 +43,6 @@ def in_thread(work):
 
 def one_pass(name="work"):
     execute(lifecycle.claim("test", [(name, 1)]), Host())
-
-
-def wait_until_blocked(count=1):
-    eventually(lambda: sql.rows("SELECT count(*) FROM pg_locks WHERE NOT granted")[0][0] >= count, 30)
 
 
 class Gate:

@@ -1,8 +1,10 @@
+import re
 from argparse import ArgumentParser
 from typing import Any
 
 from runs import registry
 from runs.errors import Refused
+from runs.models.route import DEFAULT_POOL
 from waypost.management.base import WaypostCommand
 
 MOST_RUNS = 1000
@@ -14,11 +16,16 @@ class Command(WaypostCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--concurrency", type=int, default=16, metavar="N", help="runs at once (default 16)")
+        parser.add_argument(
+            "--pool", action="append", metavar="NAME", help="take the agents routed there; may be repeated"
+        )
 
-    def handle(self, *, concurrency: int, **options: Any) -> None:
+    def handle(self, *, concurrency: int, pool: list[str] | None, **options: Any) -> None:
         from runs.worker.supervisor import Supervisor
 
         if not 1 <= concurrency <= MOST_RUNS:
             raise Refused(f"--concurrency must be from 1 to {MOST_RUNS}.")
+        if wrong := [name for name in pool or () if not re.fullmatch(r"[-\w]{1,100}", name, re.ASCII)]:
+            raise Refused(f"{wrong[0]!r} cannot name a pool: use letters, digits, - and _.")
         registry.load()
-        Supervisor(concurrency).run()
+        Supervisor(concurrency, pool or [DEFAULT_POOL]).run()

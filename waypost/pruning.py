@@ -1,0 +1,131 @@
+"""Removes finished trees of runs, a small transaction at a time.
+
+What must outlast a run stays: `once` identities with their results, spend, and a record of each person's decision.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from approvals.models import Decision, Request
+from runs import blobs, sql
+from runs.models import Blob, BlobUse, Event, Run
+from tools.models import Effect
+from tools.models.effect import OPEN
+
+TREES_PER_BATCH = 100
+STEPS_PER_BATCH = 20_000
+ARCHIVED = "decision.archived"
+UNRESOLVED = [*OPEN, Effect.Status.PENDING]
+
+# An operator's or reviewer's act is any event with an actor. Signals carry data, not decisions.
+ARCHIVE = f"""
+INSERT INTO runs_event (run_id, at, kind, key, actor, data)
+SELECT NULL, event.at, '{ARCHIVED}', event.key, event.actor,
+       jsonb_strip_nulls((event.data - 'detail') || jsonb_build_object(
+           'event', event.kind, 'run', run.id, 'agent', run.agent,
+           'digest', request.digest, 'amount', request.amount::text, 'currency', nullif(request.currency, '')))
+FROM runs_event AS event JOIN runs_run AS run ON run.id = event.run_id
+LEFT JOIN approvals_request AS request ON request.id = (event.data ->> 'request')::uuid
+WHERE event.run_id = ANY(%s) AND event.actor <> '' AND event.kind NOT IN ('signal.sent', 'wait.closed', 'run.status')
+ORDER BY event.id
+"""
+DELETE_JOURNAL = (
+    "DELETE FROM runs_checkpoint USING runs_step WHERE step_id = runs_step.id AND run_id = ANY(%s)",
+    "DELETE FROM runs_step WHERE run_id = ANY(%s)",
+    "DELETE FROM runs_event WHERE run_id = ANY(%s)",
+)
+DELETE_ARCHIVED = f"""
+DELETE FROM runs_event WHERE id IN (
+    SELECT id FROM runs_event WHERE run_id IS NULL AND kind = '{ARCHIVED}' AND at < %s LIMIT 5000
+) RETURNING id
+"""
+
+
+def prunable(before: datetime) -> QuerySet[Run]:
+    """Roots whose whole tree had ended by then, with no effect that still needs an answer or a look."""
+    troubled = Effect.objects.filter(Q(status__in=UNRESOLVED) | Q(duplicated=True))
+    descendants = Run.objects.filter(root=OuterRef("id"))
+    return Run.objects.filter(
+        ~Exists(descendants.filter(Q(ended_at=None) | Q(ended_at__gte=before))),
+        ~Exists(troubled.filter(run=OuterRef("id"))),
+        ~Exists(troubled.filter(run__root=OuterRef("id"))),
+        parent=None,
+        created_at__lt=before,
+        ended_at__lt=before,
+    )
+
+
+def prune_runs(before: datetime) -> Iterator[Counter[str]]:
+    """Yields what each batch removed."""
+    remaining = prunable(before)
+    while True:
+        with transaction.atomic():
+            free = remaining.select_for_update(skip_locked=True).order_by("created_at")
+            roots = list(free.values_list("id", "created_at", "steps_done")[:TREES_PER_BATCH])
+            if not roots:
+                return
+            while len(roots) > 1 and sum(steps for _, _, steps in roots) > STEPS_PER_BATCH:
+                roots.pop()
+            removed = _remove([root for root, _, _ in roots])
+        # Trees that must stay are not looked at again.
+        remaining = prunable(before).filter(created_at__gte=roots[-1][1])
+        yield removed
+
+
+def archived(before: datetime) -> QuerySet[Event]:
+    return Event.objects.filter(run=None, kind=ARCHIVED, at__lt=before)
+
+
+def prune_decisions(before: datetime) -> int:
+    removed = 0
+    while True:
+        with transaction.atomic():
+            _allow_deleting_events()
+            if not (batch := len(sql.rows(DELETE_ARCHIVED, [before]))):
+                return removed
+        removed += batch
+
+
+def _allow_deleting_events() -> None:
+    sql.rows("SET LOCAL waypost.pruning = 'on'")
+
+
+def _remove(roots: list[UUID]) -> Counter[str]:
+    members = list(Run.objects.filter(Q(id__in=roots) | Q(root__in=roots)).values_list("id", "depth", "steps_done"))
+    ids = [run for run, _, _ in members]
+    sql.rows(ARCHIVE, [ids])
+    _keep_identities(ids)
+    digests = set(BlobUse.objects.filter(run__in=ids).values_list("blob_id", flat=True))
+    _allow_deleting_events()
+    for statement in DELETE_JOURNAL:
+        sql.rows(statement, [ids])
+    Decision.objects.filter(request__run__in=ids).delete()
+    Request.objects.filter(run__in=ids).update(replaces=None)
+    Request.objects.filter(run__in=ids).only("id").delete()
+    for depth in sorted({depth for _, depth, _ in members}, reverse=True):
+        Run.objects.filter(id__in=ids, depth=depth).only("id").delete()
+    _remove_unused(digests)
+    return Counter(trees=len(roots), runs=len(ids), steps=sum(steps for _, _, steps in members))
+
+
+def _keep_identities(ids: list[UUID]) -> None:
+    """Leaves of each `once` effect only what a rerun needs: its result, and the artifacts in that."""
+    effects, artifacts = Effect.objects.filter(run__in=ids), set()
+    for effect in effects.filter(status=Effect.Status.DONE).exclude(once="").select_for_update(no_key=True):
+        result = None if effect.result is None else blobs.unpack(effect.result)
+        Effect.objects.filter(id=effect.id).update(run=None, arguments=b"{}", result=result)
+        artifacts |= set(blobs.artifacts_in(result or b""))
+    effects.only("id").delete()
+    Blob.objects.filter(digest__in=artifacts).update(pinned=True)
+
+
+def _remove_unused(digests: set[str]) -> None:
+    # Locked first, so that the second statement sees any use that was being added.
+    candidates = Blob.objects.filter(digest__in=digests, pinned=False).select_for_update(skip_locked=True)
+    locked = list(candidates.values_list("digest", flat=True))
+    Blob.objects.filter(digest__in=locked, uses=None).only("digest").delete()
