@@ -101,6 +101,15 @@ def url(name: str, schemes: tuple[str, ...], example: str) -> str:
     raise ImproperlyConfigured(f"{name} must look like {example}, with special characters percent-encoded.")
 
 
+def site(name: str, default: str) -> str:
+    """An address that paths are appended to, and that is shown to people."""
+    example = "https://waypost.example.com"
+    address = url(name, ("http", "https"), example) or default
+    if not urlsplit(address).hostname or any(mark in address for mark in "@?# \n"):
+        raise ImproperlyConfigured(f"{name} must look like {example}, with no credentials or query.")
+    return address.rstrip("/")
+
+
 def database(address: str) -> dict[str, Any]:
     config = Env.db_url_config(address)
     if not config.get("NAME"):

@@ -11,6 +11,7 @@ env.load_env_file()
 WAYPOST_HOME = Path(os.path.expanduser(env.text("WAYPOST_HOME", ".waypost"))).resolve()
 WAYPOST_AGENTS = env.names("WAYPOST_AGENTS")
 WAYPOST_MODEL = env.text("WAYPOST_MODEL")
+WAYPOST_URL = env.site("WAYPOST_URL", "http://127.0.0.1:8000")
 WAYPOST_ALLOW_SELF_APPROVAL = env.flag("WAYPOST_ALLOW_SELF_APPROVAL")
 
 _timeouts = env.timeouts()
@@ -41,6 +42,7 @@ INSTALLED_APPS = [
     "waypost",
     "waypost.api",
     "waypost.notes",
+    "waypost.notify",
     "waypost.schedules",
     "tools",
     "approvals",

@@ -1,5 +1,6 @@
 """All that `up` runs: started in order, kept alive, and stopped in reverse."""
 
+import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -79,6 +80,7 @@ class Stack:
         if orphans:
             say("The last start did not end cleanly; what it left running has been stopped.")
         self.web.claim_port(ORPHANED_PORT_SECONDS if self.web in orphans else 0)
+        os.environ["WAYPOST_URL"] = environment.text("WAYPOST_URL", self.web.url)  # For links in notifications.
 
     def _start_servers(self) -> None:
         say(f"Starting Waypost in {self.home.path}")

@@ -1,0 +1,129 @@
+"""Events as news: what each says, where it leads, and whether anybody still has to act."""
+
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.conf import settings
+
+from approvals.models import Request
+from runs import blobs
+from runs.models import BLOCKED_REASONS, Event, Run, Wait
+from runs.parameters import MASK
+from runs.text import clean
+from tools.connectors.secrets import Redactor
+from tools.models import Effect
+
+BLOCKED = "run.blocked"
+ARGUMENT_BYTES = 4000
+# Masking a shorter value wherever it stands in a sentence would give it away by the holes.
+SHORTEST_SECRET = 3
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Item:
+    type: str
+    event: Event
+    run: Run
+    summary: str
+    open: bool = True
+    request: Request | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def url(self) -> str:
+        return link(f"approvals/{self.request.id}/" if self.request else f"runs/{self.run.id}/")
+
+    @property
+    def matter(self) -> tuple[object, ...]:
+        """The same for two events of which a person needs to hear only the later."""
+        if self.request:
+            return (self.request.id,)
+        return (self.run.id, self.event.key) if self.type == BLOCKED else (self.event.id,)
+
+    def as_json(self) -> dict[str, Any]:
+        source = {"event": self.event.id, "at": self.event.at.isoformat(), "run": str(self.run.id)}
+        news = {"agent": self.run.agent, "summary": self.summary, "url": self.url, "open": self.open}
+        return {"type": self.type} | source | news | self.facts
+
+
+def link(path: str) -> str:
+    return f"{settings.WAYPOST_URL}/{path}"
+
+
+def load(event_ids: list[int]) -> list[Item]:
+    """In a fixed number of queries, but for large arguments. What has been pruned is left out."""
+    events = list(Event.objects.filter(id__in=event_ids).order_by("id"))
+    runs = Run.objects.defer("input", "result").in_bulk({event.run_id for event in events})
+    asked = {event.data["request"] for event in events if event.kind.startswith("approval.")}
+    by_id = {str(request.id): request for request in Request.objects.filter(id__in=asked)}
+    calls = {"run__in": runs, "step_key__in": {event.key for event in events}}
+    hidden = {(one.run_id, one.step_key): one for one in Effect.objects.filter(**calls).exclude(secret=[])}
+    blocks = Wait.objects.filter(run__in=runs, closed_at=None, reason__in=BLOCKED_REASONS)
+    blocked = set(blocks.values_list("run_id", "key", "reason"))
+    items = []
+    for event in events:
+        if event.run_id is None or (run := runs.get(event.run_id)) is None:
+            continue
+        if not event.kind.startswith("approval."):
+            is_blocked = (run.id, event.key, event.data.get("reason")) in blocked
+            items.append(_of_run(event, run, hidden.get((run.id, event.key)), is_blocked))
+        elif request := by_id.get(event.data["request"]):
+            request.run = run
+            items.append(_of_request(event, request))
+    return items
+
+
+def _of_request(event: Event, request: Request) -> Item:
+    arguments = _arguments(request)
+    summary = _redacted(request.summary, request, arguments) or f"Call {request.tool}"
+    shown = {name: MASK if name in request.secret else value for name, value in arguments.items()}
+    facts = {
+        "request": str(request.id),
+        "kind": request.kind,
+        "tool": request.tool,
+        "arguments": shown if len(json.dumps(shown)) <= ARGUMENT_BYTES and arguments else None,
+        "due": request.due_at.isoformat(),
+    }
+    facts |= {"group": event.data["group"]} if "group" in event.data else {}
+    return Item(event.kind, event, request.run, summary, request.status == Request.Status.PENDING, request, facts)
+
+
+def _of_run(event: Event, run: Run, effect: Effect | None, is_blocked: bool) -> Item:
+    detail = str(event.data.get("detail", ""))
+    detail = _redacted(detail, effect, _arguments(effect)) if effect else clean(detail, 1000)
+    if event.kind == "wait.opened":
+        return Item(BLOCKED, event, run, detail, is_blocked, facts={"reason": event.data["reason"], "step": event.key})
+    if event.kind == "effect.duplicate":
+        summary = f"{event.data.get('tool')} may have acted twice: {detail}. Check the receiver."
+        return Item(event.kind, event, run, summary, facts={"tool": event.data.get("tool"), "step": event.key})
+    return Item(event.kind, event, run, detail or "It has used 80% of a budget.")
+
+
+def _arguments(call: Request | Effect) -> dict[str, Any]:
+    try:
+        found = blobs.readable(call.arguments)
+    except (blobs.BlobDamaged, ValueError):
+        logger.warning("The arguments of %s are damaged, so its notification goes without them.", call)
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def _redacted(text: str, call: Request | Effect, arguments: dict[str, Any]) -> str:
+    """A tool's description or error may quote a secret argument."""
+    redactor = Redactor()
+    for value in _leaves([arguments.get(name) for name in call.secret]):
+        redactor.hide(value)
+    return clean(redactor.text(text, SHORTEST_SECRET), 1000)
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
