@@ -8,9 +8,12 @@ import uvicorn
 
 from runs.definitions import definition_of
 from runs.errors import Refused, UsageError
+from runs.models import Event
 from tests.connectors import desk as desk_module
 from tests.connectors.journal import everything_stored
+from tests.console.test_ops_admin import save
 from tests.support.launch import eventually
+from tests.support.troubles import signed_in, text
 from tools.connectors.mcp import catalog, server, trust
 from tools.models import McpTool
 from waypost import StepFailed, agent, sleep
@@ -263,3 +266,13 @@ def test_a_stdio_server_is_pinned_by_the_command_and_called_by_a_worker(cluster,
     checked = cluster.command("mcp", "--check")
     assert checked.returncode == 1 and "changed   open_ticket" in checked.stdout
     assert "fee" not in (tmp_path / "desk.mcp.json").read_text()
+
+
+def test_an_admin_clears_a_tool_in_the_console_and_that_is_recorded(sandbox, desk):
+    helping, admin = helper(desk.declare().tool("open_ticket")), signed_in("admin")
+    assert sandbox.run(helping).reason == "approval"
+    page = save(admin, McpTool.objects.get(), needs_approval="", safety="repeatable")
+    assert "Opens a ticket." in text(page) and "priority" in text(page)
+    assert "Not needed" in text(admin.get("/admin/tools/mcptool/"))
+    assert Event.objects.get(kind="setting.changed").actor == "admin"
+    assert sandbox.run(helping).result == TICKET

@@ -12,10 +12,11 @@ from runs import clock
 from runs.models import BudgetPolicy, Event, Meter, RetryPolicy
 from tests.support.in_process import make_user
 from tests.support.troubles import signed_in, text
-from tools.models import LanguageModel, Provider
+from tools.models import LanguageModel, McpTool, Provider
 from waypost import agent, ask
 from waypost.console.admin import retries, site
 from waypost.console.ops.durations import DurationField, written
+from waypost.notify.models import Channel
 
 
 @pytest.fixture
@@ -53,7 +54,17 @@ def test_the_admin_role_decides_and_the_staff_flag_does_not(db):
 
 
 def test_only_settings_are_registered_and_so_the_journal_cannot_be_edited(admin):
-    assert set(site._registry) == {RetryPolicy, BudgetPolicy, Rule, LanguageModel, Provider, User, Group}
+    assert set(site._registry) == {
+        RetryPolicy,
+        BudgetPolicy,
+        Rule,
+        LanguageModel,
+        Provider,
+        McpTool,
+        Channel,
+        User,
+        Group,
+    }
     assert admin.get("/admin/runs/event/").status_code == 404
 
 

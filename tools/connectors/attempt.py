@@ -14,8 +14,8 @@ DEFAULT_SECONDS = 30.0
 SHARE_OF_TIME_LEFT = 0.85
 
 
-class Misuse(UsageError, Retry):
-    """Nothing was sent, and only a change of code can help. As a Retry, it leaves no outcome in doubt."""
+class Misuse(UsageError, DoNotRetry):
+    """Nothing was sent, and only a change of code can help. The run blocks, with no outcome in doubt."""
 
 
 @dataclass

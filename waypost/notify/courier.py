@@ -70,5 +70,5 @@ def _delay(attempts: int) -> timedelta:
 def send_again(channel: Channel) -> int:
     """Gives failed messages a new round of attempts, and ends the pause of those that wait for their next."""
     unsent = channel.messages.filter(status__in=[Message.Status.FAILED, Message.Status.PENDING], attempts__gt=0)
-    idle = unsent.exclude(error=UNCONFIRMED)
+    idle = unsent.exclude(error=UNCONFIRMED, due_at__gt=clock.expression())
     return idle.update(status=Message.Status.PENDING, attempts=0, due_at=clock.expression())

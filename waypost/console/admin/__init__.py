@@ -4,9 +4,10 @@ from django.contrib.auth.models import Group, User
 
 from approvals.models import Rule
 from runs.models import BudgetPolicy, RetryPolicy
-from tools.models import LanguageModel, Provider
-from waypost.console.admin import budgets, people, retries, rules, services
+from tools.models import LanguageModel, McpTool, Provider
+from waypost.console.admin import budgets, channels, mcp, people, retries, rules, services
 from waypost.console.admin.site import Site
+from waypost.notify.models import Channel
 
 site = Site()
 site.register(RetryPolicy, retries.RetryPolicyAdmin)
@@ -14,5 +15,7 @@ site.register(BudgetPolicy, budgets.BudgetPolicyAdmin)
 site.register(Rule, rules.RuleAdmin)
 site.register(LanguageModel, services.ModelAdmin)
 site.register(Provider, services.ProviderAdmin)
+site.register(McpTool, mcp.McpToolAdmin)
+site.register(Channel, channels.ChannelAdmin)
 site.register(User, people.UserAdmin)
 site.register(Group, people.GroupAdmin)

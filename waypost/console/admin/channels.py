@@ -1,0 +1,81 @@
+"""Notification channels, with their recent messages."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Count, Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import path
+from django.views.decorators.http import require_POST
+
+from runs.errors import Refused
+from runs.models import Worker
+from waypost.console.admin.audited import Audited
+from waypost.console.ops.words import plural
+from waypost.notify import courier, digests
+from waypost.notify.models import Channel, Message
+from waypost.templatetags.console import badge
+
+MESSAGES_SHOWN = 10
+TROUBLE = Q(status=Message.Status.FAILED) | (Q(status=Message.Status.PENDING) & ~Q(error__in=["", courier.UNCONFIRMED]))
+
+
+class ChannelAdmin(Audited):
+    purpose = "Who is told, and how, when a run needs a person."
+    reach = "A channel hears of what happens from now on. Messages that wait go out with its new settings."
+    aside_template = "console/admin/channel.html"
+
+    ordering = ("name",)
+    list_display = ("name", "goes_to", "state")
+    fieldsets = (
+        (None, {"fields": ("name", "kind", "enabled")}),
+        ("For mail", {"fields": ("addresses", "to_people")}),
+        ("For Apprise or a webhook", {"fields": ("variable", "url")}),
+        ("What it tells", {"fields": ("on_request", "on_escalation", "on_block", "on_budget", "on_duplicate")}),
+        ("Digests", {"fields": ("quiet_time",)}),
+    )
+
+    def prepare(self, rows: Sequence[Any]) -> None:
+        troubled = Message.objects.filter(TROUBLE).values_list("channel").annotate(count=Count("id"))
+        counts = dict(troubled)
+        for row in rows:
+            row.undelivered = counts.get(row.id, 0)
+
+    @admin.display(description="Goes to")
+    def goes_to(self, channel: Channel) -> str:
+        if channel.kind == Channel.Kind.MAIL:
+            return ", ".join(["The people who can act"] * channel.to_people + channel.recipients)
+        return channel.url or f"The Apprise URL in {channel.variable}"
+
+    @admin.display(description="State")
+    def state(self, channel: Any) -> str:
+        if channel.enabled and channel.undelivered:
+            return badge("failed", f"{channel.undelivered:,} undelivered")
+        return badge("success", "on") if channel.enabled else badge("off")
+
+    def aside(self, row: Channel) -> dict[str, Any]:
+        newest = row.messages.defer("body").order_by("-created_at")
+        troubled = list(newest.filter(TROUBLE)[:MESSAGES_SHOWN])
+        return {"troubled": troubled, "recent": troubled + list(newest.exclude(TROUBLE)[:MESSAGES_SHOWN])}
+
+    def warnings(self, row: Channel) -> list[str]:
+        return [] if Worker.objects.alive().exists() else ["No worker is running, so nothing is sent until one starts."]
+
+    def get_urls(self) -> list[Any]:
+        view = self.admin_site.admin_view(require_POST(self.send))
+        return [path("<int:pk>/send/", view, name="notify_channel_send"), *super().get_urls()]
+
+    def send(self, request: HttpRequest, pk: int) -> HttpResponse:
+        channel = get_object_or_404(Channel, pk=pk)
+        try:
+            if "again" in request.POST:
+                queued = plural(courier.send_again(channel), "message")
+            else:
+                digests.add_test(channel, request.user)
+                queued = "a test message"
+            self.message_user(request, f"Queued {queued} for a worker. Reload to see what became of it.", "success")
+        except Refused as error:
+            self.message_user(request, str(error), "error")
+        return redirect("admin:notify_channel_change", pk)
