@@ -76,7 +76,7 @@ def approve(request: Request, user: Any, *, note: str = "", edit: Any = None) ->
     run, request = _lock_pending(request, user, approving=True)
     if request.kind == Request.Kind.QUESTION:
         raise Refused(f"Request {request.id} is a question. It needs an answer: `waypost answer`.")
-    if edit is not None and (arguments := _edited(request, edit)) != blobs.unpack(request.arguments):
+    if edit is not None and (arguments := edited_arguments(request, edit)) != blobs.unpack(request.arguments):
         request = _replace(run, request, user, arguments, note)
         if obstacle(request, user):
             return request
@@ -139,7 +139,7 @@ def _conclude(run: Run, request: Request, status: str, user: Any) -> None:
     lifecycle.wake(run, waits.open_for(run.id).filter(key=request.step_key), status, actor=user.get_username())
 
 
-def _edited(request: Request, edit: Any) -> bytes:
+def edited_arguments(request: Request, edit: Any) -> bytes:
     """The arguments with the edit applied. An object changes only the fields that it names."""
     if not isinstance(edit, dict):
         raise Refused('An edit is a JSON object of the arguments to change, such as {"amount": 40}.')

@@ -3,7 +3,10 @@
 import os
 from pathlib import Path
 
+from django.core.exceptions import ImproperlyConfigured
+
 from config import environment as env
+from config import security
 from config.local.home import Home
 
 env.load_env_file()
@@ -38,6 +41,11 @@ ALLOWED_HOSTS = env.names("ALLOWED_HOSTS", "localhost,127.0.0.1,[::1]")
 CSRF_TRUSTED_ORIGINS = env.names("CSRF_TRUSTED_ORIGINS")
 SESSION_COOKIE_NAME = "waypost_session"  # Browsers share cookies between all ports of localhost.
 
+WAYPOST_PRODUCTION = env.flag("WAYPOST_PRODUCTION")
+if WAYPOST_PRODUCTION and DEBUG:
+    raise ImproperlyConfigured("WAYPOST_DEBUG shows source and settings to anyone, so WAYPOST_PRODUCTION refuses it.")
+globals().update(security.THROTTLING | (security.PRODUCTION if WAYPOST_PRODUCTION else {}))
+
 INSTALLED_APPS = [
     "waypost",
     "waypost.api",
@@ -47,6 +55,7 @@ INSTALLED_APPS = [
     "tools",
     "approvals",
     "runs",
+    "axes",
     "django_htmx",
     "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
@@ -70,7 +79,8 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "waypost.console.middleware.sign_in_whole_page",
+    "waypost.console.middleware.sign_in_and_return",
+    "axes.middleware.AxesMiddleware",
 ]
 
 ROOT_URLCONF = "config.urls"

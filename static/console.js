@@ -7,6 +7,7 @@ const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 // unless a person is using it.
 
 const REFRESH_MILLISECONDS = 3000;
+const CSRF_TOKEN = /name="csrfmiddlewaretoken" value="\w+"/g; // Differs in every response.
 const refresher = document.getElementById("refresher");
 const lastSeen = new Map();
 // A region marked "along" is no reason to refresh, and is refreshed with the others.
@@ -55,9 +56,10 @@ function applyRefresh({ detail }) {
   let held = false;
   for (const region of all("[data-live]")) {
     const fresh = page.getElementById(region.id);
+    const html = fresh?.outerHTML.replace(CSRF_TOKEN, "");
     if (isInUse(region)) held = true;
-    else if (fresh && fresh.outerHTML !== lastSeen.get(region.id)) {
-      lastSeen.set(region.id, fresh.outerHTML);
+    else if (fresh && html !== lastSeen.get(region.id)) {
+      lastSeen.set(region.id, html);
       replace(region, fresh);
     }
   }
@@ -128,5 +130,6 @@ function useKey(key) {
 document.addEventListener("keydown", (event) => {
   const typing = event.target.matches("textarea, select, input:not([type=checkbox], [type=radio])");
   if (event.key === "Escape") event.target.blur();
+  else if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && typing) event.target.form?.requestSubmit();
   else if (!(typing || event.ctrlKey || event.metaKey || event.altKey) && useKey(event.key)) event.preventDefault();
 });

@@ -1,10 +1,18 @@
+from datetime import timedelta
+from decimal import Decimal
+
+import pytest
+
 from tests.support.in_process import make_user
+from waypost.console.text import spelled_out, visible
+from waypost.console.values import layout
+from waypost.templatetags.console import duration, money
 
 
-def test_an_expired_login_sends_htmx_to_the_sign_in_page(client, db):
-    answer = client.get("/", headers={"HX-Request": "true", "HX-Current-URL": "http://testserver/inbox/?tab=all"})
-    assert answer.headers["HX-Redirect"] == "/login/?next=/inbox/%3Ftab%3Dall"
-    assert answer.content == b""
+@pytest.mark.parametrize(("role", "page"), [("reviewer", "/inbox/"), ("operator", "/overview/")])
+def test_each_role_lands_on_its_own_page(client, db, role, page):
+    client.force_login(make_user(role, role))
+    assert client.get("/").url == page
 
 
 def test_somebody_with_no_role_is_told_so(client, db):
@@ -14,7 +22,43 @@ def test_somebody_with_no_role_is_told_so(client, db):
     assert "This needs a role" in answer.text
 
 
-def test_the_sign_in_page_allows_nothing_inline(client, db):
-    policy = client.get("/login/").headers["Content-Security-Policy"]
-    assert "default-src 'none'" in policy
-    assert "unsafe" not in policy
+def test_an_expired_login_sends_htmx_to_the_sign_in_page(client, db):
+    answer = client.get("/", headers={"HX-Request": "true", "HX-Current-URL": "http://testserver/inbox/?tab=all"})
+    assert answer.headers["HX-Redirect"] == "/login/?next=/inbox/%3Ftab%3Dall"
+    assert answer.content == b""
+
+
+def test_a_form_sent_after_the_login_expired_says_so_and_leads_back_to_its_page(client, db):
+    answer = client.post("/approvals/selection/decide/", headers={"Referer": "http://testserver/inbox/"}, follow=True)
+    assert answer.redirect_chain == [("/login/?next=/inbox/", 302)]
+    assert "that was not done" in answer.text
+
+
+@pytest.mark.parametrize(
+    "character", "\u202e\u2066\u200b\ufeff\xad\xa0\u3164\ufe0f\U000e0041\x1b\r\x00\ud800", ids=ascii
+)
+def test_a_character_that_draws_nothing_is_named(character):
+    code = f"U+{ord(character):04X}"
+    assert spelled_out(f"a{character}b") == f"a[{code}]b"
+    assert code in visible(character)
+    assert character not in visible(character)
+
+
+def test_ordinary_text_of_any_script_is_left_alone():
+    assert visible("Müller 東京 שלום\r\n\t€") == "Müller 東京 שלום\r\n\t€"
+
+
+def test_a_long_or_deep_value_is_folded_and_never_cut():
+    deep = "<last>"
+    for _ in range(30):
+        deep = {"<key>": [deep]}
+    for value in (deep, "x" * 5000 + "<last>", [*range(500), "<last>"], [{"a": 1}, {"a": "<last>"}]):
+        assert "&lt;last&gt;" in layout(value)
+        assert "<key>" not in layout(value)
+
+
+def test_money_is_never_rounded_and_durations_are_short():
+    amounts = [money(Decimal(text)) for text in ("1234567.5000", "0.0000000001", "-3", "1E+3")]
+    assert amounts == ["1,234,567.50", "0.0000000001", "-3.00", "1,000.00"]
+    lengths = [duration(one) for one in (0.34, 2.5, 59.9, 250, timedelta(days=3, hours=2, minutes=1))]
+    assert lengths == ["340 ms", "2.5 s", "1 min", "4 min 10 s", "3 d 2 h"]

@@ -18,5 +18,4 @@ class SignOut(LogoutView):
 
 @require_role(roles.VIEWER)
 def home(request: HttpRequest) -> HttpResponse:
-    groups = roles.groups_of(request.user)
-    return redirect("/inbox/" if roles.REVIEWER in groups else "/overview/")
+    return redirect("inbox" if roles.REVIEWER in roles.groups_of(request.user) else "overview")

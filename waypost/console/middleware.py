@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
+from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
@@ -30,14 +31,27 @@ def protect_pages(get_response: View) -> View:
     return middleware
 
 
-def sign_in_whole_page(get_response: View) -> View:
-    """htmx would follow a redirect to the sign-in page, and put that inside the page that asked."""
+def sign_in_and_return(get_response: View) -> View:
+    """When a login has expired, leads to the whole sign-in page, and from there back to the page that was open."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
+        was_signed_out = request.user.is_anonymous
         response = get_response(request)
-        htmx = getattr(request, "htmx", None)
-        if htmx and response.status_code == 302 and urlsplit(response["Location"]).path == reverse("login"):
+        if not (was_signed_out and response.status_code == 302):
+            return response
+        if urlsplit(response["Location"]).path != reverse("login") or request.path == reverse("login"):
+            return response
+        if htmx := getattr(request, "htmx", None):
             return HttpResponseClientRedirect(redirect_to_login(htmx.current_url_abs_path or "/")["Location"])
+        if request.method == "POST":
+            if request.path != reverse("logout"):
+                messages.warning(request, "You were signed out, so that was not done. Sign in and send it again.")
+            return redirect_to_login(_referring_page(request))
         return response
 
     return middleware
+
+
+def _referring_page(request: HttpRequest) -> str:
+    referrer, origin = request.headers.get("Referer", ""), request.build_absolute_uri("/")
+    return "/" + referrer.removeprefix(origin) if referrer.startswith(origin) else "/"

@@ -1,5 +1,6 @@
 """Shows text that agents, models and users wrote as exactly what it is."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Callable
@@ -35,5 +36,14 @@ def visible(text: object) -> SafeString:
 
 def spelled_out(text: object) -> str:
     """The same as plain text, for attributes, titles and exports. It still needs escaping."""
-    # Concatenation drops a SafeString's promise.
+    # Joining drops a SafeString's promise.
     return _marked("".join([str(text), ""]), lambda character: f"[U+{ord(character):04X}]")
+
+
+def editable_json(value: object) -> str:
+    """JSON in which each invisible character is an escape, so that it can be seen and deleted in a form."""
+    return _marked(json.dumps(value, ensure_ascii=False, indent=2), _escaped)
+
+
+def _escaped(character: str) -> str:
+    return "\\u007f" if character == "\x7f" else json.dumps(character)[1:-1]

@@ -1,0 +1,14 @@
+import pytest
+
+from tests.support.in_process import make_user
+
+
+@pytest.fixture
+def reviewer(db):
+    return make_user("reviewer", "reviewer")
+
+
+@pytest.fixture
+def as_reviewer(client, reviewer):
+    client.force_login(reviewer)
+    return client

@@ -1,0 +1,103 @@
+"""One decision for several requests, each of which was picked by its id. Nothing is ever chosen by a filter."""
+
+from uuid import UUID
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST, require_safe
+
+from approvals import decisions, roles
+from approvals.models import Request
+from runs import clock
+from runs.errors import Refused
+from waypost.console.access import require_role
+from waypost.console.review.inbox import PAGE_SIZE
+from waypost.console.review.rows import Row, rows, totals, with_details
+
+DONE = {"approve": "Approved", "reject": "Rejected"}
+# Messages travel in a cookie.
+MOST_REFUSALS_SHOWN = 5
+
+
+@require_role(roles.REVIEWER)
+@require_safe
+def selection(request: HttpRequest) -> HttpResponse:
+    """With a verdict, what is about to be decided. Without one, what came of it."""
+    try:
+        chosen = _chosen(request, request.GET)
+    except Refused as refusal:
+        return _back_to_inbox(request, refusal)
+    if (verdict := request.GET.get("verdict")) in DONE:
+        return _confirmation(request, chosen, str(verdict))
+    return render(request, "console/review/selection.html", {"rows": chosen})
+
+
+@require_role(roles.REVIEWER)
+@require_POST
+def decide(request: HttpRequest) -> HttpResponse:
+    verdict, reason = request.POST.get("verdict", ""), request.POST.get("reason", "").strip()
+    try:
+        chosen = _chosen(request, request.POST)
+        if verdict not in DONE:
+            raise Refused("Choose whether to approve or reject.")
+    except Refused as refusal:
+        return _back_to_inbox(request, refusal)
+    if verdict == "reject" and not reason:
+        return _confirmation(request, chosen, verdict, "A rejection needs a reason. The agent is told it.")
+    refusals = []
+    for row in chosen:
+        try:
+            if verdict == "approve":
+                decisions.approve(row.request, request.user, note=reason)
+            else:
+                decisions.reject(row.request, request.user, reason)
+        except Refused as refusal:
+            refusals.append(str(refusal))
+    _report(request, verdict, len(chosen), refusals)
+    return redirect(reverse("selection", query={"id": [str(row.request.id) for row in chosen]}))
+
+
+def _chosen(request: HttpRequest, data: QueryDict) -> list[Row]:
+    try:
+        ids = list(dict.fromkeys(UUID(one) for one in data.getlist("id")))
+    except ValueError:
+        raise Refused("The selection holds something that is not the id of a request.") from None
+    if not 0 < len(ids) <= PAGE_SIZE:
+        raise Refused(f"Tick between 1 and {PAGE_SIZE} requests first.")
+    found = with_details(Request.objects.defer("schema", "evidence", "answer")).in_bulk(ids)
+    if len(found) < len(ids):
+        raise Refused("A request in the selection no longer exists. Nothing was decided.")
+    return rows([found[one] for one in ids], request.user, clock.now())
+
+
+def _obstacle(row: Row, verdict: str) -> str:
+    if verdict == "reject":
+        return row.cannot_reject
+    return row.cannot_approve or ("It is a question, and needs its own answer." if row.is_question else "")
+
+
+def _confirmation(request: HttpRequest, chosen: list[Row], verdict: str, problem: str = "") -> HttpResponse:
+    included = [row for row in chosen if not _obstacle(row, verdict)]
+    context = {
+        "verdict": verdict,
+        "problem": problem,
+        "rows": included,
+        "left_out": [(row, why) for row in chosen if (why := _obstacle(row, verdict))],
+        "totals": totals(included),
+        "without_amount": sum(row.request.amount is None for row in included),
+    }
+    return render(request, "console/review/confirm_selection.html", context, status=400 if problem else 200)
+
+
+def _report(request: HttpRequest, verdict: str, count: int, refusals: list[str]) -> None:
+    level = messages.WARNING if refusals else messages.SUCCESS
+    messages.add_message(request, level, f"{DONE[verdict]} {count - len(refusals)} of {count}.")
+    for refusal in refusals[:MOST_REFUSALS_SHOWN]:
+        messages.error(request, refusal)
+
+
+def _back_to_inbox(request: HttpRequest, refusal: Refused) -> HttpResponse:
+    messages.error(request, str(refusal))
+    return redirect("inbox")

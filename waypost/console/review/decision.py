@@ -1,0 +1,125 @@
+"""The page of one request, and the decisions that are sent from it."""
+
+from collections.abc import Callable
+from typing import Any
+from uuid import UUID
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST, require_safe
+
+from approvals import decisions, roles
+from approvals.models import Decision, Request
+from runs import blobs, clock
+from runs.errors import Refused
+from tools.models import Effect
+from tools.models.effect import WENT_OUT
+from waypost.console.access import require_role
+from waypost.console.review.comparing import changes, comparison
+from waypost.console.review.listing import Listing
+from waypost.console.review.rows import Row, rows, with_details
+from waypost.console.review.schema_form import SchemaForm
+
+LATEST_EFFECTS = 5
+
+
+@require_role(roles.VIEWER)
+@require_safe
+def page(request: HttpRequest, request_id: UUID) -> HttpResponse:
+    return show(request, request_id)
+
+
+@require_role(roles.REVIEWER)
+@require_POST
+def approve(request: HttpRequest, request_id: UUID) -> HttpResponse:
+    note = request.POST.get("note", "").strip()
+    return _decide(request, request_id, "approve", lambda asked: decisions.approve(asked, request.user, note=note))
+
+
+@require_role(roles.REVIEWER)
+@require_POST
+def reject(request: HttpRequest, request_id: UUID) -> HttpResponse:
+    reason = request.POST.get("reason", "")
+    return _decide(request, request_id, "reject", lambda asked: decisions.reject(asked, request.user, reason))
+
+
+@require_role(roles.REVIEWER)
+@require_POST
+def answer(request: HttpRequest, request_id: UUID) -> HttpResponse:
+    form = SchemaForm(get_object_or_404(Request, id=request_id).schema, request.POST)
+    if not form.is_valid():
+        return show(request, request_id, problem="The answer needs a correction.", form=form, status=400)
+    return _decide(
+        request, request_id, "answer", lambda asked: decisions.answer(asked, request.user, form.result()), form
+    )
+
+
+def _decide(
+    request: HttpRequest,
+    request_id: UUID,
+    verdict: str,
+    decide: Callable[[Request], Request],
+    form: SchemaForm | None = None,
+) -> HttpResponse:
+    asked = get_object_or_404(Request, id=request_id)
+    try:
+        decide(asked)
+    except Refused as refusal:
+        if not _is_repeat(request, asked, verdict, form):
+            status = 409 if isinstance(refusal, decisions.AlreadyDecided) else 400
+            return show(request, request_id, problem=str(refusal), form=form, status=status)
+    return redirect(address(request, request_id))
+
+
+def _is_repeat(request: HttpRequest, asked: Request, verdict: str, form: SchemaForm | None) -> bool:
+    """A double click is no conflict."""
+    asked.refresh_from_db()
+    if form and blobs.readable(asked.answer) != form.result():
+        return False
+    stands = asked.status in (Request.Status.PENDING, Request.Status.APPROVED) or verdict != Decision.Verdict.APPROVE
+    return stands and asked.decisions.filter(user__username=request.user.get_username(), verdict=verdict).exists()
+
+
+def address(request: HttpRequest, request_id: UUID) -> str:
+    """It carries the inbox's filters along, for "next" and for the way back."""
+    return f"{reverse('approval', args=[request_id])}?{request.GET.urlencode()}".removesuffix("?")
+
+
+def load(request: HttpRequest, request_id: UUID) -> Row:
+    requests = with_details(Request.objects.select_related("run__submitted_by", "replaces", "replacement"))
+    return rows([get_object_or_404(requests, id=request_id)], request.user, clock.now())[0]
+
+
+def show(
+    request: HttpRequest, request_id: UUID, *, problem: str = "", form: SchemaForm | None = None, status: int = 200
+) -> HttpResponse:
+    row = load(request, request_id)
+    asked = row.request
+    arguments = asked.shown_arguments
+    context = {
+        "row": row,
+        "asked": asked,
+        "run": asked.run,
+        "problem": problem,
+        "arguments": arguments,
+        "comparison": comparison(asked.evidence),
+        "answer": blobs.readable(asked.answer),
+        "form": (form or SchemaForm(asked.schema, None)) if row.is_question and row.is_pending else None,
+        "deadline": asked.deadlines[0] if asked.deadlines else None,
+        "next_id": Listing(request.GET, request.user, row.now).after(asked),
+    }
+    if asked.replaces:
+        context["changes"] = list(changes(asked.replaces.shown_arguments, arguments))
+        context["edit"] = asked.replaces.decisions.select_related("user").filter(verdict=Decision.Verdict.EDIT).first()
+    return render(request, "console/review/decision.html", context | _run_so_far(asked), status=status)
+
+
+def _run_so_far(asked: Request) -> dict[str, Any]:
+    sent = Effect.objects.filter(run=asked.run_id, status__in=WENT_OUT)
+    others = asked.run.requests.exclude(id=asked.id)
+    return {
+        "sent_count": sent.count(),
+        "latest_effects": sent.defer("arguments", "result").order_by("-sent_at")[:LATEST_EFFECTS],
+        "others_waiting": others.filter(status=Request.Status.PENDING).count(),
+    }

@@ -1,0 +1,35 @@
+from django.core.paginator import Paginator
+from django.db.models import Count
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_safe
+
+from approvals import roles
+from runs import clock
+from waypost.console.access import require_role
+from waypost.console.review.listing import PENDING, TABS, Listing
+from waypost.console.review.rows import rows, with_details
+
+PAGE_SIZE = 50
+
+
+@require_role(roles.VIEWER)
+@require_safe
+def inbox(request: HttpRequest) -> HttpResponse:
+    now = clock.now()
+    listing = Listing(request.GET, request.user, now)
+    requests = with_details(listing.requests()).defer("schema", "evidence", "answer")
+    page = Paginator(requests, PAGE_SIZE).get_page(request.GET.get("page"))
+    waiting = {tab: Count("id", filter=listing.tabs[tab]) for tab in TABS if tab != "decided"}
+    counts = listing.narrowed().filter(PENDING).aggregate(**waiting)
+    is_reviewer = roles.has_role(request.user, roles.REVIEWER)
+    context = {
+        "listing": listing,
+        "tabs": [(tab, label, counts.get(tab)) for tab, label in TABS.items() if is_reviewer or tab != "mine"],
+        "filters": [(name, listing.chosen[name], values) for name, values in listing.choices().items()],
+        "page": page,
+        "rows": rows(page.object_list, request.user, now),
+        "selectable": is_reviewer and listing.tab != "decided",
+        "others_waiting": counts["all"],
+    }
+    return render(request, "console/review/inbox.html", context)
