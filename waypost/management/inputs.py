@@ -17,9 +17,11 @@ def add_input_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--input", metavar="FILE", help="a JSON object of arguments; - reads standard input")
 
 
-def read_input(agent: AgentDefinition, pairs: list[str], file: str | None) -> dict[str, Any]:
+def read_input(
+    agent: AgentDefinition, pairs: list[str], file: str | None, base: dict[str, Any] | None = None
+) -> dict[str, Any]:
     """Checked against the agent's signature, with paths made absolute, since a worker runs elsewhere."""
-    given = _from_file(file) if file is not None else {}
+    given = (base or {}) | (_from_file(file) if file is not None else {})
     seen = set()
     for pair in pairs:
         name, equals, text = pair.partition("=")

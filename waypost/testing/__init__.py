@@ -1,5 +1,26 @@
-"""Tools for testing agents. They need Django set up and a test database, as pytest-django provides."""
+"""Tools for testing agents. They need Django set up, which `waypost.testing.plugin` does for a pytest project."""
 
-from waypost.testing.sandbox import Sandbox, SandboxRun
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Sandbox", "SandboxRun"]
+if TYPE_CHECKING:
+    from waypost.testing.crash.api import crashtest
+    from waypost.testing.crash.report import CrashReport, CrashtestFailed
+    from waypost.testing.sandbox import Sandbox, SandboxRun
+
+__all__ = ["CrashReport", "CrashtestFailed", "Sandbox", "SandboxRun", "crashtest"]
+
+_HOMES = {
+    "CrashReport": "crash.report",
+    "CrashtestFailed": "crash.report",
+    "Sandbox": "sandbox",
+    "SandboxRun": "sandbox",
+    "crashtest": "crash.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, because the plugin and crashtest's workers import this package before Django is set up.
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -78,25 +78,25 @@ class Sandbox:
         for request in pending.order_by("created_at") if self.script else ():
             verdict = self.script(reports.request_report(request)) if self.script else None
             if verdict is True or isinstance(verdict, dict):
-                _approve(request, None if verdict is True else verdict)
+                approve_fully(request, None if verdict is True else verdict)
             elif verdict is not None:
-                decisions.reject(request, _reviewer(request), verdict or "Rejected by the test.")
+                decisions.reject(request, reviewer_for(request), verdict or "Rejected by the test.")
             if verdict is not None:
                 return True
         return False
 
 
-def _reviewer(request: Request, number: int = 1) -> User:
+def reviewer_for(request: Request, number: int = 1) -> User:
     user = User.objects.get_or_create(username=f"test-reviewer-{number}")[0]
     names = {roles.REVIEWER, *(need["group"] for need in request.requirements if need["group"])}
     user.groups.add(*(Group.objects.get_or_create(name=name)[0] for name in names))
     return user
 
 
-def _approve(request: Request, edit: dict[str, Any] | None) -> None:
+def approve_fully(request: Request, edit: dict[str, Any] | None) -> None:
     """With as many reviewers as the request asks for."""
     while request.status == Request.Status.PENDING:
-        request = decisions.approve(request, _reviewer(request, request.decisions.count() + 1), edit=edit)
+        request = decisions.approve(request, reviewer_for(request, request.decisions.count() + 1), edit=edit)
         edit = None
 
 
@@ -147,15 +147,15 @@ class SandboxRun:
 
     def approve(self, request: reports.Report | None = None, *, edit: dict[str, Any] | None = None) -> None:
         """Approves that request, or the oldest pending one."""
-        _approve(self._request(request), edit)
+        approve_fully(self._request(request), edit)
         self._sandbox.settle()
 
     def reject(self, request: reports.Report | None = None, *, reason: str = "Rejected by the test.") -> None:
-        decisions.reject(found := self._request(request), _reviewer(found), reason)
+        decisions.reject(found := self._request(request), reviewer_for(found), reason)
         self._sandbox.settle()
 
     def answer(self, value: Any, request: reports.Report | None = None) -> None:
-        decisions.answer(found := self._request(request), _reviewer(found), codec.readable(codec.encode(value)))
+        decisions.answer(found := self._request(request), reviewer_for(found), codec.readable(codec.encode(value)))
         self._sandbox.settle()
 
     def signal(self, name: str, payload: Any = None, key: str | None = None) -> None:

@@ -1,0 +1,49 @@
+import sys
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from runs import submission
+from runs.durations import Duration, to_timedelta
+from waypost._inside import agent_definition
+from waypost.testing.crash.cast import NO_ANSWER, Script
+from waypost.testing.crash.report import CrashReport, CrashtestFailed
+from waypost.testing.crash.session import FOR_REAL, CrashTest
+
+
+def crashtest(
+    agent: Callable[..., Any] | str,
+    input: Mapping[str, Any] | None = None,
+    *,
+    reset: Callable[..., Any] | None = None,
+    read: Callable[..., Any] | None = None,
+    ignore: Collection[str] = (),
+    sample: int | None = None,
+    seed: int = 0,
+    signals: Mapping[str, Any] | None = None,
+    answer: Any = NO_ANSWER,
+    completions: Mapping[str, Any] | None = None,
+    policy: str | None = None,
+    timeout: Duration = 600,
+) -> CrashReport:
+    """Runs the agent once for each fault, with its tools called for real. Raises CrashtestFailed on a difference."""
+    __tracebackhide__ = True
+    definition = agent_definition(agent)
+    test = CrashTest(
+        agent=definition,
+        arguments=submission.checked_input(definition, input),
+        policy=policy,
+        reset=reset,
+        read=read,
+        ignore=[ignore] if isinstance(ignore, str) else ignore,
+        sample=sample,
+        seed=seed,
+        script=Script(signals or {}, answer, completions or {}),
+        seconds=to_timedelta(timeout, "timeout").total_seconds(),
+        say=lambda line: print(line, file=sys.stderr),
+    )
+    test.say(FOR_REAL.format(agent=definition.name))
+    report = test.run()
+    if not report.ok:
+        raise CrashtestFailed(report)
+    print(report)
+    return report

@@ -1,0 +1,94 @@
+"""Inside a worker: traces each call, notices what it writes, and strikes at the chosen moment."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from runs import codec, context, faults
+from runs.faults import Point
+from tools.action import Action
+from waypost.testing.crash import trace
+from waypost.testing.crash.names import Names
+from waypost.testing.crash.windows import POINTS, Fault, Window
+
+
+class _Thread(threading.local):
+    call = ""
+
+    def __init__(self) -> None:
+        self.sizes: dict[str, int] = {}
+
+
+class Saboteur:
+    def __init__(self, descriptor: int, window: Window | None) -> None:
+        self.descriptor = descriptor
+        self.window = window
+        self.names = Names()
+        self.thread = _Thread()
+
+    def install(self) -> None:
+        faults.hooks.append(self.reach)
+        sys.addaudithook(self.audit)
+        Action.invoke = self._keeping_results(Action.invoke)  # type: ignore[method-assign]
+
+    def reach(self, point: Point, run_id: str, key: str) -> None:
+        if not key:
+            return
+        call, window = self.names.call(run_id, key), self.window
+        strikes = window is not None and (window.call, POINTS.get(window.fault)) == (call, point)
+        if point == Point.AFTER_CALL:
+            self._note_appends(call)
+        self.thread.call, self.thread.sizes = call if point == Point.IN_CALL else "", {}
+        # A function that the kill keeps from starting must not count as started.
+        if not (strikes and point == Point.IN_CALL):
+            trace.write(self.descriptor, point, call, run=run_id, key=key)
+        if strikes and window:
+            self.window = None
+            trace.write(self.descriptor, trace.FAULT, call, run=run_id, key=key)
+            if window.fault == Fault.TIMEOUT:
+                raise TimeoutError("crashtest withheld the answer")
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Sees only what goes through Python's own files, http.client and smtplib. Hooks see the rest."""
+        if event not in ("open", "http.client.send", "smtplib.send"):
+            return
+        if not (call := self.thread.call) or not isinstance(context.place(), context.InCall):
+            return
+        if event == "open":
+            path, _, flags = arguments
+            if flags & os.O_APPEND and not isinstance(path, int):
+                self.thread.sizes.setdefault(os.path.abspath(os.fsdecode(path)), _size(path))
+        elif isinstance(data := arguments[1], bytes):
+            if event == "smtplib.send" and data.lower() == b"data\r\n":
+                trace.write(self.descriptor, trace.WROTE, call, how="sent mail")
+            elif event == "http.client.send" and data.startswith((b"POST ", b"PATCH ")):
+                trace.write(self.descriptor, trace.SENT, call, how=data.partition(b" ")[0].decode())
+
+    def _note_appends(self, call: str) -> None:
+        for path, size in self.thread.sizes.items():
+            if _size(path) > size and not path.endswith(".log"):
+                trace.write(self.descriptor, trace.WROTE, call, how=f"appended to {path}")
+
+    def _keeping_results(self, invoke: Callable[[Action], Any]) -> Any:
+        """The journal never gets the result of a call that is killed, and an operator would find it at the receiver."""
+
+        def invoke_and_keep(action: Action) -> Any:
+            value = invoke(action)
+            if not action.tool.read_only:
+                with suppress(codec.Unstorable):
+                    trace.write(self.descriptor, trace.RETURNED, self.thread.call, value=codec.to_tree(value))
+            return value
+
+        return invoke_and_keep
+
+
+def _size(path: Any) -> int:
+    try:
+        return os.stat(path).st_size
+    except (OSError, ValueError):
+        return 0

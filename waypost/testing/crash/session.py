@@ -1,0 +1,140 @@
+"""A whole crash test: the reference, the control, then each window."""
+
+import inspect
+import tempfile
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.db import OperationalError
+from django.db.models import Model
+
+from runs import broker, clock, codec
+from runs.definitions import AgentDefinition
+from runs.errors import Refused, describe
+from waypost.testing import scratch
+from waypost.testing.crash import judging, outcome, windows
+from waypost.testing.crash.cast import Script
+from waypost.testing.crash.comparison import Comparison
+from waypost.testing.crash.crew import Crew
+from waypost.testing.crash.outcome import Outcome
+from waypost.testing.crash.report import CrashReport, in_words
+from waypost.testing.crash.trial import Stage, Trial, replay_later
+from waypost.testing.crash.windows import Window
+
+FOR_REAL = (
+    "crashtest calls the tools of {agent} FOR REAL, once for every window, and grants every approval itself. "
+    "Point them at test accounts."
+)
+
+Hook = Callable[..., Any]
+
+
+@dataclass(kw_only=True)
+class CrashTest:
+    agent: AgentDefinition
+    arguments: dict[str, Any]
+    policy: str | None = None
+    reset: Hook | None = None
+    read: Hook | None = None
+    ignore: Collection[str] = ()
+    sample: int | None = None
+    seed: int = 0
+    script: Script = field(default_factory=Script)
+    seconds: float = 600
+    say: Callable[[str], None] = print
+
+    def __post_init__(self) -> None:
+        if self.agent.is_closure or self.agent.function.__module__ == "__main__":
+            raise Refused(f"Workers must be able to import {self.agent}. Define it at the top level of a module.")
+        if self.sample is not None and self.sample < 1:
+            raise Refused("A sample needs at least 1 window.")
+        if not self.seconds > 0:
+            raise Refused("The timeout must be more than 0 seconds.")
+
+    def run(self) -> CrashReport:
+        began = time.time()
+        with self._stage() as stage:
+            self.say("Running it with no fault, for the reference.")
+            reference = self._undisturbed(stage)
+            rows = [judging.judge_replay(replay_later(stage))]
+            self.say("Running it with no fault again, to learn what differs anyway.")
+            comparison = Comparison(reference, self._undisturbed(stage), self.ignore, began)
+            possible = windows.every(reference.calls)
+            chosen = windows.sample(possible, reference.calls, self.sample or len(possible), self.seed)
+            for number, window in enumerate(chosen, 1):
+                rows.append(judging.judge(*self._try(stage, window), comparison))
+                self.say(
+                    f"[{number}/{len(chosen)}] {window.call}: {in_words(window.fault)}: {in_words(rows[-1].verdict)}"
+                )
+        return CrashReport(
+            agent=self.agent.name,
+            windows=rows[1:] + rows[:1],
+            possible=len(possible) + 1,
+            seed=self.seed if len(chosen) < len(possible) else None,
+            world_compared=self.read is not None,
+            not_compared=comparison.not_compared,
+            seconds=round(time.time() - began, 1),
+        )
+
+    @contextmanager
+    def _stage(self) -> Iterator[Stage]:
+        rows, before = self._configuration(), (broker.muted, clock.offset)
+        broker.muted, clock.offset = True, timedelta(0)
+        try:
+            with (
+                tempfile.TemporaryDirectory(prefix="waypost-crashtest-") as folder,
+                scratch.scratch_database(rows or (), private=rows is None) as database,
+                closing(Crew(self.agent, Path(folder))) as crew,
+            ):
+                yield Stage(
+                    self.agent, self.arguments, self.policy, self.script, self.seconds, database, crew, Path(folder)
+                )
+        finally:
+            broker.muted, clock.offset = before
+
+    def _configuration(self) -> list[Model] | None:
+        try:
+            return scratch.configuration()
+        except OperationalError:
+            if not settings.DATABASE_IS_PRIVATE:
+                raise
+        self.say("Waypost's database is not running, so this test has the default policies and no approval rules.")
+        return None
+
+    def _undisturbed(self, stage: Stage) -> Outcome:
+        _, found = self._try(stage, None)
+        if trouble := "; ".join(filter(None, [*found.problems, found.trouble])):
+            raise Refused(f"A crash test needs a run that succeeds with no fault, but {trouble}")
+        return found
+
+    def _try(self, stage: Stage, window: Window | None) -> tuple[Trial, Outcome]:
+        stage.scratch.reset()
+        if self.reset:
+            self._call_hook("reset", self.reset)
+        trial = Trial(stage, window)
+        trial.play()
+        found = outcome.read(trial)
+        if self.read:
+            try:
+                found.fields["world"] = codec.readable(codec.encode(self._call_hook("read", self.read)))
+            except codec.Unstorable as error:
+                raise Refused(f"What the read hook returned cannot be compared: {error}.") from None
+        return trial, found
+
+    def _call_hook(self, name: str, hook: Hook) -> Any:
+        """It gets those of the agent's arguments that it has parameters for."""
+        try:
+            wanted = set(inspect.signature(hook).parameters)
+        except ValueError:
+            wanted = set()
+        arguments = self.agent.parameters.with_defaults(self.arguments)
+        try:
+            return hook(**{name: value for name, value in arguments.items() if name in wanted})
+        except Exception as error:
+            raise Refused(f"The {name} hook raised {describe(error)}") from error

@@ -1,0 +1,104 @@
+"""A worker of a crash test: the executor that `waypost worker` runs, with no Redis, and with a saboteur in it."""
+
+import importlib.util
+import os
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import psycopg_pool  # noqa: F401 - imported once, before the forks
+import time_machine
+
+import tools.calling  # noqa: F401 - likewise
+from runs import blobs, broker, codec, context, registry
+from runs.engine import replay
+from runs.engine.interrupts import Halt, Suspend
+from runs.engine.session import Rehearsal, Session
+from runs.engine.watch import Host
+from runs.models import Run, Status
+from runs.worker.board import Board
+from runs.worker.executor import Executor
+from waypost.testing.crash import trace
+from waypost.testing.crash.names import Names
+from waypost.testing.crash.saboteur import Saboteur
+from waypost.testing.crash.windows import Fault, Window
+
+CONCURRENCY = 16
+POLL_SECONDS = 0.02
+# Changes every field of a date and of a time, and the day of the week.
+LATER = timedelta(days=401, hours=11, minutes=23, seconds=17)
+
+
+@dataclass(frozen=True)
+class Order:
+    module: str
+    file: str
+    trace: str
+    window: Window | None
+    environment: dict[str, str]
+
+
+class _PollingExecutor(Executor):
+    def _consume_nudges(self) -> None:
+        while True:
+            self.look_for_work()
+            time.sleep(POLL_SECONDS)
+
+
+def work(order: Order, board: Board) -> None:
+    os.environ.clear()
+    os.environ.update(order.environment)
+    context.in_worker = broker.muted = True
+    registry.load()
+    _import(order.module, order.file)
+    descriptor = os.open(order.trace, os.O_WRONLY | os.O_APPEND)
+    if order.window and order.window.fault == Fault.REPLAY:
+        _replay_everything(descriptor)
+        os._exit(0)
+    Saboteur(descriptor, order.window).install()
+    _PollingExecutor(board, f"crashtest/{os.getpid()}", CONCURRENCY, isolated=False).serve()
+
+
+def _import(name: str, file: str) -> None:
+    try:
+        importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        # pytest can load a test module under a name that no import finds.
+        spec = importlib.util.spec_from_file_location(name, file)
+        if not f"{name}.".startswith(f"{error.name}.") or spec is None or spec.loader is None:
+            raise
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+
+
+def _replay_everything(descriptor: int) -> None:
+    """No step or tool is called here, so moving Python's clock can only reach the code between them."""
+    names = Names()
+    for run in Run.objects.filter(status=Status.SUCCEEDED).order_by("created_at"):
+        problems, visited = _replay(run)
+        if not problems:
+            with time_machine.travel(time.time() + LATER.total_seconds()):
+                problems, visited_later = _replay(run)
+            problems += [f"it no longer calls {key}" for key in sorted(visited - visited_later)]
+        trace.write(descriptor, trace.REPLAYED, names.run(run.id), problems=problems)
+
+
+def _replay(run: Run) -> tuple[list[str], set[str]]:
+    rehearsal, problems = Rehearsal(read_sources=False), []
+    with suppress(Halt, Suspend):
+        ending = replay.play(Session(run, registry.agent(run.agent, run.version), Host(), rehearsal))
+        if ending.result is None:
+            problems.append(f"it fails: {ending.detail}")
+        elif _fingerprint(ending.result) != _fingerprint(blobs.unpack(run.result or b"null")):
+            results: list[Any] = [blobs.readable(run.result), codec.readable(ending.result)]
+            problems += codec.differences(results[0], results[1], "result")
+    problems += [f"it blocks ({reason}): {detail.partition('. A developer')[0]}" for reason, detail in rehearsal.blocks]
+    problems += [f"it makes another call: {call}" for call in rehearsal.next_calls]
+    return problems, set(rehearsal.reused)
+
+
+def _fingerprint(result: bytes) -> str:
+    return codec.fingerprint(codec.decode(result))

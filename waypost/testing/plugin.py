@@ -1,0 +1,57 @@
+"""For a project's conftest.py: `pytest_plugins = ["waypost.testing.plugin"]`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import django
+import pytest
+from django.conf import settings
+
+
+def pytest_configure() -> None:
+    if not settings.configured and not os.environ.get("DJANGO_SETTINGS_MODULE"):
+        os.environ["DJANGO_SETTINGS_MODULE"] = "config.settings"
+        # A test that forgets its fixture must not reach the project's real database.
+        settings.DATABASES["default"].update(HOST="/use-the-sandbox-or-waypost_db-fixture", PORT="", OPTIONS={})
+        settings.DATABASE_IS_PRIVATE = True
+    django.setup()
+
+
+def _unblocked(request: pytest.FixtureRequest) -> ExitStack:
+    """pytest-django, where it is installed, refuses every connection that it has not opened itself."""
+    stack = ExitStack()
+    if request.config.pluginmanager.has_plugin("django"):
+        stack.enter_context(request.getfixturevalue("django_db_blocker").unblock())
+    return stack
+
+
+@pytest.fixture(scope="session")
+def _waypost_scratch(request: pytest.FixtureRequest) -> Iterator[Any]:
+    from waypost.testing.scratch import scratch_database
+
+    with ExitStack() as cleanup:
+        with _unblocked(request):
+            scratch = cleanup.enter_context(scratch_database(private=True))
+        yield scratch
+
+
+@pytest.fixture
+def waypost_db(request: pytest.FixtureRequest, _waypost_scratch: Any) -> Iterator[None]:
+    """An empty Waypost database on a private PostgreSQL."""
+    from runs import broker
+
+    with _unblocked(request), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(broker, "muted", True)
+        yield
+        _waypost_scratch.reset()
+
+
+@pytest.fixture
+def sandbox(waypost_db: None) -> Iterator[Any]:
+    """Runs agents in this process, with a clock to advance and approvals to script."""
+    from waypost.testing.sandbox import Sandbox
+
+    with Sandbox() as sandbox:
+        yield sandbox
