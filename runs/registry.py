@@ -46,7 +46,7 @@ def agent(name: str, version: int | None = None) -> AgentDefinition:
         return found
     if versions := _definitions.get(("agent", name)):
         raise Refused(f"Agent {name} has no version {version} here, only {', '.join(map(str, sorted(versions)))}.")
-    known = ", ".join(sorted({one.name for one in agents()})) or "none"
+    known = ", ".join(sorted({one.name for one in agents() if not one.name.startswith("waypost.")})) or "none"
     raise Refused(f"There is no agent named {name!r}. Known agents: {known}. WAYPOST_AGENTS lists the modules to load.")
 
 

@@ -7,4 +7,4 @@ class WaypostConfig(AppConfig):
     def ready(self) -> None:
         from runs import registry
 
-        registry.built_in_modules += ["waypost.examples.reconcile"]
+        registry.built_in_modules += ["waypost.checks.probe", "waypost.examples.reconcile"]

@@ -29,11 +29,12 @@ def _unblocked(request: pytest.FixtureRequest) -> ExitStack:
 
 @pytest.fixture(scope="session")
 def _waypost_scratch(request: pytest.FixtureRequest) -> Iterator[Any]:
-    from waypost.testing.scratch import scratch_database
+    from waypost.testing.scratch import Scratch, empty_database
 
     with ExitStack() as cleanup:
         with _unblocked(request):
-            scratch = cleanup.enter_context(scratch_database(private=True))
+            cleanup.enter_context(empty_database(private=True))
+            scratch = Scratch()
         yield scratch
 
 

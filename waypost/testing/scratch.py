@@ -27,6 +27,8 @@ THROW_AWAY = {"fsync": "off", "full_page_writes": "off", "shared_buffers": "32MB
 
 Settings = dict[str, Any]
 
+_migration: list[tuple[str, Any, bool]] = []
+
 
 def configuration() -> list[Model]:
     """What admins set up: groups, and each row of the engine that has a unique name, such as a policy or a rule."""
@@ -40,9 +42,29 @@ def configuration() -> list[Model]:
     return [row for model in models for row in model._base_manager.all()]
 
 
-class Scratch:
-    def __init__(self, rows: Sequence[Model]) -> None:
+def _migrate() -> None:
+    """Working out the statements takes Django far longer than running them, so a process does that once."""
+    if _migration:
+        for statement, values, many in _migration:
+            with connection.cursor() as cursor:
+                (cursor.executemany if many else cursor.execute)(statement, values)
+        return
+    executed = []
+
+    def record(execute: Any, statement: str, values: Any, many: bool, context: Any) -> Any:
+        result = execute(statement, values, many, context)
+        if "SAVEPOINT" not in statement:
+            executed.append((statement, values, many))
+        return result
+
+    with connection.execute_wrapper(record):
         call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
+    _migration.extend(executed)
+
+
+class Scratch:
+    def __init__(self, rows: Sequence[Model] = ()) -> None:
+        _migrate()
         with transaction.atomic():
             for model in dict.fromkeys(type(row) for row in rows):
                 sql.rows(f"DELETE FROM {connection.ops.quote_name(model._meta.db_table)}")
@@ -83,8 +105,8 @@ class Scratch:
 
 
 @contextmanager
-def scratch_database(rows: Sequence[Model] = (), *, private: bool = False) -> Iterator[Scratch]:
-    """On the default database's server where that is allowed, and otherwise on a server of its own."""
+def empty_database(*, private: bool = False) -> Iterator[None]:
+    """For a `Scratch` to fill. On the default database's server where that is allowed, else on one of its own."""
     with ExitStack() as cleanup:
         found = None
         if not private:
@@ -93,7 +115,7 @@ def scratch_database(rows: Sequence[Model] = (), *, private: bool = False) -> It
         if found is None:
             found = cleanup.enter_context(_new_database(cleanup.enter_context(_private_server()), drop=False))
         cleanup.enter_context(_as_default(found))
-        yield Scratch(rows)
+        yield
 
 
 @contextmanager

@@ -21,6 +21,7 @@ def serve(line: Connection) -> None:
     settings.configure(**{name: pickle.loads(value) for name, value in pickled.items()})
     django.setup()
 
+    from runs import registry
     from runs.worker.board import Board
     from waypost.testing.crash.worker import Order, work
 
@@ -28,12 +29,10 @@ def serve(line: Connection) -> None:
         line.close()
         work(order, board)
 
-    gc.freeze()
+    _preload(registry.built_in_modules)
     while True:
         if isinstance(order := line.recv(), list):
-            for module in order:
-                with suppress(Exception):
-                    importlib.import_module(module)
+            _preload(order)
             continue
         board = Board.create()
         worker = multiprocessing.get_context("fork").Process(target=run, args=(order, board))
@@ -46,6 +45,13 @@ def serve(line: Connection) -> None:
             worker.join()
         line.send(list(board.posts()))
         board.close()
+
+
+def _preload(modules: list[str]) -> None:
+    for module in modules:
+        with suppress(Exception):  # The worker that needs it will say what is wrong.
+            importlib.import_module(module)
+    gc.freeze()
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import sysconfig
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +16,8 @@ from waypost.testing.crash import trace
 from waypost.testing.crash.names import Names
 from waypost.testing.crash.windows import POINTS, Fault, Window
 
+LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
 
 class _Thread(threading.local):
     call = ""
@@ -24,11 +27,13 @@ class _Thread(threading.local):
 
 
 class Saboteur:
-    def __init__(self, descriptor: int, window: Window | None) -> None:
+    def __init__(self, descriptor: int, window: Window | None, agent_modules: list[str], known: set[str]) -> None:
         self.descriptor = descriptor
         self.window = window
         self.names = Names()
         self.thread = _Thread()
+        self.own_packages = {module.partition(".")[0] for module in agent_modules}
+        self.known_modules = known
 
     def install(self) -> None:
         faults.hooks.append(self.reach)
@@ -40,6 +45,8 @@ class Saboteur:
             return
         call, window = self.names.call(run_id, key), self.window
         strikes = window is not None and (window.call, POINTS.get(window.fault)) == (call, point)
+        if point == Point.AFTER_CHECKPOINT and len(sys.modules) != len(self.known_modules):
+            self._note_imports()
         if point == Point.AFTER_CALL:
             self._note_appends(call)
         self.thread.call, self.thread.sizes = call if point == Point.IN_CALL else "", {}
@@ -68,6 +75,19 @@ class Saboteur:
                 trace.write(self.descriptor, trace.WROTE, call, how="sent mail")
             elif event == "http.client.send" and data.startswith((b"POST ", b"PATCH ")):
                 trace.write(self.descriptor, trace.SENT, call, how=data.partition(b" ")[0].decode())
+
+    def _note_imports(self) -> None:
+        """Later workers are forked with these libraries loaded. The user's own modules always start afresh."""
+        modules, known = sys.modules.copy(), self.known_modules
+        self.known_modules = set(modules)
+        libraries = [
+            name
+            for name, module in modules.items()
+            if name not in known
+            and name.partition(".")[0] not in self.own_packages
+            and str(getattr(module, "__dict__", {}).get("__file__")).startswith(LIBRARIES)
+        ]
+        trace.write(self.descriptor, trace.IMPORTED, "", modules=libraries)
 
     def _note_appends(self, call: str) -> None:
         for path, size in self.thread.sizes.items():

@@ -62,6 +62,7 @@ class CrashTest:
         with self._stage() as stage:
             self.say("Running it with no fault, for the reference.")
             reference = self._undisturbed(stage)
+            stage.crew.preload(reference.trace.libraries)
             rows = [judging.judge_replay(replay_later(stage))]
             self.say("Running it with no fault again, to learn what differs anyway.")
             comparison = Comparison(reference, self._undisturbed(stage), self.ignore, began)
@@ -89,9 +90,10 @@ class CrashTest:
         try:
             with (
                 tempfile.TemporaryDirectory(prefix="waypost-crashtest-") as folder,
-                scratch.scratch_database(rows or (), private=rows is None) as database,
+                scratch.empty_database(private=rows is None),
                 closing(Crew(self.agent, Path(folder))) as crew,
             ):
+                database = scratch.Scratch(rows or ())  # While the crew starts.
                 yield Stage(
                     self.agent, self.arguments, self.policy, self.script, self.seconds, database, crew, Path(folder)
                 )

@@ -10,6 +10,7 @@ from typing import Any
 from runs.faults import Point
 
 FAULT, RETURNED, WROTE, SENT, REPLAYED = "fault", "returned", "wrote", "sent", "replayed"
+IMPORTED = "imported"
 
 Entry = dict[str, Any]
 
@@ -23,6 +24,7 @@ class Trace:
         self.path = path
         self.calls: dict[str, list[Entry]] = defaultdict(list)
         self.fault: Entry | None = None
+        self.libraries: list[str] = []
         self._offset = 0
         path.write_bytes(b"")
 
@@ -32,6 +34,9 @@ class Trace:
             whole = file.read().rpartition(b"\n")[0]
         self._offset += len(whole) + bool(whole)
         for entry in map(json.loads, whole.splitlines()):
+            if entry["what"] == IMPORTED:
+                self.libraries += entry["modules"]
+                continue
             self.calls[entry["call"]].append(entry)
             if entry["what"] == FAULT:
                 self.fault = entry

@@ -11,6 +11,7 @@ from typing import Any
 
 import psycopg_pool  # noqa: F401 - imported once, before the forks
 import time_machine
+from django.conf import settings
 
 import tools.calling  # noqa: F401 - likewise
 from runs import blobs, broker, codec, context, registry
@@ -52,13 +53,14 @@ def work(order: Order, board: Board) -> None:
     os.environ.clear()
     os.environ.update(order.environment)
     context.in_worker = broker.muted = True
+    preloaded = set(sys.modules)
     registry.load()
     _import(order.module, order.file)
     descriptor = os.open(order.trace, os.O_WRONLY | os.O_APPEND)
     if order.window and order.window.fault == Fault.REPLAY:
         _replay_everything(descriptor)
         os._exit(0)
-    Saboteur(descriptor, order.window).install()
+    Saboteur(descriptor, order.window, [order.module, *settings.WAYPOST_AGENTS], preloaded).install()
     _PollingExecutor(board, f"crashtest/{os.getpid()}", CONCURRENCY, isolated=False).serve()
 
 

@@ -1,0 +1,53 @@
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from typing import Any
+
+from runs import context, registry
+from waypost.management.base import WaypostCommand
+
+RUN_HEADINGS = {
+    "would_block": "Runs that this code would block",
+    "already_blocked": "Runs that are blocked already",
+    "partly_checked": "Runs that could be checked only in part",
+}
+
+
+class Command(WaypostCommand):
+    help = (
+        "Replay every open run against this code, with no effects. "
+        "Exits 1 if a run would block, a rule's tool is gone or a policy is missing."
+    )
+
+    def handle(self, **options: Any) -> None:
+        from waypost.checks import deploy
+
+        # As in a worker, a tool that an agent calls from a thread of its own is refused rather than run.
+        was, context.in_worker = context.in_worker, True
+        try:
+            with redirect_stdout(sys.stderr):  # Agents may print.
+                registry.load()
+                report = deploy.check()
+        finally:
+            context.in_worker = was
+        data = {"ok": report.ok} | asdict(report)
+        self.emit(data, lambda: _lines(data))
+        if not report.ok:
+            sys.exit(1)
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    for name, heading in RUN_HEADINGS.items():
+        if report[name]:
+            yield f"{heading} ({len(report[name])})"
+            for run in report[name]:
+                yield f"  {run['id']}  {run['agent']} v{run['version']}  {run['reason'] or ''}".rstrip()
+                yield f"    {run['detail']}"
+            yield ""
+    for rule in report["rules"]:
+        yield f"Rule {rule['rule']}: {rule['detail']}"
+    for policy in report["policies"]:
+        yield f"Policy {policy['policy']}: {policy['detail']}"
+    replayed = f"Open runs checked: {report['checked']}. Nothing was changed."
+    yield f"{'PASSED: this code strands no run.' if report['ok'] else 'FAILED.'} {replayed}"
