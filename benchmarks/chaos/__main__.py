@@ -1,0 +1,53 @@
+import argparse
+import json
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import django
+
+from benchmarks.chaos.receiver import Receiver
+from benchmarks.chaos.site import Site
+from config.local import SetupError
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.chaos",
+        description="Drive effects through kills and outages. Exits 1 if one is duplicated or lost, or a run is stuck.",
+    )
+    parser.add_argument("--effects", type=int, default=1000, metavar="N", help="default 1000")
+    parser.add_argument("--faults", type=int, default=100, metavar="N", help="default 100")
+    parser.add_argument("--seed", type=int, default=1, metavar="N", help="default 1")
+    options = parser.parse_args()
+    if not 1 <= options.faults <= options.effects:
+        parser.error("--faults must be at least 1, and no more than --effects.")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+
+    site, failed = Site(Path(tempfile.mkdtemp(prefix="waypost-chaos-")).resolve()), False
+    with Receiver(options.seed) as receiver:
+        threading.Thread(target=receiver.serve_forever, daemon=True).start()
+        try:
+            site.start_servers()
+            django.setup()
+            from benchmarks.chaos.drive import Drive
+
+            report = Drive(site, receiver, options.seed).run(options.effects, options.faults)
+            failed = any(report["problems"].values())
+        except SetupError as error:
+            parser.exit(2, f"{error}\n")
+        finally:
+            site.stop()
+            if not failed:
+                shutil.rmtree(site.home.path, ignore_errors=True)
+    print(json.dumps({"ok": not failed, "seed": options.seed} | report, indent=2))
+    if failed:
+        print(f"FAILED. The database and the logs are kept in {site.home.path}.", file=sys.stderr)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
