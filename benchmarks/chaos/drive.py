@@ -39,6 +39,10 @@ def plan(effects: int, runs: int, chance: random.Random) -> list[list[Order]]:
     ]
 
 
+def _for_the_receiver(batches: list[list[Order]]) -> set[str]:
+    return {what for batch in batches for how, what in batch if how != "atomic"}
+
+
 class Drive:
     def __init__(self, site: Site, receiver: Receiver, seed: int) -> None:
         self.site = site
@@ -57,8 +61,11 @@ class Drive:
         for number, (orders, strike) in enumerate(zip(batches, strikes, strict=True), 1):
             concurrency = self.chance.choice([1, 1, 4])
             submit(agents.chaos, {"url": self.receiver.url, "orders": orders, "concurrency": concurrency})
-            self._strike(strike, after=self.receiver.requests.total() + self.chance.randint(1, len(orders)))
+            # Faults keep pace with the work, so that little of it is left for the calm afterwards.
+            backlog = 3 + (faults - number) // 2
+            self._strike(strike, after=len(_for_the_receiver(batches[: max(number - backlog, 0)])))
             print(f"[{number}/{faults}] {strike.__name__}: {len(self.receiver.booked)} booked", file=sys.stderr)
+        left_over = len(_for_the_receiver(batches) - set(self.receiver.booked))
         self._wait_until(lambda: False)
         booked = self.receiver.booked + Counter(what for (what,) in sql.rows("SELECT what FROM chaos_booking"))
         ordered = [order for orders in batches for order in orders]
@@ -67,6 +74,7 @@ class Drive:
             "runs": len(batches),
             "faults": dict(self.faults),
             "faults_with_a_request_in_flight": self.in_flight,
+            "requests_left_after_the_last_fault": left_over,
             "hang_ups": self.receiver.hang_ups,
             "requests": self.receiver.requests.total(),
             "takeovers": Event.objects.filter(kind="run.crashed").count(),
@@ -78,11 +86,9 @@ class Drive:
         }
 
     def _strike(self, fault: Callable[[Site, int], None], after: int) -> None:
-        """While the receiver holds a request, and at the process that sent it."""
-        receiver, soon = self.receiver, time.monotonic() + 2
-        self._wait_until(
-            lambda: bool(receiver.senders) and (receiver.requests.total() >= after or time.monotonic() > soon)
-        )
+        """Once that many orders are booked, while the receiver holds a request, and at the process that sent it."""
+        receiver = self.receiver
+        self._wait_until(lambda: bool(receiver.senders) and len(receiver.booked) >= after)
         senders = list(receiver.senders)
         fault(self.site, senders[-1] if senders else next(iter(self.site.executors()), 0))
         self.faults[fault.__name__] += 1

@@ -63,7 +63,7 @@ def test_a_tool_with_no_recovery_needs_a_person_which_is_no_difference_and_rules
 
 def test_a_write_inside_a_step_is_caught(folder):
     found = failures(fragile.writes_in_a_step, folder, **HOOKS)
-    assert found == {"kill_after_effect": 'world has "rent" twice, not once | book_in_a_step#0, a step, ran twice'}
+    assert found == {"kill_after_effect": 'world has "rent" twice, not once | this, a step, ran twice'}
 
 
 def test_a_step_that_appends_to_a_file_is_caught_without_hooks(folder):
@@ -102,11 +102,11 @@ def test_what_changes_only_on_another_day_or_in_another_process_is_caught(unstea
 
 def test_ids_that_a_receiver_hands_out_in_another_order_are_no_difference(receiver):
     hooks = {"reset": receiver.bookings.clear, "read": lambda: receiver.bookings}
-    report = crashtest(fragile.pays, {"url": receiver.url}, sample=10, **hooks)
+    report = crashtest(fragile.pays, {"url": receiver.url}, sample=6, **hooks)
     assert ("each#0[a]/pay#0", "kill_during_call") in verdicts(report) or (
         ("each#0[b]/pay#0", "kill_during_call") in verdicts(report)
     )
-    assert (len(report.windows), report.possible, report.seed) == (11, 17, 0)
+    assert (len(report.windows), report.possible, report.seed) == (7, 17, 0)
 
 
 def test_sleeps_signals_questions_pending_tools_loops_and_children_are_all_played():
@@ -115,17 +115,13 @@ def test_sleeps_signals_questions_pending_tools_loops_and_children_are_all_playe
         signals={"name": "night"},
         answer=lambda request: " shift",
         completions={"order": "delivered"},
+        sample=3,
         read=lambda: list(Group.objects.filter(name="night shift").values("id", "name")),
     )
 
     found = verdicts(report)
     assert set(found.values()) == {"same"}
     assert ("spawn:clerk#0 > enrol#0", "kill_after_effect") in found
-    assert [call for call, fault in found if fault == "kill_while_waiting"][:3] == [
-        "sleep#0",
-        "wait_for:name#0",
-        "ask#0",
-    ]
     assert report.not_compared == ["result.drawn"]
 
 

@@ -39,7 +39,15 @@ def configuration() -> list[Model]:
         and not model._meta.proxy
         and any(field.name == "name" and field.unique for field in model._meta.fields)
     ]
-    return [row for model in models for row in model._base_manager.all()]
+    return [_as_new(row) for model in models for row in model._base_manager.all()]
+
+
+def _as_new(row: Model) -> Model:
+    """Without what Waypost itself has noted on it, such as a provider's outage."""
+    for field in row._meta.fields:
+        if not field.editable and not field.primary_key and (field.has_default() or field.null):
+            setattr(row, field.attname, field.get_default())
+    return row
 
 
 def _migrate() -> None:

@@ -1,7 +1,6 @@
 import pkgutil
 import signal
 import sys
-import threading
 from argparse import ArgumentParser
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -58,12 +57,12 @@ class Command(WaypostCommand):
             say=self.note,
         )
         self.note(FOR_REAL.format(agent=agent.name))
-        if not options["yes"] and sys.stdin.isatty() and sys.stderr.isatty():
+        if not options["yes"] and options["input"] != "-" and sys.stdin.isatty() and sys.stderr.isatty():
             self.stderr.write("Go on? [y/N] ", style_func=str, ending="")
             self.stderr.flush()
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise Refused("Nothing was run.")
-        if self._called_from_command_line and threading.current_thread() is threading.main_thread():
+        if getattr(self, "_called_from_command_line", False):
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that the scratch database is dropped.
         with redirect_stdout(sys.stderr):  # Hooks may print.
             report = test.run()

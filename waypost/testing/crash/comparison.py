@@ -76,7 +76,7 @@ class Comparison:
         # A receiver that numbers what it gets hands out the same ids in another order when one branch is delayed.
         if self.references_vary or sorted(outcome.references.values()) == sorted(reference.references.values()):
             pairs.append((outcome.references, reference.references))
-        renaming = {}
+        renaming: dict[str, str] = {}
         for ours, theirs in pairs:
             renaming |= {ours[name]: theirs[name] for name in ours.keys() & theirs.keys()}
         return renaming | {
@@ -99,11 +99,13 @@ class Comparison:
             return sorted(items, key=_canonical) if in_world else items
         if isinstance(value, str):
             return TIME.sub(_unless_long_ago, _renamed(value, renaming))
-        if isinstance(value, int | float) and any(
-            self.began - 1 <= value / one <= time.time() + 1 for one in (1, 1000)
-        ):
+        if isinstance(value, int | float) and self._is_time(value):
             return "(time)"
         return value
+
+    def _is_time(self, number: float) -> bool:
+        """Seconds or milliseconds since 1970, during this test."""
+        return any((self.began - 1) * unit <= number <= (time.time() + 1) * unit for unit in (1, 1000))
 
 
 def _renamed(text: str, renaming: dict[str, str]) -> str:

@@ -14,7 +14,7 @@ NOT_DETERMINISTIC = "the code between steps is not deterministic: does it read t
 
 def judge(trial: Trial, outcome: Outcome, comparison: Comparison) -> Row:
     assert trial.window is not None
-    found, notes = _repeats(outcome, comparison)
+    found, notes = _repeats(outcome, comparison, trial.window.call)
     found += outcome.problems
     people = trial.cast.needed_a_person
     if outcome.ended:
@@ -38,14 +38,14 @@ def judge_replay(problems: list[str]) -> Row:
     return Row("", Fault.REPLAY, Verdict.SAME, [], [])
 
 
-def _repeats(outcome: Outcome, comparison: Comparison) -> tuple[list[str], list[str]]:
+def _repeats(outcome: Outcome, comparison: Comparison, struck: str) -> tuple[list[str], list[str]]:
     """Differences and notes about functions that ran to their end more often than in the reference."""
     found, notes, before, now = [], [], comparison.reference.trace, outcome.trace
     for call, declared in outcome.declared.items():
         count = len(now.returns(call))
         if count <= max(len(before.returns(call)), 1):
             continue
-        ran = f"{call}, {declared}, ran {'twice' if count == 2 else f'{count} times'}"
+        ran = f"{'this' if call == struck else call}, {declared}, ran {'twice' if count == 2 else f'{count} times'}"
         signs = [f"{one['how']} again" for one in now.of(call, trace.WROTE)[len(before.of(call, trace.WROTE)) :]]
         results = [codec.plain(one["value"]) for one in now.of(call, trace.RETURNED)]
         if len(results) > 1 and not declared.endswith("atomic"):

@@ -28,8 +28,8 @@ POINTS = {
     Fault.AFTER_CHECKPOINT: Point.AFTER_CHECKPOINT,
     Fault.CORRUPTION: Point.AFTER_CHECKPOINT,
 }
-# What a sample takes first: after these, a function runs a second time or an outcome must be settled.
-TELLING = (Fault.AFTER_EFFECT, Fault.TIMEOUT, Fault.CORRUPTION)
+# After these, a function runs a second time or an outcome must be settled.
+TELLING = (Fault.AFTER_EFFECT, Fault.TIMEOUT)
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,11 @@ def sample(windows: list[Window], calls: list[SeenCall], size: int, seed: int) -
     # Sorted first, since branches that run side by side reach their calls in any order.
     for window in chance.sample(sorted(windows, key=lambda one: (one.call, one.fault)), len(windows)):
         groups[window.fault, by_name[window.call].function].append(window)
-    ranked = sorted(groups.values(), key=lambda one: (one[0].fault not in TELLING, not by_name[one[0].call].writes))
+
+    def rank(group: list[Window]) -> tuple[bool, ...]:
+        first = group[0]
+        return first.fault not in TELLING, first.fault != Fault.CORRUPTION, not by_name[first.call].writes
+
+    ranked = sorted(groups.values(), key=rank)
     chosen = set([window for layer in zip_longest(*ranked) for window in layer if window][:size])
     return [window for window in windows if window in chosen]
