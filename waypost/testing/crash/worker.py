@@ -20,6 +20,7 @@ from runs.engine.interrupts import Halt, Suspend
 from runs.engine.session import Rehearsal, Session
 from runs.engine.watch import Host
 from runs.models import Run, Status
+from runs.models.route import DEFAULT_POOL
 from runs.worker.board import Board
 from runs.worker.executor import Executor
 from waypost.testing.crash import trace
@@ -61,7 +62,7 @@ def work(order: Order, board: Board) -> None:
         _replay_everything(descriptor)
         os._exit(0)
     Saboteur(descriptor, order.window, [order.module, *settings.WAYPOST_AGENTS], preloaded).install()
-    _PollingExecutor(board, f"crashtest/{os.getpid()}", CONCURRENCY, isolated=False).serve()
+    _PollingExecutor(board, f"crashtest/{os.getpid()}", CONCURRENCY, [DEFAULT_POOL], isolated=False).serve()
 
 
 def _import(name: str, file: str) -> None:
