@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from uuid import UUID
 
@@ -12,6 +12,7 @@ from runs.parameters import Arguments
 from tools import ledger
 from tools.definitions import ToolDefinition
 from tools.models import Effect
+from tools.providers.toll import Toll
 
 
 def timeout_of(tool: ToolDefinition) -> timedelta:
@@ -28,6 +29,8 @@ class Action:
     arguments: Arguments
     effect: Effect | None = None
     undoes: Effect | None = None
+    # Of the current attempt, if the tool has a cost or a provider.
+    toll: Toll | None = None
 
     @cached_property
     def key(self) -> UUID:
@@ -67,7 +70,8 @@ class Action:
         return context.InCall(call.session, str(call), max(attempt, call.attempt), str(self.key), writes, keyed)
 
     def invoke(self) -> Any:
-        return self.tool.parameters.call(self.tool.function, self.arguments)
+        function = partial(self.tool.parameters.call, self.tool.function, self.arguments)
+        return self.toll.watch(function) if self.toll else function()
 
     def reload(self) -> Effect | None:
         self.effect = self.call.journal.read(Effect.objects.filter(id=self.key).first)

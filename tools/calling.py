@@ -7,12 +7,13 @@ from runs.engine import retries, steps
 from runs.engine.call import Call
 from runs.engine.interrupts import Interrupt
 from runs.engine.scope import Scope
-from runs.errors import DoNotRetry, EarlierFailure, Retry, UsageError
+from runs.errors import DoNotRetry, EarlierFailure, Retry, UsageError, describe
 from runs.parameters import Arguments
-from tools import approval, atomic, delivery, observing, once, sending, settling
+from tools import approval, atomic, delivery, ledger, observing, once, sending, settling
 from tools.action import Action
 from tools.definitions import ToolDefinition
 from tools.models import Effect
+from tools.providers import toll
 from tools.values import Pending
 
 Status = Effect.Status
@@ -60,9 +61,10 @@ def carry_out(action: Action) -> Any:
         _authorise(action)
     if call.finished:
         return call.conclude(tool.returns)
-    if tool.read_only:
-        return _read(action)
-    return atomic.perform(action) if tool.atomic else _write(action)
+    with toll.paid(action):
+        if tool.read_only:
+            return _read(action)
+        return atomic.perform(action) if tool.atomic else _write(action)
 
 
 def _timeout(action: Action) -> BaseException | None:
@@ -89,7 +91,13 @@ class _AnswersLater(Interrupt):
 
 def _read(action: Action) -> Any:
     def work() -> Any:
-        if isinstance(value := action.invoke(), Pending):
+        try:
+            value = action.invoke()
+        except Exception:
+            if action.toll:
+                action.toll.settle_failure()
+            raise
+        if isinstance(value, Pending):
             raise _AnswersLater(value)
         return value
 
@@ -104,11 +112,15 @@ def _write(action: Action) -> Any:
     call, was_in_doubt = action.call, action.in_doubt
     attempt = sending.send(action)
     if attempt is None:
+        if action.toll:
+            action.toll.close()
         return carry_out(action)
     if attempt.error is None:
         return call.conclude(action.tool.returns) if call.finished else delivery.deliver(action)
     call.on_finish = action.let_go
     error = attempt.error
+    if action.toll:
+        action.toll.settle_failure(lambda: isinstance(error, Retry) and _take_back(action, error, was_in_doubt))
     # Retry and DoNotRetry speak for their own attempt only.
     if isinstance(error, Retry | DoNotRetry) and not was_in_doubt:
         if settling.mark_failed(action, attempt, Status.PROPOSED):
@@ -116,6 +128,15 @@ def _write(action: Action) -> Any:
         return delivery.deliver(action)
     settling.mark_failed(action, attempt, Status.UNKNOWN)
     return _after_unknown_outcome(action, error)
+
+
+def _take_back(action: Action, error: BaseException, was_in_doubt: bool) -> bool:
+    """Leaves the effect as it was before an attempt that the provider turned away."""
+    effect = Effect.objects.get(id=action.key)
+    if effect.status != Status.SENDING:
+        return False
+    ledger.change(effect, Status.UNKNOWN if was_in_doubt else Status.PROPOSED, why=describe(error))
+    return True
 
 
 def _after_unknown_outcome(action: Action, error: BaseException) -> Any:

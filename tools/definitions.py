@@ -5,6 +5,7 @@ import typing
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from decimal import Decimal, InvalidOperation
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +13,14 @@ from runs import codec
 from runs.definitions import StepDefinition
 from runs.errors import describe
 from runs.parameters import Arguments
+from runs.text import require_label
 from tools.values import Pending, ToolCall
 
 if typing.TYPE_CHECKING:
     from runs.engine.session import Session
 
 DEFAULT_SETTLE = timedelta(seconds=30)
+MOST_COST = 10**9
 
 Option = Callable[..., Any]
 
@@ -41,6 +44,8 @@ class ToolDefinition(StepDefinition):
     reference: Callable[[Any], Any] | None = None
     recheck: Callable[[ToolCall, Any], Any] | None = None
     simulate: Option | None = None
+    provider: str | None = None
+    cost: Decimal | str | float | Option | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,7 +55,11 @@ class ToolDefinition(StepDefinition):
         if unknown := [name for name in self.secret if name not in self.parameters.named]:
             raise ValueError(f"secret= of {self} names {unknown[0]!r}, which is not one of its parameters.")
         self._refuse_beside("read_only", "repeatable", "atomic", "idempotent_for", "lookup", "once", "undo", "recheck")
-        self._refuse_beside("atomic", "repeatable", "idempotent_for", "lookup")
+        self._refuse_beside("atomic", "repeatable", "idempotent_for", "lookup", "provider")
+        if self.provider is not None:
+            require_label(self.provider, f"provider= of {self}")
+        if self.cost is not None and not callable(self.cost):
+            self.cost_of({})
 
     def _refuse_beside(self, option: str, *others: str) -> None:
         if getattr(self, option) and (clash := [other for other in others if getattr(self, other)]):
@@ -77,6 +86,16 @@ class ToolDefinition(StepDefinition):
     def in_force(self, session: "Session", step_key: str) -> "ToolDefinition":
         """The declaration for one unfinished call. It is this one, unless admins have a say in it."""
         return self
+
+    def cost_of(self, arguments: Arguments) -> Decimal:
+        """In US dollars, for one attempt."""
+        given = self.parameters.ask(self.cost, arguments) if callable(self.cost) else self.cost or 0
+        try:
+            if 0 <= (cost := Decimal(str(given))) <= MOST_COST:
+                return cost
+        except InvalidOperation:
+            pass
+        raise ValueError(f"cost= of {self} must be an amount of US dollars from 0 up, not {given!r:.60}.")
 
     def reason_for_approval(self, arguments: Arguments) -> str:
         """Why the code asks for approval of this call; empty if it does not. Doubt counts as asking."""

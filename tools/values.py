@@ -7,6 +7,7 @@ from typing import Any
 
 from runs import codec
 from runs.durations import Duration, optional_timedelta
+from runs.errors import Retry
 
 
 class Absent(Enum):
@@ -35,3 +36,7 @@ class Pending:
 
     def __init__(self, *, timeout: Duration | None = None) -> None:
         self.timeout = optional_timedelta(timeout, "timeout")
+
+
+class AccountRefused(Retry):
+    """Raised by a tool with `provider=`: the key is bad or the account is empty, and this attempt did nothing."""

@@ -5,7 +5,7 @@ from approvals.description import Description
 from runs.errors import ChildFailed, DoNotRetry, Fail, Refused, Rejected, Retry, Skip, StepFailed, TimedOut
 from runs.values import Artifact, Child, Done
 from tools.llm.values import Message, ModelInfo, ToolRequest, ToolSpec
-from tools.values import ABSENT, Pending, ToolCall
+from tools.values import ABSENT, AccountRefused, Pending, ToolCall
 from waypost._building import Recorded, block, call_tool, last_call, recorded
 from waypost._decorators import agent, source, step, tool
 from waypost._generating import generate, model_info
@@ -15,6 +15,7 @@ from waypost.notes import Notes
 
 __all__ = [
     "ABSENT",
+    "AccountRefused",
     "Artifact",
     "Child",
     "ChildFailed",

@@ -3,6 +3,7 @@
 import functools
 import uuid
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 from typing import Any, Literal, TypeVar, overload
 
 from runs import context, registry
@@ -182,6 +183,8 @@ def tool(  # type: ignore[misc]
     reference: Option | None = None,
     recheck: Callable[[ToolCall, Any], Any] | None = None,
     simulate: Option | None = None,
+    provider: str | None = None,
+    cost: Decimal | str | float | Option | None = None,
 ) -> Any:
     """Declares a call that touches the outside, and what may be done when its outcome is unknown."""
     options = dict(locals())

@@ -13,7 +13,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from approvals.models import Decision, Request
 from runs import blobs, sql
-from runs.models import Blob, BlobUse, Event, Run
+from runs.models import Blob, BlobUse, Charge, Event, Run
 from tools.models import Effect
 from tools.models.effect import OPEN
 
@@ -100,6 +100,7 @@ def _remove(roots: list[UUID]) -> Counter[str]:
     ids = [run for run, _, _ in members]
     sql.rows(ARCHIVE, [ids])
     _keep_identities(ids)
+    Charge.objects.filter(run__in=ids).update(run=None, step_key="", detail="", refused_answer="")
     digests = set(BlobUse.objects.filter(run__in=ids).values_list("blob_id", flat=True))
     _allow_deleting_events()
     for statement in DELETE_JOURNAL:

@@ -9,6 +9,7 @@ from django.db.models import Q, QuerySet
 
 from approvals.models import Request
 from runs import blobs, codec, registry, waits
+from runs.budgets import spend
 from runs.definitions import AgentDefinition
 from runs.explain import explanation
 from runs.models import Checkpoint, Run, Step, Wait
@@ -55,7 +56,8 @@ def run_details(run: Run, open_waits: Sequence[Wait] | None = None) -> Report:
         "input": blobs.readable(run.input),
         "result": blobs.readable(run.result),
         "deadline": moment(run.deadline),
-        "spend": {"steps": run.steps_done},
+        "spend": spend.spend_report(run),
+        "charges": [spend.charge_report(charge) for charge in run.charges.order_by("id")],
         "overhead": {"journal_seconds": round(run.journal_seconds, 4), "resume_seconds": round(run.resume_seconds, 4)},
     }
 
@@ -122,7 +124,7 @@ def checkpoint_report(step: Step) -> Report:
         "versions": versions,
         # A model call records the hash of what it was shown. Any other call sees only its code and its arguments.
         "context_hash": context.get("context_hash") or codec.fingerprint([step.name, step.fingerprint, versions]),
-        "budget_left": context.get("budget_left"),
+        "budget_left": context.get("budget_left") or spend.left_at(step),
         "effect": effect_report(effect) if effect else None,
         "next_action": _next_action(step),
     }

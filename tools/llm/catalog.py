@@ -28,13 +28,18 @@ def from_environment() -> LanguageModel | None:
     """An unsaved `default`, which stands until an admin adds a row of that name."""
     if not settings.WAYPOST_MODEL:
         return None
-    provider, _, model_id = settings.WAYPOST_MODEL.partition(":")
+    provider, model_id = split(settings.WAYPOST_MODEL, "WAYPOST_MODEL")
+    return LanguageModel(name=DEFAULT, provider=provider, model_id=model_id)
+
+
+def split(spec: str, source: str) -> tuple[str, str]:
+    provider, _, model_id = spec.partition(":")
     if provider not in LanguageModel.Api.values or not model_id:
         raise Refused(
-            f"WAYPOST_MODEL must look like openai:gpt-5-mini, not {settings.WAYPOST_MODEL!r}. "
+            f"{source} must look like openai:gpt-5-mini, not {spec!r}. "
             f"The providers are: {', '.join(LanguageModel.Api.values)}."
         )
-    return LanguageModel(name=DEFAULT, provider=provider, model_id=model_id)
+    return provider, model_id
 
 
 def named(name: str) -> LanguageModel:
@@ -97,7 +102,7 @@ class Offer:
             return f"The model {row.name} names a variable that is not for a provider's key. An admin must correct it."
         if not self.key and (row.api_key_env or not row.address):
             return (
-                f"The model {row.name} needs its key in {row.key_variable}, which this worker does not have. "
+                f"The model {row.name} needs its key in {row.key_variable}, which is not set. "
                 "An operator must restart the workers with it, and resume."
             )
         if not (self.key.isascii() and self.key.isprintable()):
@@ -111,6 +116,15 @@ class Offer:
         from genai_prices import calc_price
 
         return calc_price(usage, self.row.model_id, **self.listing or {}).total_price
+
+    def prices_per_million(self) -> tuple[Decimal, Decimal] | None:
+        """Of input and of output, in a short request."""
+        from genai_prices import Usage
+
+        if not self.has_price:
+            return None
+        taken, given = (self.cost(Usage(input_tokens=count, output_tokens=1 - count)) for count in (1, 0))
+        return taken * MILLION, given * MILLION
 
     def worst_cost(self, input_tokens: int, output_tokens: int, *, long_cache: bool = False) -> Decimal:
         """Input that the provider writes to its cache can cost more than plain input."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 LAST_ROWS = 20
+SPEND_WORDS = {"cost": "spent", "estimated": "of it estimated", "reserved": "reserved"}
 
 
 def printable(line: str) -> str:
@@ -56,15 +57,30 @@ def run_lines(run: dict[str, Any]) -> Iterator[str]:
         yield f"Steps     {', '.join(f'{count} {status}' for status, count in counts.items())}"
         overhead = run["overhead"]
         yield "Overhead  {journal_seconds:.3f} s on the journal, {resume_seconds:.3f} s on resumes".format(**overhead)
+    if spent := _spent(run["spend"]):
+        yield f"Spend     {spent}"
     if run["children"]:
         first = ", ".join(child[:8] for child in run["children"][:LAST_ROWS])
         yield f"Children  {first} ({len(run['children'])} in all)"
     yield from _section("Waits", ("REASON", "DETAIL"), [(one["reason"], one["detail"]) for one in run["waits"]])
     steps = [(one["key"], one["status"], one["via"], one["failures"] or "", one["error"]) for one in run["steps"]]
     yield from _section("Steps", ("KEY", "STATUS", "VIA", "FAILURES", "LAST ERROR"), steps)
+    charges = [_charge_row(one) for one in run["charges"]]
+    yield from _section("Charges", ("STEP", "WHAT", "OUTCOME", "TOKENS", "COST"), charges)
     yield from _would_have(run["effects"]) if run["observe"] else effect_lines("Effects", run["effects"])
     approvals = [(one["id"], one["status"], one["summary"] or one["tool"]) for one in run["approvals"]]
     yield from _section("Approvals", ("ID", "STATUS", "WHAT"), approvals)
+
+
+def _spent(spend: dict[str, Any]) -> str:
+    parts = [f"${spend[name]} {word}" for name, word in SPEND_WORDS.items() if float(spend[name])]
+    return ", ".join(parts + [f"{spend['tokens']:,} tokens"] * bool(spend["tokens"]))
+
+
+def _charge_row(charge: dict[str, Any]) -> tuple[Any, ...]:
+    cost = {"reserved": "up to ${reserved}", "estimated": "${cost} (estimate)"}.get(charge["status"], "${cost}")
+    tokens = charge["input_tokens"] + charge["output_tokens"] or ""
+    return charge["step"], charge["model"] or charge["name"], charge["outcome"], tokens, cost.format(**charge)
 
 
 def effect_lines(title: str, effects: list[dict[str, Any]], most: int | None = LAST_ROWS) -> Iterator[str]:

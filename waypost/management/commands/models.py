@@ -1,0 +1,86 @@
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from django.db import transaction
+
+from approvals import roles
+from runs.budgets import caps
+from runs.errors import Refused
+from tools.llm import catalog
+from tools.models import LanguageModel
+from tools.providers import health
+from waypost import reports
+from waypost.management import editing, text
+from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
+
+PRICES = ("input_price", "output_price")
+FIELDS = ("model", "base_url", "api_key_env", "context_size", "max_tokens", *PRICES, "fallback", "service")
+
+
+class Command(WaypostCommand):
+    help = "List the models that agents can name, or add or change one."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("name", nargs="?", metavar="NAME", help="such as default")
+        parser.add_argument("changes", nargs="*", metavar="field=value", help=f"of {', '.join(FIELDS)}; empty clears")
+        add_operator_arguments(parser)
+
+    @transaction.atomic
+    def handle(self, name: str | None, changes: list[str], user: str | None, reason: str, **_: Any) -> None:
+        if name and changes:
+            self._change(name, editing.parse(changes, FIELDS), operator_name(user, roles.ADMIN), reason)
+        rows = [catalog.named(name)] if name else list(LanguageModel.objects.all())
+        if not name and all(row.name != catalog.DEFAULT for row in rows) and (default := catalog.from_environment()):
+            rows.insert(0, default)
+        found = [_report(catalog.Offer.of(row)) for row in rows]
+        self.emit(found, lambda: _lines(found))
+
+    def _change(self, name: str, values: dict[str, Any], actor: str, note: str) -> None:
+        row = LanguageModel(name=name)
+        with suppress(Refused):
+            row = catalog.named(name)
+        if not row.model_id and "model" not in values:
+            raise Refused(f"There is no model named {name!r} yet. To add it, give model=PROVIDER:MODEL.")
+        if "model" in values:
+            provider, model_id = catalog.split(values.pop("model"), "model=")
+            if (provider, model_id) != (row.provider, row.model_id):
+                # Figures of the old model, a price of zero above all, must not pass to the new one unasked.
+                values = dict.fromkeys((*PRICES, "context_size"), "") | values
+                values = dict.fromkeys(("base_url", "api_key_env") * (provider != row.provider), "") | values
+            values |= {"provider": provider, "model_id": model_id}
+        if fallback := values.get("fallback"):
+            values["fallback"] = other = catalog.named(fallback)
+            if other.pk is None:
+                raise Refused(f"{fallback} is only set in the environment. A fallback must be a stored model.")
+        if service := values.get("service"):
+            values["service"] = health.named(service)
+        editing.save(row, values, actor=actor, note=note)
+
+
+def _report(offer: catalog.Offer) -> reports.Report:
+    row, prices = offer.row, offer.prices_per_million()
+    return {
+        "name": row.name,
+        "model": row.spec,
+        "base_url": row.base_url or None,
+        "api_key_env": row.key_variable or None,
+        "context_size": offer.context_size,
+        "max_tokens": offer.max_tokens,
+        "input_price": caps.plain(prices[0]) if prices else None,
+        "output_price": caps.plain(prices[1]) if prices else None,
+        "fallback": row.fallback.name if row.fallback else None,
+        "service": offer.service,
+        "problem": offer.problem() or None,
+    }
+
+
+def _lines(found: list[reports.Report]) -> Iterator[str]:
+    if not found:
+        yield "There is no model yet. Set WAYPOST_MODEL, or add one: `waypost models default model=PROVIDER:MODEL`."
+        return
+    columns = ("name", "model", "service", "context_size", *PRICES, "fallback")
+    header = ("NAME", "MODEL", "SERVICE", "CONTEXT", "$/M IN", "$/M OUT", "FALLBACK")
+    yield from text.table(header, [[one[column] for column in columns] for one in found])
+    yield from (one["problem"] for one in found if one["problem"])

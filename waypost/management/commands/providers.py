@@ -1,0 +1,52 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.db import transaction
+
+from approvals import roles
+from runs.errors import Refused
+from tools.models import Provider
+from tools.providers import health, queue
+from waypost import reports
+from waypost.management import editing, text
+from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
+
+FIELDS = ("max_per_minute", "max_concurrent")
+
+
+class Command(WaypostCommand):
+    help = "List the services that models and tools call, set one's limits, or resume it after trouble."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("name", nargs="?", metavar="NAME")
+        parser.add_argument("changes", nargs="*", metavar="field=value", help=f"of {', '.join(FIELDS)}; empty clears")
+        parser.add_argument("--resume", action="store_true", help="test it now, and let its runs go on if it works")
+        add_operator_arguments(parser)
+
+    @transaction.atomic
+    def handle(self, name: str | None, changes: list[str], resume: bool, **options: Any) -> None:
+        if resume and not name:
+            raise Refused("--resume needs the name of a provider. `waypost providers` lists them.")
+        if name and changes:
+            row = Provider.objects.select_for_update(no_key=True).filter(name=name).first() or Provider(name=name)
+            values = editing.parse(changes, FIELDS)
+            editing.save(row, values, actor=operator_name(options["user"], roles.ADMIN), note=options["reason"])
+        if name and resume:
+            health.resume(name, actor=operator_name(options["user"]), note=options["reason"])
+        found = [_report(provider) for provider in ([health.named(name)] if name else Provider.objects.all())]
+        columns = ("name", "state", "under_way", "waiting", *FIELDS, "detail")
+        header = [column.upper().replace("_", " ") for column in columns]
+        rows = [[one[column] for column in columns] for one in found]
+        self.emit(found, lambda: text.table(header, rows) if rows else ["No provider has been called yet."])
+
+
+def _report(provider: Provider) -> reports.Report:
+    return {
+        "name": provider.name,
+        "state": provider.state,
+        "detail": provider.detail or None,
+        "since": reports.moment(provider.since),
+        "retry_at": reports.moment(provider.retry_at),
+        "under_way": queue.under_way(provider.name).count(),
+        "waiting": queue.waiting(provider.name).count() + queue.blocked(provider.name).count(),
+    } | {field: getattr(provider, field) for field in FIELDS}
