@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 from django.contrib.auth import authenticate
 from django.contrib.auth.models import Group, User
+from django.http import HttpRequest
 from django.test import Client
 from hypothesis import given
 from hypothesis import strategies as st
@@ -180,10 +181,10 @@ def test_a_rule_warns_of_a_misspelt_name_and_of_too_few_reviewers(admin, trouble
 def test_users_get_roles_and_passwords_and_the_history_holds_no_password(admin):
     reviewer, operator = (Group.objects.get_or_create(name=name)[0] for name in ("reviewer", "operator"))
     save(admin, User, username="newcomer", new_password="first-long-secret", groups=[reviewer.pk])
-    user = authenticate(username="newcomer", password="first-long-secret")
+    user = authenticate(HttpRequest(), username="newcomer", password="first-long-secret")
     said = text(save(admin, user, groups=[reviewer.pk, operator.pk], new_password="second-long-secret"))
     assert "groups reviewer → operator, reviewer" in said and "password (hidden) → (new)" in said
-    assert authenticate(username="newcomer", password="second-long-secret")
+    assert authenticate(HttpRequest(), username="newcomer", password="second-long-secret")
     assert "secret" not in str(list(Event.objects.values_list("data")))
     assert admin.post(address(User, user, "delete"), {"post": "yes"}).status_code == 403
 

@@ -4,6 +4,7 @@ import pytest
 from django.contrib.auth import authenticate
 from django.contrib.auth.models import User
 from django.core.management import call_command
+from django.http import HttpRequest
 
 from runs.models import Run
 
@@ -25,11 +26,11 @@ def test_every_start_prints_the_same_working_admin_login_and_adds_no_runs(seed):
     login, runs = seed(), Run.objects.count()
     assert (seed(), Run.objects.count()) == (login, runs)
     assert runs > 0
-    user = authenticate(username=login["Username"], password=login["Password"])
+    user = authenticate(HttpRequest(), username=login["Username"], password=login["Password"])
     assert [group.name for group in user.groups.all()] == ["admin"]
 
 
 def test_an_existing_account_called_demo_is_neither_taken_over_nor_promoted(seed):
     User.objects.create_user("demo", password="its own password")
     assert "changepassword" in seed()["Password"]
-    assert not authenticate(username="demo", password="its own password").groups.exists()
+    assert not authenticate(HttpRequest(), username="demo", password="its own password").groups.exists()
