@@ -1,5 +1,6 @@
 """`loop`: turns that leave only their state behind, so that replay starts at the last finished one."""
 
+import copy
 import dataclasses
 import typing
 from collections.abc import Callable
@@ -20,7 +21,8 @@ from runs.values import Done
 
 def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: int | None) -> Any:
     state_type, result_type = _annotations(function, state)
-    start = {"state": state}
+    # A copy, since the first turn may change the state in place.
+    start = {"state": _snapshot(state)}
     key = scope.next_key(scope_name("loop", function))
     done, last = 0, scope.session.last_turns.get(key)
     if last:
@@ -39,6 +41,14 @@ def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: in
             return _finish_turn(turn, inner, last, value.value, result_type, "done")
         state, last = _finish_turn(turn, inner, last, value, state_type, ""), turn.key
     raise branching.out_of_turns(max_turns, key)
+
+
+def _snapshot(state: Any) -> Any:
+    try:
+        codec.to_tree(state)
+    except codec.Unstorable as error:
+        raise UsageError(f"The state given to loop cannot be stored: {error}.") from None
+    return copy.deepcopy(state)
 
 
 def _annotations(function: Callable[[Any], Any], state: Any) -> tuple[Any, Any]:

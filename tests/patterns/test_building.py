@@ -78,3 +78,20 @@ def test_an_earlier_turn_can_be_read_by_its_key_unless_it_was_tampered_with(sand
 
     assert sound.result == Decimal("1.50")
     assert damaged.reason == "checkpoint_corrupt"
+
+
+def test_a_turn_may_change_its_state_in_place(sandbox):
+    def turn(seen: list[int]):
+        seen.append(len(seen))
+        if len(seen) < 3:
+            return seen
+        block("Resume.")
+        return Done(seen)
+
+    @agent
+    def work():
+        return loop(turn, [])
+
+    run = sandbox.run(work)
+    run.resume()
+    assert run.result == [0, 1, 2]
