@@ -7,9 +7,22 @@ beside yours, so its steps and sources take names with a prefix.
 
 from pathlib import Path
 
-from waypost import ABSENT, Rejected, Retry, TimedOut, agent, each, idempotency_key, progress, source, step, tool
+from waypost import (
+    ABSENT,
+    Artifact,
+    Rejected,
+    Retry,
+    TimedOut,
+    agent,
+    each,
+    idempotency_key,
+    progress,
+    source,
+    step,
+    tool,
+)
 
-from . import folder, ledger, mail, matching, purchase_orders, review, ubl
+from . import folder, ledger, mail, matching, purchase_orders, reading, review, ubl
 from .errors import BadInput
 from .records import Finding, Invoice, Orders, SetAside
 from .summary import NotPosted, Summary, summarise
@@ -26,7 +39,11 @@ def reconcile(inbox: Path, orders: Path, out: Path, mail_to: mail.Address = "acc
     out = check_queue(out)
     memos_before = read_queue(out)
 
-    documents = each(listing.files, lambda name: extract_invoice(inbox, name, hashes[name]), key=str)
+    def extract(name: str) -> Invoice | SetAside:
+        found = extract_invoice(inbox, name, hashes[name])
+        return reading.read(name, found) if isinstance(found, Artifact) else found
+
+    documents = each(listing.files, extract, key=str)
     findings = match_invoices([one for one in documents if isinstance(one, Invoice)], known_orders)
     differences = [finding for finding in findings if finding.kind != "matched"]
     postings: dict[str, str | NotPosted] = {}
@@ -77,11 +94,12 @@ def read_queue(out: Path) -> set[str]:
 
 
 @step(name="reconcile.extract_invoice")
-def extract_invoice(inbox: Path, name: str, fingerprint: str) -> Invoice | SetAside:
+def extract_invoice(inbox: Path, name: str, fingerprint: str) -> Invoice | SetAside | Artifact:
     if folder.fingerprint(inbox, name) != fingerprint:
         raise Retry(f"{name} has changed since this run first saw it.")
     try:
-        return ubl.parse(name, folder.read(inbox, name))
+        content = folder.read(inbox, name)
+        return reading.for_a_model(name, content) or ubl.parse(name, content)
     except BadInput as error:
         return SetAside(name, reason=str(error))
 

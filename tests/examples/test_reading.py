@@ -1,0 +1,68 @@
+from decimal import Decimal
+
+import pytest
+
+from tests.examples.invoices import SUPPLIER, rows
+from tests.support.model_server import Failure
+from waypost.examples.reconcile.reading import _is_printed
+
+PDF = b"%PDF-1.4\n1 0 obj <</Type /Page>> endobj\n%%EOF"
+READING = {"kind": "invoice", "supplier": SUPPLIER, "number": "7", "order": "PO-2", "currency": "EUR"}
+READING |= {"lines": ["90.00", "20.00", "-10.00"], "tax": "21.00", "prepaid": "0", "payable": "121.00"}
+
+
+@pytest.fixture
+def reconcile(sandbox, office):
+    def run(files):
+        for path in office.inbox.iterdir():
+            path.unlink()
+        for name, content in files.items():
+            (office.inbox / name).write_bytes(content)
+        return sandbox.run("reconcile", office.input).result
+
+    return run
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_a_model_reads_pdf_and_text_invoices_and_nothing_else(reconcile, office, model_server, provider):
+    model_server.add_model(provider=provider)
+    model_server.script += [READING, READING | {"kind": "credit_note", "number": "8"}]
+
+    result = reconcile({"a.pdf": PDF, "b.txt": "Credit: 121,00 €".encode("cp1252"), "c.xml": b"<a/>", "d.png": b"\x89"})
+
+    assert [(row["file"], row["amount"]) for row in rows(office.out)] == [("a.pdf", "121.00"), ("b.txt", "-121.00")]
+    assert list(result.set_aside) == ["c.xml", "d.png"]
+    pdf, text = model_server.requests
+    assert pdf.messages[0].attachments and "121,00 €" in text.last
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "reason"),
+    [
+        ("a.pdf", READING | {"payable": "1210.00"}, "total of 1210.00, but its lines and tax come to 121.00"),
+        ("a.txt", READING, "121.00, which the text does not hold"),
+        ("a.pdf", READING | {"kind": "other"}, "neither an invoice nor a credit note"),
+        ("a.pdf", READING | {"currency": "euros"}, "no supplier, invoice number or currency"),
+        ("a.pdf", READING | {"tax": "1e999"}, "not an amount of money"),
+        ("a.pdf", "I cannot say.", "could not read it"),
+        ("a.pdf", Failure(400, "This model takes no files.", "invalid_request_error"), "could not read it"),
+    ],
+)
+def test_a_reading_that_cannot_be_trusted_is_set_aside(reconcile, model_server, name, answer, reason):
+    model_server.add_model()
+    model_server.respond = lambda request: answer
+
+    result = reconcile({name: PDF if name == "a.pdf" else b"Due: 1,121.00"})
+
+    assert reason in result.set_aside[name]
+    assert result.posted == 0
+
+
+def test_with_no_model_such_files_are_set_aside(reconcile):
+    assert list(reconcile({"a.pdf": PDF, "b.txt": b"Due: 121.00"}).set_aside) == ["a.pdf", "b.txt"]
+
+
+def test_a_total_is_found_in_a_text_however_it_is_written():
+    assert all(_is_printed(Decimal("1234.50"), text) for text in ("1234.5", "€1.234,50.", "1 234,50", "1'234.500"))
+    assert not any(_is_printed(Decimal("234.00"), text) for text in ("1,234.00", "234.50", "2340", "234,001"))
+    assert _is_printed(Decimal("234.00"), "Pay 234, please")
