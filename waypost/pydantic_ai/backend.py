@@ -1,0 +1,83 @@
+"""Maps each of pydantic-ai's durable operations to a model call, a tool call or a step."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_ai.durable_exec import (
+    DurableOperation,
+    DurableOperationBackend,
+    JournalOperationNamer,
+    ModelCompactMessagesId,
+    ModelCountTokensId,
+    ModelRequestId,
+    ToolsetCallToolId,
+    durable_unit_scope,
+    is_non_retryable,
+)
+from pydantic_ai.exceptions import UserError
+
+from runs.definitions import StepDefinition
+from runs.engine import steps
+from runs.errors import DoNotRetry, describe
+from waypost.pydantic_ai.bridge import Bridge
+from waypost.pydantic_ai.tool_calls import ToolCall
+
+# The calls of the current agent run that pydantic-ai wants approved, and that Waypost has undertaken to ask about.
+awaiting_approval: ContextVar[set[str]] = ContextVar("waypost_awaiting_approval")
+
+
+def step_name(name: str) -> str:
+    return re.sub(r"[^\w.\-]", "_", name)[-100:]
+
+
+class Backend(DurableOperationBackend[dict[str, Any]]):
+    def __init__(self, agent_name: str) -> None:
+        self._namer = JournalOperationNamer(agent_name)
+
+    def bind(self, operation: DurableOperation[Any, Any, Any]) -> Any:
+        return _Bound(operation, step_name(self._namer.operation_name(operation.operation_id)))
+
+    def config_for_tool(self, operation: Any, *, tool: object | None, tool_name: str) -> dict[str, Any]:
+        return {}
+
+    def registrations(self) -> Sequence[Callable[..., object]]:
+        return ()
+
+
+@dataclass
+class _Bound:
+    operation: DurableOperation[Any, Any, Any]
+    name: str
+
+    async def __call__(self, params: Any, *, config: object | None = None) -> Any:
+        match self.operation.operation_id:
+            case ModelRequestId():
+                # The model that serves it makes the journaled call.
+                return await self.operation.handler(params)
+            case ModelCompactMessagesId() | ModelCountTokensId():
+                raise UserError(
+                    "Waypost sends no request to an Agent's own model, so the provider can neither compact its "
+                    "messages nor count their tokens. Use a history processor, and a Waypost budget."
+                )
+            case ToolsetCallToolId():
+                needs_approval = params.ctx.tool_call_approved and params.ctx.tool_call_id in awaiting_approval.get()
+                return await ToolCall(self.operation, params, needs_approval).make()
+        return self.operation.result_codec.load(await _as_step(self.name, lambda: self._body(params)))
+
+    async def _body(self, params: Any) -> Any:
+        try:
+            with durable_unit_scope():
+                return self.operation.result_codec.dump(await self.operation.handler(params))
+        except Exception as error:
+            if is_non_retryable(error):
+                raise DoNotRetry(describe(error)) from error
+            raise
+
+
+async def _as_step(name: str, body: Callable[[], Awaitable[Any]]) -> Any:
+    bridge = Bridge(name)
+    step = StepDefinition(function=lambda: bridge.wait(body), name=name)
+    return await bridge.run(lambda: steps.call_step(bridge.scope, step, {}))

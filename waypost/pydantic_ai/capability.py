@@ -1,0 +1,101 @@
+"""The capability that a user adds to an Agent."""
+
+from typing import Any
+
+from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext
+from pydantic_ai.durable_exec import JSON_CODEC, BaseDurabilityCapability, DurabilityEngineSpec
+from pydantic_ai.exceptions import UserError
+from pydantic_ai.models import Model
+from pydantic_ai.toolsets import AbstractToolset
+
+import waypost
+from runs import context
+from runs.engine.interrupts import Interrupt
+from runs.engine.scope import Scope
+from waypost.pydantic_ai.backend import Backend, awaiting_approval, step_name
+from waypost.pydantic_ai.bridge import Bridge
+from waypost.pydantic_ai.serving import NoModel, Served
+
+NO_MODEL = "waypost"
+
+
+class WaypostDurability(BaseDurabilityCapability[Any]):
+    """Inside a Waypost run, the Agent's requests and tool calls are journaled, budgeted and approved.
+
+    `model` names the Waypost model that answers there. Outside a run the capability does nothing.
+    """
+
+    engine_spec = DurabilityEngineSpec(
+        engine_name="Waypost",
+        durable_unit_noun="step",
+        durable_container_noun="run",
+        codec=JSON_CODEC,
+        # A call's key counts the calls of its name, so their order must be the same on replay.
+        steps_identified_by_start_order=True,
+        sequential_tools_in_durable_context=True,
+        toolset_lifecycles={"function": "enter-always", "mcp": "enter-in-durable-unit", "dynamic": "enter-never"},
+        unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
+        control_flow_error_types=(Interrupt,),
+    )
+
+    def __init__(self, *, model: str = "default", name: str | None = None) -> None:
+        if not isinstance(model, str) or not model or ":" in model:
+            raise UserError(f'model= takes the name of a Waypost model, such as "default", not {model!r:.60}.')
+        super().__init__(models={NO_MODEL: NoModel()}, name=name)
+        self._entry = model
+
+    @property
+    def in_durable_context(self) -> bool:
+        return isinstance(context.place(), Scope)
+
+    def get_durable_operation_backend(self) -> Backend:
+        return Backend(self.name)
+
+    def get_model(self) -> Any:
+        return NO_MODEL if self.agent is None or self.agent.model is None else None
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        if not (self.in_durable_context and self.in_durable_unit):
+            return None
+        return Served(model, self._entry, step_name(f"{self.name}.request"))
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
+        durable = super().get_wrapper_toolset(toolset)
+        if self.in_durable_context:
+            toolset.apply(self._require_journaled)
+        return durable
+
+    def _require_journaled(self, leaf: AbstractToolset[Any]) -> None:
+        if leaf.id not in self._toolsets_by_id and leaf._executes_tools:
+            raise UserError(
+                f"Waypost cannot journal the calls of {type(leaf).__name__}, so replay would repeat them. "
+                "Offer its tools through a FunctionToolset."
+            )
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
+        # Inside a step or tool its requests would pass the budget by.
+        context.scope_or_none(f"The agent {self.name}")
+        token = awaiting_approval.set(set())
+        try:
+            return await super().wrap_run(ctx, handler=handler)
+        finally:
+            awaiting_approval.reset(token)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        """Lets calls that need approval go on to Waypost's own gate, but only those that are sure to reach it."""
+        if not self.in_durable_context or ctx.tool_manager is None:
+            return None
+        gated = [
+            call.tool_call_id
+            for call in requests.approvals
+            if (tool := ctx.tool_manager.get_tool_def(call.tool_name))
+            and tool.toolset_id in self._toolsets_by_id
+            and tool.durable is not False
+        ]
+        awaiting_approval.get().update(gated)
+        return DeferredToolResults(approvals=dict.fromkeys(gated, True))
+
+    async def durable_sleep(self, seconds: float) -> None:
+        await Bridge("A wait").run(lambda: waypost.sleep(seconds))
