@@ -6,7 +6,7 @@ from runs.errors import ChildFailed, DoNotRetry, Fail, Refused, Rejected, Retry,
 from runs.values import Artifact, Child, Done
 from tools.llm.values import Message, ModelInfo, ToolRequest, ToolSpec
 from tools.values import ABSENT, AccountRefused, Pending, ToolCall
-from waypost._building import Recorded, block, call_tool, last_call, recorded
+from waypost._building import Recorded, block, call_tool, last_call, recorded, tool_spec
 from waypost._decorators import agent, source, step, tool
 from waypost._generating import generate, model_info
 from waypost._inside import ask, current_run, each, idempotency_key, loop, now, progress, sleep, spawn, wait_for
@@ -59,5 +59,6 @@ __all__ = [
     "step",
     "submit",
     "tool",
+    "tool_spec",
     "wait_for",
 ]

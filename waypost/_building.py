@@ -1,13 +1,15 @@
 """What it takes to build a model-driven loop of one's own. `waypost.patterns` is made of these."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from runs import codec, context
-from runs.definitions import definition_of
+from runs.definitions import AgentDefinition, definition_of
 from runs.errors import Refused, UsageError
 from tools.definitions import ToolDefinition
+from tools.llm.values import ToolSpec
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,14 @@ class Recorded:
         if self.error:
             raise self.error
         return codec.decode(self._output, annotation)
+
+
+def tool_spec(function: Callable[..., Any]) -> ToolSpec:
+    """A tool or an agent as a model would see it: its name, its docstring and the JSON Schema of its parameters."""
+    definition = definition_of(function)
+    if not isinstance(definition, ToolDefinition | AgentDefinition):
+        raise TypeError(f"Expected a function declared with @tool or @agent, not {function!r}.")
+    return ToolSpec(definition.name, inspect.getdoc(definition.function) or "", definition.parameters.schema)
 
 
 def call_tool(tool: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
