@@ -114,7 +114,9 @@ def database(address: str) -> dict[str, Any]:
     config = Env.db_url_config(address)
     if not config.get("NAME"):
         raise ImproperlyConfigured("DATABASE_URL must end in the name of a database, as in postgres://HOST/NAME.")
-    options = {"connect_timeout": 5, **config.get("OPTIONS", {})}
+    # With the system's defaults, a connection over a cut link is given up only after hours.
+    liveness = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 4, "tcp_user_timeout": 30_000}
+    options = {"connect_timeout": 5, **liveness, **config.get("OPTIONS", {})}
     if size := count("WAYPOST_DB_POOL"):
         options["pool"] = {"min_size": 1, "max_size": size, "timeout": 10}
     return {**config, "OPTIONS": options, "CONN_MAX_AGE": 0, "DISABLE_SERVER_SIDE_CURSORS": True}

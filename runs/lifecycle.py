@@ -100,8 +100,13 @@ def wake(run: Run, closing: Iterable[Wait], outcome: str, *, actor: str = "") ->
     """Closes those waits and has the run replayed. A run that is still running finds the flag when it parks."""
     if not waits.close(closing, outcome, actor=actor):
         return False
-    refresh(run, woken=True)
+    refresh(run, woken=True, **_after_a_wait(run.cause))
     return True
+
+
+def _after_a_wait(cause: str) -> dict[str, Any]:
+    """A run that was only handed back skips reading its sources again, which it may not do once it has waited."""
+    return {"cause": Run.Cause.WAIT, "priority": 0} if cause == Run.Cause.HANDBACK else {}
 
 
 def halt(run: Run, reason: str, detail: str, *, topic: str = "", **data: Any) -> None:
@@ -131,8 +136,7 @@ def _park(run: Run, changes: dict[str, Any]) -> None:
     if not open_waits or (changes.get("woken", run.woken) and not any(wait.halts for wait in open_waits)):
         _move(run, Status.QUEUED, "", changes)
         return
-    if run.status != Status.RUNNING and run.cause == Run.Cause.HANDBACK:
-        changes = {"cause": Run.Cause.WAIT} | changes
+    changes = changes | _after_a_wait(changes.get("cause", run.cause))
     _move(run, Status.BLOCKED if reason in BLOCKED_REASONS else Status.WAITING, reason, changes)
 
 
@@ -154,7 +158,7 @@ def end(run: Run, status: str, reason: str = "", detail: str = "", *, result: by
 def stop(run: Run, how: str, detail: str, *, actor: str = "") -> None:
     """Tells the run to end. It does so here unless a worker has it, or must first settle or undo its effects."""
     events.log(run.id, "run.stopping", actor=actor, how=how, detail=detail)
-    _save(run, {"stop": how, "detail": clean(detail), "paused": False})
+    _save(run, {"stop": how, "detail": clean(detail), "paused": False, "crashes": 0})
     withdraw(run)
     _stop_children(run, "Its parent was stopped.")
     needs_worker = how == Run.Stop.UNDO or any(check(run) for check in handlers.has_open_intents)

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django.db import transaction
 
-from runs import events, lifecycle
+from runs import events, lifecycle, sql, timing
 from runs.models import Run
 
 
@@ -21,6 +21,7 @@ class Loss(Enum):
 @transaction.atomic
 def revoke(run_id: UUID, epoch: int, loss: Loss, *, keys: Sequence[str] = (), had_neighbours: bool = False) -> None:
     """`keys` are the calls that timed out, or that were under way at a crash."""
+    sql.limit_idling(timing.lease())
     run = lifecycle.locking().filter(id=run_id, epoch=epoch).first()
     if run is not None:
         revoke_locked(run, loss, keys, had_neighbours)

@@ -126,6 +126,7 @@ def _each_locked(run_ids: Iterable[UUID], handle: Callable[[Run], None], *, pare
     for run_id in dict.fromkeys(listed):
         try:
             with transaction.atomic():
+                sql.limit_idling(timing.lease())
                 if run := _try_lock(run_id, parent_first):
                     handle(run)
                     handled += listed.count(run_id)

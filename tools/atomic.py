@@ -22,7 +22,7 @@ def perform(action: Action) -> Any:
     error: BaseException | None = retries.timeout_of(call, action.timeout)
     if error is None:
         try:
-            with call.journal.shared_transaction() as commit_with:
+            with call.journal.shared_transaction(action.timeout) as commit_with:
                 with call.session.inside(call.key, action.place(), action.timeout):
                     call.reach(Point.IN_CALL)
                     value = action.invoke()

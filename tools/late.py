@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db import IntegrityError, transaction
 
-from runs import lifecycle, waits
+from runs import lifecycle, sql, timing, waits
 from runs.models import Run
 from tools import ledger
 from tools.action import Action
@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 @transaction.atomic
 def record(action: Action, attempt: int, outcome: dict[str, Any] | None) -> None:
     """`outcome` is None where the tool returned Pending."""
+    sql.limit_idling(timing.lease())
     run = lifecycle.lock(action.call.session.run.id)
     effect = Effect.objects.get(id=action.key)
     ledger.log(effect, "effect.late_result", late_attempt=attempt, reference=(outcome or {}).get("reference", ""))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from runs import clock, policies, waits
+from runs import clock, codec, policies, waits
 from runs.engine import retries
 from runs.engine.interrupts import PASS_THROUGH
 from runs.engine.session import Session
@@ -107,6 +107,12 @@ def _look_up(session: Session, tool: ToolDefinition, effect: Effect, arguments: 
         raise
     except BaseException as error:
         return None, f"it raised {describe(error)}"
+    if isinstance(answer, dict) and answer["result"] is not None:
+        try:
+            codec.decode(answer["result"], tool.returns)
+        except codec.Mismatch as error:
+            # Such as False or [] from a search that found nothing. Adopting it would lose the action.
+            return None, f"its answer is neither ABSENT nor what the tool returns: {error}"
     return answer, "it returned None" if answer is None else "absent" if answer is ABSENT else "found"
 
 

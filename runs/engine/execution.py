@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from runs import blobs, faults, handlers, lifecycle, registry, waits
-from runs.engine import replay, resume
+from runs.engine import crashes, replay, resume
 from runs.engine.interrupts import Halt, HandBack, Interrupt, JournalError, LeaseLost, Suspend
 from runs.engine.replay import Ending
 from runs.engine.session import Session
@@ -36,6 +36,7 @@ def _advance(session: Session) -> None:
     ending = None
     if session.run.stop:
         resume.load(session)
+        crashes.stop_loop_at_start(session)
     else:
         ending = replay.play(session)
     session.host.report(Activity())

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from django.db import Error as DatabaseError
@@ -19,12 +20,13 @@ from runs.engine.interrupts import Interrupt, JournalError, LeaseLost
 from runs.engine.watch import Activity, Host
 from runs.errors import describe
 from runs.models import Run
-from runs.sql import rows
+from runs.sql import IDLE_LIMIT, limit_idling, rows
 
 T = TypeVar("T")
 
 # A result in hand is worth a long wait for the database: without it, a person may have to decide.
 PATIENCE_SECONDS = 900
+IDLED_TOO_LONG = "25P03"
 NOW = "(statement_timestamp() + %(offset)s)"
 
 logger = logging.getLogger(__name__)
@@ -43,11 +45,13 @@ def fence(changes: str = "", condition: str = "") -> str:
 
 def _is_passing(error: Exception) -> bool:
     # Class 54 is a limit of PostgreSQL's, which waiting does not lift.
-    limit = str(getattr(error.__cause__, "sqlstate", "")).startswith("54")
-    return isinstance(error, OperationalError | InterfaceError) and not limit
+    state = str(getattr(error.__cause__, "sqlstate", ""))
+    return state == IDLED_TOO_LONG or (
+        isinstance(error, OperationalError | InterfaceError) and not state.startswith("54")
+    )
 
 
-FENCE_ONLY = fence() + " SELECT * FROM fence"
+FENCE_ONLY = fence(condition=f"AND {IDLE_LIMIT} IS NOT NULL") + " SELECT * FROM fence"
 
 
 class Journal:
@@ -85,6 +89,7 @@ class Journal:
         def attempt() -> T:
             with transaction.atomic():
                 if may_end_run and self.run.parent_id:
+                    limit_idling(timing.lease())
                     lifecycle.lock(self.run.parent_id)
                 if self._execute(FENCE_ONLY, {}, self._writes):
                     results.append(self._behind_fence(work))
@@ -111,7 +116,7 @@ class Journal:
         self._writes = self.read(Run.objects.filter(id=self.run.id).values_list("writes", flat=True).get)
 
     @contextmanager
-    def shared_transaction(self) -> Iterator[Callable[[Callable[[], None]], None]]:
+    def shared_transaction(self, timeout: timedelta) -> Iterator[Callable[[Callable[[], None]], None]]:
         """A transaction that user code writes in first. It yields the function that adds the journal's part."""
         held = False
 
@@ -125,9 +130,10 @@ class Journal:
 
         try:
             with transaction.atomic():
+                limit_idling(timeout + timing.lease())
                 yield finish
-        except OperationalError as error:
-            if not held:
+        except DatabaseError as error:
+            if not held or not _is_passing(error):
                 raise
             # Whether it committed is unknown here, and plain to whoever replays the run.
             with self._guarded():

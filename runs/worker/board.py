@@ -17,9 +17,9 @@ from uuid import UUID
 from runs import limits
 from runs.engine.watch import Activity
 
-# When the executor's main thread last ran, and how many slots were ever used.
-HEADER = struct.Struct("dI")
-HEADER_BYTES = 16
+# When the executor's main thread last ran, how many slots were ever used, and when the supervisor last looked.
+HEADER = struct.Struct("dId")
+HEADER_BYTES = HEADER.size
 # Run id, epoch (0 for a free slot), deadline, whether the call writes, and the length of the key that follows.
 SLOT = struct.Struct("16sqd?H")
 SLOT_BYTES = 64 + limits.CALL_KEY_BYTES
@@ -85,6 +85,12 @@ class Board:
 
     def last_pulse(self) -> float:
         return HEADER.unpack_from(self._memory)[0]
+
+    def note_look(self) -> None:
+        self._memory[16:24] = struct.pack("d", time.monotonic())
+
+    def unwatched_for(self) -> float:
+        return time.monotonic() - HEADER.unpack_from(self._memory)[2]
 
     def posts(self) -> Iterator[Post]:
         for slot in range(HEADER.unpack_from(self._memory)[1]):

@@ -78,6 +78,7 @@ class Child:
         if self.process.poll() is not None:
             self._account_for_death()
             return False
+        self._board.note_look()
         runs, now = self._runs(), time.monotonic()
         self.leases = [] if self._is_suspended() else [lease for lease in runs if lease not in self._revoked]
         late = {lease: posts for lease, posts in runs.items() if any(post.overdue(now) for post in posts)}
@@ -105,8 +106,7 @@ class Child:
         return True
 
     def kill(self, *, frozen: bool = False) -> None:
-        self.process.kill()
-        self.process.wait()
+        self._kill_with_descendants()
         runs, now = self._unrevoked_runs(), time.monotonic()
         for lease, posts in runs.items():
             overdue = tuple(post.activity.key for post in posts if post.overdue(now))
@@ -116,6 +116,20 @@ class Child:
             else:
                 self._revoke(Revocation(lease, Loss.TIMED_OUT if overdue else Loss.BYSTANDER, overdue))
         self._close()
+
+    def _kill_with_descendants(self) -> None:
+        """A program that a tool started could still send after the tool itself was ended."""
+        import psutil
+
+        started = []
+        with suppress(psutil.Error):
+            self.process.send_signal(signal.SIGSTOP)
+            started = psutil.Process(self.process.pid).children(recursive=True)
+        self.process.kill()
+        for process in started:
+            with suppress(psutil.Error):
+                process.kill()
+        self.process.wait()
 
     def _release_harmless(self, late: dict[Lease, list[Post]], now: float) -> None:
         """A hung step is fenced and cannot act outside, so its run need not wait for the process to end."""

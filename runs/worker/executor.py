@@ -72,6 +72,9 @@ class Executor(Host):
                 self._runners -= 1
 
     def _claim(self) -> Run | None:
+        # A supervisor that is frozen would renew no lease and enforce no timeout.
+        if self.board.unwatched_for() > timing.lease().total_seconds() / 2:
+            return None
         return lifecycle.claim(self.owner, self.served, isolated=self.isolated, pools=self.pools)
 
     def _routed_here(self) -> list[tuple[str, int]]:

@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -26,6 +27,7 @@ def hold_the_gil(seconds):
 WAYS = {
     "sleep": time.sleep,
     "gil": hold_the_gil,
+    "program": lambda seconds: subprocess.run(["sleep", str(seconds)]),
     "kill": lambda _: os.kill(os.getpid(), signal.SIGKILL),
     "exit": lambda _: os._exit(0),
 }

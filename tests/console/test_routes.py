@@ -55,6 +55,7 @@ ACCESS = {
     "admin:notify_channel": ADMINS,
     "admin:runs_budgetpolicy": ADMINS,
     "admin:runs_retrypolicy": ADMINS,
+    "admin:runs_route": ADMINS,
     "admin:tools_languagemodel": ADMINS,
     "admin:tools_mcptool": ADMINS,
     "admin:tools_provider": ADMINS,

@@ -4,7 +4,7 @@ from runs import control, faults
 from runs.models import Run
 from tests.support.receiver import search
 from tools import ledger
-from waypost import DoNotRetry, Refused, agent, sleep, spawn, step, tool, wait_for
+from waypost import DoNotRetry, Refused, agent, sleep, source, spawn, step, tool, wait_for
 
 
 def at(monkeypatch, point, key, action):
@@ -128,3 +128,21 @@ def test_a_cancelled_run_never_resends_to_find_out(sandbox, receiver, pay_with):
     assert run.reason == "effect_unknown"
     run.resolve(run.effects[0], happened=False)
     assert (run.status, len(receiver.requests)) == ("cancelled", 1)
+
+
+def test_sources_are_read_again_after_a_pause(sandbox, monkeypatch):
+    data = [1]
+
+    @source
+    def read():
+        return data[0]
+
+    @agent
+    def work():
+        read(), sleep(0)
+
+    at(monkeypatch, "in_call", "read#0", lambda: control.pause(Run.objects.get()))
+    run = sandbox.run(work)
+    data[0] = 2
+    run.resume()
+    assert run.reason == "source_changed"

@@ -70,7 +70,11 @@ def test_an_absent_from_a_look_up_that_began_before_the_deadline_does_not_count(
     assert (run.result, len(receiver.requests)) == ("booking-1", 1)
 
 
-@pytest.mark.parametrize("lookup", [lambda call: None, lambda call: 1 / 0, None], ids=["none", "raises", "undeclared"])
+@pytest.mark.parametrize(
+    "lookup",
+    [lambda call: None, lambda call: 1 / 0, lambda call: False, None],
+    ids=["none", "raises", "false", "undeclared"],
+)
 def test_without_proof_a_person_decides_and_neither_fallback_nor_agent_hears_of_it(sandbox, receiver, pay_with, lookup):
     RetryPolicy.objects.update(when_exhausted="raise")
     receiver.script.append("drop")

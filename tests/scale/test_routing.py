@@ -6,7 +6,7 @@ from runs import lifecycle
 from runs.explain import explanation
 from runs.models import Route, Run
 from tests.agents import troubles
-from tests.support.in_process import wait_until_blocked
+from tests.support.in_process import make_user, wait_until_blocked
 from tests.support.launch import eventually
 from waypost import submit
 
@@ -48,3 +48,9 @@ def test_a_run_that_was_woken_goes_before_a_backlog_that_has_not_started(sandbox
         submit(troubles.listens)
     lifecycle.refresh(Run.objects.get(id=woken.id), woken=True)
     assert str(lifecycle.claim("worker", SERVED).id) == woken.id
+
+
+def test_an_admin_is_warned_of_a_route_that_no_worker_follows(db, client):
+    client.force_login(make_user("admin", "admin"))
+    page = client.post("/admin/runs/route/add/", {"agent": "listens", "pool": "finance", "max_running": 3}, follow=True)
+    assert Route.objects.get().max_running == 3 and "No live worker is in the pool finance" in page.text

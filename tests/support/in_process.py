@@ -10,17 +10,32 @@ from waypost.testing import Sandbox
 
 
 @pytest.fixture(autouse=True)
-def forget_definitions():
-    """Agents and tools that a test defines inside itself go with it, so names can be reused."""
+def forget_definitions(monkeypatch):
+    """What a test defines inside itself goes with it, and meanwhile hides any other test module's of that name."""
+    register, hidden = registry.register, []
+
+    def register_over_others(definition):
+        other = registry.find(definition.kind, definition.name, definition.version)
+        if _is_local(definition) and other and not other.is_closure:
+            hidden.append(registry._definitions[other.kind, other.name].pop(other.version))
+        register(definition)
+
+    monkeypatch.setattr(registry, "register", register_over_others)
     yield
     forget_local_definitions()
+    for definition in hidden:
+        register(definition)
+
+
+def _is_local(definition):
+    return definition.is_closure and definition.origin.startswith("tests.")
 
 
 def forget_local_definitions():
     """Also serves as a deploy: afterwards, a test can define the same names with other code."""
     for versions in registry._definitions.values():
         for version, definition in list(versions.items()):
-            if definition.is_closure and definition.origin.startswith("tests."):
+            if _is_local(definition):
                 del versions[version]
 
 

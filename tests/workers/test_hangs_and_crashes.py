@@ -1,12 +1,13 @@
 from datetime import timedelta
 
+import psutil
 import pytest
 
 from runs import blobs
 from runs.explain import explanation
 from runs.models import Event, RetryPolicy, Run
 from tests.agents import troubles
-from tests.support.launch import eventually
+from tests.support.launch import alive, eventually
 from waypost import submit
 
 
@@ -86,3 +87,14 @@ def test_a_timed_out_write_that_cannot_be_killed_yet_keeps_its_run(cluster, rece
 def test_agent_code_that_never_makes_a_call_is_blocked(cluster):
     cluster.start_worker(WAYPOST_TOOL_TIMEOUT_SECONDS="2.5", WAYPOST_STEP_TIMEOUT_SECONDS="2.5")
     assert "without making a durable call" in explanation(cluster.wait(submit(troubles.spins), "blocked", "error"))
+
+
+def test_a_program_that_a_timed_out_call_started_is_ended_with_it(cluster, tmp_path):
+    RetryPolicy.objects.update(max_attempts=1)
+    supervisor = psutil.Process(cluster.start_worker().pid)
+    run = submit(troubles.hangs, {"folder": str(tmp_path), "how": "program"})
+    (program,) = eventually(
+        lambda: [one for one in supervisor.children(recursive=True) if one.ppid() != supervisor.pid]
+    )
+    cluster.wait(run)
+    eventually(lambda: not alive(program.pid))

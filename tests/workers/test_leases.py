@@ -3,7 +3,7 @@ import signal
 import psutil
 import pytest
 
-from runs.models import Event, Run
+from runs.models import Event, Run, Worker
 from tests.agents import troubles
 from tests.agents.payments import payments
 from tests.support.cluster import LEASE_SECONDS
@@ -83,3 +83,14 @@ def test_no_call_outlives_its_supervisor(cluster, tmp_path, starts):
     (executor,) = psutil.Process(worker.pid).children()
     worker.process.kill()
     assert eventually(lambda: not alive(executor.pid))
+
+
+def test_an_executor_takes_no_run_while_its_supervisor_is_frozen(cluster, tmp_path):
+    inputs = {"folder": str(tmp_path), "how": "sleep"}
+    frozen = cluster.start_worker()
+    cluster.wait(submit(troubles.dawdles, inputs))
+    frozen.process.send_signal(signal.SIGSTOP)
+    eventually(lambda: not Worker.objects.alive().exists())
+    run = submit(troubles.dawdles, inputs)
+    other = cluster.start_worker()
+    assert f":{other.pid}/" in cluster.wait(run).events.get(data__status="running").data["owner"]

@@ -13,10 +13,11 @@ from runs.engine.execution import execute
 from runs.engine.watch import Host
 from runs.models import Run, Step
 from tests.support.in_process import assert_events_tell_the_truth, wait_until_blocked
+from tests.support.launch import eventually
 from tests.support.receiver import post, search
 from tools import once
 from tools.models import Effect
-from waypost import agent, spawn, step, submit, tool
+from waypost import agent, sleep, spawn, step, submit, tool
 from waypost.testing import Sandbox, SandboxRun
 
 
@@ -264,3 +265,32 @@ def test_a_sweep_passes_over_a_locked_run_and_takes_it_next_time(sandbox):
         with in_thread(sweeper.expire_leases) as swept:
             assert swept.result(30) == 0
     assert sweeper.expire_leases() == 1
+
+
+def test_a_worker_that_freezes_inside_a_transaction_does_not_keep_its_run_locked(sandbox, settings):
+    settings.WAYPOST_LEASE_SECONDS = 0.5
+    inside, thaw = threading.Event(), threading.Event()
+
+    @agent
+    def work():
+        sleep(0)
+
+    def freeze_behind_the_fence(run, statement, *more):
+        result = run(statement, *more)
+        if connection.in_atomic_block and not inside.is_set():
+            inside.set()
+            assert thaw.wait(60)
+        return result
+
+    def frozen_pass():
+        with connection.execute_wrapper(freeze_behind_the_fence):
+            one_pass()
+
+    run = SandboxRun(sandbox, submit(work).id)
+    with in_thread(frozen_pass):
+        try:
+            assert inside.wait(30)
+            eventually(lambda: sandbox.settle() or run.status == "succeeded", 30)
+        finally:
+            thaw.set()
+    assert Run.objects.get().steps_done == 1

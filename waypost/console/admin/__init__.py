@@ -3,9 +3,9 @@
 from django.contrib.auth.models import Group, User
 
 from approvals.models import Rule
-from runs.models import BudgetPolicy, RetryPolicy
+from runs.models import BudgetPolicy, RetryPolicy, Route
 from tools.models import LanguageModel, McpTool, Provider
-from waypost.console.admin import budgets, channels, mcp, people, retries, rules, services
+from waypost.console.admin import budgets, channels, mcp, people, retries, routes, rules, services
 from waypost.console.admin.site import Site
 from waypost.notify.models import Channel
 
@@ -13,6 +13,7 @@ site = Site()
 site.register(RetryPolicy, retries.RetryPolicyAdmin)
 site.register(BudgetPolicy, budgets.BudgetPolicyAdmin)
 site.register(Rule, rules.RuleAdmin)
+site.register(Route, routes.RouteAdmin)
 site.register(LanguageModel, services.ModelAdmin)
 site.register(Provider, services.ProviderAdmin)
 site.register(McpTool, mcp.McpToolAdmin)
