@@ -10,7 +10,21 @@ from runs import budgets, clock
 from runs.budgets import charging
 from runs.models import BudgetPolicy, Charge, Event, Meter, Run, Step
 from tests.support.model_server import HANG_UP, Answer
-from waypost import DoNotRetry, Refused, Retry, StepFailed, agent, each, generate, pruning, reports, sleep, spawn, step, tool
+from waypost import (
+    DoNotRetry,
+    Refused,
+    Retry,
+    StepFailed,
+    agent,
+    each,
+    generate,
+    pruning,
+    reports,
+    sleep,
+    spawn,
+    step,
+    tool,
+)
 
 
 def policy(name="capped", **caps):
