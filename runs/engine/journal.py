@@ -129,7 +129,7 @@ class Journal:
                 self._behind_fence(work)
 
         try:
-            with transaction.atomic():
+            with self.host.holding_connection(), transaction.atomic():
                 limit_idling(timeout + timing.lease())
                 yield finish
         except DatabaseError as error:

@@ -36,6 +36,11 @@ class Host:
         """Whether other runs are waiting for this one's slot."""
         return False
 
+    @contextmanager
+    def holding_connection(self) -> Iterator[None]:
+        """Around a transaction in which this thread may wait for the journal's lock."""
+        yield
+
     def release_connection(self) -> None:
         """Lets other threads use this one's database connection."""
 

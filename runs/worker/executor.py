@@ -34,6 +34,8 @@ class Executor(Host):
         self._last_run = time.monotonic()
         self._lock = threading.Lock()
         self._local = threading.local()
+        pool_size = connection.settings_dict["OPTIONS"].get("pool", {}).get("max_size", concurrency)
+        self._connection_holders = threading.Semaphore(max(pool_size - 1, 1))
 
     def serve(self) -> None:
         """Returns once it was told to stop and every run is handed back."""
@@ -122,6 +124,15 @@ class Executor(Host):
         if self._runners >= self.concurrency:
             return queued.filter(agent__in={agent for agent, _ in routing.served_in(self.pools)}).exists()
         return run.slot is not None and queued.filter(agent=run.agent).exists()
+
+    @contextmanager
+    def holding_connection(self) -> Iterator[None]:
+        """One connection is always left over, or the thread that has the journal's lock could never get one."""
+        self.release_connection()
+        before, started = self.report(Activity()), time.monotonic()
+        with self._connection_holders:
+            self.report(before._replace(deadline=before.deadline and before.deadline + time.monotonic() - started))
+            yield
 
     def release_connection(self) -> None:
         if not connection.in_atomic_block:
