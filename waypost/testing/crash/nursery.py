@@ -39,6 +39,7 @@ def serve(line: Connection) -> None:
         worker.start()
         try:
             while line.recv() == "look":
+                board.note_look()
                 line.send((worker.is_alive(), board.last_pulse() > 0, list(board.posts())))
         finally:
             worker.kill()
