@@ -11,7 +11,7 @@ from django.db.models import F, Sum
 from django.db.models.functions import Collate
 
 from runs import clock, events, waits
-from runs.budgets import caps
+from runs.budgets import caps, warning
 from runs.budgets.caps import COST, TOKENS, Amount, Cap, Member
 from runs.models import BudgetPolicy, Charge, Meter, Reason, Run, Wait
 from runs.text import clean
@@ -115,7 +115,8 @@ def settle(
         return
     locked = Meter.objects.filter(key__in=charge.meters).select_for_update(no_key=True)
     # In the same order as `lock_meters`, whatever the database's collation.
-    list(locked.order_by(Collate("key", "C")).values_list("key"))
+    before = {meter.key: meter for meter in locked.order_by(Collate("key", "C"))}
+    warning.log_if_crossed(charge, before, cost, tokens)
     Meter.objects.filter(key__in=charge.meters).update(
         cost=F("cost") + cost,
         cost_reserved=F("cost_reserved") - charge.cost_reserved,

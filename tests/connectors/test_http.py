@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runs import clock
+from runs.models import Charge
 from tests.connectors.journal import everything_stored
 from tools.connectors import exchange, urls
 from tools.connectors.retry_after import retry_after
@@ -300,3 +301,10 @@ def test_requests_that_replay_or_retries_would_repeat_are_refused(sandbox, api, 
 def test_a_bad_base_url_is_refused_without_being_echoed(base):
     with pytest.raises(ValueError, match="A base URL looks like"):
         Http(base)
+
+
+@pytest.mark.parametrize("status, reason, outcome", [(401, "error", "account"), (429, "provider", "throttled")])
+def test_a_provider_learns_why_a_request_was_turned_away(run_tool, api, web, status, reason, outcome):
+    web.script.append((status, {"Retry-After": "60"}))
+    run = run_tool(lambda: api.post("refunds").status, provider="billing")
+    assert (run.reason, Charge.objects.get().outcome) == (reason, outcome)

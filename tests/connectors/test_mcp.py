@@ -8,15 +8,15 @@ import uvicorn
 
 from runs.definitions import definition_of
 from runs.errors import Refused, UsageError
-from runs.models import Event
+from runs.models import Charge, Event
 from tests.connectors import desk as desk_module
 from tests.connectors.journal import everything_stored
 from tests.console.test_ops_admin import save
 from tests.support.launch import eventually
 from tests.support.troubles import signed_in, text
 from tools.connectors.mcp import catalog, server, trust
-from tools.models import McpTool
-from waypost import StepFailed, agent, sleep
+from tools.models import McpTool, Provider
+from waypost import StepFailed, agent, call_tool, sleep
 from waypost.connectors import McpServer, Secret
 
 TICKET = {"id": "T-1", "title": "Printer"}
@@ -276,3 +276,28 @@ def test_an_admin_clears_a_tool_in_the_console_and_that_is_recorded(sandbox, des
     assert "Not needed" in text(admin.get("/admin/tools/mcptool/"))
     assert Event.objects.get(kind="setting.changed").actor == "admin"
     assert sandbox.run(helping).result == TICKET
+
+
+def test_a_provider_is_charged_with_the_call_but_not_blamed_for_a_changed_schema(sandbox, desk):
+    desk.trust(needs_approval=False)
+    helping = helper(desk.declare().tool("open_ticket", provider="desk"))
+    assert sandbox.run(helping).result == TICKET
+    assert Charge.objects.get().provider == "desk"
+    desk.stop()
+    desk.start(changed=True)
+    assert (sandbox.run(helping).reason, Provider.objects.get().state) == ("error", Provider.State.OK)
+
+
+def test_a_models_arguments_are_checked_against_the_servers_schema(sandbox, desk):
+    desk.trust(needs_approval=False)
+    tool = desk.declare().tool("open_ticket")
+
+    @agent
+    def following_a_model():
+        try:
+            call_tool(tool, {"title": "Printer", "priority": "high"})
+        except Refused as error:
+            return [str(error), call_tool(tool, {"title": "Printer"})]
+
+    refusal, ticket = sandbox.run(following_a_model).result
+    assert "priority: 'high' is not of type 'integer'" in refusal and (ticket, len(desk.calls)) == (TICKET, 1)

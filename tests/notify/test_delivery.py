@@ -210,3 +210,14 @@ def test_a_channel_that_cannot_work_or_holds_a_secret_is_refused(db, fields, wro
     with pytest.raises(ValidationError) as refusal:
         Channel(name="channel", **fields).full_clean()
     assert list(refusal.value.message_dict) == [wrong]
+
+
+def test_a_channel_keeps_its_kind_while_messages_written_for_that_kind_wait(sandbox, deliver, paying, hook, web):
+    web.script.append(500)
+    sandbox.run(paying)
+    deliver()
+    hook.kind, hook.url = "apprise", ""
+    with pytest.raises(ValidationError, match="undelivered messages"):
+        hook.full_clean()
+    deliver()
+    hook.full_clean()

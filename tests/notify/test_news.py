@@ -7,7 +7,7 @@ from django.db import connection
 
 from approvals.models import Rule
 from runs import control, events, waits
-from runs.models import BLOCKED_REASONS, WAITING_REASONS, Event, Run
+from runs.models import BLOCKED_REASONS, WAITING_REASONS, BudgetPolicy, Event, Run
 from tests.notify.conftest import heard
 from tests.support.in_process import make_user
 from waypost import agent, ask, each, sleep, step, tool
@@ -181,3 +181,28 @@ def test_a_notice_does_not_stand_in_the_way_of_pruning(sandbox, deliver, paying,
     connection.check_constraints()
     deliver()
     assert ([item["run"] for item in heard(web)], Notice.objects.count()) == ([kept.id], 0)
+
+
+def test_admins_hear_once_of_each_cap_that_reaches_80_percent(sandbox, deliver, mail_server, hook, web):
+    Channel.objects.create(name="people", to_people=True)
+    person("admin", "admin")
+    person("operator", "operator")
+    BudgetPolicy.objects.create(name="capped", max_cost_per_run=1, max_cost_per_day=2)
+
+    @tool(cost="0.10")
+    def buy():
+        pass
+
+    @agent(policy="capped")
+    def buying(count: int):
+        each(range(count), lambda _: buy())
+
+    sandbox.run(buying, {"count": 7})
+    assert not Notice.objects.exists()
+    sandbox.run(buying, {"count": 10})
+    deliver()
+    assert [(item["cap"], item["summary"]) for item in heard(web)] == [
+        ("cost_per_run", "Cost per run has reached $0.80 of $1.00 (policy capped)."),
+        ("cost_per_day", "Cost per day of agent buying has reached $1.60 of $2.00 (policy capped)."),
+    ]
+    assert told(mail_server) == ["admin"]

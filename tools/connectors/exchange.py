@@ -17,11 +17,12 @@ from tools.connectors.attempt import Attempt, Misuse
 from tools.connectors.http import Http, HttpRefused, HttpResponse
 from tools.connectors.retry_after import retry_after
 from tools.connectors.secrets import Redactor, Secret
+from tools.values import AccountRefused
 
 MOST_REDIRECTS = 5
 RESPONSE_BYTES = 32 * limits.MEGABYTE
-# The request was turned away unread, and may pass later. An operator can mend a 401 while the run waits.
-TURNED_AWAY = (401, 407, 408, 425, 429)
+# The request was turned away unread, and may pass later.
+TURNED_AWAY = (407, 408, 425, 429)
 NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 HEADER_VALUE = re.compile(r"([!-~]([\t -~]*[!-~])?)?")
@@ -151,6 +152,8 @@ class Exchange:
             return response
         excerpt = " ".join(self.redactor.text(response.text[:5000]).split())[:300]
         what, after = f"got {status}" + (f": {excerpt}" if excerpt else ""), retry_after(response.headers)
+        if status == 401:
+            raise AccountRefused(f"{self.label} {what}")
         if status in TURNED_AWAY:
             raise Retry(f"{self.label} {what}", after=after)
         # To a key that was sent before, 409 means that the earlier request is still under way.

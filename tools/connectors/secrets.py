@@ -9,8 +9,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from runs.errors import Retry
 from runs.parameters import MASK
+from tools.values import AccountRefused
 
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,199}")
 # A shorter value turns up in honest data by chance, so it is masked in errors only.
@@ -40,7 +40,7 @@ class Redactor:
         if not isinstance(value, Secret):
             return value
         if not (found := os.environ.get(value.variable, "").strip()):
-            raise Retry(f"The environment variable {value.variable} is not set on the worker.")
+            raise AccountRefused(f"The environment variable {value.variable} is not set on the worker.")
         self.hide(found)
         return value.prefix + found
 

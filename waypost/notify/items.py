@@ -101,7 +101,7 @@ def _of_run(event: Event, run: Run, effect: Effect | None, is_blocked: bool) -> 
     if event.kind == "effect.duplicate":
         summary = f"{event.data.get('tool')} may have acted twice: {detail}. Check the receiver."
         return Item(event.kind, event, run, summary, facts={"tool": event.data.get("tool"), "step": event.key})
-    return Item(event.kind, event, run, detail or "It has used 80% of a budget.")
+    return Item(event.kind, event, run, detail, facts={"cap": event.data.get("cap")})
 
 
 def _arguments(call: Request | Effect) -> dict[str, Any]:

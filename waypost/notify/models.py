@@ -75,6 +75,8 @@ class Channel(models.Model):
         for name in ("to_people", "addresses", "url", "variable"):
             if getattr(self, name) and self.kind in uses and name not in uses[self.kind]:
                 problems[name] = f"A channel of the kind {self.kind} has no use for this. Clear it."
+        if self.pk and self.messages.exclude(status="sent").exclude(channel__kind=self.kind).exists():
+            problems["kind"] = "It has undelivered messages of its present kind. Add another channel instead."
         if problems:
             raise ValidationError(problems)
 

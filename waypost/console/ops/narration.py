@@ -43,6 +43,7 @@ SENTENCES = {
     "approval.decision": "Decided on {tool}: {verdict}",
     "approval.closed": "The request for {tool} is {status}",
     "budget.raised": "{detail}",
+    "budget.warning": "{detail}",
     "budget.overrun": "{detail}",
     "version.changed": "{detail}",
     "provider.state": "Provider {provider} is {state}",
