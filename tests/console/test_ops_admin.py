@@ -10,14 +10,15 @@ from hypothesis import strategies as st
 
 from approvals.models import Rule
 from runs import clock
-from runs.models import BudgetPolicy, Event, Meter, RetryPolicy
+from runs.models import BudgetPolicy, Event, Meter, RetryPolicy, Route
 from tests.support.in_process import make_user
 from tests.support.troubles import signed_in, text
-from tools.models import LanguageModel, McpTool, Provider
+from tools.models import LanguageModel, Provider
 from waypost import agent, ask
 from waypost.console.admin import retries, site
 from waypost.console.ops.durations import DurationField, written
-from waypost.notify.models import Channel
+from waypost.notes.models import Note
+from waypost.schedules.models import Schedule
 
 
 @pytest.fixture
@@ -55,17 +56,9 @@ def test_the_admin_role_decides_and_the_staff_flag_does_not(db):
 
 
 def test_only_settings_are_registered_and_so_the_journal_cannot_be_edited(admin):
-    assert set(site._registry) == {
-        RetryPolicy,
-        BudgetPolicy,
-        Rule,
-        LanguageModel,
-        Provider,
-        McpTool,
-        Channel,
-        User,
-        Group,
-    }
+    journal = {"Run", "Step", "Checkpoint", "Event", "Wait", "Effect", "Request", "Decision", "Charge", "Meter", "Blob"}
+    assert journal.isdisjoint(model.__name__ for model in site._registry)
+    assert all(pages.purpose and pages.reach for pages in site._registry.values())
     assert admin.get("/admin/runs/event/").status_code == 404
 
 
@@ -124,6 +117,8 @@ def test_a_form_opened_before_another_admins_change_does_not_undo_it_unseen(admi
         (Rule, {"tool": "pay", "argument": "amount", "operator": ">=", "value": "lots"}, "needs a plain number"),
         (LanguageModel, {"provider": "openai", "model_id": "x", "api_key_env": "sk-123"}, "not the key"),
         (Provider, {"max_concurrent": 0}, "greater than or equal to 1"),
+        (Schedule, {"agent": "nobody", "cron": "0 7 * * *"}, "no agent named"),
+        (Route, {"agent": "syncing", "max_running": 0}, "greater than or equal to 1"),
         (User, {"username": "new", "new_password": "short"}, "too short"),
     ],
 )
@@ -193,6 +188,27 @@ def test_users_get_roles_and_passwords_and_the_history_holds_no_password(admin):
 def test_an_admin_cannot_lock_themselves_out(admin, change):
     assert "lock yourself out" in text(save(admin, User.objects.get(username="admin"), **change))
     assert admin.get("/admin/").status_code == 200
+
+
+def test_whoever_changes_what_a_schedule_runs_becomes_its_submitter(admin, troubles):
+    assert "Next ticks" in text(
+        save(admin, Schedule, name="daily", agent="counting", input='{"count": 1}', cron="0 7 * * *")
+    )
+    other = Client()
+    other.force_login(make_user("other-admin", "admin"))
+    save(other, Schedule.objects.get(), cron="0 8 * * *")
+    assert Schedule.objects.get().owner.username == "admin"
+    assert '{"count": 1} → {"count": 2}' in text(save(other, Schedule.objects.get(), input='{"count": 2}'))
+    assert Schedule.objects.get().owner.username == "other-admin"
+
+
+def test_a_note_can_be_corrected_and_deleted_without_its_text_entering_the_audit_trail(admin):
+    note = Note.objects.create(agent="helping", key="address", text="1 Private Lane", written_at=clock.now())
+    assert "1 Private Lane Agent helping" in text(admin.get("/admin/notes/note/"))
+    save(admin, note, text="2 Private Lane")
+    admin.post(address(Note, note, "delete"), {"post": "yes"})
+    assert list(Event.objects.order_by("id").values_list("kind", flat=True)) == ["setting.changed", "setting.deleted"]
+    assert "Private" not in str(list(Event.objects.values_list("data")))
 
 
 @given(st.timedeltas(timedelta(0), timedelta(days=36500)))

@@ -5,9 +5,11 @@ from django.contrib.auth.models import Group, User
 from approvals.models import Rule
 from runs.models import BudgetPolicy, RetryPolicy, Route
 from tools.models import LanguageModel, McpTool, Provider
-from waypost.console.admin import budgets, channels, mcp, people, retries, routes, rules, services
+from waypost.console.admin import agents, budgets, channels, mcp, people, retries, routes, rules, services
 from waypost.console.admin.site import Site
+from waypost.notes.models import Note
 from waypost.notify.models import Channel
+from waypost.schedules.models import Schedule
 
 site = Site()
 site.register(RetryPolicy, retries.RetryPolicyAdmin)
@@ -18,5 +20,7 @@ site.register(LanguageModel, services.ModelAdmin)
 site.register(Provider, services.ProviderAdmin)
 site.register(McpTool, mcp.McpToolAdmin)
 site.register(Channel, channels.ChannelAdmin)
+site.register(Schedule, agents.ScheduleAdmin)
+site.register(Note, agents.NoteAdmin)
 site.register(User, people.UserAdmin)
 site.register(Group, people.GroupAdmin)

@@ -1,5 +1,6 @@
 """What every admin page does: it records who changed what, and says whether that reaches runs in flight."""
 
+import json
 from collections.abc import Sequence
 from datetime import timedelta
 from decimal import Decimal
@@ -37,6 +38,7 @@ class Audited(admin.ModelAdmin):
     formfield_overrides = {
         models.DurationField: {"form_class": DurationField},
         models.TextField: {"widget": forms.TextInput},
+        models.JSONField: {"widget": forms.Textarea({"rows": 3, "class": "mono"})},
         models.ManyToManyField: {"widget": forms.CheckboxSelectMultiple},
     }
 
@@ -82,6 +84,8 @@ class Audited(admin.ModelAdmin):
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         field = super().formfield_for_dbfield(db_field, request, **kwargs)
+        if field:
+            field.show_hidden_initial = False  # What changed is judged against the row.
         if field and db_field.is_relation:
             field.widget = getattr(field.widget, "widget", field.widget)  # Without the pop-up links.
         if isinstance(field, forms.DecimalField):
@@ -200,6 +204,8 @@ def _shown(row: Any, field: Any) -> str:
     value = getattr(row, field.name)
     if field.many_to_many:
         return ", ".join(sorted(map(str, value.all())))
+    if isinstance(field, models.JSONField):
+        return json.dumps(value, ensure_ascii=False, sort_keys=True)
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, timedelta):
