@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from runs import clock
-from runs.models import Charge, Worker
+from runs.models import Charge, Event, Worker
 from tests.support.troubles import queries, signed_in, text
 from tools import late
 from tools.models import Effect, Provider
@@ -77,6 +77,13 @@ def test_a_provider_in_trouble_is_listed_first_with_its_cause(viewer):
     Provider.objects.create(name="mail", state="suspended", detail="bad key", since=clock.now())
     said = text(viewer.get("/overview/"))
     assert said.index("mail bad key") < said.index("a-fine-one working")
+
+
+def test_an_operator_has_a_suspended_provider_tried_again(viewer):
+    provider, operator = Provider.objects.create(name="mail", state="suspended"), signed_in("operator")
+    assert (url := f"/providers/{provider.id}/resume/") in operator.get("/overview/").text
+    assert "mail being tested" in text(operator.post(url, {"reason": "Paid the bill"}, follow=True))
+    assert Event.objects.get(kind="provider.resumed").data["note"] == "Paid the bill"
 
 
 def test_recovery_counts_the_crashes_that_needed_nobody(troubles, viewer):

@@ -4,11 +4,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from waypost.patterns.planning import Plan, PlanStep, plan_version
 
 from runs import sql
-from runs.models import Blob, BlobUse, Checkpoint, Run, Step
+from runs.budgets import dollars
+from runs.models import Blob, BlobUse, Charge, Checkpoint, Run, Step
+from tests.support.model_server import Answer
 from tests.support.troubles import queries, signed_in, text
-from waypost import Artifact, agent, each, spawn, step, tool
+from waypost import Artifact, agent, each, generate, spawn, step, tool
 from waypost.console.ops import run_list
 from waypost.console.ops.scale import Scale, without
 
@@ -166,6 +169,28 @@ def test_a_step_page_shows_its_checkpoint_with_secrets_masked(troubles, viewer):
     download = viewer.get(f"{url}?download")
     assert json.loads(download.content)["output"] == "ch_SO-9"
     assert "4242-secret" not in page.text + download.text + viewer.get(f"/runs/{run.id}/?tab=effects").text
+
+
+def test_model_calls_are_listed_with_their_tokens_and_cost(sandbox, model_server, viewer):
+    @agent
+    def greeting():
+        return generate("Say hello")
+
+    model_server.add_model()
+    model_server.script.append(Answer("Hello", usage=(1200, 34)))
+    said = text(viewer.get(f"/runs/{sandbox.run(greeting).id}/?tab=calls"))
+    assert f"answered 1,200 34 {dollars(Charge.objects.get().cost)}" in said
+
+
+def test_plan_versions_are_listed_newest_first_with_the_reason_for_each(sandbox, viewer):
+    @agent
+    def planning():
+        first = plan_version(Plan("Refund", (PlanStep("Find the order", ("search",)), PlanStep("Pay"))))
+        plan_version(Plan("Refund", (first.steps[0], PlanStep("Send a voucher")), 2, 1, "The card has expired."))
+
+    said = text(viewer.get(f"/runs/{sandbox.run(planning).id}/?tab=plans"))
+    assert "The card has expired. Find the order done earlier search Send a voucher" in said
+    assert said.index("Version 2") < said.index("Version 1")
 
 
 def test_a_run_with_a_damaged_journal_still_opens(troubles, viewer):

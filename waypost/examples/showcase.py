@@ -32,6 +32,11 @@ from waypost import (
 REGIONS = {"north": Decimal("48210.40"), "south": Decimal("31977.15"), "west": Decimal("12604.00")}
 
 
+def work(seconds: float) -> None:
+    """Takes long enough to show on a timeline."""
+    time.sleep(seconds)
+
+
 def first_time(what: str) -> bool:
     """True once in each run, whichever process asks."""
     marker = Path(settings.WAYPOST_HOME, "showcase", f"{current_run().id} {what}")
@@ -43,7 +48,7 @@ def first_time(what: str) -> bool:
 
 @step
 def look_up_order(order: str) -> Decimal:
-    time.sleep(0.1)
+    work(0.1)
     return Decimal("149.90")
 
 
@@ -62,7 +67,7 @@ def demo_refund(order: str) -> str:
 
 @step(retry="impatient")
 def fetch_price_list(supplier: str) -> int:
-    time.sleep(0.15)
+    work(0.15)
     if current_run().attempt <= 3:
         raise ConnectionError(f"{supplier} answered 503 Service Unavailable")
     return 1280
@@ -99,9 +104,24 @@ def demo_renewal(customer: str) -> str:
     return set_renewal_notice(customer, "last")
 
 
+@tool(read_only=True, provider="example-maps", cost="0.25")
+def geocode(depot: str) -> str:
+    work(0.1)
+    return f"the position of {depot}"
+
+
+@agent(policy="frugal")
+def demo_geocoding(depots: int) -> int:
+    """Pays for each call, and is stopped by its budget."""
+    for done in range(depots):
+        geocode(f"depot {done + 1}")
+        progress(done + 1, depots)
+    return depots
+
+
 @step
 def total_sales(region: str) -> Decimal:
-    time.sleep(0.3)
+    work(0.3)
     return REGIONS[region]
 
 
@@ -112,7 +132,7 @@ def demo_region(region: str) -> Decimal:
 
 @step
 def fetch_exchange_rates() -> Decimal:
-    time.sleep(0.2)
+    work(0.2)
     if current_run().attempt <= 2:
         raise Retry("the rate service is busy", after=2)
     return Decimal("1.08")
@@ -120,7 +140,7 @@ def fetch_exchange_rates() -> Decimal:
 
 @step
 def revalue(account: str, rate: Decimal) -> Decimal:
-    time.sleep(0.25)
+    work(0.25)
     if account == "payables" and first_time("crash"):
         os._exit(1)  # As the kernel's out-of-memory killer would.
     return rate * len(account)
@@ -128,14 +148,14 @@ def revalue(account: str, rate: Decimal) -> Decimal:
 
 @step
 def write_report(month: str, totals: dict[str, Decimal]) -> Artifact:
-    time.sleep(0.3)
+    work(0.3)
     lines = ["region,sales", *(f"{region},{total}" for region, total in totals.items())]
     return Artifact.create("\n".join(lines) + "\n", name=f"sales-{month}.csv")
 
 
 @tool(repeatable=True)
 def lock_period(month: str) -> str:
-    time.sleep(0.2)
+    work(0.2)
     return f"LOCK-{month}"
 
 

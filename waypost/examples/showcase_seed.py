@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 import waypost
-from runs.models import RetryPolicy
+from runs.models import BudgetPolicy, RetryPolicy
 from waypost.examples import showcase
 
 
@@ -11,6 +11,8 @@ def seed() -> None:
     RetryPolicy.objects.get_or_create(
         name="impatient", defaults={"max_attempts": 3, "first_delay": timedelta(seconds=1)}
     )
+    BudgetPolicy.objects.get_or_create(name="frugal", defaults={"max_cost_per_run": 1, "max_cost_per_day": 5})
+    waypost.submit(showcase.demo_geocoding, {"depots": 6}, key="depots")
     waypost.submit(showcase.demo_month_end, {"month": "2026-11"}, key="november")
     waypost.submit(showcase.demo_refund, {"order": "SO-20417"}, key="SO-20417")
     for supplier in ("Example Bolts", "Placeholder Paper", "Imaginary Robotics"):

@@ -42,6 +42,10 @@ def branch(key: str) -> str:
 def step_name(step: Step) -> str:
     if step.kind == "turn":
         return f"end of turn {step.key.rpartition('@')[2]}"
+    if step.kind == "child":
+        return f"result of child {step.name.partition(':')[2][:8]}"
+    if step.kind == "spawn":
+        return step.name.replace(":", " ", 2)
     count = step.key.rpartition("#")[2]
     return f"{step.name} #{count}" if count.isdecimal() and int(count) else step.name
 

@@ -124,9 +124,15 @@ def _step_row(
     ]
     worked = without(whole, waited + idle) or ([] if waits else [whole])
     boxes += [scale.box(span, step.status, f"Worked {duration(length([span]))}") for span in worked[-WAITS_SHOWN:]]
-    text = reason_title(open_wait.reason) if open_wait else _outcome(step)
+    text = _waiting(open_wait) if open_wait else _outcome(step)
     attempts = [_attempt(event, scale) for event in failures]
+    boxes += [attempt.box for attempt in attempts]
     return Row(step.started_at, state, boxes, text, duration(length([whole])), step, attempts)
+
+
+def _waiting(wait: Wait) -> str:
+    title = reason_title(wait.reason)
+    return title if wait.blocks else f"Waiting {title.lower()}"
 
 
 def _outcome(step: Step) -> str:

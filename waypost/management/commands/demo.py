@@ -44,6 +44,7 @@ class Command(WaypostCommand):
         self.stdout.write(
             f"  Password: {password or f'not the generated one; `changepassword {USERNAME}` sets another'}"
         )
+        self.stdout.write("  On purpose: the runs named demo_* get into trouble, and one crashes its process once")
 
 
 @transaction.atomic

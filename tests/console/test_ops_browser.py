@@ -1,0 +1,101 @@
+"""The operator's and the admin's main paths in a real browser, and axe-core on each of their pages."""
+
+from playwright.sync_api import expect
+
+from approvals.models import Rule
+from runs.models import BudgetPolicy, RetryPolicy, Step
+from tests.support.console import assert_accessible, sign_in, watch_for_errors
+from tests.support.in_process import make_user
+from tools import holding, late
+from tools.models import Effect, Provider
+
+expect.set_options(timeout=30_000)
+
+
+def test_an_operator_clears_a_bad_day_without_javascript(browser, live_server, troubles, sandbox):
+    unknown, exhausted = troubles.unknown(), [troubles.exhausted(), troubles.exhausted()]
+    troubles.world.up = True
+    make_user("operator", "operator")
+    page = browser.new_page(java_script_enabled=False)
+    sign_in(page, live_server.url, "operator")
+
+    page.get_by_role("link", name="Resolve…").first.click()
+    page.get_by_label("It happened, so go on").check()
+    page.get_by_label("If it happened, its result").fill("ch_77")
+    page.get_by_label("Reason").fill("It is on the statement")
+    page.get_by_role("button", name="Record and go on").click()
+    expect(page.get_by_text("Resolved 1 effect.")).to_be_visible()
+
+    page.get_by_label("Main").get_by_role("link", name="Runs").click()
+    for run in exhausted:
+        page.get_by_label(f"Select syncing {run.id[:8]}").check()
+    page.get_by_role("button", name="Resume…").click()
+    page.get_by_label("Reason").fill("The supplier is back")
+    page.get_by_role("button", name="Resume").click()
+    expect(page.get_by_text("Resumed 2 runs.")).to_be_visible()
+
+    sandbox.settle()
+    assert [run.result for run in (unknown, *exhausted)] == ["ch_77", "prices", "prices"]
+
+
+def test_an_admin_changes_a_policy_raises_a_cap_and_watches_the_run_finish(page, live_server, troubles, sandbox):
+    RetryPolicy.objects.get_or_create(name="default")
+    run = troubles.over_budget()
+    make_user("admin", "admin")
+    sign_in(page, live_server.url, "admin")
+
+    page.get_by_role("link", name="Admin").click()
+    page.get_by_role("link", name="Retry policies").first.click()
+    page.get_by_role("link", name="default").click()
+    page.get_by_label("Max attempts").fill("6")
+    page.get_by_label("First delay").fill("1 min")
+    page.get_by_label("Max delay").fill("1 h")
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_text("6 tries over 31 minutes, then a person")).to_be_visible()
+
+    page.goto(f"{live_server.url}/runs/{run.id}/")
+    page.get_by_role("link", name="Raise the cap…").click()
+    page.get_by_label("New limit").fill("10")
+    page.get_by_label("Reason").fill("Month end")
+    page.get_by_role("button", name="Raise and continue").click()
+    expect(page.get_by_text("Raised the cap for 1 run.")).to_be_visible()
+
+    holding.hold(actor="another admin", reason="Bank migration")
+    sandbox.settle()
+    expect(page.locator("#explanation")).to_have_text("It finished.")
+    expect(page.locator("#hold")).to_contain_text("Bank migration")
+
+
+def test_every_page_is_accessible_and_fits_a_phone(page, live_server, troubles):
+    unknown, exhausted, crashed = troubles.unknown(), troubles.exhausted(), troubles.crashed()
+    resting, over_budget = troubles.resting(), troubles.over_budget()
+    late._report(duplicate := Effect.objects.get(run=resting.id), "attempt 1 landed late")
+    holding.hold(actor="admin", reason="Bank migration")
+    provider = Provider.objects.create(name="mail", state="suspended", detail="bad key")
+    admin, rule = make_user("admin", "admin"), Rule.objects.create(name="big", tool="chrage")
+    errors = watch_for_errors(page)
+    sign_in(page, live_server.url, "admin")
+    for path in (
+        "/overview/",
+        "/runs/",
+        f"/runs/{exhausted.id}/",
+        f"/runs/{crashed.id}/",
+        f"/runs/{unknown.id}/?tab=effects",
+        f"/runs/{exhausted.id}/steps/{Step.objects.get(run=exhausted.id).id}/",
+        f"/runs/do/undo/?run={resting.id}",
+        f"/runs/raise/?run={over_budget.id}",
+        "/effects/",
+        f"/effects/{duplicate.id}/",
+        f"/providers/{provider.id}/resume/",
+        "/hold/",
+        "/audit/?kind=wait",
+        "/admin/",
+        "/admin/runs/budgetpolicy/",
+        f"/admin/runs/budgetpolicy/{BudgetPolicy.objects.get(name='tight').id}/change/",
+        f"/admin/runs/retrypolicy/{RetryPolicy.objects.get().id}/change/",
+        f"/admin/approvals/rule/{rule.id}/delete/",
+        f"/admin/auth/user/{admin.id}/change/",
+    ):
+        assert page.goto(live_server.url + path).ok, path
+        assert_accessible(page)
+    assert errors == []
