@@ -53,6 +53,8 @@ ACCESS = {
     "admin:auth_user": ADMINS,
     "admin:approvals_rule": ADMINS,
     "admin:notify_channel": ADMINS,
+    "admin:schedules_schedule": ADMINS,
+    "admin:notes_note": ADMINS,
     "admin:runs_budgetpolicy": ADMINS,
     "admin:runs_retrypolicy": ADMINS,
     "admin:runs_route": ADMINS,
