@@ -2,6 +2,8 @@
 
 import math
 import os
+import re
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -129,3 +131,18 @@ def mail(folder: Path) -> dict[str, Any]:
             config["EMAIL_FILE_PATH"] = os.path.abspath(path)
         return {key: value for key, value in config.items() if key.startswith("EMAIL_") and value is not None}
     return {"EMAIL_BACKEND": "django.core.mail.backends.filebased.EmailBackend", "EMAIL_FILE_PATH": str(folder)}
+
+
+def single_sign_on() -> tuple[str, list[IPv4Network | IPv6Network]]:
+    header, proxies = text("WAYPOST_SSO_HEADER"), names("WAYPOST_SSO_PROXIES")
+    if bool(header) != bool(proxies):
+        raise ImproperlyConfigured("Single sign-on needs both WAYPOST_SSO_HEADER and WAYPOST_SSO_PROXIES.")
+    if header and not re.fullmatch("[A-Za-z][A-Za-z0-9-]*", header):
+        raise ImproperlyConfigured(f"WAYPOST_SSO_HEADER must be a name such as X-Forwarded-User, not {header!r}.")
+    try:
+        networks = [ip_network(proxy) for proxy in proxies]
+    except ValueError as error:
+        raise ImproperlyConfigured(f"WAYPOST_SSO_PROXIES must list addresses or networks: {error}.") from None
+    if any(network.prefixlen == 0 for network in networks):
+        raise ImproperlyConfigured("WAYPOST_SSO_PROXIES names every address, which lets anyone sign in as anyone.")
+    return header, networks

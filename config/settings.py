@@ -6,7 +6,7 @@ from pathlib import Path
 from django.core.exceptions import ImproperlyConfigured
 
 from config import environment as env
-from config import security
+from config import security, telemetry
 from config.local.home import Home
 
 env.load_env_file()
@@ -52,6 +52,7 @@ INSTALLED_APPS = [
     "waypost.notes",
     "waypost.notify",
     "waypost.schedules",
+    "waypost.telemetry",
     "tools",
     "approvals",
     "runs",
@@ -82,6 +83,11 @@ MIDDLEWARE = [
     "waypost.console.middleware.sign_in_and_return",
     "axes.middleware.AxesMiddleware",
 ]
+
+WAYPOST_SSO_HEADER, WAYPOST_SSO_PROXIES = env.single_sign_on()
+if WAYPOST_SSO_HEADER:
+    _place = MIDDLEWARE.index("django.contrib.auth.middleware.LoginRequiredMiddleware")
+    MIDDLEWARE.insert(_place, "waypost.console.sso.trust_proxy_header")
 
 ROOT_URLCONF = "config.urls"
 WSGI_APPLICATION = "config.wsgi.application"
@@ -125,11 +131,13 @@ DEFAULT_FROM_EMAIL = env.text("DEFAULT_FROM_EMAIL", "waypost@localhost")
 EMAIL_TIMEOUT = 20
 globals().update(env.mail(WAYPOST_HOME / "mail"))
 
+EXPORTS_TRACES = telemetry.exports_traces()
+
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s", "datefmt": "%Y-%m-%d %H:%M:%S"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {"lines": telemetry.log_formatter()},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "lines"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "WARNING"},

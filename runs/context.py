@@ -28,6 +28,8 @@ class InCall:
     keyed: bool = False
     # When its timeout ends it, by `time.monotonic`. Zero where nothing does.
     deadline: float = 0
+    # The call's key, for log lines.
+    key: str = ""
 
 
 _place: ContextVar[Scope | InCall | None] = ContextVar("waypost_place", default=None)
@@ -52,6 +54,11 @@ def place() -> Scope | InCall | None:
 def session() -> Session | None:
     here = _place.get()
     return here.session if here else None
+
+
+def logged(run: object) -> dict[str, object]:
+    """The `extra` that ties a log line to its run, for code that is not inside one."""
+    return {"waypost_run": run}
 
 
 def scope_or_none(what: str) -> Scope | None:

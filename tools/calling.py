@@ -9,7 +9,7 @@ from runs.engine.interrupts import Interrupt
 from runs.engine.scope import Scope
 from runs.errors import DoNotRetry, EarlierFailure, Retry, UsageError, describe
 from runs.parameters import Arguments
-from tools import approval, atomic, delivery, ledger, observing, once, sending, settling
+from tools import approval, atomic, delivery, ledger, observing, once, restoring, sending, settling
 from tools.action import Action
 from tools.definitions import ToolDefinition
 from tools.models import Effect
@@ -61,6 +61,8 @@ def carry_out(action: Action) -> Any:
         _authorise(action)
     if call.finished:
         return call.conclude(tool.returns)
+    if not tool.read_only and restoring.raise_doubt(action):
+        return carry_out(action)
     with toll.paid(action):
         if tool.read_only:
             return _read(action)

@@ -109,7 +109,7 @@ def attached(run: Run) -> list[Run]:
 
 def went_out(run: Run) -> QuerySet[Effect]:
     """What this run and its attached descendants did, or may have done, to the outside."""
-    return Effect.objects.filter(run__in=attached(run), status__in=WENT_OUT).order_by("first_sent_at")
+    return Effect.objects.filter(run__in=attached(run), status__in=WENT_OUT).order_by("first_sent_at", "created_at")
 
 
 def _apply(state: history.State, event: Event) -> None:

@@ -1,4 +1,4 @@
-"""The console under gunicorn, on a socket that `up` opened: `python -m config.local.web DESCRIPTOR`."""
+"""The console under gunicorn, on a socket that is already open. `up` runs `python -m config.local.web DESCRIPTOR`."""
 
 import sys
 from typing import Any
@@ -11,16 +11,19 @@ from waypost import search_path
 class Console(BaseApplication):
     """Unlike gunicorn's own command, it reads no gunicorn.conf.py from the user's working directory."""
 
+    def __init__(self, descriptor: int, **options: Any) -> None:
+        self.options = {"bind": f"fd://{descriptor}"} | options
+        super().__init__()
+
     def load_config(self) -> None:
         options = {
-            "bind": f"fd://{sys.argv[1]}",
             "worker_class": "gthread",
             "threads": 8,
             "graceful_timeout": 3,
             "loglevel": "warning",
             "control_socket_disable": True,
         }
-        for name, value in options.items():
+        for name, value in (options | self.options).items():
             self.cfg.set(name, value)
 
     def load(self) -> Any:
@@ -31,4 +34,4 @@ class Console(BaseApplication):
 
 if __name__ == "__main__":
     search_path.add_working_directory()
-    Console().run()
+    Console(int(sys.argv[1])).run()

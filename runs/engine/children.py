@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
+from uuid import uuid5
 
 from runs import blobs, branching, clock, codec, limits, policies, registry, submission
 from runs.definitions import AgentDefinition
@@ -48,6 +49,10 @@ def spawn(
             agent,
             arguments,
             budget.name,
+            # Derived, so that a child that is spawned again after a restore has the same effect keys.
+            id=uuid5(parent.id, call.key),
+            lost_from=parent.lost_from,
+            lost_until=parent.lost_until,
             parent=parent,
             root_id=parent.tree_id,
             depth=parent.depth + 1,

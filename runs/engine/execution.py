@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from runs import blobs, faults, handlers, lifecycle, registry, waits
+from runs.context import logged
 from runs.engine import crashes, replay, resume
 from runs.engine.interrupts import Halt, HandBack, Interrupt, JournalError, LeaseLost, Suspend
 from runs.engine.replay import Ending
@@ -27,7 +28,7 @@ def execute(run: Run, host: Host) -> None:
                 faults.reach(faults.Point.BEFORE_PARKING, run.id, "")
                 _park(session, handing_back=isinstance(session.interrupt, HandBack))
         except LeaseLost:
-            logger.warning("Run %s went to another worker, so this one drops it.", run.short_id)
+            logger.warning("Run %s went to another worker, so this one drops it.", run.short_id, extra=logged(run))
         except (JournalError, Exception) as error:
             _give_up(session, error)
 
@@ -78,7 +79,9 @@ def _totals(session: Session) -> dict[str, Any]:
 
 def _give_up(session: Session, error: BaseException) -> None:
     """After a fault of the journal or of Waypost itself. If even this write fails, the lease runs out."""
-    logger.error("Run %s was interrupted: %s", session.run.short_id, describe(error), exc_info=error)
+    logger.error(
+        "Run %s was interrupted: %s", session.run.short_id, describe(error), exc_info=error, extra=logged(session.run)
+    )
     passing = isinstance(error, JournalError) and not error.lasting
 
     def release() -> None:

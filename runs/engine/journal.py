@@ -16,6 +16,7 @@ from django.db import Error as DatabaseError
 from django.db import InterfaceError, OperationalError, connection, transaction
 
 from runs import clock, lifecycle, timing
+from runs.context import logged
 from runs.engine.interrupts import Interrupt, JournalError, LeaseLost
 from runs.engine.watch import Activity, Host
 from runs.errors import describe
@@ -183,7 +184,12 @@ class Journal:
                 if not _is_passing(error) or connection.in_atomic_block or time.monotonic() > give_up:
                     raise
                 if not again:
-                    logger.warning("Run %s waits for the database: %s", self.run.short_id, str(error).strip())
+                    logger.warning(
+                        "Run %s waits for the database: %s",
+                        self.run.short_id,
+                        str(error).strip(),
+                        extra=logged(self.run),
+                    )
                 self.host.drop_broken_connection()
                 time.sleep(pause)
                 pause, again = min(pause * 2, 0.5), True

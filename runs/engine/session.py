@@ -156,7 +156,7 @@ class Session:
         deadline = (since or time.monotonic()) + timeout.total_seconds()
         self.host.report(Activity(key, deadline, place.may_write))
         try:
-            with context.entered(replace(place, deadline=deadline)):
+            with context.entered(replace(place, deadline=deadline, key=key)):
                 yield
         finally:
             self.back_in_agent_code()

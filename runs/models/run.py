@@ -56,6 +56,10 @@ class Run(models.Model):
     ended_at = models.DateTimeField(null=True, blank=True)
     deadline = models.DateTimeField()
 
+    # After a restore from a backup: the stretch of time in which it may have done more than its journal shows.
+    lost_from = models.DateTimeField(null=True, blank=True)
+    lost_until = models.DateTimeField(null=True, blank=True)
+
     # Flags that others set and the owner reads.
     woken = models.BooleanField(default=True)
     paused = models.BooleanField(default=False)

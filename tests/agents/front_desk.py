@@ -6,12 +6,12 @@ from waypost import Pending, agent, ask, each, step, tool, wait_for
 
 
 @step
-def square(number: int) -> int:
+def square_of(number: int) -> int:
     return number * number
 
 
 @tool(approval=True, repeatable=True, secret=["card"])
-def refund(amount: Decimal, card: str = "4242") -> Decimal:
+def desk_refund(amount: Decimal, card: str = "4242") -> Decimal:
     return amount
 
 
@@ -23,24 +23,24 @@ def order_check() -> int | Pending:
 @agent
 def squares(count: int = 1) -> int:
     """Adds up squares."""
-    return sum(square(number) for number in range(count))
+    return sum(square_of(number) for number in range(count))
 
 
 @agent
 def refunds(amounts: list[Decimal]) -> list[Decimal]:
-    return each(amounts, refund)
+    return each(amounts, desk_refund)
 
 
 @agent
-def listens() -> int:
+def awaits_go() -> int:
     return wait_for("go", schema=int)
 
 
 @agent
-def asks() -> int:
+def asks_how_many() -> int:
     return ask("How many?", schema=int)
 
 
 @agent
-def checks() -> int:
+def awaits_check() -> int:
     return order_check()

@@ -1,5 +1,5 @@
 from approvals.models import Request
-from tests.agents.front_desk import asks, refunds
+from tests.agents.front_desk import asks_how_many, refunds
 
 
 def path_of(run):
@@ -47,7 +47,7 @@ def test_a_rejection_needs_a_reason_which_reaches_the_agent(sandbox, reviewer):
 
 
 def test_a_question_takes_only_an_answer_of_its_type(sandbox, reviewer):
-    run = sandbox.run(asks)
+    run = sandbox.run(asks_how_many)
     assert reviewer.post(f"{path_of(run)}/approve").status_code == 422
     assert reviewer.post(f"{path_of(run)}/answer", {"value": "few"}).status_code == 422
     assert reviewer.post(f"{path_of(run)}/answer", {"value": 3}).json()["status"] == "answered"

@@ -6,7 +6,7 @@ from django.test.utils import CaptureQueriesContext
 
 from runs import clock
 from runs.models import BudgetPolicy, Event, Run
-from tests.agents.front_desk import checks, listens, refunds, squares
+from tests.agents.front_desk import awaits_check, awaits_go, refunds, squares
 from waypost import submit
 
 NOBODY = "00000000-0000-4000-8000-000000000000"
@@ -99,7 +99,7 @@ def test_pages_skip_and_repeat_nothing_when_runs_tie_in_time_or_arrive_meanwhile
 
 
 def test_runs_are_filtered(sandbox, operator):
-    done, waiting = sandbox.run(squares, key="k"), sandbox.run(listens)
+    done, waiting = sandbox.run(squares, key="k"), sandbox.run(awaits_go)
     for query, expected in [({"status": "waiting"}, waiting), ({"agent": "squares", "key": "k"}, done)]:
         assert [run["id"] for run in operator.everything("/runs", **query)] == [expected.id]
     assert operator.everything("/runs", parent=done.id) == []
@@ -117,7 +117,7 @@ def test_a_page_costs_the_same_queries_whatever_its_size(sandbox, operator):
     run = sandbox.run(refunds, {"amounts": list(range(6))})
     for _ in range(5):
         run.approve()
-        sandbox.run(listens, user="operator")
+        sandbox.run(awaits_go, user="operator")
     operator.get("/runs")
 
     def queries(path, limit):
@@ -130,7 +130,7 @@ def test_a_page_costs_the_same_queries_whatever_its_size(sandbox, operator):
 
 
 def test_a_signal_is_checked_delivered_once_and_credited(sandbox, operator):
-    run = sandbox.run(listens)
+    run = sandbox.run(awaits_go)
     path = f"/runs/{run.id}/signals"
     assert operator.post(path, {"name": "go", "payload": "seven"}).status_code == 422
     assert [operator.post(path, {"name": "go", "payload": 7, "key": "k"}).json()["sent"] for _ in "12"] == [True, False]
@@ -141,7 +141,7 @@ def test_a_signal_is_checked_delivered_once_and_credited(sandbox, operator):
 
 
 def test_a_pending_tool_is_completed_by_its_key(sandbox, operator):
-    run = sandbox.run(checks)
+    run = sandbox.run(awaits_check)
     path = f"/effects/{run.effects[0]['key']}/complete"
     assert operator.post(path, {"result": "many"}).status_code == 422
     assert [operator.post(path, {"result": 3}).json()["status"] for _ in "12"] == ["done", "done"]
@@ -151,7 +151,7 @@ def test_a_pending_tool_is_completed_by_its_key(sandbox, operator):
 
 
 def test_a_run_is_paused_resumed_and_cancelled(sandbox, operator):
-    path = f"/runs/{sandbox.run(listens).id}"
+    path = f"/runs/{sandbox.run(awaits_go).id}"
     assert operator.post(f"{path}/resume").status_code == 409
     assert operator.post(f"{path}/pause").json()["reason"] == "paused"
     assert operator.post(f"{path}/resume").json()["status"] == "queued"

@@ -54,6 +54,7 @@ ACCESS = {
     "admin:approvals_rule": ADMINS,
     "admin:notify_channel": ADMINS,
     "admin:schedules_schedule": ADMINS,
+    "admin:api_token": ADMINS,
     "admin:notes_note": ADMINS,
     "admin:runs_budgetpolicy": ADMINS,
     "admin:runs_retrypolicy": ADMINS,

@@ -66,11 +66,11 @@ def test_a_schedule_that_skips_missed_ticks_still_takes_one_that_is_a_little_lat
 
 def test_a_tick_is_skipped_while_the_last_run_is_open_however_many_ticks_ago_that_was(at, monkeypatch):
     monkeypatch.setattr(firing, "TICKS_KEPT", 2)
-    schedule = hourly(agent="listens")
+    schedule = hourly(agent="awaits_go")
     for hour in range(1, 6):
         at(f"0{hour}:00")
     assert outcomes(schedule) == ["01:00 started", "04:00 skipped", "05:00 skipped"]
-    serve("listens")
+    serve("awaits_go")
     assert f"Run {Run.objects.get().id} was still waiting" in firing.trouble(schedule)
 
     Run.objects.update(deadline=clock.now())
@@ -80,7 +80,7 @@ def test_a_tick_is_skipped_while_the_last_run_is_open_however_many_ticks_ago_tha
 
 
 def test_overlap_can_be_allowed(at):
-    hourly(agent="listens", overlap="allow")
+    hourly(agent="awaits_go", overlap="allow")
     at("01:00")
     at("02:00")
     assert [run.status for run in Run.objects.all()] == ["waiting", "waiting"]

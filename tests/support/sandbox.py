@@ -63,7 +63,11 @@ def clean_environment():
 def _is_setting(name):
     if name.startswith("WAYPOST_TEST_"):
         return False
-    return name in SETTINGS or name == "DEFAULT_FROM_EMAIL" or name.startswith(("WAYPOST_", "CELERY_", "DJANGO_", "PG"))
+    return (
+        name in SETTINGS
+        or name == "DEFAULT_FROM_EMAIL"
+        or name.startswith(("WAYPOST_", "CELERY_", "DJANGO_", "OTEL_", "PG"))
+    )
 
 
 @cache

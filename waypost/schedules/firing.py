@@ -49,7 +49,7 @@ def trouble(schedule: Schedule) -> str:
     if not schedule.enabled:
         return ""
     if not any(served.rpartition("@")[0] == schedule.agent for served in served_now()):
-        return f"No live worker serves {schedule.agent}, so no tick starts a run until one does."
+        return f"No live worker serves {schedule.agent}, so nothing runs until one does."
     last = schedule.ticks.order_by("-at").first()
     if last and last.outcome in (Outcome.FAILED, Outcome.SKIPPED):
         return f"Its last tick, at {clock.in_words(last.at)}, started no run. {last.detail}"

@@ -8,6 +8,7 @@ from django.db import models, transaction
 from django.db.models import Q
 
 from runs import clock, registry, submission
+from runs.definitions import AgentDefinition
 from runs.errors import Refused
 from runs.models import BudgetPolicy, Run
 from waypost.schedules import cron
@@ -68,6 +69,10 @@ class Schedule(models.Model):
     def tick_after(self, moment: datetime) -> datetime | None:
         return next(cron.ticks_after(self.cron, self.zone, moment), None)
 
+    def _definition(self) -> AgentDefinition:
+        registry.load()
+        return registry.agent(self.agent)
+
     def clean(self) -> None:
         checks: dict[str, Callable[[], object]] = {
             "cron": lambda: cron.check_line(self.cron, clock.now()),
@@ -76,8 +81,8 @@ class Schedule(models.Model):
         # A schedule whose agent is gone can still be turned off.
         if self.enabled:
             checks |= {
-                "agent": lambda: (registry.load(), registry.agent(self.agent)),
-                "input": lambda: "agent" in errors or submission.checked_input(registry.agent(self.agent), self.input),
+                "agent": self._definition,
+                "input": lambda: "agent" in errors or submission.checked_input(self._definition(), self.input),
             }
         errors: dict[str, str] = {}
         self.input = {} if self.input is None else self.input

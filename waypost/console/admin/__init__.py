@@ -5,7 +5,20 @@ from django.contrib.auth.models import Group, User
 from approvals.models import Rule
 from runs.models import BudgetPolicy, RetryPolicy, Route
 from tools.models import LanguageModel, McpTool, Provider
-from waypost.console.admin import agents, budgets, channels, mcp, people, retries, routes, rules, services
+from waypost.api.models import Token
+from waypost.console.admin import (
+    api_tokens,
+    budgets,
+    channels,
+    mcp,
+    notes,
+    people,
+    retries,
+    routes,
+    rules,
+    schedules,
+    services,
+)
 from waypost.console.admin.site import Site
 from waypost.notes.models import Note
 from waypost.notify.models import Channel
@@ -20,7 +33,8 @@ site.register(LanguageModel, services.ModelAdmin)
 site.register(Provider, services.ProviderAdmin)
 site.register(McpTool, mcp.McpToolAdmin)
 site.register(Channel, channels.ChannelAdmin)
-site.register(Schedule, agents.ScheduleAdmin)
-site.register(Note, agents.NoteAdmin)
+site.register(Schedule, schedules.ScheduleAdmin)
+site.register(Note, notes.NoteAdmin)
 site.register(User, people.UserAdmin)
 site.register(Group, people.GroupAdmin)
+site.register(Token, api_tokens.TokenAdmin)

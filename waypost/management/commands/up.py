@@ -21,10 +21,10 @@ class Command(WaypostCommand):
 
 def add_port_argument(parser: ArgumentParser) -> None:
     explanation = "the console's port on 127.0.0.1 (default 8000; 0 picks a free one)"
-    parser.add_argument("--port", type=_port, default=8000, metavar="N", help=explanation)
+    parser.add_argument("--port", type=port_number, default=8000, metavar="N", help=explanation)
 
 
-def _port(text: str) -> int:
+def port_number(text: str) -> int:
     if not text.isdecimal() or int(text) > 65535:
         raise ArgumentTypeError(f"{text!r} is not a port, which is a number up to 65535")
     return int(text)

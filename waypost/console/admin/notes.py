@@ -1,49 +1,14 @@
-"""When agents run, and what they remember."""
-
-from itertools import islice
-from typing import Any
+"""What agents remember between runs."""
 
 from django import forms
 from django.contrib import admin
 from django.db import models
 from django.http import HttpRequest
 
-from runs import clock, codec
+from runs import codec
 from waypost.console.admin.audited import Audited
 from waypost.notes.models import Note
-from waypost.schedules import cron
-from waypost.schedules.models import Schedule
 from waypost.templatetags.console import ago
-
-TICKS_AHEAD, TICKS_BEHIND = 3, 10
-
-
-class ScheduleAdmin(Audited):
-    purpose = "Runs that start by the clock. They count as submitted by whoever last chose what they do."
-    reach = "A change applies from the next tick. Runs that have started are not touched."
-    aside_template = "console/admin/ticks.html"
-
-    ordering = ("name",)
-    list_display = ("name", "agent", "cron", "zone", "next_tick")
-    fieldsets = (
-        (None, {"fields": ("name", "enabled")}),
-        ("What", {"fields": ("agent", "policy", "observe", "input")}),
-        ("When", {"fields": ("cron", "zone", "overlap", "missed")}),
-    )
-
-    @admin.display(description="Next tick")
-    def next_tick(self, schedule: Schedule) -> str:
-        return ago(schedule.next_at) or "Off"
-
-    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        # Otherwise an admin could rewrite another's schedule and then approve its runs.
-        if not change or {"agent", "input", "policy", "observe"} & set(form.changed_data):
-            obj.owner = request.user
-        super().save_model(request, obj, form, change)
-
-    def aside(self, row: Schedule) -> dict[str, Any]:
-        ahead = islice(cron.ticks_after(row.cron, row.zone, clock.now()), TICKS_AHEAD if row.enabled else 0)
-        return {"ahead": list(ahead), "ticks": row.ticks.order_by("-at")[:TICKS_BEHIND]}
 
 
 class NoteAdmin(Audited):

@@ -1,0 +1,57 @@
+"""API tokens. They are made by a command, so that no page ever holds a secret."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from waypost.api import tokens
+from waypost.api.models import Token
+from waypost.console.admin.audited import Audited
+from waypost.templatetags.console import ago
+
+
+class TokenForm(forms.ModelForm):
+    revoked = forms.BooleanField(required=False, help_text="This cannot be taken back.")
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.fields["revoked"].initial = self.fields["revoked"].disabled = self.instance.revoked_at is not None
+
+
+class TokenAdmin(Audited):
+    purpose = "Programs that act as a user. The command “waypost token add” makes one."
+    reach = "A revoked token fails from its next request."
+    aside_template = "console/admin/token.html"
+
+    form = TokenForm
+    ordering = ("-id",)
+    list_display = ("name", "user", "state", "last_used")
+    search_fields = ("name", "prefix", "user__username")
+    fieldsets = ((None, {"fields": ("name", "revoked")}),)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Token]:
+        return tokens.everything().order_by("-id")
+
+    @admin.display(description="State")
+    def state(self, token: Any) -> str:
+        return tokens.state(token, token.now).capitalize()
+
+    @admin.display(description="Last used")
+    def last_used(self, token: Token) -> str:
+        return ago(token.used_at) or "Never"
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def why_fixed(self, row: Token) -> str:
+        return "The audit trail names a token, so it is revoked and never renamed or deleted."
+
+    def aside(self, row: Token) -> dict[str, Any]:
+        return {"state": self.state(row)}
+
+    def save_model(self, request: HttpRequest, obj: Token, form: Any, change: bool) -> None:
+        if form.cleaned_data["revoked"] and not obj.revoked_at:
+            tokens.revoke(obj, actor=request.user.get_username())

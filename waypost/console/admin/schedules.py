@@ -1,0 +1,88 @@
+"""Schedules, with the ticks to come and what became of the last ones."""
+
+from datetime import datetime
+from itertools import islice
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from django import forms
+from django.contrib import admin
+from django.db import models
+from django.http import HttpRequest
+
+from runs import clock
+from runs.errors import Refused
+from runs.text import clean_json
+from waypost.console.admin.audited import Audited
+from waypost.management.base import parse_json
+from waypost.schedules import cron, firing
+from waypost.schedules.models import Schedule
+from waypost.templatetags.console import ago
+
+TICKS_AHEAD = 5
+TICKS_BEHIND = 10
+
+
+class InputField(forms.JSONField):
+    def __init__(self, **options: Any) -> None:
+        options["widget"] = forms.Textarea({"rows": 4})
+        super().__init__(**options)
+
+    def to_python(self, value: Any) -> Any:
+        """Refuses what PostgreSQL's JSON would refuse or round."""
+        try:
+            parsed = parse_json(value, "The input") if value and value.strip() else {}
+        except Refused as error:
+            raise forms.ValidationError(str(error)) from None
+        if clean_json(parsed) != parsed:
+            raise forms.ValidationError("This cannot be kept exactly. Quote long numbers; leave out NUL and long text.")
+        return parsed
+
+
+class ScheduleAdmin(Audited):
+    purpose = "Runs that start by the calendar."
+    reach = "A change applies from the next tick, and not to runs that have started."
+    aside_template = "console/admin/ticks.html"
+
+    ordering = ("name",)
+    list_display = ("name", "agent", "when", "next_tick", "state")
+    formfield_overrides = Audited.formfield_overrides | {models.JSONField: {"form_class": InputField}}
+    fieldsets = (
+        (None, {"fields": ("name", "enabled")}),
+        ("What it runs", {"fields": ("agent", "input", "policy", "observe")}),
+        ("When", {"fields": ("cron", "zone", "overlap", "missed")}),
+    )
+
+    @admin.display(description="When")
+    def when(self, schedule: Schedule) -> str:
+        return f"{cron.in_words(schedule.cron)} ({schedule.zone})"
+
+    @admin.display(description="Next tick")
+    def next_tick(self, schedule: Schedule) -> str:
+        return ago(schedule.next_at)
+
+    @admin.display(description="State")
+    def state(self, schedule: Schedule) -> str:
+        return firing.trouble(schedule) or ("On" if schedule.enabled else "Off")
+
+    def warnings(self, row: Schedule) -> list[str]:
+        return [trouble] if (trouble := firing.trouble(row)) else []
+
+    def aside(self, row: Schedule) -> dict[str, Any]:
+        ahead = islice(cron.ticks_after(row.cron, row.zone, clock.now()), TICKS_AHEAD) if row.next_at else ()
+        behind = row.ticks.select_related("run").defer("run__input", "run__result").order_by("-at")[:TICKS_BEHIND]
+        return {
+            "when": self.when(row),
+            "ahead": [(_local(tick, row.zone), tick) for tick in ahead],
+            "behind": behind,
+        }
+
+    def save_model(self, request: HttpRequest, obj: Schedule, form: Any, change: bool) -> None:
+        # Otherwise an admin could rewrite another's schedule and then approve its runs.
+        if {"agent", "input", "policy", "observe"} & set(form.changed_data):
+            obj.owner_id = request.user.pk
+        super().save_model(request, obj, form, change)
+
+
+def _local(tick: datetime, zone: str) -> str:
+    return f"{tick.astimezone(ZoneInfo(zone)):%a %d %b %Y, %H:%M %Z}"
