@@ -1,0 +1,65 @@
+"""Waypost as installed: default settings, the `worker` command, and the functions that its commands call."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import django
+
+import waypost
+from benchmarks.systems import System, wait_until
+
+AGENTS = "benchmarks.systems.waypost_agents"
+
+
+class Waypost(System):
+    name = "waypost"
+    packages = ("waypost", "django")
+
+    def start(self) -> None:
+        os.environ.update(DATABASE_URL=self.url, WAYPOST_AGENTS=AGENTS, DJANGO_SETTINGS_MODULE="config.settings")
+        subprocess.run([sys.executable, "-m", "waypost", "migrate", "-v", "0"], check=True)
+        self.start_worker("waypost", "worker")
+        django.setup()
+        from django.contrib.auth.models import Group, User
+
+        User.objects.create_user("reviewer").groups.add(Group.objects.get(name="reviewer"))
+        self.runs: dict[str, str] = {}
+
+    def submit(self, program: str, tag: str, **arguments: Any) -> None:
+        self.runs[tag] = waypost.submit(program, {"tag": tag, **arguments}).id
+
+    def is_idle(self) -> bool:
+        if stuck := self.ask("SELECT reason FROM runs_run WHERE status IN ('blocked', 'failed') LIMIT 1"):
+            raise RuntimeError(f"A Waypost run stopped: {stuck}.")
+        return not self.ask("SELECT 1 FROM runs_run WHERE status IN ('queued', 'running') LIMIT 1")
+
+    def decision(self, tag: str) -> Callable[[], object]:
+        from approvals import decisions, roles
+        from approvals.models import Request
+
+        wait_until(self.is_idle)
+        request, reviewer = Request.objects.get(run_id=self.runs[tag]), roles.user_named("reviewer")
+        return lambda: decisions.approve(request, reviewer)
+
+    def replay(self, tag: str, count: int) -> float:
+        """From before the signal, so that waking, loading and checking the digests all count."""
+        started = time.monotonic()
+        waypost.signal(self.runs[tag], "again")
+        return self.site.marks.take(tag, "end") - started
+
+    def park(self, count: int) -> int:
+        from benchmarks.cloning import clone
+
+        self.submit("parked", "parked")
+        wait_until(self.is_idle)
+        clone(self.runs["parked"], count)
+        # A copy must be as good as a run that parked by itself.
+        copy = self.ask("SELECT id FROM runs_run WHERE agent = 'parked' AND id <> %s LIMIT 1", self.runs["parked"])
+        waypost.signal(str(copy), "go")
+        self.site.marks.take("parked", "next")
+        wait_until(self.is_idle)
+        return self.ask("SELECT count(*) FROM runs_run WHERE agent = 'parked' AND status = 'waiting'")

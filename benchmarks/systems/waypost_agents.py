@@ -1,0 +1,54 @@
+from benchmarks.marks import mark
+from benchmarks.systems import work
+from waypost import agent, step, tool, wait_for
+
+
+@step
+def nothing(tag: str, number: int, size: int) -> str:
+    return work(tag, number, size)
+
+
+@tool
+def write(tag: str, number: int) -> str:
+    return work(tag, number, 0)
+
+
+@tool(approval=True)
+def approved(tag: str) -> None:
+    mark(tag, "next")
+
+
+@agent
+def steps(tag: str, count: int, size: int = 0) -> None:
+    mark(tag, "start")
+    for number in range(count):
+        nothing(tag, number, size)
+    mark(tag, "end")
+
+
+@agent
+def tools(tag: str, count: int) -> None:
+    mark(tag, "start")
+    for number in range(count):
+        write(tag, number)
+    mark(tag, "end")
+
+
+@agent
+def decision(tag: str) -> None:
+    approved(tag)
+
+
+@agent
+def long(tag: str, count: int) -> None:
+    for number in range(count):
+        nothing(tag, number, 0)
+    mark(tag, "end")
+    while True:
+        wait_for("again")
+
+
+@agent
+def parked(tag: str) -> None:
+    wait_for("go", timeout=24 * 60 * 60)
+    mark(tag, "next")

@@ -1,0 +1,123 @@
+"""Turns samples into rows with a ratio and a target, and rows into Markdown."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from benchmarks.workloads import Sizes
+
+# By figure, then by system: one value per round.
+Samples = dict[str, dict[str, list[float]]]
+
+COLUMNS = {
+    "waypost": "Waypost",
+    "dbos": "DBOS",
+    "dbos_polling": "DBOS, 10 ms poll",
+    "langgraph": "LangGraph",
+    "floor": "One INSERT",
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    figure: str
+    title: str
+    unit: str
+    # The figure and the systems that Waypost's is divided by, round by round. Of several, the highest counts.
+    base: tuple[str, ...] = ()
+    base_title: str = ""
+    at_most: float | None = None
+    at_least: float | None = None
+
+
+def rows(sizes: Sizes) -> Iterator[Row]:
+    yield Row("step", "Time per no-op step", "ms", ("step", "dbos"), "DBOS", 0.6)
+    yield Row("tool", "Time per writing tool call, intent included", "ms", ("step", "dbos"), "a DBOS step", 1.3)
+    both = ("throughput", "dbos", "dbos_polling")
+    title = f"Steps per second, {sizes.runs} runs of 10 steps"
+    yield Row("throughput", title, "", both, "the faster DBOS", at_least=1.3)
+    yield Row("submit", "Submit to first step, idle", "ms", ("submit", "dbos"), "DBOS", 0.1)
+    yield Row("decision", "Decision to next step, idle", "ms", ("decision", "dbos"), "DBOS", 1)
+    yield Row("replay", f"Replay of {sizes.replayed:,} finished steps", "ms", ("replay", "dbos"), "DBOS", 1 / 30)
+    yield Row("storage", "Storage per step with a 1 KB result, indexes included", "KB", at_most=2.5)
+    yield Row("storage_growth", f"The same at {sizes.stored:,} steps against {sizes.short:,}", "×", at_most=1.2)
+    yield Row("length", f"Time per step at {sizes.long:,} steps against {sizes.short:,}", "×", at_most=1.2)
+    for name in ("show", "submit"):
+        base = ("empty_command", "waypost")
+        yield Row(f"{name}_command", f"`{name}`, start to exit", "ms", base, "an empty Django command", 1.5)
+    yield Row("waiting_runs", "Runs left waiting", "")
+    for name, unit, limit in (("memory", "MB", 1.05), ("threads", "", 1.05), ("connections", "", 1.05)):
+        yield Row(f"idle_{name}", f"Worker {name}, idle", unit)
+        yield Row(
+            f"waiting_{name}", f"Worker {name}, with those runs", unit, (f"idle_{name}", "waypost"), "idle", limit
+        )
+
+
+def summarise(samples: Samples, sizes: Sizes) -> list[dict[str, Any]]:
+    return [_summary(row, samples) for row in rows(sizes) if row.figure in samples]
+
+
+def _summary(row: Row, samples: Samples) -> dict[str, Any]:
+    medians = {system: median(values) for system, values in samples[row.figure].items()}
+    ratio = _ratio(row, samples)
+    judged = ratio if row.base else medians["waypost"]
+    holds = None
+    if judged is not None and row.at_most is not None:
+        holds = judged <= row.at_most
+    elif judged is not None and row.at_least is not None:
+        holds = judged >= row.at_least
+    return {
+        "name": row.figure,
+        "title": row.title,
+        "unit": row.unit,
+        "medians": medians,
+        "ratio": ratio,
+        "ratio_to": row.base_title or None,
+        "at_most": row.at_most,
+        "at_least": row.at_least,
+        "holds": holds,
+        "samples": samples[row.figure],
+    }
+
+
+def _ratio(row: Row, samples: Samples) -> float | None:
+    """The median of the rounds' ratios, which a machine whose speed drifts disturbs least."""
+    found = samples.get(row.base[0], {}) if row.base else {}
+    bases = [found[system] for system in row.base[1:] if system in found]
+    if not bases:
+        return None
+    pairs = zip(samples[row.figure]["waypost"], max(bases, key=median), strict=True)
+    return median(ours / theirs for ours, theirs in pairs)
+
+
+def markdown(report: dict[str, Any]) -> str:
+    systems = [system for system in COLUMNS if any(system in row["medians"] for row in report["rows"])]
+    header = ["Workload", *(COLUMNS[system] for system in systems), "Ratio", "Target", "Holds"]
+    lines = [header, ["---"] * len(header), *(_cells(row, systems) for row in report["rows"])]
+    return "\n".join([*(f"| {' | '.join(cells)} |" for cells in lines), "", _conditions(report)])
+
+
+def _cells(row: dict[str, Any], systems: list[str]) -> list[str]:
+    medians = row["medians"]
+    figures = [f"{_number(medians[one])} {row['unit']}".strip() if one in medians else "" for one in systems]
+    ratio = "" if row["ratio"] is None else f"{_number(row['ratio'])} × {row['ratio_to']}"
+    target = "".join(f"{sign} {row[end]:.3g}" for end, sign in (("at_most", "≤"), ("at_least", "≥")) if row[end])
+    return [row["title"], *figures, ratio, target, {True: "yes", False: "no", None: ""}[row["holds"]]]
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 1 else f"{value:.2g}"
+
+
+def _conditions(report: dict[str, Any]) -> str:
+    machine, load = report["machine"], report["load_average"]
+    server = dict(machine["postgresql"])
+    version = server.pop("server_version").split()[0]
+    return (
+        f"{machine['processor']}, {machine['cores']} cores, {machine['memory_gb']} GB, {machine['system']}; "
+        f"load average {load['before']:.1f} before and at most {load['highest']:.1f} during the run, "
+        f"which took {report['seconds']:.0f} s.\n"
+        f"PostgreSQL {version} with {', '.join(f'{name} {value}' for name, value in server.items())}.\n"
+        f"Python {machine['python']}, {', '.join(f'{name} {number}' for name, number in report['versions'].items())}."
+    )

@@ -1,0 +1,155 @@
+"""Each workload is a function that measures one system once, and returns figures by name."""
+
+import itertools
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from benchmarks.systems import System, wait_until
+
+Figures = dict[str, float]
+
+KILOBYTE = 1024
+_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class Sizes:
+    steps: int = 300
+    runs: int = 200
+    replayed: int = 5000
+    short: int = 1000
+    stored: int = 4000
+    long: int = 10_000
+    waiting: int = 100_000
+    # Long enough for a worker to fall idle, or to sweep a few times.
+    rest_seconds: float = 0.15
+    watch_seconds: float = 3
+
+
+FULL = Sizes()
+TINY = Sizes(steps=5, runs=3, replayed=10, short=20, stored=40, long=40, waiting=10, rest_seconds=0, watch_seconds=0.1)
+
+
+def new_tag() -> str:
+    return f"run-{next(_numbers)}"
+
+
+def milliseconds_each(system: System, program: str, count: int, **arguments: int) -> float:
+    system.submit(program, tag := new_tag(), count=count, **arguments)
+    ended = system.site.marks.take(tag, "end")
+    return 1000 * (ended - system.site.marks.take(tag, "start")) / count
+
+
+def step(system: System, sizes: Sizes) -> Figures:
+    figures = {"step": milliseconds_each(system, "steps", sizes.steps)}
+    if system.name == "waypost":
+        figures["tool"] = milliseconds_each(system, "tools", sizes.steps)
+    return figures
+
+
+def throughput(system: System, sizes: Sizes) -> Figures:
+    """From the first submission until the last run's end is committed."""
+    tags, started = [new_tag() for _ in range(sizes.runs)], time.monotonic()
+    for tag in tags:
+        system.submit("steps", tag, count=10)
+    for tag in tags:
+        system.site.marks.take(tag, "end")
+    wait_until(system.is_idle)
+    return {"throughput": 10 * sizes.runs / (time.monotonic() - started)}
+
+
+def submit(system: System, sizes: Sizes) -> Figures:
+    # A submission must fall at any point of a one-second poll, not always just after one.
+    time.sleep(sizes.rest_seconds + (random.random() if system.name == "dbos" else 0))
+    tag, started = new_tag(), time.monotonic()
+    system.submit("steps", tag, count=1)
+    reached = system.site.marks.take(tag, "first")
+    system.site.marks.take(tag, "end")
+    return {"submit": 1000 * (reached - started)}
+
+
+def decision(system: System, sizes: Sizes) -> Figures:
+    system.submit("decision", tag := new_tag())
+    decide = system.decision(tag)
+    time.sleep(sizes.rest_seconds)
+    started = time.monotonic()
+    decide()
+    reached = system.site.marks.take(tag, "next")
+    time.sleep(sizes.rest_seconds / 3)
+    return {"decision": 1000 * (reached - started)}
+
+
+_long_runs: dict[System, str] = {}
+
+
+def replay(system: System, sizes: Sizes) -> Figures:
+    if system not in _long_runs:
+        _long_runs[system] = new_tag()
+        system.submit("long", _long_runs[system], count=sizes.replayed)
+        system.site.marks.take(_long_runs[system], "end")
+        wait_until(system.is_idle)
+    return {"replay": 1000 * system.replay(_long_runs[system], sizes.replayed)}
+
+
+def storage(system: System, sizes: Sizes) -> Figures:
+    def kilobytes_each(count: int) -> float:
+        before = system.stored_bytes()
+        milliseconds_each(system, "steps", count, size=KILOBYTE)
+        wait_until(system.is_idle)
+        return (system.stored_bytes() - before) / count / KILOBYTE
+
+    short = kilobytes_each(sizes.short)
+    return {"storage": short, "storage_growth": kilobytes_each(sizes.stored) / max(short, 1e-9)}
+
+
+def length(system: System, sizes: Sizes) -> Figures:
+    """The long run stands between two short ones, which cancels a steady drift."""
+    before, long, after = (milliseconds_each(system, "steps", one) for one in (sizes.short, sizes.long, sizes.short))
+    return {"length": 2 * long / (before + after)}
+
+
+def commands(system: System, sizes: Sizes) -> Figures:
+    def milliseconds(*arguments: str) -> float:
+        started = time.monotonic()
+        subprocess.run([sys.executable, "-m", *arguments], check=True, stdout=subprocess.DEVNULL)
+        return 1000 * (time.monotonic() - started)
+
+    run = system.ask("SELECT id::text FROM runs_run WHERE steps_done = 1 LIMIT 1")
+    return {
+        "empty_command": milliseconds("benchmarks.empty_command"),
+        "show_command": milliseconds("waypost", "show", run),
+        "submit_command": milliseconds("waypost", "submit", "steps", f"tag={new_tag()}", "count=1"),
+    }
+
+
+def waiting(system: System, sizes: Sizes) -> Figures:
+    time.sleep(sizes.watch_seconds)
+    idle = {f"idle_{name}": figure for name, figure in system.footprint().items()}
+    parked = system.park(sizes.waiting)
+    time.sleep(sizes.watch_seconds)
+    return idle | {f"waiting_{name}": figure for name, figure in system.footprint().items()} | {"waiting_runs": parked}
+
+
+@dataclass(frozen=True)
+class Workload:
+    measure: Callable[[System, Sizes], Figures]
+    rounds: int
+    systems: tuple[str, ...]
+
+
+# Waiting comes last, since it leaves its runs behind.
+WORKLOADS = {
+    "step": Workload(step, 9, ("waypost", "dbos", "langgraph", "floor")),
+    "throughput": Workload(throughput, 3, ("waypost", "dbos", "dbos_polling", "langgraph")),
+    "submit": Workload(submit, 15, ("waypost", "dbos", "dbos_polling", "langgraph")),
+    "decision": Workload(decision, 15, ("waypost", "dbos", "langgraph")),
+    "replay": Workload(replay, 3, ("waypost", "dbos")),
+    "storage": Workload(storage, 1, ("waypost", "dbos", "langgraph", "floor")),
+    "length": Workload(length, 3, ("waypost", "floor")),
+    "commands": Workload(commands, 7, ("waypost",)),
+    "waiting": Workload(waiting, 1, ("waypost", "dbos")),
+}
