@@ -1,6 +1,7 @@
 """Workers tell the benchmark when they pass a point, through a pipe, so that measuring costs the database nothing."""
 
 import os
+import secrets
 import select
 import time
 from functools import cache
@@ -13,6 +14,13 @@ PATIENCE_SECONDS = 120
 def mark(tag: str, point: str) -> None:
     """The monotonic clock is the same in every process of one machine."""
     os.write(_pipe(), f"{tag} {point} {time.monotonic()}\n".encode())
+
+
+def work(tag: str, number: int, size: int) -> str:
+    """The body of every step."""
+    if number == 0:
+        mark(tag, "first")
+    return secrets.token_urlsafe(size)[:size] if size else ""
 
 
 @cache

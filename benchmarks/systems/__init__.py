@@ -1,13 +1,6 @@
-"""What the benchmark asks of a runtime. Each has one worker, in processes of its own, and a database of its own.
-
-Every runtime has these programs, which mark the points in quotes:
-
-- steps: "start", then `count` steps that each return `size` random characters, then "end". The first marks "first".
-- decision: waits for a person, then makes one step, which marks "next".
-"""
+"""What the benchmark asks of a runtime. Each has one worker, in processes of its own, and a database of its own."""
 
 import os
-import secrets
 import signal
 import sys
 import time
@@ -21,18 +14,9 @@ from benchmarks import marks
 from benchmarks.site import Site
 from config.local.process import Process
 
-# Runs at once in one worker, which is Waypost's default.
-CONCURRENCY = 16
 TABLE_BYTES = """
 SELECT coalesce(sum(pg_total_relation_size(relid)), 0)::bigint FROM pg_stat_user_tables
 """
-
-
-def work(tag: str, number: int, size: int) -> str:
-    """The body of every step."""
-    if number == 0:
-        marks.mark(tag, "first")
-    return secrets.token_urlsafe(size)[:size] if size else ""
 
 
 def wait_until(condition: Callable[[], object]) -> None:

@@ -21,7 +21,7 @@ class Dbos(System):
     options: tuple[str, ...] = ()
 
     def start(self) -> None:
-        self.start_worker("benchmarks.systems.dbos_worker", *self.options)
+        self.start_worker("benchmarks.programs.for_dbos", *self.options)
         self.site.marks.take("dbos", "ready")
         self.client = DBOSClient(system_database_url=self.url)
 

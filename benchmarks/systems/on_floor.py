@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from benchmarks.marks import mark
-from benchmarks.systems import System, work
+from benchmarks.marks import mark, work
+from benchmarks.systems import System
 
 
 class Floor(System):

@@ -9,10 +9,10 @@ class LangGraph(System):
     packages = ("langgraph", "langgraph-checkpoint-postgres")
 
     def start(self) -> None:
-        from benchmarks.systems.langgraph_worker import invoke
+        from benchmarks.programs.for_langgraph import invoke
 
         self.invoke = invoke
-        self.start_worker("benchmarks.systems.langgraph_worker")
+        self.start_worker("benchmarks.programs.for_langgraph")
 
     def submit(self, program: str, tag: str, **arguments: Any) -> None:
         self.invoke.delay(program, tag, arguments)

@@ -12,7 +12,7 @@ import django
 import waypost
 from benchmarks.systems import System, wait_until
 
-AGENTS = "benchmarks.systems.waypost_agents"
+AGENTS = "benchmarks.programs.for_waypost"
 
 
 class Waypost(System):

@@ -6,8 +6,8 @@ import threading
 
 from dbos import DBOS
 
-from benchmarks.marks import mark
-from benchmarks.systems import CONCURRENCY, work
+from benchmarks.marks import mark, work
+from benchmarks.programs import CONCURRENCY
 
 WEEK = 7 * 24 * 60 * 60
 

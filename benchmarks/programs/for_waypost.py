@@ -1,5 +1,4 @@
-from benchmarks.marks import mark
-from benchmarks.systems import work
+from benchmarks.marks import mark, work
 from waypost import agent, step, tool, wait_for
 
 

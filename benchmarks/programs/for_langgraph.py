@@ -11,8 +11,8 @@ from langgraph.types import Command, interrupt
 from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
-from benchmarks.marks import mark
-from benchmarks.systems import CONCURRENCY, work
+from benchmarks.marks import mark, work
+from benchmarks.programs import CONCURRENCY
 
 app = Celery("langgraph", broker=os.environ["REDIS_URL"], set_as_current=False, fixups=[])
 app.conf.update(task_default_queue="langgraph", task_ignore_result=True, task_acks_late=True)
