@@ -1,7 +1,6 @@
 """The Celery app. Its one task is a nudge that tells a worker to look for a run in PostgreSQL."""
 
 import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +9,16 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 from celery import Celery
 from django.conf import settings
 
-# Nudges are all alike, so a queue that is this long already wakes every worker that it can.
-LONGEST_QUEUE = 200
-# A frozen Redis must not hold up a submit or a decision.
-PUBLISHER_OPTIONS = {"socket_timeout": 0.5, "socket_connect_timeout": 0.5, "max_retries": 0}
+from runs.nudges import LONGEST_QUEUE, TASK, TIMEOUT_SECONDS
+
+PUBLISHER_OPTIONS = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS, "max_retries": 0}
+# A lost nudge is harmless, so Redis need not keep one until it is acknowledged.
+WORKER_OPTIONS = {
+    "socket_connect_timeout": 5,
+    "socket_keepalive": True,
+    "health_check_interval": 10,
+    "ack_emulation": False,
+}
 
 app = Celery("waypost", set_as_current=False, fixups=[])
 app.conf.update(
@@ -23,7 +28,7 @@ app.conf.update(
     task_publish_retry=False,
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
-    broker_transport_options={"socket_connect_timeout": 5, "socket_keepalive": True, "health_check_interval": 10},
+    broker_transport_options=WORKER_OPTIONS,
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
     worker_prefetch_multiplier=1,
@@ -32,22 +37,18 @@ app.conf.update(
 # Filled by the executor in whose process the Celery worker runs.
 listeners: list[Callable[[], object]] = []
 
-_publishing = threading.Lock()
 _connection: Any = None
 
 
-@app.task(name="waypost.nudge")
+@app.task(name=TASK)
 def nudge() -> None:
     for listener in listeners:
         listener()
 
 
 def publish_nudge(queue: str) -> None:
+    """For `runs.nudges`, which lets one thread in at a time."""
     global _connection
-    if not settings.REDIS_URL:
-        raise ConnectionError("no Redis is set up")
-    if not _publishing.acquire(timeout=1):
-        raise TimeoutError("another thread is waiting for Redis")
     try:
         if _connection is None:
             _connection = app.connection_for_write(settings.REDIS_URL, transport_options=PUBLISHER_OPTIONS)
@@ -56,5 +57,3 @@ def publish_nudge(queue: str) -> None:
     except Exception:
         _connection = None
         raise
-    finally:
-        _publishing.release()

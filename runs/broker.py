@@ -3,7 +3,10 @@
 import logging
 import time
 
+from django.conf import settings
 from django.db import transaction
+
+from runs import nudges
 
 PAUSE_AFTER_FAILURE_SECONDS = 5
 
@@ -25,10 +28,8 @@ def nudge(agent: str, version: int) -> None:
     global _silent_until
     if muted or time.monotonic() < _silent_until:
         return
-    from config.celery import publish_nudge
-
     try:
-        publish_nudge(queue_name(agent, version))
+        nudges.publish(settings.REDIS_URL, queue_name(agent, version))
     except Exception as error:
         # Otherwise every caller would sit through the same timeout.
         _silent_until = time.monotonic() + PAUSE_AFTER_FAILURE_SECONDS
