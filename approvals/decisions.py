@@ -8,9 +8,9 @@ from django.db import transaction
 
 from approvals import requests, roles, rules
 from approvals.models import Decision, Request
-from runs import blobs, clock, codec, lifecycle, limits, registry, schemas, waits
+from runs import blobs, clock, codec, lifecycle, limits, prepared, registry, schemas, waits
 from runs.errors import Refused
-from runs.models import Run
+from runs.models import Run, Wait
 from runs.text import clean
 
 # Filled by the tools app: the fields that describe edited arguments, where this process has the tool's code.
@@ -49,7 +49,15 @@ def obstacle(request: Request, user: Any, *, approving: bool = True) -> str:
 
 def missing_votes(request: Request) -> list[int]:
     """For each requirement, how many more approvals it needs."""
-    votes = [one.counts_for for one in request.decisions.all() if one.verdict == Decision.Verdict.APPROVE]
+    return _missing(request, [one for one in request.decisions.all() if one.verdict == Decision.Verdict.APPROVE])
+
+
+def _approvals_of(request: Request) -> list[Decision]:
+    return prepared.select(Decision, "request_id = %s AND verdict = 'approve'", [request.id])
+
+
+def _missing(request: Request, approvals: list[Decision]) -> list[int]:
+    votes = [one.counts_for for one in approvals]
     return [
         max(need["approvers"] - sum(place in vote for vote in votes), 0)
         for place, need in enumerate(request.requirements)
@@ -80,10 +88,10 @@ def approve(request: Request, user: Any, *, note: str = "", edit: Any = None) ->
         request = _replace(run, request, user, arguments, note)
         if obstacle(request, user):
             return request
-    elif request.decisions.filter(user=user, verdict=Decision.Verdict.APPROVE).exists():
+    elif any(vote.user_id == user.pk for vote in _approvals_of(request)):
         raise Refused(f"{user.get_username()} has already approved this request. It needs somebody else too.")
     _vote(request, user, Decision.Verdict.APPROVE, note)
-    if not any(missing_votes(request)):
+    if not any(_missing(request, _approvals_of(request))):
         _conclude(run, request, Request.Status.APPROVED, user)
     return request
 
@@ -114,7 +122,7 @@ def answer(request: Request, user: Any, value: Any) -> Request:
 
 def _lock_pending(request: Request, user: Any, *, approving: bool) -> tuple[Run, Request]:
     run = lifecycle.lock(request.run_id)
-    request = Request.objects.get(id=request.id)
+    [request] = prepared.select(Request, "id = %s", [request.id])
     request.run = run
     if request.status != Request.Status.PENDING:
         raise AlreadyDecided(what_became_of(request))
@@ -128,15 +136,16 @@ def _lock_pending(request: Request, user: Any, *, approving: bool) -> tuple[Run,
 
 def _vote(request: Request, user: Any, verdict: str, reason: str) -> None:
     counts_for = requirements_met_by(request, user)
-    request.decisions.create(
-        user=user, verdict=verdict, reason=clean(reason), counts_for=counts_for, at=clock.expression()
-    )
+    vote = Decision(request=request, user=user, verdict=verdict, reason=clean(reason), counts_for=counts_for)
+    vote.at = clock.expression()
+    prepared.insert(vote)
     requests.log(request, "approval.decision", actor=user.get_username(), verdict=verdict, reason=reason)
 
 
 def _conclude(run: Run, request: Request, status: str, user: Any) -> None:
     requests.close(request, status, actor=user.get_username())
-    lifecycle.wake(run, waits.open_for(run.id).filter(key=request.step_key), status, actor=user.get_username())
+    awaited = prepared.select(Wait, "run_id = %s AND key = %s AND closed_at IS NULL", [run.id, request.step_key])
+    lifecycle.wake(run, awaited, status, actor=user.get_username())
 
 
 def edited_arguments(request: Request, edit: Any) -> bytes:

@@ -8,7 +8,7 @@ from django.contrib.auth.models import Group
 
 from approvals import requests, rules
 from approvals.models import Decision, Request, Rule
-from runs import codec
+from runs import codec, prepared
 from runs.engine.call import Call
 from runs.engine.scope import Scope
 from runs.engine.session import Session
@@ -33,9 +33,13 @@ def decided(call: Call) -> Request | None:
     if call.record is None:
         return None
 
+    # Only this call makes its first request, and nobody takes an approval back, so neither needs the run's lock.
+    request = call.journal.read(lambda: _standing(call))
+    if request is None or request.status == Request.Status.APPROVED:
+        return request
+
     def look() -> Request | Wait | None:
-        standing = call.session.run.requests.exclude(status__in=[Request.Status.EDITED, Request.Status.WITHDRAWN])
-        request = standing.filter(step_key=call.key).first()
+        request = _standing(call)
         if request is None:
             return None
         if request.status == Request.Status.PENDING:
@@ -52,6 +56,11 @@ def decided(call: Call) -> Request | None:
     if call.finished:
         call.conclude()
     return request
+
+
+def _standing(call: Call) -> Request | None:
+    condition = "run_id = %s AND step_key = %s AND status NOT IN ('edited', 'withdrawn')"
+    return next(iter(prepared.select(Request, condition, [call.session.run.id, call.key])), None)
 
 
 def approved_arguments(call: Call, request: Request) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any
 from approvals import conditions, rules
 from approvals.description import Description
 from approvals.models import Request, Rule
-from runs import blobs, clock, codec, events, history, lifecycle
+from runs import blobs, clock, codec, events, history, lifecycle, prepared
 from runs.models import Event, Run, Wait
 from runs.text import clean, clean_json
 
@@ -81,8 +81,7 @@ def _who(need: dict[str, Any]) -> str:
 
 
 def close(request: Request, status: str, *, actor: str = "", **facts: Any) -> None:
-    request.status, request.closed_at = status, clock.now()
-    request.save(update_fields=["status", "closed_at", "answer"])
+    prepared.update(request, {"status": status, "closed_at": clock.expression(), "answer": request.answer})
     log(request, "approval.closed", actor=actor, status=status, **facts)
 
 
@@ -110,7 +109,7 @@ def reach_deadline(run: Run, wait: Wait) -> None:
 
 
 def withdraw_all(run: Run) -> None:
-    for request in run.requests.filter(status=Request.Status.PENDING):
+    for request in prepared.select(Request, "run_id = %s AND status = 'pending'", [run.id]):
         close(request, Request.Status.WITHDRAWN)
 
 

@@ -5,14 +5,14 @@ from datetime import datetime, timedelta
 from django.db.models import DateTimeField
 from django.db.models.expressions import RawSQL
 
-from runs import sql
+from runs import prepared
 
 # Only in-process tests move this, to let days pass at once.
 offset = timedelta(0)
 
 
 def now() -> datetime:
-    return sql.rows("SELECT statement_timestamp() + %s", [offset])[0][0]
+    return prepared.rows("SELECT statement_timestamp() + %s", [offset])[0][0]
 
 
 def expression(later_by: timedelta = timedelta(0)) -> RawSQL:

@@ -11,14 +11,15 @@ from uuid import UUID
 from django.db import IntegrityError
 from django.db.models import QuerySet
 
-from runs import broker, clock, events, handlers, timing, waits
+from runs import broker, clock, events, handlers, prepared, timing, waits
 from runs.models import BLOCKED_REASONS, WAITING_REASONS, Reason, Run, Status, Wait
 from runs.text import clean
 
 PRECEDENCE = {reason: place for place, reason in enumerate(BLOCKED_REASONS + WAITING_REASONS)}
+BULKY = ("input", "result")
 
 # One index probe per agent served, so a backlog that nobody can serve costs the others nothing.
-CLAIM = """
+CLAIM = f"""
 WITH served AS MATERIALIZED (
     SELECT agent, version, route.max_running
     FROM unnest(%(agents)s::text[], %(versions)s::int[]) AS loaded (agent, version)
@@ -46,7 +47,7 @@ WITH served AS MATERIALIZED (
            jsonb_build_object('status', status, 'reason', '', 'owner', owner, 'cause', cause)
     FROM claimed
 )
-SELECT *, EXISTS (
+SELECT {prepared.columns(Run)}, EXISTS (
     SELECT FROM runs_budgetpolicy AS policy
     WHERE max_steps IS NOT NULL AND (policy.id = claimed.policy_id OR claimed.parent_id IS NOT NULL)
 ) AS may_have_step_cap
@@ -55,11 +56,13 @@ FROM claimed
 
 
 def locking() -> QuerySet[Run]:
-    return Run.objects.select_for_update(no_key=True).defer("input", "result")
+    return Run.objects.select_for_update(no_key=True).defer(*BULKY)
 
 
 def lock(run_id: UUID | str) -> Run:
-    return locking().get(id=run_id)
+    for run in prepared.select(Run, "id = %s FOR NO KEY UPDATE", [run_id], defer=BULKY):
+        return run
+    raise Run.DoesNotExist(f"There is no run {run_id}.")
 
 
 def lock_below_parent(run: Run) -> Run:
@@ -89,11 +92,20 @@ def claim(
     }
     while True:
         try:
-            return next(iter(Run.objects.raw(CLAIM, values)), None)
+            return _claimed(prepared.rows(CLAIM, values))
         except IntegrityError as error:
             # Two claims saw the same free slot, and the index let one through.
             if "run_slot_unique" not in str(error):
                 raise
+
+
+def _claimed(rows: list[tuple[Any, ...]]) -> Run | None:
+    if not rows:
+        return None
+    *fields, may_have_step_cap = rows[0]
+    run = prepared.instance(Run, fields)
+    vars(run)["may_have_step_cap"] = may_have_step_cap
+    return run
 
 
 def wake(run: Run, closing: Iterable[Wait], outcome: str, *, actor: str = "") -> bool:
@@ -131,7 +143,7 @@ def release(run: Run, cause: str, **changes: Any) -> None:
 
 
 def _park(run: Run, changes: dict[str, Any]) -> None:
-    open_waits = list(waits.open_for(run.id).only("key", "reason"))
+    open_waits = waits.load_open(run.id)
     reason = min((wait.reason for wait in open_waits), key=PRECEDENCE.__getitem__, default="")
     if not open_waits or (changes.get("woken", run.woken) and not any(wait.halts for wait in open_waits)):
         _move(run, Status.QUEUED, "", changes)
@@ -142,7 +154,7 @@ def _park(run: Run, changes: dict[str, Any]) -> None:
 
 def end(run: Run, status: str, reason: str = "", detail: str = "", *, result: bytes | None = None, **more: Any) -> None:
     """Makes the run final. Its parent must have been locked first."""
-    waits.close(waits.open_for(run.id), "withdrawn")
+    waits.close(waits.load_open(run.id), "withdrawn")
     changes = {"result": result, "detail": clean(detail), "ended_at": clock.expression(), "woken": False}
     _move(run, status, reason, changes | more | _without_lease(run), detail=detail)
     for handler in handlers.run_ended:
@@ -169,7 +181,7 @@ def stop(run: Run, how: str, detail: str, *, actor: str = "") -> None:
 
 
 def withdraw(run: Run) -> None:
-    waits.close(waits.open_for(run.id), "withdrawn")
+    waits.close(waits.load_open(run.id), "withdrawn")
     for handler in handlers.run_stopping:
         handler(run)
 
@@ -184,7 +196,8 @@ def end_stopped(run: Run, **more: Any) -> None:
 
 
 def _stop_children(run: Run, detail: str) -> None:
-    for child in locking().filter(parent_id=run.id, detached=False, ended_at=None, stop="").order_by("id"):
+    attached = "parent_id = %s AND NOT detached AND ended_at IS NULL AND stop = '' ORDER BY id FOR NO KEY UPDATE"
+    for child in prepared.select(Run, attached, [run.id], defer=BULKY):
         stop(child, Run.Stop.CANCEL, detail)
 
 
@@ -203,12 +216,5 @@ def _move(run: Run, status: str, reason: str, changes: dict[str, Any], **facts: 
 
 
 def _save(run: Run, changes: dict[str, Any]) -> None:
-    if not changes:
-        return
-    Run.objects.filter(id=run.id).update(**changes)
-    for field, value in changes.items():
-        if hasattr(value, "resolve_expression"):
-            # The database computed it, so it is loaded if anyone asks.
-            vars(run).pop(field, None)
-        else:
-            setattr(run, field, value)
+    if changes:
+        prepared.update(run, changes)

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar
 
+from runs import prepared
 from runs.errors import Refused
 from runs.models.policies import DEFAULT, BudgetPolicy, RetryPolicy
 from runs.text import clean
@@ -10,13 +11,10 @@ P = TypeVar("P", RetryPolicy, BudgetPolicy)
 
 
 def named(model: type[P], name: str | None) -> P:
+    for policy in prepared.select(model, "name = %s", [clean(name or DEFAULT)]):
+        return policy
     rows: Any = model._meta.default_manager
     if not name or name == DEFAULT:
         return rows.get_or_create(name=DEFAULT)[0]
-    try:
-        return rows.get(name=clean(name))
-    except model.DoesNotExist:
-        known = ", ".join(sorted({DEFAULT, *rows.values_list("name", flat=True)}))
-        raise Refused(
-            f"There is no {model._meta.verbose_name} named {name!r} (there is: {known}). An admin can add it."
-        ) from None
+    known = ", ".join(sorted({DEFAULT, *rows.values_list("name", flat=True)}))
+    raise Refused(f"There is no {model._meta.verbose_name} named {name!r} (there is: {known}). An admin can add it.")

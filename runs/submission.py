@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db import IntegrityError, transaction
 
-from runs import blobs, clock, codec, lifecycle, limits, policies, timing
+from runs import blobs, clock, codec, lifecycle, limits, policies, prepared, timing
 from runs.definitions import AgentDefinition
 from runs.errors import Refused
 from runs.models import BudgetPolicy, Run
@@ -71,7 +71,7 @@ def create(
     # The blob's reference to the run is checked at commit.
     run.input = blobs.pack(run.id, data := codec.encode(arguments))
     blobs.keep_artifacts(run.id, data)
-    run.save(force_insert=True)
+    prepared.insert(run)
     lifecycle.admit(run, actor=actor)
     return run
 

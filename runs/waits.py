@@ -7,9 +7,11 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from runs import clock, events
-from runs.models import Event, Wait
+from runs import clock, events, prepared
+from runs.models import Wait
 from runs.text import clean, clean_json
+
+CLOSE = "UPDATE runs_wait SET closed_at = statement_timestamp() + %s, outcome = %s WHERE id = ANY(%s::bigint[])"
 
 
 def halting_key(reason: str) -> str:
@@ -18,6 +20,10 @@ def halting_key(reason: str) -> str:
 
 def open_for(run_id: UUID) -> QuerySet[Wait]:
     return Wait.objects.filter(run_id=run_id, closed_at=None)
+
+
+def load_open(run_id: UUID) -> list[Wait]:
+    return prepared.select(Wait, "run_id = %s AND closed_at IS NULL", [run_id])
 
 
 def add(
@@ -43,8 +49,8 @@ def add(
 def close(waits: Iterable[Wait], outcome: str, *, actor: str = "") -> list[Wait]:
     closed = list(waits)
     if closed:
-        Wait.objects.filter(id__in=[wait.id for wait in closed]).update(closed_at=clock.expression(), outcome=outcome)
-        Event.objects.bulk_create(
+        prepared.rows(CLOSE, [clock.offset, outcome, [wait.id for wait in closed]])
+        events.log_all(
             events.build(wait.run_id, "wait.closed", wait.key, actor=actor, reason=wait.reason, outcome=outcome)
             for wait in closed
         )

@@ -4,7 +4,7 @@ from functools import cached_property, partial
 from typing import Any
 from uuid import UUID
 
-from runs import codec, context, timing
+from runs import codec, context, prepared, timing
 from runs.engine.call import Call
 from runs.errors import UsageError
 from runs.models import Reason
@@ -74,7 +74,8 @@ class Action:
         return self.toll.watch(function) if self.toll else function()
 
     def reload(self) -> Effect | None:
-        self.effect = self.call.journal.read(Effect.objects.filter(id=self.key).first)
+        found = self.call.journal.read(lambda: prepared.select(Effect, "id = %s", [self.key]))
+        self.effect = found[0] if found else None
         return self.effect
 
     def add_effect(self, status: str, **fields: Any) -> Effect:

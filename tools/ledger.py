@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from runs import blobs, clock, codec, events, history, waits
+from runs import blobs, clock, codec, events, history, prepared, waits
 from runs.models import Event, Reason, Run, Step
 from runs.text import clean
 from tools.definitions import ToolDefinition
@@ -84,6 +84,8 @@ def finish(effect: Effect, outcome: dict[str, Any], via: str, **more: Any) -> No
 
 
 def abandon_proposals(run: Run) -> None:
+    if not prepared.exists(Effect, "run_id = %s AND (status = 'proposed' OR once <> '')", [run.id]):
+        return
     for effect in run.effects.filter(status=Status.PROPOSED):
         change(effect, Status.ABANDONED, why="its run was stopped")
     # A call that will now never finish leaves its rivals nothing to wait for.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from runs import clock, codec, registry
+from runs import clock, codec, prepared, registry
 from runs.engine.interrupts import PASS_THROUGH, Suspend
 from runs.engine.session import Session
 from runs.errors import describe
@@ -32,7 +32,8 @@ def arguments_of(session: Session, tool: ToolDefinition | None, effect: Effect) 
 
 
 def _open_effects(session: Session) -> list[Effect]:
-    return session.journal.read(lambda: list(session.run.effects.filter(status__in=OPEN).order_by("sent_at")))
+    condition = "run_id = %s AND status = ANY(%s) ORDER BY sent_at"
+    return session.journal.read(lambda: prepared.select(Effect, condition, [session.run.id, OPEN]))
 
 
 def settle_all(session: Session) -> list[str]:

@@ -15,13 +15,13 @@ from typing import Any, TypeVar
 from django.db import Error as DatabaseError
 from django.db import InterfaceError, OperationalError, connection, transaction
 
-from runs import clock, lifecycle, timing
+from runs import clock, lifecycle, prepared, timing
 from runs.context import logged
 from runs.engine.interrupts import Interrupt, JournalError, LeaseLost
 from runs.engine.watch import Activity, Host
 from runs.errors import describe
 from runs.models import Run
-from runs.sql import IDLE_LIMIT, limit_idling, rows
+from runs.sql import IDLE_LIMIT, limit_idling
 
 T = TypeVar("T")
 
@@ -162,7 +162,7 @@ class Journal:
             "lease": timing.lease(),
             "journal_seconds": self.seconds,
         }
-        if found := rows(sql, values | fenced):
+        if found := prepared.rows(sql, values | fenced):
             _, self.called_off, self.woken, self.now = found[0]
         return bool(found)
 

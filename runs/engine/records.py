@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from runs import blobs, sql
+from runs import blobs, prepared
 from runs.models import Run, Step
 
 LOAD = """
@@ -52,7 +52,7 @@ def seal(run_id: UUID, key: str, status: str, fingerprint: str, stored_output: b
 
 def load(run: Run) -> tuple[dict[str, Record], list[str]]:
     """The records by key, and a sentence for each damaged one. Two queries at most."""
-    records = {row[0]: Record(*row) for row in sql.rows(LOAD, [run.id])}
+    records = {row[0]: Record(*row) for row in prepared.rows(LOAD, [run.id])}
     damage, large, finished = [], [], 0
     for record in records.values():
         if record.output is None:

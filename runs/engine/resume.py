@@ -7,10 +7,13 @@ from runs import control, events, handlers, registry, waits
 from runs.definitions import StepDefinition
 from runs.engine import crashes, records, sources
 from runs.engine.interrupts import Halt, Suspend
+from runs.engine.journal import fence
 from runs.engine.session import Session
-from runs.models import Event, Reason
+from runs.models import Reason
 
 Log = list[tuple[str, dict[str, Any]]]
+
+WRITE_LOG = f"{fence()}, event AS ({events.APPEND} WHERE EXISTS (SELECT FROM fence)) SELECT * FROM fence"
 
 
 def load(session: Session) -> list[str]:
@@ -18,7 +21,7 @@ def load(session: Session) -> list[str]:
     run = session.run
     session.records, damage = session.journal.read(lambda: records.load(run))
     if session.records or run.stop:
-        session.waits = session.journal.read(lambda: {wait.key: wait for wait in waits.open_for(run.id)})
+        session.waits = session.journal.read(lambda: {wait.key: wait for wait in waits.load_open(run.id)})
     if session.rehearsal:
         _as_if_resumed(session, session.rehearsal.accept)
     session.last_turns = {key.rpartition("@")[0]: key for key, one in session.records.items() if one.kind == "turn"}
@@ -102,6 +105,5 @@ def _record_change(session: Session, record: records.Record, token: str, what: s
 
 def _write(session: Session, log: Log) -> None:
     if not session.rehearsal:
-        session.journal.transaction(
-            lambda: Event.objects.bulk_create(events.build(session.run.id, kind, **data) for kind, data in log)
-        )
+        entries = [events.build(session.run.id, kind, **data) for kind, data in log]
+        session.journal.statement(WRITE_LOG, {"entries": json.dumps(entries)})

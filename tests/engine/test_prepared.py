@@ -1,0 +1,61 @@
+import psycopg
+import pytest
+from django.db import connection
+
+from runs import lifecycle, prepared, sql
+from runs.models import Run
+from waypost import agent, step, submit
+
+
+def times_prepared(text):
+    return sql.rows("SELECT count(*) FROM pg_prepared_statements WHERE statement LIKE %s", [f"%{text}%"])[0][0]
+
+
+@pytest.fixture
+def fresh_connection(transactional_db):
+    connection.close()
+    yield
+    connection.close()
+
+
+def test_the_statement_of_a_step_is_prepared(fresh_connection, sandbox):
+    @step
+    def think(): ...
+
+    @agent
+    def work():
+        for _ in range(5):
+            think()
+
+    assert sandbox.run(work).status == "succeeded"
+    assert times_prepared("INSERT INTO runs_checkpoint")
+
+
+def test_nothing_is_prepared_where_the_greeting_names_another_process(fresh_connection, monkeypatch):
+    monkeypatch.setattr(psycopg.ConnectionInfo, "backend_pid", -1)
+    assert [prepared.rows("SELECT %s::int AS pooled", [number]) for number in range(5)] == [[(n,)] for n in range(5)]
+    assert not times_prepared("pooled")
+
+
+def test_a_row_comes_back_as_the_orm_gives_it(sandbox):
+    @agent
+    def work(): ...
+
+    run = submit(work)
+    prepared.update(Run.objects.get(), {"timed_out_calls": ["a#0"], "inherited_tools": []})
+    [ours], theirs = prepared.select(Run, "id = %s", [run.id]), Run.objects.get()
+    for field in Run._meta.concrete_fields:
+        assert getattr(ours, field.attname) == getattr(theirs, field.attname)
+
+
+def test_a_migration_that_adds_a_column_breaks_no_prepared_statement(sandbox):
+    @agent
+    def work(): ...
+
+    for _ in range(3):
+        assert lifecycle.claim("test", [("work", 1)]) is None
+    sql.rows("ALTER TABLE runs_run ADD COLUMN added int")
+    try:
+        assert lifecycle.claim("test", [("work", 1)]) is None
+    finally:
+        sql.rows("ALTER TABLE runs_run DROP COLUMN added")
