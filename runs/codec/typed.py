@@ -48,6 +48,8 @@ def from_tree(tree: Any, annotation: Any = Any) -> Any:
     value = _restore(tree, _cached(_reachable, annotation))
     if annotation is type(value) and annotation in EXACT_WITHOUT_VALIDATION:
         return value
+    if annotation is Path and isinstance(value, str | Path):
+        return Path(value)  # As pydantic would, which a command then need not import.
     return _validate(value, annotation)
 
 

@@ -1,5 +1,6 @@
 """Reads an agent's input from a command line: `name=value` pairs over an optional JSON file."""
 
+import re
 import sys
 from argparse import ArgumentParser
 from pathlib import Path
@@ -52,6 +53,8 @@ def _from_file(file: str) -> dict[str, Any]:
 
 def _interpret(text: str, hint: Any) -> Any:
     """Text where the parameter takes it, so that 007 and 1.10 keep their digits. Otherwise JSON."""
+    if hint is int and re.fullmatch("[0-9]{1,18}", text):
+        return int(text)  # The check below would import pydantic.
     if hint is not Any:
         try:
             codec.from_tree(text, hint)

@@ -3,16 +3,23 @@
 import smtplib
 import socket
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from django.core.mail import send_mail
-from pydantic import Field
 
 from waypost import Retry
 
 from .summary import Summary
 
-Address = Annotated[str, Field(pattern=r"^[\w.+'-]+@[\w-]+(\.[\w-]+)*$")]
+
+class _LooksLikeAnAddress:
+    """Does what pydantic's `Field(pattern=)` does. Every `submit` loads this example, and would pay for that import."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return handler(source) | {"pattern": r"^[\w.+'-]+@[\w-]+(\.[\w-]+)*$"}
+
+
+Address = Annotated[str, _LooksLikeAnAddress()]
 
 # These come before the message is handed over. After any other error it may have been delivered.
 NOT_SENT = (

@@ -1,0 +1,30 @@
+"""Nearly all of a command's time goes to imports, so what it may import is what keeps it quick."""
+
+import json
+import sys
+from importlib.util import find_spec
+
+# What Django and its PostgreSQL back end import by themselves, and the reader of settings.
+LIGHT = {"asgiref", "django", "django_htmx", "environ", "psycopg", "psycopg_binary", "sqlparse", "typing_extensions"}
+# The example reads XML with it.
+LIGHT |= {"defusedxml"}
+OURS = {"approvals", "config", "runs", "tests", "tools", "waypost"}
+
+
+def libraries_in(result):
+    assert result.returncode == 0, result.stderr
+    lines = [line for line in result.stderr.splitlines() if line.startswith("import time:")]
+    names = {line.rpartition("|")[2].strip().partition(".")[0] for line in lines[1:]}
+    assert "django" in names
+    # The list also has optional modules that were tried and not found.
+    installed = {name for name in names - sys.stdlib_module_names if find_spec(name) and not name.startswith("_")}
+    return installed - OURS - {"sitecustomize"}
+
+
+def test_submit_and_show_import_no_heavy_library(cluster, tmp_path):
+    paths = [f"{name}={tmp_path}" for name in ("inbox", "orders", "out")]
+    submitted = cluster.command("submit", "reconcile", *paths, "--json", PYTHONPROFILEIMPORTTIME="1")
+    assert libraries_in(submitted) <= LIGHT
+    assert "Redis did not take" not in submitted.stderr
+    shown = cluster.command("show", json.loads(submitted.stdout)["id"], PYTHONPROFILEIMPORTTIME="1")
+    assert libraries_in(shown) <= LIGHT
