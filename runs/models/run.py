@@ -5,6 +5,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
+from runs.models.constraints import CheckOnChange
 from runs.models.policies import BudgetPolicy
 from runs.models.states import BLOCKED_REASONS, FAILED_REASONS, FINAL, WAITING_REASONS, Reason, Status
 
@@ -95,24 +96,24 @@ class Run(models.Model):
         constraints = (
             models.UniqueConstraint(fields=["agent", "key"], condition=~Q(key=""), name="run_key_unique"),
             models.UniqueConstraint(fields=["agent", "slot"], condition=Q(slot__isnull=False), name="run_slot_unique"),
-            models.CheckConstraint(
+            CheckOnChange(
                 condition=Q(status__in=["running", "queued", "succeeded", "cancelled"], reason="")
                 | Q(status="blocked", reason__in=BLOCKED_REASONS)
                 | Q(status="waiting", reason__in=WAITING_REASONS)
                 | Q(status="failed", reason__in=FAILED_REASONS),
                 name="run_reason_fits_status",
             ),
-            models.CheckConstraint(
+            CheckOnChange(
                 condition=(Q(status="running", lease_until__isnull=False) & ~Q(owner=""))
                 | (~Q(status="running") & Q(lease_until__isnull=True, owner="")),
                 name="run_leased_only_while_running",
             ),
-            models.CheckConstraint(
+            CheckOnChange(
                 condition=Q(status__in=FINAL, ended_at__isnull=False)
                 | (~Q(status__in=FINAL) & Q(ended_at__isnull=True)),
                 name="run_ended_only_when_final",
             ),
-            models.CheckConstraint(
+            CheckOnChange(
                 condition=Q(status="succeeded", result__isnull=False)
                 | (~Q(status="succeeded") & Q(result__isnull=True)),
                 name="run_result_only_on_success",
