@@ -52,10 +52,6 @@ def missing_votes(request: Request) -> list[int]:
     return _missing(request, [one for one in request.decisions.all() if one.verdict == Decision.Verdict.APPROVE])
 
 
-def _approvals_of(request: Request) -> list[Decision]:
-    return prepared.select(Decision, "request_id = %s AND verdict = 'approve'", [request.id])
-
-
 def _missing(request: Request, approvals: list[Decision]) -> list[int]:
     votes = [one.counts_for for one in approvals]
     return [
@@ -88,10 +84,10 @@ def approve(request: Request, user: Any, *, note: str = "", edit: Any = None) ->
         request = _replace(run, request, user, arguments, note)
         if obstacle(request, user):
             return request
-    elif any(vote.user_id == user.pk for vote in _approvals_of(request)):
+    earlier = prepared.select(Decision, "request_id = %s AND verdict = 'approve'", [request.id])
+    if any(vote.user_id == user.pk for vote in earlier):
         raise Refused(f"{user.get_username()} has already approved this request. It needs somebody else too.")
-    _vote(request, user, Decision.Verdict.APPROVE, note)
-    if not any(_missing(request, _approvals_of(request))):
+    if not any(_missing(request, [*earlier, _vote(request, user, Decision.Verdict.APPROVE, note)])):
         _conclude(run, request, Request.Status.APPROVED, user)
     return request
 
@@ -134,12 +130,13 @@ def _lock_pending(request: Request, user: Any, *, approving: bool) -> tuple[Run,
     return run, request
 
 
-def _vote(request: Request, user: Any, verdict: str, reason: str) -> None:
+def _vote(request: Request, user: Any, verdict: str, reason: str) -> Decision:
     counts_for = requirements_met_by(request, user)
     vote = Decision(request=request, user=user, verdict=verdict, reason=clean(reason), counts_for=counts_for)
     vote.at = clock.expression()
     prepared.insert(vote)
     requests.log(request, "approval.decision", actor=user.get_username(), verdict=verdict, reason=reason)
+    return vote
 
 
 def _conclude(run: Run, request: Request, status: str, user: Any) -> None:

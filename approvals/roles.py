@@ -4,10 +4,12 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 
+from runs import prepared
 from runs.errors import Refused
 from runs.text import clean
 
 VIEWER, REVIEWER, OPERATOR, ADMIN = ROLES = ("viewer", "reviewer", "operator", "admin")
+GROUPS = "SELECT name FROM auth_group JOIN auth_user_groups ON group_id = auth_group.id WHERE user_id = %s"
 
 
 def groups_of(user: Any) -> set[str]:
@@ -15,9 +17,8 @@ def groups_of(user: Any) -> set[str]:
     if not (user.is_authenticated and user.is_active):
         return set()
     if not hasattr(user, "_waypost_groups"):
-        user._waypost_groups = set(user.groups.values_list("name", flat=True)) | (
-            {ADMIN} if user.is_superuser else set()
-        )
+        names = {name for (name,) in prepared.rows(GROUPS, [user.pk])}
+        user._waypost_groups = names | {ADMIN} if user.is_superuser else names
     return user._waypost_groups
 
 

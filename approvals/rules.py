@@ -7,7 +7,7 @@ from typing import Any
 
 from approvals import conditions
 from approvals.models import Rule
-from runs import timing
+from runs import prepared, timing
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Need:
 
 
 def enabled() -> list[Rule]:
+    if not prepared.exists(Rule, "enabled", None):
+        return []
     return list(Rule.objects.filter(enabled=True).select_related("group", "escalate_to").order_by("id"))
 
 

@@ -50,7 +50,14 @@ WITH served AS MATERIALIZED (
 SELECT {prepared.columns(Run)}, EXISTS (
     SELECT FROM runs_budgetpolicy AS policy
     WHERE max_steps IS NOT NULL AND (policy.id = claimed.policy_id OR claimed.parent_id IS NOT NULL)
-) AS may_have_step_cap
+) AS may_have_step_cap, EXISTS (
+    SELECT FROM served, LATERAL (
+        SELECT FROM runs_run
+        WHERE status = 'queued' AND agent = served.agent AND version = served.version AND isolated = %(isolated)s
+          AND id <> claimed.id
+        ORDER BY priority, changed_at LIMIT 1
+    ) AS other
+) AS others_queued
 FROM claimed
 """
 
@@ -102,9 +109,9 @@ def claim(
 def _claimed(rows: list[tuple[Any, ...]]) -> Run | None:
     if not rows:
         return None
-    *fields, may_have_step_cap = rows[0]
+    *fields, may_have_step_cap, others_queued = rows[0]
     run = prepared.instance(Run, fields)
-    vars(run)["may_have_step_cap"] = may_have_step_cap
+    vars(run).update(may_have_step_cap=may_have_step_cap, others_queued=others_queued)
     return run
 
 

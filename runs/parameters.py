@@ -37,6 +37,8 @@ class Parameters:
         everything = self.signature.parameters
         self.extras = next((name for name, one in everything.items() if one.kind is Parameter.VAR_KEYWORD), None)
         self.named = {name: one for name, one in everything.items() if name != self.extras}
+        # Then a call that passes every argument needs no binding and no defaults.
+        self._all_positional = all(one.kind in POSITIONAL for one in everything.values())
 
     @cached_property
     def hints(self) -> dict[str, Any]:
@@ -71,6 +73,8 @@ class Parameters:
         return schema | {"additionalProperties": self.extras is not None} | ({"$defs": shared} if shared else {})
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+        if not kwargs and len(args) == len(self.named) and self._all_positional:
+            return dict(zip(self.named, args, strict=True))
         arguments = dict(self.signature.bind(*args, **kwargs).arguments)
         extras = arguments.pop(self.extras or "", {})
         return arguments | extras
@@ -88,6 +92,8 @@ class Parameters:
 
     def call(self, function: Callable[..., Any], arguments: Arguments) -> Any:
         """Calls `function`, which has these parameters in this order, whatever it names them."""
+        if self._all_positional and arguments.keys() == self.named.keys():
+            return function(*[arguments[name] for name in self.named])
         keywords = self.with_defaults(arguments)
         positional = []
         for name, parameter in self.named.items():

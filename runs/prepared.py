@@ -4,11 +4,10 @@ Building a query with the ORM and planning it anew costs several times more than
 lives in the server's session, so behind a pooler such as PgBouncer the same statements are sent unprepared.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
-from weakref import WeakSet
 
 import psycopg
 from django.db import DEFAULT_DB_ALIAS, connections
@@ -19,43 +18,48 @@ M = TypeVar("M", bound=Model)
 
 # A command that runs a statement once gains nothing by preparing it.
 UNPREPARED_RUNS = 1
-
-_examined: WeakSet[psycopg.Connection[Any]] = WeakSet()
+CURSORS = "waypost_cursors"
 
 
 def rows(statement: str, values: Any = None) -> list[tuple[Any, ...]]:
     """The server binds the values, so a cast must name any type that it cannot infer."""
-    database = connections[DEFAULT_DB_ALIAS]
-    with database.wrap_database_errors, _borrowed(database) as link:
-        if link not in _examined:
-            _allow_preparing_if_direct(link)
-        wrap = database.make_debug_cursor if database.queries_logged else database.make_cursor
-        with psycopg.Cursor(link) as cursor:
-            wrap(cursor).execute(statement, values)
-            return cursor.fetchall() if cursor.rownumber is not None else []
-
-
-@contextmanager
-def _borrowed(database: Any) -> Iterator[psycopg.Connection[Any]]:
-    """The thread's own connection if it holds one. Else one from the pool, without Django's costly set-up."""
-    if database.connection is None and (pool := database.pool) and not pool.closed:
-        link = pool.getconn()
-        try:
-            yield link
-        finally:
-            pool.putconn(link)
-    else:
+    database: Any = connections[DEFAULT_DB_ALIAS]
+    with database.wrap_database_errors:
+        if database.connection is None and (pool := database.pool) and not pool.closed:
+            # Straight from the pool, without the set-up that Django repeats for each connection that it takes.
+            link = pool.getconn()
+            try:
+                return _run(database, link, statement, values)
+            finally:
+                pool.putconn(link)
         database.close_if_health_check_failed()
         database.ensure_connection()
-        yield database.connection
+        return _run(database, database.connection, statement, values)
 
 
-def _allow_preparing_if_direct(link: psycopg.Connection[Any]) -> None:
+def _run(database: Any, link: psycopg.Connection[Any], statement: str, values: Any) -> list[tuple[Any, ...]]:
+    # A cursor keeps its converters for as long as it is given the very same string, so each statement has its own.
+    idle, statement = _idle_cursors(link), sys.intern(statement)
+    cursor = idle.pop(statement, None) or psycopg.Cursor(link)
+    wrap = database.make_debug_cursor if database.queries_logged else database.make_cursor
+    wrap(cursor).execute(statement, values)
+    found = cursor.fetchall() if cursor.rownumber is not None else []
+    if cursor.pgresult:
+        cursor.pgresult.clear()
+    idle[statement] = cursor
+    return found
+
+
+def _idle_cursors(link: psycopg.Connection[Any]) -> dict[str, psycopg.Cursor[Any]]:
+    if CURSORS not in vars(link):
+        # Django's own cursors bind on the client, and never prepare whatever this says.
+        link.prepare_threshold = UNPREPARED_RUNS if _is_direct(link) else None
+    return vars(link).setdefault(CURSORS, {})
+
+
+def _is_direct(link: psycopg.Connection[Any]) -> bool:
     """A pooler greets its clients with a made-up process id, since any server process may serve them later."""
-    direct = link.execute("SELECT pg_backend_pid()").fetchone() == (link.info.backend_pid,)
-    # Django's own cursors bind on the client, and so never prepare.
-    link.prepare_threshold = UNPREPARED_RUNS if direct else None
-    _examined.add(link)
+    return link.execute("SELECT pg_backend_pid()").fetchone() == (link.info.backend_pid,)
 
 
 def exists(model: type[Model], condition: str, values: Any) -> bool:

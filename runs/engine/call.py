@@ -196,7 +196,7 @@ class Call:
             "status": str(status),
             "inputs": self.pack(inputs) if self.kind == "source" else inputs,
             "fingerprint": self.fingerprint,
-            "versions": json.dumps(self.versions),
+            "versions": _as_json(self.versions),
             "took": timedelta(seconds=took),
             "due_at": None,
         }
@@ -242,7 +242,7 @@ class Call:
             "digest": records.seal(run.id, self.key, status, self.fingerprint, stored),
             "via": via,
             "agent_version": run.version,
-            "context": json.dumps(self.context),
+            "context": _as_json(self.context),
             "facts": json.dumps({"status": status} | ({"via": via} if via else {})),
         }
         values = self.values(status, took) | checkpoint | more
@@ -289,6 +289,10 @@ class Call:
 
     def log(self, kind: str, /, **data: Any) -> None:
         events.log(self.session.run.id, kind, self.key, **data)
+
+
+def _as_json(facts: dict[str, Any]) -> str:
+    return json.dumps(facts) if facts else "{}"
 
 
 def _abridged(value: Any) -> Any:

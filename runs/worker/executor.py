@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db import Error as DatabaseError
-from django.db import connection
 
 from runs import broker, lifecycle, registry, routing, timing
 from runs.engine.execution import execute
@@ -62,7 +62,8 @@ class Executor(Host):
     def _run_until_queue_is_empty(self) -> None:
         try:
             while not self.stopping and (run := self._claim()):
-                self.look_for_work()
+                if getattr(run, "others_queued", True):
+                    self.look_for_work()
                 execute(run, self)
                 self._last_run = time.monotonic()
         except DatabaseError as error:
@@ -135,8 +136,9 @@ class Executor(Host):
             yield
 
     def release_connection(self) -> None:
-        if not connection.in_atomic_block:
-            connection.close()
+        database = connections[DEFAULT_DB_ALIAS]
+        if database.connection is not None and not database.in_atomic_block:
+            database.close()
 
     def drop_broken_connection(self) -> None:
         self.release_connection()
