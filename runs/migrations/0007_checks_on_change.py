@@ -14,7 +14,7 @@ END $$
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0005_routes_and_pinned_blobs"),
+        ("runs", "0006_restores"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
