@@ -11,7 +11,7 @@ from django.db.models.functions import Least
 
 from runs import blobs, clock, events, lifecycle
 from runs.errors import Refused
-from runs.models import Event, Run, Worker
+from runs.models import Run, Worker
 from tools import ledger
 from tools.action import Action
 from tools.models import Effect
@@ -32,8 +32,7 @@ def mark_open_runs(taken_at: datetime, *, actor: str = "") -> int:
     open_runs = Run.objects.filter(ended_at=None)
     # PostgreSQL's LEAST ignores NULL, so this keeps the mark of an earlier restore too.
     marked = open_runs.update(lost_from=Least("lost_from", Value(taken_at)), lost_until=now)
-    found = [events.build(id, "run.restored", taken_at=taken_at) for id in open_runs.values_list("id", flat=True)]
-    Event.objects.bulk_create(found, batch_size=1000)
+    events.log_all(events.build(id, "run.restored", taken_at=taken_at) for id in open_runs.values_list("id", flat=True))
     events.log(None, "database.restored", actor=actor, taken_at=taken_at, runs=marked)
     return marked
 

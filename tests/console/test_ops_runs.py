@@ -4,7 +4,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from waypost.patterns.planning import Plan, PlanStep, plan_version
 
 from runs import sql
 from runs.budgets import dollars
@@ -14,6 +13,7 @@ from tests.support.troubles import queries, signed_in, text
 from waypost import Artifact, agent, each, generate, spawn, step, tool
 from waypost.console.ops import run_list
 from waypost.console.ops.scale import Scale, without
+from waypost.patterns.planning import Plan, PlanStep, plan_version
 
 HOSTILE = "<script>alert(1)</script>\u202eevil"
 TABS = ("timeline", "effects", "requests", "checkpoints", "plans", "calls", "children", "artifacts", "data")
