@@ -64,6 +64,7 @@ def test_each_child_that_dies_is_restarted(migrated):
     remember(migrated)
     for child in CHILDREN:
         dead = migrated.pid(child)
+        assert dead in up.descendants()
         os.kill(dead, signal.SIGKILL)
         eventually(lambda child=child, dead=dead: migrated.pid(child) not in (0, dead) and alive(migrated.pid(child)))
     eventually(up.healthy)
