@@ -75,7 +75,7 @@ def _fields(value: Any, canonical: bool) -> dict[str, Any] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         declared = {field.name: (field.default, field.default_factory) for field in dataclasses.fields(value)}
         fields = {name: getattr(value, name) for name in declared if hasattr(value, name)}
-    elif (pydantic := sys.modules.get("pydantic")) and isinstance(value, pydantic.BaseModel):
+    elif _is_instance(value, "pydantic.main", "BaseModel"):
         declared = {name: (field.default, field.default_factory) for name, field in type(value).model_fields.items()}
         fields = {name: getattr(value, name) for name in declared if hasattr(value, name)} | (value.model_extra or {})
     else:
@@ -83,6 +83,12 @@ def _fields(value: Any, canonical: bool) -> dict[str, Any] | None:
     if canonical:
         return {name: item for name, item in fields.items() if not _is_default(item, declared.get(name))}
     return fields
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """Imports nothing. Another thread may be halfway through the module, and then the class has no instance yet."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(value, vars(loaded).get(name, ()))
 
 
 def _is_default(value: Any, declared: tuple[Any, Any] | None) -> bool:
@@ -113,8 +119,7 @@ def _scalar(value: Any, canonical: bool) -> Any:
         return {"$path": str(value)}
     if hasattr(value, "get_secret_value"):
         raise Unstorable("it holds a secret, and secrets stay out of the journal; read it from the environment")
-    pydantic = sys.modules.get("pydantic")
-    if isinstance(value, STORED_AS_TEXT) or (pydantic and isinstance(value, pydantic.AnyUrl)):
+    if isinstance(value, STORED_AS_TEXT) or _is_instance(value, "pydantic.networks", "AnyUrl"):
         return str(value)
     raise Unstorable(f"it holds a {type(value).__qualname__}; use plain data, a dataclass or a pydantic model")
 

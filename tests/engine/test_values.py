@@ -1,9 +1,11 @@
 import math
+import sys
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, time
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -207,3 +209,11 @@ def test_an_artifact_is_passed_by_reference_and_read_after_a_wait(sandbox):
     run = sandbox.run(work)
     run.signal("go")
     assert run.result == ("application/pdf", b"%PDF" * 10)
+
+
+def test_a_value_is_stored_while_another_thread_is_halfway_through_importing_pydantic(monkeypatch):
+    for name in ("pydantic", "pydantic.main", "pydantic.networks"):
+        monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    assert codec.to_tree(Path("inbox")) == {"$path": "inbox"}
+    with pytest.raises(codec.Unstorable):
+        codec.to_tree(object())
