@@ -1,5 +1,6 @@
 import pytest
 
+from approvals.models import Request
 from runs.models import Run
 from waypost.examples import showcase, showcase_seed
 from waypost.testing.sandbox import SandboxRun
@@ -26,10 +27,14 @@ def test_each_demo_run_gets_into_its_own_trouble_and_can_be_helped_out_of_it(run
         "demo_shipment": "approval",
         "demo_renewal": "timer",
         "demo_geocoding": "budget_exceeded",
+        "demo_payments": "approval",
+        "demo_translation": "error",
     }
+    assert [one.amount for one in Request.objects.filter(escalated_to=["treasury"])] == [48000]
+    runs["demo_translation"].resume()
     runs["demo_month_end"].approve()
     runs["demo_refund"].resolve(runs["demo_refund"].effects[0], happened=False)
     runs["demo_price_sync"].resume()
     runs["demo_shipment"].answer({"carrier": "Sample Freight", "insured": True})
-    helped = ("demo_month_end", "demo_refund", "demo_price_sync", "demo_shipment")
-    assert [runs[agent].status for agent in helped] == ["succeeded"] * 4
+    helped = ("demo_month_end", "demo_refund", "demo_price_sync", "demo_shipment", "demo_translation")
+    assert [runs[agent].status for agent in helped] == ["succeeded"] * 5

@@ -14,6 +14,7 @@ from typing import Literal
 from django.conf import settings
 
 from waypost import (
+    AccountRefused,
     Artifact,
     Description,
     Retry,
@@ -89,6 +90,43 @@ class Shipping:
 def demo_shipment(parcel: str) -> Shipping:
     """Asks a person a question."""
     return ask(f"Parcel {parcel} is fragile and worth 2,400 EUR. How should it travel?", schema=Shipping)
+
+
+@dataclass
+class Payment:
+    payee: str
+    amount: Decimal
+    currency: Literal["EUR", "USD"]
+    memo: str
+
+
+def describe_payment(payment: Payment, account: str) -> Description:
+    return Description(f"Pay {payment.payee} for {payment.memo}", payment.amount, payment.currency)
+
+
+@tool(approval=True, describe=describe_payment, secret=["account"])
+def pay_supplier(payment: Payment, account: str) -> str:
+    return f"PAY-{idempotency_key()[:6].upper()}"
+
+
+@agent(tools=[pay_supplier])
+def demo_payments(payments: list[Payment]) -> int:
+    """Meets approval rules: deadlines, two approvers and an escalation."""
+    results = each(payments, lambda one: pay_supplier(one, "XX00 0000 0000"), errors="return")
+    return sum(isinstance(result, str) for result in results)
+
+
+@tool(read_only=True, provider="example-translator", cost="0.02")
+def translate(page: str) -> str:
+    if first_time("translation"):
+        raise AccountRefused("the account has no credit left")
+    return f"{page} in French"
+
+
+@agent
+def demo_translation(page: str) -> str:
+    """Finds its provider suspended. The account has been topped up by the time an operator tries again."""
+    return translate(page)
 
 
 @tool(repeatable=True)

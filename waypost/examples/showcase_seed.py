@@ -2,16 +2,23 @@
 
 from datetime import timedelta
 
+from django.contrib.auth.models import Group
+
 import waypost
+from approvals.models import Rule
 from runs.models import BudgetPolicy, RetryPolicy
 from waypost.examples import showcase
 
+PAYMENTS = [
+    {"payee": "Imaginary Robotics", "amount": "48000.00", "currency": "EUR", "memo": "two packing arms"},
+    {"payee": "Sample Freight", "amount": "2310.50", "currency": "USD", "memo": "November's shipments"},
+    # With a zero-width space, which the console shows.
+    {"payee": "Example\u200b Bolts", "amount": "864.20", "currency": "EUR", "memo": "fasteners"},
+]
+
 
 def seed() -> None:
-    RetryPolicy.objects.get_or_create(
-        name="impatient", defaults={"max_attempts": 3, "first_delay": timedelta(seconds=1)}
-    )
-    BudgetPolicy.objects.get_or_create(name="frugal", defaults={"max_cost_per_run": 1, "max_cost_per_day": 5})
+    _add_settings()
     waypost.submit(showcase.demo_geocoding, {"depots": 6}, key="depots")
     waypost.submit(showcase.demo_month_end, {"month": "2026-11"}, key="november")
     waypost.submit(showcase.demo_refund, {"order": "SO-20417"}, key="SO-20417")
@@ -19,3 +26,24 @@ def seed() -> None:
         waypost.submit(showcase.demo_price_sync, {"supplier": supplier}, key=supplier)
     waypost.submit(showcase.demo_shipment, {"parcel": "P-7731"}, key="P-7731")
     waypost.submit(showcase.demo_renewal, {"customer": "Fictional Catering"}, key="Fictional Catering")
+    waypost.submit(showcase.demo_payments, {"payments": PAYMENTS}, key="week 48")
+    waypost.submit(showcase.demo_translation, {"page": "the catalogue"}, key="catalogue")
+
+
+def _add_settings() -> None:
+    RetryPolicy.objects.get_or_create(
+        name="impatient", defaults={"max_attempts": 3, "first_delay": timedelta(seconds=1)}
+    )
+    BudgetPolicy.objects.get_or_create(name="frugal", defaults={"max_cost_per_run": 1, "max_cost_per_day": 5})
+    payments = {"tool": "pay_supplier", "deadline": timedelta(days=2), "on_deadline": Rule.OnDeadline.WAIT}
+    large = payments | {
+        "argument": "payment.amount",
+        "operator": ">=",
+        "value": "10000",
+        "approvers": 2,
+        "deadline": timedelta(seconds=20),
+        "on_deadline": Rule.OnDeadline.ESCALATE,
+        "escalate_to": Group.objects.get_or_create(name="treasury")[0],
+    }
+    Rule.objects.get_or_create(name="payments", defaults=payments)
+    Rule.objects.get_or_create(name="large payments", defaults=large)
