@@ -1,32 +1,38 @@
-"""Makes many waiting runs quickly, by copying in SQL the rows of one that a worker parked."""
+"""Makes many runs quickly, by copying in SQL the rows of a real one."""
 
-from django.db import connection, transaction
-from django.db.models import Model
+from django.db import transaction
+from django.db.models import DateTimeField, Field, Model, UUIDField
 
+from approvals.models import Request
+from runs import sql
 from runs.models import Event, Run, Step, Wait
+from tools.models import Effect
 
 
 def clone(run_id: str, count: int) -> None:
-    """The run must have no finished step, since a checkpoint's digest is bound to its run."""
-    with transaction.atomic(), connection.cursor() as cursor:
-        cursor.execute(
-            "CREATE TEMPORARY TABLE copies ON COMMIT DROP AS "
-            "SELECT gen_random_uuid() AS new_id FROM generate_series(1, %s) ORDER BY 1",
+    """Each copy is 10 ms older than the last.
+
+    A copy can be resumed only if it has no finished step and no request: both are bound to the run's id.
+    """
+    with transaction.atomic():
+        sql.rows(
+            "CREATE TEMPORARY TABLE copies AS SELECT gen_random_uuid() AS new_id, n FROM generate_series(1, %s) AS n",
             [count],
         )
-        cursor.execute(_copy(Run, "id"), [run_id])
-        for model in (Step, Wait, Event):
-            cursor.execute(_copy(model, "run_id"), [run_id])
-    with connection.cursor() as cursor:
-        cursor.execute("ANALYZE")
+        for model in (Run, Step, Wait, Event, Effect, Request):
+            sql.rows(_copy(model, "id" if model is Run else "run_id"), [run_id])
+        sql.rows("DROP TABLE copies")
 
 
 def _copy(model: type[Model], link: str) -> str:
     table = model._meta.db_table
-    columns = ", ".join(
-        f'"{field.column}"' for field in model._meta.concrete_fields if field.column not in ("id", link)
-    )
-    return f"""
-        INSERT INTO {table} ({link}, {columns})
-        SELECT new_id, {columns} FROM copies, {table} WHERE {link} = %s ORDER BY new_id, id
-    """
+    fields = [field for field in model._meta.concrete_fields if field.column != "id" or isinstance(field, UUIDField)]
+    columns = ", ".join(f'"{field.column}"' for field in fields)
+    terms = ", ".join("new_id" if field.column == link else _term(field) for field in fields)
+    return f"INSERT INTO {table} ({columns}) SELECT {terms} FROM copies, {table} WHERE {link} = %s ORDER BY n DESC, id"
+
+
+def _term(field: Field) -> str:
+    if field.primary_key:
+        return "gen_random_uuid()"
+    return f'"{field.column}"' + " - n * interval '10 ms'" * isinstance(field, DateTimeField)

@@ -14,6 +14,8 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.models import Model
 from django.db.models.expressions import DatabaseDefault, RawSQL
 
+from runs import sql
+
 M = TypeVar("M", bound=Model)
 
 # A command that runs a statement once gains nothing by preparing it.
@@ -24,6 +26,9 @@ CURSORS = "waypost_cursors"
 def rows(statement: str, values: Any = None) -> list[tuple[Any, ...]]:
     """The server binds the values, so a cast must name any type that it cannot infer."""
     database: Any = connections[DEFAULT_DB_ALIAS]
+    if database.queries_logged:
+        # Django's log can only show a statement whose values were filled in here.
+        return sql.rows(statement, values)
     with database.wrap_database_errors:
         if database.connection is None and (pool := database.pool) and not pool.closed:
             # Straight from the pool, without the set-up that Django repeats for each connection that it takes.
@@ -41,8 +46,7 @@ def _run(database: Any, link: psycopg.Connection[Any], statement: str, values: A
     # A cursor keeps its converters for as long as it is given the very same string, so each statement has its own.
     idle, statement = _idle_cursors(link), sys.intern(statement)
     cursor = idle.pop(statement, None) or psycopg.Cursor(link)
-    wrap = database.make_debug_cursor if database.queries_logged else database.make_cursor
-    wrap(cursor).execute(statement, values)
+    database.make_cursor(cursor).execute(statement, values)
     found = cursor.fetchall() if cursor.rownumber is not None else []
     if cursor.pgresult:
         cursor.pgresult.clear()

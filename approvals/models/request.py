@@ -2,8 +2,9 @@ import uuid
 from typing import Any
 
 from django.conf import settings
+from django.contrib.postgres.indexes import GinIndex
 from django.db import models
-from django.db.models import Q
+from django.db.models import F, Q
 
 from runs import blobs
 from runs.models import Run
@@ -74,7 +75,17 @@ class Request(models.Model):
             ),
         )
         indexes = (
-            models.Index(fields=["due_at"], condition=Q(status="pending"), name="request_inbox"),
+            # One for each order of the inbox, and two for a reviewer's few requests among many for other groups.
+            models.Index(fields=["due_at", "created_at"], condition=Q(status="pending"), name="request_inbox"),
+            models.Index(fields=["created_at"], condition=Q(status="pending"), name="request_oldest"),
+            models.Index(fields=["amount", "created_at"], condition=Q(status="pending"), name="request_smallest"),
+            models.Index(
+                F("amount").desc(nulls_last=True), "created_at", condition=Q(status="pending"), name="request_largest"
+            ),
+            GinIndex(fields=["requirements"], condition=Q(status="pending"), fastupdate=False, name="request_groups"),
+            GinIndex(
+                fields=["escalated_to"], condition=Q(status="pending"), fastupdate=False, name="request_called_in"
+            ),
             models.Index(fields=["-closed_at"], condition=Q(closed_at__isnull=False), name="request_decided"),
         )
 

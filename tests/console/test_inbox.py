@@ -132,3 +132,12 @@ def test_a_long_inbox_is_paged_and_keeps_its_filters(as_reviewer, sandbox):
     sandbox.run(bills, {"items": [bill(f"Payee {n}", str(n)) for n in range(53)]})
     assert 'href="?sort=amount&amp;page=2"' in as_reviewer.get("/inbox/?sort=amount").text
     assert titles(as_reviewer.get("/inbox/?sort=amount&page=2")) == ["Pay Payee 50", "Pay Payee 51", "Pay Payee 52"]
+
+
+def test_counts_stop_at_a_cap_and_every_page_can_still_be_reached(as_reviewer, sandbox, monkeypatch):
+    monkeypatch.setattr("waypost.console.counting.COUNT_CAP", 3)
+    monkeypatch.setattr("waypost.console.review.inbox.PAGE_SIZE", 2)
+    sandbox.run(bills, {"items": [bill(f"Payee {n}", str(n)) for n in range(6)]})
+    first, last = (as_reviewer.get(f"/inbox/?sort=amount&page={number}") for number in (1, 999))
+    assert ">3+<" in first.text and "1–2 of 3 or more" in first.text and ">Last<" not in first.text
+    assert titles(last) == ["Pay Payee 4", "Pay Payee 5"] and "5–6 of 6<" in last.text

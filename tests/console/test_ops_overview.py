@@ -122,7 +122,7 @@ def test_spend_is_summed_by_period_and_takes_in_a_call_that_settles_late(viewer)
 
 def test_counts_stop_at_the_cap(troubles, viewer, monkeypatch):
     monkeypatch.setattr(stuck, "COUNT_CAP", 2)
-    monkeypatch.setattr("waypost.console.ops.words.COUNT_CAP", 2)
+    monkeypatch.setattr("waypost.console.counting.COUNT_CAP", 2)
     for order in "ABCD":
         troubles.resting(order)
     assert [cause.count.value for cause in stuck.causes()] == [3]

@@ -48,6 +48,7 @@ ACCESS = {
     "hold": ADMINS,
     # Only a token opens these. tests/api/test_access.py has their table by role.
     "api": NO_SESSION,
+    "metrics": NO_SESSION,
     "admin:index": ADMINS,
     "admin:auth_group": ADMINS,
     "admin:auth_user": ADMINS,

@@ -75,11 +75,9 @@ def test_database_options_in_the_url_are_kept_beside_the_pool(load):
     url = "postgresql://user:p%40ss@db.invalid/name?sslmode=require&connect_timeout=9"
     database = load(DATABASE_URL=url, WAYPOST_DB_POOL="3")["DATABASES"]["default"]
     assert database["PASSWORD"] == "p@ss"
-    assert database["OPTIONS"] == {
-        "sslmode": "require",
-        "connect_timeout": 9,
-        "pool": {"min_size": 1, "max_size": 3, "timeout": 10},
-    }
+    options = database["OPTIONS"]
+    assert (options["sslmode"], options["connect_timeout"], options["tcp_user_timeout"]) == ("require", 9, 30_000)
+    assert options["pool"] == {"min_size": 1, "max_size": 3, "timeout": 10}
 
 
 def test_email_url_chooses_smtp(load):

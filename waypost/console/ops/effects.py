@@ -22,6 +22,7 @@ from runs.models import Event, Wait
 from tools import resolving, resuming
 from tools.models import Effect
 from waypost.console.access import require_role
+from waypost.console.counting import count
 from waypost.console.ops import stored, stuck
 from waypost.console.ops.forms import ReasonForm
 from waypost.console.ops.words import plural
@@ -63,7 +64,7 @@ def unknown(request: HttpRequest) -> HttpResponse:
     chosen = stuck.unknown_effects()
     if "run" in request.GET:
         chosen = chosen.filter(run__in=_ids(request.GET.getlist("run")))
-    context = {"count": stuck.count(chosen)}
+    context = {"count": count(chosen)}
     if request.method == "POST":
         chosen = stuck.with_run(Effect.objects.filter(id__in=_ids(request.POST.getlist("effect")))).order_by("sent_at")
     return _resolve(request, chosen, "console/ops/effects.html", context)

@@ -16,13 +16,18 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 REASONS_OF = {"blocked": BLOCKED_REASONS, "waiting": WAITING_REASONS, "failed": FAILED_REASONS}
 STATES = [(status, reason) for status in Status.values for reason in REASONS_OF.get(status, [""])]
 
+# Given `=`, PostgreSQL may walk all runs by age in search of a rare state. A range of one keeps the reason in the sort
+# order, which only the indexes by state can supply. A limit given as a subquery then keeps it from sorting a whole
+# state that it takes to be small.
+IN_STATE = "status = state.status AND reason BETWEEN state.reason AND state.reason"
+
 # One short index scan for each status and reason, so a rare state costs no more than a common one.
-NEWEST = """
+NEWEST = f"""
 SELECT run.id FROM unnest(%(statuses)s::text[], %(reasons)s::text[]) AS state (status, reason), LATERAL (
     SELECT id, created_at FROM runs_run
-    WHERE status = state.status AND reason = state.reason AND (%(agent)s = '' OR agent = %(agent)s)
+    WHERE {IN_STATE} AND (%(agent)s = '' OR agent = %(agent)s)
       AND (%(at)s::timestamptz IS NULL OR (created_at <= %(at)s AND (created_at < %(at)s OR id < %(id)s)))
-    ORDER BY created_at DESC, id DESC LIMIT %(limit)s
+    ORDER BY reason, created_at DESC FETCH FIRST (SELECT %(limit)s) ROWS WITH TIES
 ) AS run ORDER BY run.created_at DESC, run.id DESC LIMIT %(limit)s
 """
 

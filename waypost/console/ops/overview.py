@@ -8,9 +8,9 @@ from approvals import roles
 from runs import clock
 from runs.models import Reason, Status
 from waypost.console.access import require_role
+from waypost.console.counting import Count, count
 from waypost.console.ops import actions, stuck, trends
 from waypost.console.ops.plots import PERIODS
-from waypost.console.ops.words import Count
 
 EFFECTS_SHOWN = 5
 
@@ -34,9 +34,9 @@ def overview(request: HttpRequest) -> HttpResponse:
         "waiting": waiting,
         "people": stuck.people(now),
         "unknown": list(stuck.unknown_effects().defer("arguments")[:EFFECTS_SHOWN]),
-        "unknown_count": stuck.count(stuck.unknown_effects()),
+        "unknown_count": count(stuck.unknown_effects()),
         "duplicates": list(stuck.unchecked_duplicates().defer("arguments")[:EFFECTS_SHOWN]),
-        "duplicate_count": stuck.count(stuck.unchecked_duplicates()),
+        "duplicate_count": count(stuck.unchecked_duplicates()),
         "workers": workers,
         "alive": sum(worker.expires_at > now for worker in workers),
         "providers": stuck.providers(),

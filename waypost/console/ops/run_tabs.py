@@ -13,7 +13,8 @@ from runs.explain import explanations
 from runs.models import Charge, Run, Step
 from tools.models import Effect
 from tools.models.effect import WENT_OUT
-from waypost.console.ops import stored, stuck, timeline
+from waypost.console.counting import count
+from waypost.console.ops import stored, timeline
 
 STEPS_PER_PAGE, ROWS_PER_PAGE = 100, 50
 
@@ -106,7 +107,7 @@ TABS = [
 
 
 def context(request: HttpRequest, run: Run) -> Context:
-    counts = {tab.name: stuck.count(tab.rows(run)) for tab in TABS}
+    counts = {tab.name: count(tab.rows(run)) for tab in TABS}
     tab = next((tab for tab in TABS if tab.name == request.GET.get("tab")), TABS[0])
     troubled = tab.name == "timeline" and request.GET.get("show") == "trouble"
     rows = _troubled(run) if troubled else tab.rows(run)

@@ -9,18 +9,18 @@ from approvals.models import Request
 from runs import sql
 from runs.models import FINAL, Event, Reason, Wait, Worker
 from tools.models import Effect, Provider
+from waypost.console.counting import COUNT_CAP, Count
 from waypost.console.ops import listing
-from waypost.console.ops.words import COUNT_CAP, REASONS, Count
+from waypost.console.ops.words import REASONS
 
 OPEN_STATES = [state for state in listing.STATES if state[0] not in FINAL]
 DUPLICATE_CHECKED = "effect.duplicate_checked"
 
-CAUSES = """
+CAUSES = f"""
 SELECT state.status, state.reason, oldest.count, oldest.since
 FROM unnest(%s::text[], %s::text[]) WITH ORDINALITY AS state (status, reason, place), LATERAL (
     SELECT count(*), min(changed_at) AS since FROM (
-        SELECT changed_at FROM runs_run WHERE status = state.status AND reason = state.reason
-        ORDER BY created_at LIMIT %s
+        SELECT changed_at FROM runs_run WHERE {listing.IN_STATE} ORDER BY reason DESC, created_at LIMIT (SELECT %s)
     ) AS runs
 ) AS oldest ORDER BY state.place
 """
@@ -64,10 +64,6 @@ def people(now: datetime) -> People:
     """By request and not by run: a run that is blocked in one branch may wait for a reviewer in another."""
     pending, overdue, since = sql.rows(PEOPLE, [now, Request.Status.PENDING.value, COUNT_CAP + 1])[0]
     return People(Count(pending), Count(overdue), since)
-
-
-def count(rows: QuerySet) -> Count:
-    return Count(rows.order_by()[: COUNT_CAP + 1].count())
 
 
 def with_run(effects: QuerySet[Effect]) -> QuerySet[Effect]:

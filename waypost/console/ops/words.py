@@ -1,10 +1,5 @@
 """The words that operators read for reasons and counts."""
 
-from dataclasses import dataclass
-
-# Counting stops here, so that a page costs the same however much is waiting.
-COUNT_CAP = 1000
-
 # For each reason: what to call it, and what moves it.
 REASONS = {
     "effect_unknown": ("Outcome unknown", "Check the receiver, then say whether it happened."),
@@ -29,19 +24,6 @@ REASONS = {
     "settling": ("To settle an outcome", "Looks again by itself."),
     "deadline": ("Past its deadline", ""),
 }
-
-
-@dataclass(frozen=True)
-class Count:
-    """A count that was cut off just above COUNT_CAP."""
-
-    value: int
-
-    def __bool__(self) -> bool:
-        return self.value > 0
-
-    def __str__(self) -> str:
-        return f"{COUNT_CAP:,}+" if self.value > COUNT_CAP else f"{self.value:,}"
 
 
 def reason_title(reason: str) -> str:

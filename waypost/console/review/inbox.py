@@ -1,5 +1,3 @@
-from django.core.paginator import Paginator
-from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
@@ -7,7 +5,8 @@ from django.views.decorators.http import require_safe
 from approvals import roles
 from runs import clock
 from waypost.console.access import require_role
-from waypost.console.review.listing import PENDING, TABS, Listing
+from waypost.console.counting import page_of
+from waypost.console.review.listing import TABS, Listing
 from waypost.console.review.rows import rows, with_details
 
 PAGE_SIZE = 50
@@ -19,9 +18,8 @@ def inbox(request: HttpRequest) -> HttpResponse:
     now = clock.now()
     listing = Listing(request.GET, request.user, now)
     requests = with_details(listing.requests()).defer("schema", "evidence", "answer")
-    page = Paginator(requests, PAGE_SIZE).get_page(request.GET.get("page"))
-    waiting = {tab: Count("id", filter=listing.tabs[tab]) for tab in TABS if tab != "decided"}
-    counts = listing.narrowed().filter(PENDING).aggregate(**waiting)
+    page = page_of(requests, PAGE_SIZE, request.GET.get("page", ""))
+    counts = listing.waiting()
     is_reviewer = roles.has_role(request.user, roles.REVIEWER)
     context = {
         "listing": listing,

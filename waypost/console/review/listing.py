@@ -4,13 +4,15 @@ from datetime import datetime
 from typing import Any
 
 from django.conf import settings
-from django.db.models import BinaryField, Exists, F, Func, OuterRef, Q, QuerySet, TextField, Value
+from django.db.models import BinaryField, Exists, F, Func, OuterRef, Q, QuerySet, Subquery, TextField, Value
 from django.db.models.functions import Cast
 from django.http import QueryDict
 
 from approvals import roles
 from approvals.models import Decision, Request
+from runs.models import Run
 from runs.text import clean
+from waypost.console.counting import Count, count
 
 PENDING = Q(status=Request.Status.PENDING)
 TABS = {"mine": "Mine", "overdue": "Overdue", "all": "All waiting", "decided": "Decided"}
@@ -23,8 +25,8 @@ SORTS: dict[str, tuple[str, Any]] = {
     "asked": ("Oldest", F("created_at").asc()),
     "-decided": ("Last decided", F("closed_at").desc()),
 }
-# How far "next" looks for the request that it starts from.
-HORIZON = 2000
+# How far "next" looks for the request that it starts from, and the filters for values to offer.
+HORIZON = 1000
 
 
 class Listing:
@@ -34,8 +36,8 @@ class Listing:
         usual_tab = "mine" if roles.has_role(user, roles.REVIEWER) else "all"
         self.tab = query["tab"] if query.get("tab") in TABS else usual_tab
         self.sorts = {key: label for key, (label, _) in SORTS.items() if self.tab == "decided" or key != "-decided"}
-        usual_sort = "-decided" if self.tab == "decided" else "due"
-        self.sort = query["sort"] if query.get("sort") in self.sorts else usual_sort
+        self.usual_sort = "-decided" if self.tab == "decided" else "due"
+        self.sort = query["sort"] if query.get("sort") in self.sorts else self.usual_sort
         self.search = clean(query.get("q", "").strip(), 200)
         self.chosen = {name: clean(query.get(name, ""), 300) for name in FILTERS}
 
@@ -53,8 +55,14 @@ class Listing:
         wanted = self.tabs[str(self.tab)] | (also or Q())
         return self.narrowed().filter(wanted).order_by(SORTS[str(self.sort)][1], "created_at", "id")
 
+    def waiting(self) -> dict[str, Count]:
+        return {tab: count(self.narrowed().filter(self.tabs[tab]), "due_at") for tab in TABS if tab != "decided"}
+
     def choices(self) -> dict[str, list[str]]:
-        rows = list(Request.objects.filter(self.tabs[str(self.tab)]).values_list(*FILTERS.values()).distinct())
+        """From the tab's first requests in its usual order, so that a long tab costs no more than a short one."""
+        first = Request.objects.filter(self.tabs[str(self.tab)]).order_by(SORTS[self.usual_sort][1])[:HORIZON]
+        agent = Subquery(Run.objects.filter(id=OuterRef("run_id")).values("agent"))  # A join may read every run.
+        rows = set(first.annotate(agent=agent).values_list(*FILTERS))
         return {
             name: sorted({self.chosen[name], *(row[place] for row in rows)} - {""})
             for place, name in enumerate(FILTERS)

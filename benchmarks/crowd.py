@@ -1,0 +1,79 @@
+"""A database full of waiting runs, and the work that must not slow down as it fills."""
+
+from collections.abc import Callable
+from functools import partial
+
+from django.contrib.auth.models import Group, User
+from django.db import transaction
+from django.test import Client
+
+import waypost
+from approvals import decisions
+from approvals.models import Request
+from benchmarks.cloning import clone
+from benchmarks.programs import for_waypost
+from runs import lifecycle, sql, sweeper
+from runs.engine.execution import execute
+from runs.engine.watch import Host
+from runs.models import Event
+
+EVENTS_PER_RUN = 10
+SERVED = [("steps", 1), ("decision", 1), ("parked", 1)]
+PAGES = {"inbox": "/inbox/", "run_list": "/runs/", "overview": "/overview/"}
+
+PAD_EVENTS = """
+INSERT INTO runs_event (run_id, at, kind, key, data)
+SELECT id, created_at, 'step.finished', 'nothing#' || n, '{"status": "verified"}'
+FROM generate_series(1, %s) AS n, runs_run LIMIT %s
+"""
+
+
+def gather(waiting: int) -> None:
+    """Half wait for approval and half for a signal. A tenth as many again are queued, and as many were rejected."""
+    reviewer = User.objects.create_user("reviewer")
+    reviewer.groups.add(Group.objects.get(name="reviewer"))
+    rejected = _started(for_waypost.decision)
+    decisions.reject(Request.objects.get(), reviewer, "Not this one.")
+    _advance()
+    asking, listening = _started(for_waypost.decision), _started(for_waypost.parked)
+    queued = waypost.submit(for_waypost.steps, {"tag": "queued", "count": 1}).id
+    for run, count in (
+        (asking, waiting // 2),
+        (listening, waiting // 2),
+        (rejected, waiting // 10),
+        (queued, waiting // 10),
+    ):
+        clone(run, count - 1)
+    sql.rows(PAD_EVENTS, [EVENTS_PER_RUN, max(EVENTS_PER_RUN * waiting - Event.objects.count(), 0)])
+    sql.rows("ANALYZE")
+
+
+def _started(agent: Callable[..., object]) -> str:
+    run = waypost.submit(agent, {"tag": "crowd"})
+    _advance()
+    return run.id
+
+
+def _advance() -> None:
+    while run := lifecycle.claim("crowd", SERVED):
+        execute(run, Host())
+
+
+def work(pages: dict[str, str] = PAGES) -> dict[str, Callable[[], object]]:
+    client = Client(SERVER_NAME="localhost")
+    client.force_login(User.objects.get(username="reviewer"))
+    return {"sweep": sweeper.sweep, "claim": _claim} | {
+        name: partial(_open, client, url) for name, url in pages.items()
+    }
+
+
+def _claim() -> None:
+    with transaction.atomic():
+        if not lifecycle.claim("crowd", SERVED):
+            raise RuntimeError("There was no run to claim.")
+        transaction.set_rollback(True)
+
+
+def _open(client: Client, url: str) -> None:
+    if (status := client.get(url).status_code) != 200:
+        raise RuntimeError(f"{url} answered {status}.")

@@ -1,0 +1,69 @@
+"""What PostgreSQL does for the sweep, the claim and the busiest pages while many runs wait. No time is measured."""
+
+from collections import Counter
+
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
+
+from approvals.models import Request
+from benchmarks import crowd
+from runs import broker, sql
+from runs.models import Run
+from waypost.console.counting import COUNT_CAP
+
+WAITING = 20_000
+GROWING = ("runs_run", "runs_wait", "runs_step", "runs_event", "tools_effect", "approvals_request")
+PAGES = [
+    *crowd.PAGES.values(),
+    *(f"/inbox/?tab={tab}" for tab in ("overdue", "all", "decided")),
+    *(f"/inbox/?sort={order}" for order in ("amount", "-amount", "asked", "-asked")),
+    "/inbox/?page=3",
+    "/runs/?status=blocked",
+    "/runs/?status=waiting&reason=signal",
+    "/runs/?agent=decision",
+    "/runs/?agent=parked&status=failed",
+    "/runs/?q=nightly",
+    "/audit/",
+]
+
+
+def scans(node):
+    if node.get("Relation Name") in GROWING and "Scan" in node["Node Type"]:
+        yield node
+    for child in node.get("Plans", ()):
+        yield from scans(child)
+
+
+def faults(work):
+    """Each scan in its plans that walks a growing table, or reads more rows than a capped count does."""
+    with CaptureQueriesContext(connection) as captured:
+        work()
+    found, seen = [], Counter()
+    for statement in [query["sql"] for query in captured]:
+        if statement.split()[0] in ("SELECT", "WITH", "UPDATE"):
+            with transaction.atomic():
+                plan = sql.rows(f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}")[0][0][0]["Plan"]
+                transaction.set_rollback(True)
+            for scan in scans(plan):
+                seen[scan["Relation Name"]] += 1
+                rows = (scan["Actual Rows"] + scan.get("Rows Removed by Filter", 0)) * scan["Actual Loops"]
+                if rows > 4 * COUNT_CAP:
+                    found.append(f"{scan['Node Type']} of {rows} rows in {scan['Relation Name']}: {statement}")
+    assert seen
+    return found
+
+
+def test_no_plan_reads_more_as_more_runs_wait(db, monkeypatch):
+    monkeypatch.setattr(broker, "muted", True)
+    crowd.gather(WAITING)
+    work = crowd.work({url: url for url in PAGES})
+    assert Run.objects.filter(status="waiting").count() == WAITING
+    assert faults(lambda: Run.objects.filter(detail="no index has this").exists())
+
+    found = [f"{name}: {fault}" for name, one in work.items() for fault in faults(one)]
+    assert not found, "\n".join(found)
+
+    # A reviewer whose few requests lie behind thousands for another group.
+    Request.objects.update(requirements=[{"why": "", "rule": None, "group": "treasury", "approvers": 1}])
+    sql.rows("ANALYZE approvals_request")
+    assert faults(work["/inbox/"]) == []
