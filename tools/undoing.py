@@ -3,6 +3,7 @@
 Each undo is a tool call of the cancelled run, with an intent and a key of its own, so a crash never repeats one.
 """
 
+from dataclasses import replace
 from datetime import timedelta
 
 from runs import codec, lifecycle, waits
@@ -72,7 +73,7 @@ def _undo(session: Session, tool: ToolDefinition, effect: Effect) -> None:
     original = settling.tool_call(tool, effect, resuming.arguments_of(session, tool, effect))
     arguments = undoer.parameters.bind((original, _result(session, tool, effect)), {})
     scope = Scope(session)
-    call = Call(scope, "tool", undoer.name, key=f"undo:{effect.key}", versions=undoer.versions)
+    call = Call(scope, "tool", undoer.name, key=f"undo:{effect.key}", versions=undoer.versions, secret=undoer.secret)
     try:
         if call.finished:
             call.outcome()
@@ -98,7 +99,8 @@ def _undoer(tool: ToolDefinition) -> ToolDefinition:
     assert tool.undo is not None
     own = definition_of(tool.undo)
     if isinstance(own, ToolDefinition):
-        return own
+        # Its first argument is the original call, with that call's secrets.
+        return replace(own, secret=(*own.secret, *list(own.parameters.named)[:1])) if tool.secret else own
     undo = own.function if own else tool.undo
 
     def without_result(call: object, result: object) -> None:
