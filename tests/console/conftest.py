@@ -1,5 +1,6 @@
 import pytest
 
+from tests.console.tour import make_tour
 from tests.support.in_process import make_user
 
 
@@ -12,3 +13,8 @@ def reviewer(db):
 def as_reviewer(client, reviewer):
     client.force_login(reviewer)
     return client
+
+
+@pytest.fixture
+def tour(troubles):
+    return make_tour(troubles)

@@ -3,6 +3,7 @@ import pytest
 from runs import clock
 from runs.models import Event, Run
 from tests.support.troubles import signed_in, text
+from tools import holding
 from tools.models import Effect, Hold
 
 
@@ -138,7 +139,7 @@ def test_a_viewer_sees_an_effect_but_cannot_resolve_it(troubles):
 
 def test_an_admin_raises_a_cap_for_several_runs_and_they_go_on(troubles, sandbox):
     runs, admin = [troubles.over_budget(), troubles.over_budget()], signed_in("admin")
-    assert "2 steps of 2 steps" in text(admin.get(f"/runs/{runs[0].id}/"))
+    assert "Steps 2 of 2" in text(admin.get(f"/runs/{runs[0].id}/"))
     assert '<option value="steps" selected>' in admin.get("/runs/raise/?blocked_by=budget_exceeded").text
     form = {"run": [run.id for run in runs], "cap": "steps", "reason": "Month end"}
 
@@ -171,3 +172,24 @@ def test_the_hold_stops_writes_and_shows_on_every_page_until_it_is_lifted(troubl
     sandbox.settle()
     assert (run.result, Hold.objects.exists()) == ("ch_H", False)
     assert "Outside writes are on hold." not in text(viewer.get("/runs/"))
+
+
+def test_a_form_left_open_does_not_lift_a_later_hold(db):
+    admin = signed_in("admin")
+    holding.hold(actor="admin", reason="Bank migration")
+    stale = {"way": "release", "reason": "Done", "seen_at": admin.get("/hold/").context["form"]["seen_at"].value()}
+    holding.release(actor="another admin")
+    holding.hold(actor="another admin", reason="Suspected fraud")
+    said = text(admin.post("/hold/", stale, follow=True))
+    assert "Another hold was set" in said and "Hold outside writes…" not in said
+    assert Hold.objects.get().reason == "Suspected fraud"
+
+
+def test_a_resolution_that_comes_back_for_its_reason_still_names_the_attempt_that_was_seen(troubles, sandbox, operator):
+    run = troubles.unknown()
+    resolve(operator, {run: ("did_not_happen", "")})
+    sandbox.advance(3600)
+    key = run.effects[0]["key"]
+    again = operator.post("/effects/", {"effect": key, f"{key}-attempt": 1, f"{key}-verdict": "did_not_happen"})
+    assert f'name="{key}-attempt" value="1"' in again.text
+    assert f'name="{key}-attempt" value="2"' in resolve(operator, {run: ("did_not_happen", "")}).text

@@ -214,3 +214,9 @@ def test_a_note_can_be_corrected_and_deleted_without_its_text_entering_the_audit
 @given(st.timedeltas(timedelta(0), timedelta(days=36500)))
 def test_a_duration_comes_back_exactly_as_it_was_shown(length):
     assert DurationField().clean(written(length)) == length
+
+
+@pytest.mark.parametrize("query", ["password__startswith=nothing", "username=%00", "unknown=1&e=1", "p=99&e=1", "o=9"])
+def test_a_list_takes_no_filter_but_its_search(admin, query):
+    assert [str(user) for user, _ in admin.get(f"/admin/auth/user/?{query}").context["rows"]] == ["admin"]
+    assert admin.get(f"/admin/auth/user/?{query}&q=nobody").context["rows"] == []

@@ -1,13 +1,11 @@
-"""The operator's and the admin's main paths in a real browser, and axe-core on each of their pages."""
+"""The operator's and the admin's main paths in a real browser."""
 
 from playwright.sync_api import expect
 
-from approvals.models import Rule
-from runs.models import BudgetPolicy, RetryPolicy, Step
-from tests.support.console import assert_accessible, sign_in, watch_for_errors
+from runs.models import RetryPolicy
+from tests.support.console import sign_in
 from tests.support.in_process import make_user
-from tools import holding, late
-from tools.models import Effect, Provider
+from tools import holding
 
 expect.set_options(timeout=30_000)
 
@@ -64,38 +62,3 @@ def test_an_admin_changes_a_policy_raises_a_cap_and_watches_the_run_finish(page,
     sandbox.settle()
     expect(page.locator("#explanation")).to_have_text("It finished.")
     expect(page.locator("#hold")).to_contain_text("Bank migration")
-
-
-def test_every_page_is_accessible_and_fits_a_phone(page, live_server, troubles):
-    unknown, exhausted, crashed = troubles.unknown(), troubles.exhausted(), troubles.crashed()
-    resting, over_budget = troubles.resting(), troubles.over_budget()
-    late._report(duplicate := Effect.objects.get(run=resting.id), "attempt 1 landed late")
-    holding.hold(actor="admin", reason="Bank migration")
-    provider = Provider.objects.create(name="mail", state="suspended", detail="bad key")
-    admin, rule = make_user("admin", "admin"), Rule.objects.create(name="big", tool="chrage")
-    errors = watch_for_errors(page)
-    sign_in(page, live_server.url, "admin")
-    for path in (
-        "/overview/",
-        "/runs/",
-        f"/runs/{exhausted.id}/",
-        f"/runs/{crashed.id}/",
-        f"/runs/{unknown.id}/?tab=effects",
-        f"/runs/{exhausted.id}/steps/{Step.objects.get(run=exhausted.id).id}/",
-        f"/runs/do/undo/?run={resting.id}",
-        f"/runs/raise/?run={over_budget.id}",
-        "/effects/",
-        f"/effects/{duplicate.id}/",
-        f"/providers/{provider.id}/resume/",
-        "/hold/",
-        "/audit/?kind=wait",
-        "/admin/",
-        "/admin/runs/budgetpolicy/",
-        f"/admin/runs/budgetpolicy/{BudgetPolicy.objects.get(name='tight').id}/change/",
-        f"/admin/runs/retrypolicy/{RetryPolicy.objects.get().id}/change/",
-        f"/admin/approvals/rule/{rule.id}/delete/",
-        f"/admin/auth/user/{admin.id}/change/",
-    ):
-        assert page.goto(live_server.url + path).ok, path
-        assert_accessible(page)
-    assert errors == []

@@ -68,7 +68,12 @@ def test_a_duplicate_is_loud_until_an_operator_has_checked_it_and_again_at_the_n
     assert loud not in text(viewer.get("/overview/"))
     assert "duplicate" in text(viewer.get(f"/runs/{run.id}/?tab=effects"))
 
+    seen_at = operator.get(f"/effects/{effect.id}/").context["check_form"]["seen_at"].value()
     late._report(effect, "attempt 2 landed late")
+    stale = operator.post(
+        f"/effects/{effect.id}/checked/", {"check-reason": "Seen", "check-seen_at": seen_at}, follow=True
+    )
+    assert "Another duplicate landed" in text(stale)
     assert loud in text(viewer.get("/overview/"))
 
 
@@ -76,7 +81,11 @@ def test_a_provider_in_trouble_is_listed_first_with_its_cause(viewer):
     Provider.objects.create(name="a-fine-one")
     Provider.objects.create(name="mail", state="suspended", detail="bad key", since=clock.now())
     said = text(viewer.get("/overview/"))
-    assert said.index("mail bad key") < said.index("a-fine-one working")
+    assert (
+        said.index("Provider mail is suspended. Bad key")
+        < said.index("mail bad key")
+        < said.index("a-fine-one working")
+    )
 
 
 def test_an_operator_has_a_suspended_provider_tried_again(viewer):

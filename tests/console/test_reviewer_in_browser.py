@@ -4,7 +4,6 @@ import urllib.error
 import urllib.parse
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
 
 import pytest
 from django.contrib.sessions.models import Session
@@ -14,8 +13,8 @@ from playwright.sync_api import expect
 from approvals import decisions
 from approvals.models import Request
 from runs import blobs
-from tests.console.desk import add_rule, bill, bills, letter, negotiation, request_for
-from tests.support.console import assert_accessible, sign_in, watch_for_errors
+from tests.console.desk import bill, bills, letter, negotiation, request_for
+from tests.support.console import sign_in, watch_for_errors
 from tests.support.in_process import make_user
 from waypost import submit
 
@@ -226,29 +225,3 @@ def test_a_page_says_when_it_is_stale_and_an_expired_login_leads_to_sign_in(inbo
     inbox.clock.run_for(3000)
     expect(inbox).to_have_url(re.compile(r"/login/\?next=/inbox/$"))
     expect(inbox.get_by_role("heading", name="Sign in")).to_be_visible()
-
-
-def test_no_page_of_a_reviewer_has_a_serious_accessibility_finding(page, live_server, sandbox, reviewer):
-    errors = watch_for_errors(page)
-    add_rule("large", 1000, escalate_to="treasury", hours=1, on_deadline="escalate", approvers=2)
-    sandbox.run(bills, {"items": [bill("Late\u202e" + "x" * 90, "5000"), bill("Edited"), bill("Open")]})
-    question, plain = (sandbox.run(one).approvals[0]["id"] for one in (negotiation, letter))
-    edited = decisions.approve(request_for("Edited"), reviewer, edit={"bill": {"amount": "1"}})
-    sandbox.advance(timedelta(hours=2))
-    late, open_id = Request.objects.get(amount=5000).id, request_for("Open").id
-    selection = f"/approvals/selection/?id={late}&id={edited.id}"
-
-    page.goto(f"{live_server.url}/login/")
-    assert_accessible(page)
-    sign_in(page, live_server.url, "reviewer")
-    paths = ["/inbox/", "/inbox/?tab=decided", "/nowhere/", selection, f"{selection}&verdict=reject"]
-    paths += [f"/approvals/{one}/" for one in (late, edited.id, question, plain)] + [f"/approvals/{open_id}/edit/"]
-    for path in paths:
-        page.goto(live_server.url + path)
-        assert_accessible(page)
-    for amount in ("wrong", "7"):
-        page.get_by_label("amount").fill(amount)
-        button(page, "Review the change").click()
-        page.wait_for_load_state()
-        assert_accessible(page)
-    assert errors == []

@@ -23,6 +23,7 @@ NO_SESSION = set()
 ACCESS = {
     "login": ANYONE,
     "logout": SIGNED_IN,
+    "password": SIGNED_IN,
     "home": VIEWERS,
     "inbox": VIEWERS,
     "approval": VIEWERS,

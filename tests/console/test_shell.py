@@ -1,12 +1,15 @@
+import re
 from datetime import timedelta
 from decimal import Decimal
 
 import pytest
 
 from tests.support.in_process import make_user
+from tests.support.troubles import signed_in
 from waypost.console.text import spelled_out, visible
 from waypost.console.values import layout
 from waypost.templatetags.console import duration, money
+from waypost.templatetags.ops import told
 
 
 @pytest.mark.parametrize(("role", "page"), [("reviewer", "/inbox/"), ("operator", "/overview/")])
@@ -62,3 +65,17 @@ def test_money_is_never_rounded_and_durations_are_short():
     assert amounts == ["1,234,567.50", "0.0000000001", "-3.00", "1,000.00"]
     lengths = [duration(one) for one in (0.34, 2.5, 59.9, 250, timedelta(days=3, hours=2, minutes=1))]
     assert lengths == ["340 ms", "2.5 s", "1 min", "4 min 10 s", "3 d 2 h"]
+
+
+@pytest.mark.parametrize(
+    ("path", "link"), [("/admin/approvals/rule/", "Admin"), ("/effects/", "Overview"), ("/inbox/", "Inbox")]
+)
+def test_the_header_marks_one_link(db, path, link):
+    header = signed_in("admin").get(path).text.partition("</header>")[0]
+    assert re.findall(r'aria-current="page">(\w+)', header) == [link]
+
+
+def test_a_command_in_an_explanation_is_shown_as_code_and_a_long_one_ends_with_a_sentence():
+    assert told("Run `waypost resume <b>`, not `this`.") == "Run <code>waypost resume &lt;b&gt;</code>, not `this`."
+    assert told("The cap is reached. An admin can raise it.", 30) == "The cap is reached."
+    assert told("x" * 40, 30) == "x" * 29 + "…"

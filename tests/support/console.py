@@ -4,6 +4,7 @@ from functools import cache
 
 PASSWORD = "correct-horse-battery"
 PHONE = {"width": 375, "height": 800}
+RULES_OF_APPEARANCE = ["color-contrast", "link-in-text-block", "scrollable-region-focusable"]
 
 
 def sign_in(page, url, name, password=PASSWORD):
@@ -23,30 +24,32 @@ def watch_for_errors(page):
 
 
 @cache
-def _axe():
+def _axe_source():
     from axe_playwright_python.sync_playwright import Axe
 
-    return Axe()
+    return Axe().axe_script
 
 
-def serious_findings(page):
+def serious_findings(page, **options):
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(_axe_source())
+    run = "async (options) => (await axe.run(options)).violations"
     return [
         f"{page.url}: {violation['id']}: {node['html'][:160]} {node.get('failureSummary', '')}"
-        for violation in _axe().run(page).response["violations"]
+        for violation in page.evaluate(run, {"resultTypes": ["violations"]} | options)
         if violation["impact"] in ("serious", "critical")
         for node in violation["nodes"][:3]
     ]
 
 
-def assert_accessible(page):
-    """No serious finding on the open page, in light at its present width and in dark on a phone, which it fits."""
-    size = page.viewport_size
-    findings = serious_findings(page)
+def findings(page):
+    """What is wrong with the open page, in light at its present width and in dark on a phone, which it must fit."""
+    size, found = page.viewport_size, serious_findings(page)
     page.emulate_media(color_scheme="dark")
     page.set_viewport_size(PHONE)
-    findings += serious_findings(page)
-    width = page.evaluate("document.documentElement.scrollWidth")
+    found += serious_findings(page, runOnly=RULES_OF_APPEARANCE)
+    if (width := page.evaluate("document.documentElement.scrollWidth")) > PHONE["width"]:
+        found.append(f"{page.url} is {width} pixels wide on a phone.")
     page.emulate_media(color_scheme="light")
     page.set_viewport_size(size)
-    assert not findings, "\n".join(findings)
-    assert width <= PHONE["width"], f"{page.url} is {width} pixels wide on a phone."
+    return found

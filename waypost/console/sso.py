@@ -28,6 +28,11 @@ def trust_proxy_header(get_response: View) -> View:
     return middleware
 
 
+def owns_password(request: HttpRequest) -> bool:
+    """False for whoever the proxy signed in, even if they also have a password here."""
+    return request.user.is_authenticated and not request.session.get(BY_PROXY) and request.user.has_usable_password()
+
+
 def _follow_proxy(request: HttpRequest) -> None:
     name = request.headers.get(settings.WAYPOST_SSO_HEADER, "").strip() if _is_from_proxy(request) else ""
     if not name:

@@ -1,3 +1,4 @@
+from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
 from waypost.console import accounts
@@ -5,8 +6,9 @@ from waypost.console.review import bulk, decision, editing, inbox
 
 urlpatterns = [
     path("", accounts.home, name="home"),
-    path("login/", accounts.SignIn.as_view(), name="login"),
-    path("logout/", accounts.SignOut.as_view(), name="logout"),
+    path("login/", accounts.sign_in, name="login"),
+    path("logout/", LogoutView.as_view(), name="logout"),
+    path("password/", accounts.change_password, name="password"),
     path("inbox/", inbox.inbox, name="inbox"),
     path("approvals/selection/", bulk.selection, name="selection"),
     path("approvals/selection/decide/", bulk.decide, name="decide_selection"),

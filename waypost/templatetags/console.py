@@ -5,11 +5,21 @@ from decimal import Decimal
 from typing import Any
 
 from django import template
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 
 from runs import clock
-from waypost.console import text, values
+from waypost.console import sso, text, values
+
+# Each link's label and route, and the first parts of the addresses that belong to it.
+MAIN_LINKS = (
+    ("Inbox", "inbox", ("inbox", "approvals")),
+    ("Overview", "overview", ("overview", "effects", "providers", "hold")),
+    ("Runs", "runs", ("runs",)),
+    ("Audit", "audit", ("audit",)),
+    ("Admin", "admin:index", ("admin",)),
+)
 
 register = template.Library()
 
@@ -17,6 +27,14 @@ register.filter("visible", text.visible)
 register.filter("spelled_out", text.spelled_out)
 register.filter("layout", values.layout)
 register.filter("in_a_line", values.in_a_line)
+register.filter("owns_password", sso.owns_password)
+
+
+@register.simple_tag(takes_context=True)
+def main_links(context: template.Context) -> list[tuple[str, str, bool]]:
+    here = context["request"].path_info.split("/")[1]
+    links = [link for link in MAIN_LINKS if link[0] != "Admin" or context["role"]["admin"]]
+    return [(label, reverse(route), here in parts) for label, route, parts in links]
 
 
 @register.filter

@@ -3,14 +3,17 @@
 import re
 
 from django import template
+from django.utils.safestring import SafeString, mark_safe
 
 from runs.budgets import dollars
 from runs.models import Run, Step
 from tools.models import Hold
 from waypost.console.ops import budget, narration, words
+from waypost.console.text import visible
 from waypost.templatetags.console import badge
 
 UUID = re.compile(r"\b([0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b(?![.\d]* --)")
+COMMAND = re.compile(r"`(waypost [^`]*)`")
 
 register = template.Library()
 
@@ -27,9 +30,17 @@ def via(name: str) -> str:
 
 
 @register.filter
-def abridged(sentence: str) -> str:
-    """With each id cut to the start by which the console names things."""
-    return UUID.sub(r"\1", sentence)
+def told(sentence: str, longest: int = 0) -> SafeString:
+    """One of the engine's sentences: with ids cut to the start by which the console names things, commands as code."""
+    sentence = UUID.sub(r"\1", sentence)
+    if longest and len(sentence) > longest:
+        sentence = _first_sentences(sentence, longest)
+    return mark_safe(COMMAND.sub(r"<code>\1</code>", visible(sentence)))
+
+
+def _first_sentences(text: str, longest: int) -> str:
+    end = text.rfind(". ", longest // 3, longest)
+    return text[: end + 1] if end > 0 else text[: longest - 1] + "…"
 
 
 @register.filter

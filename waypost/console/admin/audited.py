@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
+from urllib.parse import urlencode
 
 from django import forms
 from django.contrib import admin
 from django.contrib.admin.utils import flatten_fieldsets, label_for_field, lookup_field
+from django.contrib.admin.views.main import PAGE_VAR, SEARCH_VAR
 from django.db import models
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.utils.safestring import SafeString
 
@@ -153,6 +155,9 @@ class Audited(admin.ModelAdmin):
         return f"{self.opts.model_name}:{row.pk}"
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        # Django takes any other parameter for a filter, even one that reads a password's hash letter by letter.
+        kept = {name: request.GET[name] for name in (SEARCH_VAR, PAGE_VAR) if name in request.GET}
+        request.GET = QueryDict(urlencode(kept))
         response = super().changelist_view(request, extra_context)
         if context := getattr(response, "context_data", None):
             columns = [str(column) for column in self.list_display]

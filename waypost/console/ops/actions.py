@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
 from typing import Any
 from uuid import UUID
 
-from django import forms
 from django.contrib import messages
 from django.db import transaction
 from django.db.models import Count
@@ -15,7 +13,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from approvals import roles
-from runs import clock, control, lifecycle, waits
+from runs import control, lifecycle, waits
 from runs.errors import Refused
 from runs.explain import explanations
 from runs.models import BLOCKED_REASONS, Run, Status
@@ -23,7 +21,7 @@ from tools.models import Effect
 from tools.models.effect import WENT_OUT
 from waypost.console.access import require_role
 from waypost.console.ops import listing
-from waypost.console.ops.forms import ReasonForm
+from waypost.console.ops.forms import DatedForm
 from waypost.console.ops.words import plural
 
 MOST_RUNS = 200
@@ -88,10 +86,6 @@ ACTIONS = {
 }
 
 
-class ActionForm(ReasonForm):
-    seen_at = forms.DateTimeField(required=False, widget=forms.HiddenInput)
-
-
 def remedies(reason: str) -> list[Action]:
     """The actions that can clear a block. An unknown effect and a budget have pages of their own."""
     if reason in ("effect_unknown", "budget_exceeded"):
@@ -107,11 +101,10 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
     if not runs:
         messages.error(request, "No run was selected, so nothing was done.")
         return redirect("runs")
-    posted = request.POST if request.method == "POST" else None
-    form = ActionForm(posted, initial={"seen_at": clock.now().isoformat()})
+    form = DatedForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
         credit = {"actor": request.user.get_username(), "note": form.cleaned_data["reason"]}
-        return apply(request, runs, action.done, partial(_perform, action, form.cleaned_data["seen_at"], credit))
+        return apply(request, runs, action.done, partial(_perform, action, form, credit))
     context = {"action": action, "form": form} | selection_context(runs)
     return render(request, "console/ops/act.html", context, status=400 if form.errors else 200)
 
@@ -156,9 +149,9 @@ def apply(request: HttpRequest, runs: list[Run], done: str, perform: Callable[[R
 
 
 @transaction.atomic
-def _perform(action: Action, seen_at: datetime | None, credit: dict[str, str], run: Run) -> None:
-    if action.name == "accept" and seen_at:
+def _perform(action: Action, form: DatedForm, credit: dict[str, str], run: Run) -> None:
+    if action.name == "accept":
         lifecycle.lock_below_parent(run)
-        if waits.open_for(run.id).filter(reason__in=ACCEPTABLE, opened_at__gt=seen_at).exists():
+        if waits.open_for(run.id).filter(form.later("opened_at"), reason__in=ACCEPTABLE).exists():
             raise Refused(f"Run {run.id} met another change after you opened the page. Read that one first.")
     action.perform(run, **credit)

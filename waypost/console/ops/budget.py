@@ -1,5 +1,6 @@
 """A run's caps as bars, and the page on which an admin raises one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -12,7 +13,7 @@ from django.shortcuts import redirect, render
 
 from approvals import roles
 from runs import budgets
-from runs.budgets.caps import Amount
+from runs.budgets.caps import STEPS, TOKENS, Amount
 from runs.models import Reason, Run, Wait
 from waypost.console.access import require_role
 from waypost.console.ops import actions
@@ -48,10 +49,15 @@ class Gauge:
 def gauges(run: Run) -> list[Gauge]:
     """Tokens are left out until some are used or capped."""
     return [
-        Gauge.of(cap.label, cap.used, cap.limit, cap.show, cap.reserved, _note(cap))
+        Gauge.of(cap.label, cap.used, cap.limit, _shown_by(cap), cap.reserved, _note(cap))
         for cap in budgets.usage(run)
         if cap.limit is not None or cap.used or cap.name == "steps"
     ]
+
+
+def _shown_by(cap: budgets.Cap) -> Callable[[Amount], str]:
+    """The label already names what is counted."""
+    return "{:,}".format if cap.unit in (STEPS, TOKENS) else cap.show
 
 
 def _note(cap: budgets.Cap) -> str:

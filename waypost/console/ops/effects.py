@@ -24,7 +24,7 @@ from tools.models import Effect
 from waypost.console.access import require_role
 from waypost.console.counting import count
 from waypost.console.ops import stored, stuck
-from waypost.console.ops.forms import ReasonForm
+from waypost.console.ops.forms import DatedForm, ReasonForm
 from waypost.console.ops.words import plural
 
 PAGE, EVENTS_SHOWN = 25, 10
@@ -54,6 +54,11 @@ class Case:
     form: Verdict
 
     @property
+    def attempt_seen(self) -> Any:
+        """A form that comes back for another fault keeps its attempt. Only a refusal tells of a later one."""
+        return self.effect.attempt if self.form.errors else self.form["attempt"].value()
+
+    @property
     def is_open(self) -> bool:
         needs_result = self.effect.result is None or getattr(self.effect, "holds_up_run", False)
         return self.effect.status in ("unknown", "pending") or (self.effect.status == "done" and needs_result)
@@ -75,7 +80,7 @@ def one(request: HttpRequest, id: UUID) -> HttpResponse:
     get_object_or_404(Effect.objects.only("id"), id=id)
     context = {
         "unchecked": stuck.unchecked_duplicates().filter(id=id).exists(),
-        "check_form": ReasonForm(prefix="check"),
+        "check_form": DatedForm(prefix="check"),
     }
     return _resolve(request, stuck.with_run(Effect.objects.filter(id=id)), "console/ops/effect.html", context)
 
@@ -83,13 +88,16 @@ def one(request: HttpRequest, id: UUID) -> HttpResponse:
 @require_POST
 @require_role(roles.OPERATOR)
 def duplicate_checked(request: HttpRequest, id: UUID) -> HttpResponse:
-    effect, form = get_object_or_404(Effect, id=id, duplicated=True), ReasonForm(request.POST, prefix="check")
-    if form.is_valid():
+    effect, form = get_object_or_404(Effect, id=id, duplicated=True), DatedForm(request.POST, prefix="check")
+    reports = Event.objects.filter(run=effect.run_id, key=effect.step_key, kind="effect.duplicate")
+    if not form.is_valid():
+        messages.error(request, " ".join(str(error) for errors in form.errors.values() for error in errors))
+    elif reports.filter(form.later("at")).exists():
+        messages.error(request, "Another duplicate landed after you opened the page. Check the receiver again.")
+    else:
         facts = {"tool": effect.tool, "note": form.cleaned_data["reason"]}
         events.log(effect.run_id, stuck.DUPLICATE_CHECKED, effect.step_key, actor=request.user.get_username(), **facts)
         messages.success(request, "The duplicate is marked as checked.")
-    else:
-        messages.error(request, " ".join(map(str, form.errors["reason"])))
     return redirect("effect", id)
 
 

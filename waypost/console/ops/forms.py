@@ -3,8 +3,9 @@
 from typing import Any
 
 from django import forms
+from django.db.models import Q
 
-from runs import lookup
+from runs import clock, lookup
 from runs.errors import Refused
 from runs.models import Run
 
@@ -15,6 +16,16 @@ class ReasonForm(forms.Form):
         help_text="Kept in the audit trail with your name.",
         error_messages={"required": "Say why, for whoever reads the audit trail."},
     )
+
+
+class DatedForm(ReasonForm):
+    """Knows when it was opened, so that it is not taken to speak of anything that came later."""
+
+    seen_at = forms.DateTimeField(required=False, widget=forms.HiddenInput, initial=lambda: clock.now().isoformat())
+
+    def later(self, column: str) -> Q:
+        seen_at = self.cleaned_data["seen_at"]
+        return Q(**{f"{column}__gt": seen_at}) if seen_at else Q(pk__in=[])
 
 
 class RunField(forms.CharField):

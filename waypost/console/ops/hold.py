@@ -1,6 +1,7 @@
 """The switch that holds all outside writes."""
 
 from django.contrib import messages
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
@@ -9,27 +10,32 @@ from runs.errors import Refused
 from tools import holding
 from tools.models import Hold
 from waypost.console.access import require_role
-from waypost.console.ops.forms import ReasonForm
-
-# The form says which way it goes, so that two admins who press together do not undo each other.
-WAYS = {
-    "hold": (holding.hold, "Outside writes are on hold."),
-    "release": (holding.release, "The hold is lifted, and the writes that waited go out now."),
-}
+from waypost.console.ops.forms import DatedForm
 
 
 @require_role(roles.ADMIN)
 def switch(request: HttpRequest) -> HttpResponse:
-    form = ReasonForm(request.POST if request.method == "POST" else None)
-    if form.is_bound and request.POST.get("way") not in WAYS:
+    form = DatedForm(request.POST if request.method == "POST" else None)
+    # The form says which way it goes, so that two admins who press together do not undo each other.
+    way = request.POST.get("way")
+    if form.is_bound and way not in ("hold", "release"):
         form.add_error(None, "Use the button to say whether to hold or to release.")
     if not form.is_valid():
-        context = {"form": form, "held": Hold.objects.first()}
-        return render(request, "console/ops/hold.html", context, status=400 if form.errors else 200)
-    change, done = WAYS[request.POST["way"]]
+        return render(request, "console/ops/hold.html", {"form": form}, status=400 if form.errors else 200)
     try:
-        change(actor=request.user.get_username(), reason=form.cleaned_data["reason"])
-        messages.success(request, done)
+        if way == "hold":
+            holding.hold(actor=request.user.get_username(), reason=form.cleaned_data["reason"])
+            messages.success(request, "The hold is set.")
+        else:
+            _release(form, request.user.get_username())
+            messages.success(request, "The hold is lifted, and the writes that waited go out now.")
     except Refused as refusal:
         messages.error(request, str(refusal))
     return redirect("overview")
+
+
+@transaction.atomic
+def _release(form: DatedForm, actor: str) -> None:
+    if Hold.objects.select_for_update().first() and Hold.objects.filter(form.later("since")).exists():
+        raise Refused("Another hold was set after you opened the page, so it stays. Read its reason first.")
+    holding.release(actor=actor, reason=form.cleaned_data["reason"])

@@ -49,6 +49,7 @@ SENTENCES = {
     "provider.state": "Provider {provider} is {state}",
     "provider.resumed": "Had provider {provider} tried again",
     "user.added": "Added user {user}",
+    "user.password_changed": "Changed their own password",
     "token.added": "Added API token {name} for {user}",
     "token.revoked": "Revoked API token {name} of {user}",
     "schedule.failed": "Schedule {name} could not start its run: {detail}",

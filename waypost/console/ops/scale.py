@@ -67,9 +67,9 @@ class Scale:
             left = self._places[-1] + (start - self._times[-1]).total_seconds() * per_second
             self._times += [start, end]
             self._places += [left, left + fold_width]
-            self.folds.append(
-                Box(left, fold_width, label=duration(end - start) if fold_width >= LABELLED_WIDTH else "")
-            )
+            # Only the first unit of "2 h 30 min" fits.
+            label = " ".join(duration(end - start).split()[:2]) if fold_width >= LABELLED_WIDTH else ""
+            self.folds.append(Box(left, fold_width, label=label))
         self._times.append(whole[1])
         self._places.append(100)
 

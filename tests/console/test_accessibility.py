@@ -1,0 +1,70 @@
+"""axe-core on every page. A template that no checked page renders fails the test, so a new page needs a visit."""
+
+from pathlib import Path
+
+import pytest
+from django.test.signals import template_rendered
+
+from runs.models import Blob
+from tests.support.console import findings, serious_findings, sign_in, watch_for_errors
+from waypost.console.ops import stuck
+
+
+@pytest.fixture
+def unrendered(settings):
+    """The names of the console's templates, each until it is first rendered."""
+    root = Path(settings.TEMPLATES[0]["DIRS"][0])
+    names = {str(path.relative_to(root)) for path in root.rglob("*.html")}
+
+    def strike(template, **others):
+        names.discard(template.name)
+
+    template_rendered.connect(strike)
+    yield names
+    template_rendered.disconnect(strike)
+
+
+def test_every_page_is_accessible_in_light_and_dark_and_fits_a_phone(page, live_server, tour, unrendered, monkeypatch):
+    errors, found = watch_for_errors(page), []
+    # A hidden tab is not refreshed, so nothing is replaced while axe-core reads it.
+    page.add_init_script('Object.defineProperty(document, "hidden", {value: true})')
+
+    def visit(path, status=200):
+        assert page.goto(live_server.url + path).status == status, path
+        found.extend(findings(page))
+
+    def press(name, **fields):
+        for label, value in fields.items():
+            page.get_by_label(label).fill(value)
+        with page.expect_navigation():
+            page.get_by_role("button", name=name).click()
+
+    visit("/login/")
+    for _ in range(5):
+        press("Sign in", Username="somebody", Password="wrong")
+    found += findings(page)
+    sign_in(page, live_server.url, "admin")
+    for path in tour.pages:
+        visit(path)
+
+    page.goto(live_server.url + tour.edit)
+    for amount in ("wrong", "7"):
+        press("Review the change", amount=amount)
+        found += findings(page)
+    page.context.clear_cookies(name="csrftoken")
+    press("Approve with this edit")
+    found += findings(page)
+
+    visit("/runs/do/resume/")  # It leads back to the list, with a message.
+    visit("/admin/api/token/add/", 403)
+    visit("/nowhere/", 404)
+    Blob.objects.update(data=b"changed")
+    visit(tour.artifact, 410)
+    monkeypatch.delattr(stuck, "causes")
+    visit("/overview/", 500)
+    assert (found, errors, unrendered) == ([], [], set())
+
+
+def test_the_check_notices_a_field_with_no_label(page):
+    page.set_content('<html lang="en"><title>Form</title><input></html>')
+    assert [": label: " in finding for finding in serious_findings(page)] == [True]
