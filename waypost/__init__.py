@@ -4,7 +4,7 @@ import waypost._namesakes  # noqa: F401
 from approvals.description import Description
 from runs.errors import ChildFailed, DoNotRetry, Fail, Refused, Rejected, Retry, Skip, StepFailed, TimedOut
 from runs.values import Artifact, Child, Done
-from tools.llm.values import Message, ModelInfo, ToolRequest, ToolSpec
+from tools.llm.values import Message, ToolRequest, ToolSpec
 from tools.values import ABSENT, AccountRefused, Pending, ToolCall
 from waypost._building import Recorded, block, call_tool, last_call, recorded, tool_spec
 from waypost._decorators import agent, source, step, tool
@@ -24,7 +24,6 @@ __all__ = [
     "Done",
     "Fail",
     "Message",
-    "ModelInfo",
     "Notes",
     "Pending",
     "Recorded",

@@ -57,7 +57,6 @@ def run_details(run: Run, open_waits: Sequence[Wait] | None = None) -> Report:
         "result": blobs.readable(run.result),
         "deadline": moment(run.deadline),
         "spend": spend.spend_report(run),
-        "charges": [spend.charge_report(charge) for charge in run.charges.order_by("id")],
         "overhead": {"journal_seconds": round(run.journal_seconds, 4), "resume_seconds": round(run.resume_seconds, 4)},
     }
 
@@ -70,6 +69,7 @@ def run_report(run: Run) -> Report:
         "steps": [step_report(step) for step in steps_of(run)],
         "effects": [effect_report(effect) for effect in effects_of(run)],
         "approvals": [request_report(request) for request in requests],
+        "charges": [spend.charge_report(charge) for charge in run.charges.order_by("id")],
         "children": [str(child) for child in run.children.order_by("created_at").values_list("id", flat=True)],
     }
 
@@ -154,7 +154,8 @@ def effect_report(effect: Effect) -> Report:
         "via": effect.via or None,
         "note": effect.note or None,
         "duplicated": effect.duplicated,
-    } | ({"needs_approval": effect.needed_approval} if effect.status == Effect.Status.SIMULATED else {})
+        "needs_approval": effect.needed_approval if effect.status == Effect.Status.SIMULATED else None,
+    }
 
 
 def request_report(request: Request) -> Report:

@@ -23,6 +23,7 @@ ROUTES = {
     "GET /runs/{id}/steps": ("viewer", None),
     "GET /runs/{id}/waits": ("viewer", None),
     "GET /runs/{id}/effects": ("viewer", None),
+    "GET /runs/{id}/charges": ("viewer", None),
     "GET /approvals": ("viewer", None),
     "GET /approvals/{id}": ("viewer", None),
     "POST /runs": ("operator", {"agent": "none"}),

@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from runs import clock
 from runs.models import BudgetPolicy, Event, Run
 from tests.agents.front_desk import awaits_check, awaits_go, refunds, squares
-from waypost import submit
+from waypost import agent, ask, submit, tool
 
 NOBODY = "00000000-0000-4000-8000-000000000000"
 
@@ -27,7 +27,24 @@ def test_a_submitted_run_reads_as_show_prints_it(sandbox, operator):
     lists = {name: operator.everything(f"/runs/{run.id}/{name}", limit=1) for name in ("steps", "waits", "effects")}
     lists["approvals"] = operator.everything("/approvals", run=run.id, limit=1)
     assert all(lists.values())
-    assert operator.get(f"/runs/{run.id}").json() | lists | {"children": []} == run.report
+    assert operator.get(f"/runs/{run.id}").json() | lists | {"children": [], "charges": []} == run.report
+
+
+def test_the_document_names_every_field_and_charges_come_in_pages(sandbox, operator):
+    @tool(cost="0.25")
+    def print_letter(): ...
+
+    @agent
+    def writes():
+        print_letter(), print_letter(), ask("Done?")
+
+    run = sandbox.run(writes)
+    assert operator.everything(f"/runs/{run.id}/charges", limit=1) == run.report["charges"]
+    details = operator.get(f"/runs/{run.id}").json()
+    given = {"Run": details, "Spend": details["spend"], "Overhead": details["overhead"], "Request": run.approvals[0]}
+    given |= {name: run.report[f"{name.lower()}s"][0] for name in ("Step", "Wait", "Effect", "Charge")}
+    schemas = operator.get("/openapi.json").json()["components"]["schemas"]
+    assert {name: set(one) for name, one in given.items()} == {name: set(schemas[name]["properties"]) for name in given}
     assert "4242" not in str([one["arguments"] for one in lists["effects"] + lists["approvals"]])
 
 

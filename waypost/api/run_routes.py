@@ -11,6 +11,7 @@ from pydantic import Field
 
 from approvals import roles
 from runs import control, policies, registry, signals, submission, waits
+from runs.budgets import spend
 from runs.explain import explanations
 from runs.models import BudgetPolicy, Run, Status
 from tools import resolving
@@ -99,6 +100,12 @@ def list_waits(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> Ht
 def list_effects(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> HttpResponse:
     """What the run has tried to do to the outside, oldest first."""
     return pages.by_age(reports.effects_of(_run(id)), query, pages.each(reports.effect_report))
+
+
+@router.get("/runs/{id}/charges", response=reading(shapes.page_of(shapes.Charge)))
+def list_charges(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> HttpResponse:
+    """Each request to a model and each attempt of a paid tool, oldest first."""
+    return pages.by_number(_run(id).charges.all(), query, pages.each(spend.charge_report))
 
 
 @router.post("/runs/{id}/signals", response=writing(shapes.SignalReceipt))

@@ -10,6 +10,7 @@ from runs import limits
 
 Label = Annotated[str, Field(min_length=1, max_length=limits.NAME_CHARACTERS, pattern=r"^[^\x00]*$")]
 Remark = Annotated[str, Field(max_length=4000)]
+Dollars = Annotated[str, Field(description="US dollars, as a decimal")]
 
 
 class Body(BaseModel):
@@ -92,12 +93,27 @@ class RunSummary(BaseModel):
     ended_at: datetime | None
 
 
+class Spend(BaseModel):
+    steps: int
+    cost: Dollars
+    estimated: Dollars
+    reserved: Dollars
+    tokens: int
+    policy: str
+    policy_revision: int
+
+
+class Overhead(BaseModel):
+    journal_seconds: float
+    resume_seconds: float
+
+
 class Run(RunSummary):
     input: Any
     result: Any
     deadline: datetime
-    spend: dict[str, Any]
-    overhead: dict[str, float]
+    spend: Spend
+    overhead: Overhead
 
 
 class Wait(BaseModel):
@@ -134,6 +150,24 @@ class Effect(BaseModel):
     via: str | None
     note: str | None
     duplicated: bool
+    needs_approval: bool | None = Field(description="Of a simulated effect: whether it would have needed approval")
+
+
+class Charge(BaseModel):
+    step: str
+    attempt: int
+    kind: str
+    name: str
+    model: str | None
+    provider: str | None
+    status: str
+    outcome: str | None
+    detail: str | None
+    cost: Dollars
+    reserved: Dollars
+    input_tokens: int
+    output_tokens: int
+    at: datetime
 
 
 class Decision(BaseModel):
