@@ -11,6 +11,7 @@ from approvals.models import Decision, Request
 from runs import blobs, clock, codec, lifecycle, limits, prepared, registry, schemas, waits
 from runs.errors import Refused
 from runs.models import Run, Wait
+from runs.parameters import MASK
 from runs.text import clean
 
 # Filled by the tools app: the fields that describe edited arguments, where this process has the tool's code.
@@ -149,6 +150,8 @@ def edited_arguments(request: Request, edit: Any) -> bytes:
     """The arguments with the edit applied. An object changes only the fields that it names."""
     if not isinstance(edit, dict):
         raise Refused('An edit is a JSON object of the arguments to change, such as {"amount": 40}.')
+    # Whoever sends back the arguments as they were shown does not mean to replace a secret by its mask.
+    edit = {name: value for name, value in edit.items() if not (name in request.secret and value == MASK)}
     tree = codec.load(blobs.unpack(request.arguments))
     arguments = _encoded(lambda: codec.overlay(tree, _merged(codec.plain(tree), edit)), "edit")
     unchanged = {name for name, value in codec.plain(tree).items() if codec.readable(arguments).get(name) == value}

@@ -53,6 +53,10 @@ class Definition:
         return self.parameters.returns
 
     @property
+    def may_write(self) -> bool:
+        return self.kind == "agent"
+
+    @property
     def origin(self) -> str:
         return f"{self.function.__module__}.{getattr(self.function, '__qualname__', self.name)}"
 

@@ -96,11 +96,17 @@ class EarlierFailure(Exception):
     """Stands in for the error of an earlier pass, of which only the description is left."""
 
 
+def reword(error: Exception, message: str) -> None:
+    """Some exceptions do not take their text from `args`, so `describe` is told as well."""
+    error.args = (message,)
+    vars(error)["_waypost_message"] = message
+
+
 def describe(error: BaseException) -> str:
     if isinstance(error, EarlierFailure):
         return str(error)
     try:
-        message = str(error)
+        message = vars(error).get("_waypost_message") or str(error)
     except Exception:
         message = ""
     return f"{type(error).__name__}: {message}" if message else type(error).__name__

@@ -9,12 +9,18 @@ from django.db import connection
 # from it. With this, PostgreSQL ends that transaction.
 IDLE_LIMIT = (
     "set_config('idle_in_transaction_session_timeout', "
-    "least(extract(epoch FROM %(lease)s::interval) * 1000, 2e9)::int::text, true)"
+    "least(extract(epoch FROM %(idle)s::interval) * 1000, 2e9)::int::text, true)"
 )
+# Set by a sandbox inside the transaction of a whole test, with its slow steps and breakpoints.
+may_idle = False
+
+
+def idle_limit(longest: timedelta) -> timedelta:
+    return timedelta(0) if may_idle else longest
 
 
 def limit_idling(longest: timedelta) -> None:
-    rows(f"SELECT {IDLE_LIMIT}", {"lease": longest})
+    rows(f"SELECT {IDLE_LIMIT}", {"idle": idle_limit(longest)})
 
 
 def rows(statement: str, values: Any = None) -> list[tuple[Any, ...]]:

@@ -11,6 +11,7 @@ from runs.models import Reason
 from runs.parameters import Arguments
 from tools import ledger
 from tools.definitions import ToolDefinition
+from tools.masking import masking_errors
 from tools.models import Effect
 from tools.providers.toll import Toll
 
@@ -55,7 +56,8 @@ class Action:
         if stored == self.encoded_arguments():
             return
         try:
-            self.arguments = self.tool.parameters.restore(stored)
+            # The call's own too, since a fallback gets those.
+            self.arguments = self.call.arguments = self.tool.parameters.restore(stored)
         except codec.Mismatch as error:
             self.call.wait(
                 Reason.CODE_CHANGED,
@@ -71,7 +73,8 @@ class Action:
 
     def invoke(self) -> Any:
         function = partial(self.tool.parameters.call, self.tool.function, self.arguments)
-        return self.toll.watch(function) if self.toll else function()
+        with masking_errors(self.arguments, self.tool.secret):
+            return self.toll.watch(function) if self.toll else function()
 
     def reload(self) -> Effect | None:
         found = self.call.journal.read(lambda: prepared.select(Effect, "id = %s", [self.key]))

@@ -11,6 +11,7 @@ from runs.parameters import Arguments
 from runs.text import clean_json
 from tools.action import Action
 from tools.definitions import ToolDefinition
+from tools.masking import masked_in
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +39,9 @@ def description_fields(tool: ToolDefinition, arguments: Arguments) -> dict[str, 
     if tool.describe is None:
         return {}
     try:
-        description = tool.parameters.ask(tool.describe, arguments)
-        return requests.described(Description(description) if isinstance(description, str) else description)
+        description = tool.ask(tool.describe, arguments)
+        fields = requests.described(Description(description) if isinstance(description, str) else description)
+        return {name: masked_in(value, arguments, tool.secret) for name, value in fields.items()}
     except Exception as error:
         logger.warning("describe= of %s failed: %s", tool, describe(error))
         return {}

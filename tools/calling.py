@@ -54,6 +54,7 @@ def carry_out(action: Action) -> Any:
         if effect.status in (Status.DONE, Status.PENDING):
             return delivery.deliver(action)
     if steps.is_falling_back(call, tool):
+        _adopt_approved(action)
         return steps.fall_back(call, tool)
     if call.record and SPENT in call.record.marks:
         return _out_of_attempts(action)
@@ -79,12 +80,17 @@ def _timeout(action: Action) -> BaseException | None:
 def _authorise(action: Action) -> None:
     """Only reuse of a finished result skips approval."""
     call = action.call
-    if request := gate.decided(call):
-        action.adopt_arguments(gate.approved_arguments(call, request))
+    approved = _adopt_approved(action)
     if action.tool.once:
         once.claim(action)
-    if not request and not call.finished:
+    if not approved and not call.finished:
         approval.request_if_needed(action)
+
+
+def _adopt_approved(action: Action) -> bool:
+    if request := gate.decided(action.call):
+        action.adopt_arguments(gate.approved_arguments(action.call, request))
+    return request is not None
 
 
 class _AnswersLater(Interrupt):

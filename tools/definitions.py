@@ -10,10 +10,11 @@ from functools import cached_property
 from typing import Any
 
 from runs import codec
-from runs.definitions import StepDefinition
+from runs.definitions import StepDefinition, definition_of
 from runs.errors import describe
 from runs.parameters import Arguments
 from runs.text import require_label
+from tools.masking import masking_errors
 from tools.values import Pending, ToolCall
 
 if typing.TYPE_CHECKING:
@@ -56,6 +57,7 @@ class ToolDefinition(StepDefinition):
             raise ValueError(f"secret= of {self} names {unknown[0]!r}, which is not one of its parameters.")
         self._refuse_beside("read_only", "repeatable", "atomic", "idempotent_for", "lookup", "once", "undo", "recheck")
         self._refuse_beside("atomic", "repeatable", "idempotent_for", "lookup", "provider")
+        self._check_stand_ins()
         if self.provider is not None:
             require_label(self.provider, f"provider= of {self}")
         if self.cost is not None and not callable(self.cost):
@@ -64,6 +66,24 @@ class ToolDefinition(StepDefinition):
     def _refuse_beside(self, option: str, *others: str) -> None:
         if getattr(self, option) and (clash := [other for other in others if getattr(self, other)]):
             raise ValueError(f"{self} is declared {option}=, which cannot be combined with {clash[0]}=.")
+
+    def _check_stand_ins(self) -> None:
+        fallback, undo = definition_of(self.fallback), definition_of(self.undo)
+        if self.once and fallback and fallback.may_write:
+            raise ValueError(
+                f"{self} is declared once=, but what its fallback {fallback.name} does would leave the identity free, "
+                "so a rerun would act again. Choose between the two inside one tool."
+            )
+        if isinstance(undo, ToolDefinition) and undo.approval:
+            raise ValueError(f"undo= of {self} is {undo}, which needs approval, but an undo asks nobody.")
+
+    @property
+    def may_write(self) -> bool:
+        return not self.read_only
+
+    def ask(self, option: Option, arguments: Arguments) -> Any:
+        with masking_errors(arguments, self.secret):
+            return self.parameters.ask(option, arguments)
 
     @property
     def settle_time(self) -> timedelta:
@@ -89,7 +109,7 @@ class ToolDefinition(StepDefinition):
 
     def cost_of(self, arguments: Arguments) -> Decimal:
         """In US dollars, for one attempt."""
-        given = self.parameters.ask(self.cost, arguments) if callable(self.cost) else self.cost or 0
+        given = self.ask(self.cost, arguments) if callable(self.cost) else self.cost or 0
         try:
             if 0 <= (cost := Decimal(str(given))) <= MOST_COST:
                 return cost
@@ -100,9 +120,7 @@ class ToolDefinition(StepDefinition):
     def reason_for_approval(self, arguments: Arguments) -> str:
         """Why the code asks for approval of this call; empty if it does not. Doubt counts as asking."""
         try:
-            if not (
-                self.approval if isinstance(self.approval, bool) else self.parameters.ask(self.approval, arguments)
-            ):
+            if not (self.approval if isinstance(self.approval, bool) else self.ask(self.approval, arguments)):
                 return ""
         except Exception as error:
             return f"The tool's approval= could not be evaluated ({describe(error)})."

@@ -5,6 +5,7 @@ from typing import Any
 from runs import clock, codec, timing
 from runs.engine.call import Call
 from runs.engine.interrupts import PASS_THROUGH
+from runs.engine.steps import UNVERIFIED
 from runs.engine.waiting import deadline
 from runs.errors import TimedOut, describe
 from runs.models import Reason, Wait
@@ -15,8 +16,6 @@ from tools.models import Effect
 from tools.values import Pending
 
 Status = Effect.Status
-
-UNVERIFIED = "unverified"
 
 
 def annotation(call: Call, tool: ToolDefinition) -> Any:

@@ -19,7 +19,7 @@ def simulate(action: Action) -> Any:
     needs, output = approval.needs(action), codec.encode(None)
     if tool.simulate:
         with context.entered(context.InCall(call.session, f"simulate= of {call}", 1, str(action.key))):
-            value = tool.parameters.ask(tool.simulate, action.arguments)
+            value = tool.ask(tool.simulate, action.arguments)
         try:
             output = steps.stored(tool, value)[0]
         except steps.BadResult as error:

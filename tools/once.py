@@ -19,7 +19,7 @@ REUSE_ANYWAY = "reuse despite other arguments"
 def identity(action: Action) -> str:
     tool = action.tool
     assert tool.once is not None
-    value = tool.parameters.ask(tool.once, action.arguments)
+    value = tool.ask(tool.once, action.arguments)
     if value is None:
         raise UsageError(f"once= of {tool} returned None. It must give every call an identity.")
     try:

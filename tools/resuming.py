@@ -11,6 +11,7 @@ from runs.parameters import Arguments
 from tools import settling
 from tools.action import timeout_of
 from tools.definitions import ToolDefinition
+from tools.masking import masking_errors
 from tools.models import Effect
 from tools.models.effect import OPEN
 
@@ -119,7 +120,8 @@ def _recheck(session: Session, effect: Effect) -> str:
     call = settling.tool_call(tool, effect, arguments_of(session, tool, effect))
 
     def work() -> Any:
-        return recheck(call, codec.decode(session.records[effect.step_key].output, tool.returns))
+        with masking_errors(call.arguments, tool.secret):
+            return recheck(call, codec.decode(session.records[effect.step_key].output, tool.returns))
 
     try:
         matches = session.consult(key, f"recheck= of {effect.step_key}", timeout_of(tool), work)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
-from runs import clock, codec, policies, waits
-from runs.engine import retries
+from runs import clock, policies, waits
+from runs.engine import retries, steps
 from runs.engine.interrupts import PASS_THROUGH
 from runs.engine.session import Session
 from runs.errors import DoNotRetry, Refused, describe
@@ -16,6 +17,7 @@ from runs.text import clean
 from tools import ledger
 from tools.action import Action, timeout_of
 from tools.definitions import ToolDefinition
+from tools.masking import masking_errors
 from tools.models import Effect
 from tools.values import ABSENT, ToolCall
 
@@ -97,23 +99,32 @@ def _look_up(session: Session, tool: ToolDefinition, effect: Effect, arguments: 
     if key in session.run.timed_out_calls:
         return None, "it timed out"
 
-    def work() -> Any:
-        found = lookup(tool_call(tool, effect, arguments))
-        return found if found is None or found is ABSENT else ledger.outcome_of(tool, found)
+    def work() -> tuple[Any, str]:
+        with masking_errors(arguments, tool.secret):
+            found = lookup(tool_call(tool, effect, arguments))
+        return _judge(tool, found)
 
     try:
-        answer = session.consult(key, f"the look-up of {effect.step_key}", timeout_of(tool), work)
+        return session.consult(key, f"the look-up of {effect.step_key}", timeout_of(tool), work)
     except PASS_THROUGH:
         raise
     except BaseException as error:
         return None, f"it raised {describe(error)}"
-    if isinstance(answer, dict) and answer["result"] is not None:
-        try:
-            codec.decode(answer["result"], tool.returns)
-        except codec.Mismatch as error:
-            # Such as False or [] from a search that found nothing. Adopting it would lose the action.
-            return None, f"its answer is neither ABSENT nor what the tool returns: {error}"
-    return answer, "it returned None" if answer is None else "absent" if answer is ABSENT else "found"
+
+
+def _judge(tool: ToolDefinition, found: Any) -> tuple[Any, str]:
+    """A search that found nothing may give False, [] or a QuerySet. Adopting that would lose the action."""
+    if found is None or found is ABSENT:
+        return found, "absent" if found is ABSENT else "it returned None"
+    if tool.returns is NoneType and found is True:
+        found = None
+    try:
+        steps.stored(tool, found)
+    except steps.BadResult as error:
+        return None, f"its answer is not ABSENT, and {error}"
+    if tool.returns is Any and not found:
+        return None, f"it returned {found!r}, which is neither ABSENT nor surely a result"
+    return ledger.outcome_of(tool, found), "found"
 
 
 def _lookup_key(effect: Effect) -> str:

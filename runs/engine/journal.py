@@ -21,7 +21,7 @@ from runs.engine.interrupts import Interrupt, JournalError, LeaseLost
 from runs.engine.watch import Activity, Host
 from runs.errors import describe
 from runs.models import Run
-from runs.sql import IDLE_LIMIT, limit_idling
+from runs.sql import IDLE_LIMIT, idle_limit, limit_idling
 
 T = TypeVar("T")
 
@@ -119,7 +119,7 @@ class Journal:
     @contextmanager
     def shared_transaction(self, timeout: timedelta) -> Iterator[Callable[[Callable[[], None]], None]]:
         """A transaction that user code writes in first. It yields the function that adds the journal's part."""
-        held = False
+        held, committed = False, threading.Event()
 
         def finish(work: Callable[[], None]) -> None:
             nonlocal held
@@ -132,8 +132,13 @@ class Journal:
         try:
             with self.host.holding_connection(), transaction.atomic():
                 limit_idling(timeout + timing.lease())
+                transaction.on_commit(committed.set)
                 yield finish
-        except DatabaseError as error:
+        except Exception as error:
+            if committed.is_set():
+                logger.exception("An on_commit hook of an atomic tool failed.", extra=logged(self.run))
+                self._writes += held
+                return
             if not held or not _is_passing(error):
                 raise
             # Whether it committed is unknown here, and plain to whoever replays the run.
@@ -160,6 +165,7 @@ class Journal:
             "next_write": self._writes + 1,
             "offset": clock.offset,
             "lease": timing.lease(),
+            "idle": idle_limit(timing.lease()),
             "journal_seconds": self.seconds,
         }
         if found := prepared.rows(sql, values | fenced):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from runs import codec, events
+from runs import codec, context, events
 from runs.definitions import AgentDefinition
 from runs.engine import divergence, resume, retries
 from runs.engine.interrupts import PASS_THROUGH, Halt, Suspend
@@ -69,8 +69,13 @@ def _run_agent(scope: Scope, arguments: dict[str, Any]) -> Any:
 def rehearse(run: Run, agent: AgentDefinition, *, read_sources: bool = True, accept: bool = False) -> Rehearsal:
     """Replays against the code at hand. Writes nothing, and stops each branch at its first unfinished call."""
     rehearsal = Rehearsal(read_sources, accept)
-    with suppress(Halt, Suspend):
-        rehearsal.ending = play(Session(run, agent, Host(), rehearsal)).status
+    # As in a worker, a tool that an agent calls from a thread of its own is refused rather than run.
+    was, context.in_worker = context.in_worker, True
+    try:
+        with suppress(Halt, Suspend):
+            rehearsal.ending = play(Session(run, agent, Host(), rehearsal)).status
+    finally:
+        context.in_worker = was
     return rehearsal
 
 

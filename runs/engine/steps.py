@@ -11,12 +11,13 @@ from runs.engine import retries
 from runs.engine.call import Call
 from runs.engine.interrupts import PASS_THROUGH
 from runs.engine.scope import FALLBACK_SCOPE, Scope
-from runs.errors import DoNotRetry, Fail, Skip, StepFailed, UsageError, describe
+from runs.errors import DoNotRetry, Fail, Skip, StepFailed, TimedOut, UsageError, describe
 from runs.faults import Point
 from runs.models import Reason, RetryPolicy
 from runs.parameters import Arguments
 
 FALLING_BACK = "falling back"
+UNVERIFIED = "unverified"
 
 
 class VerificationFailed(ValueError):
@@ -114,6 +115,9 @@ def fall_back(call: Call, step: StepDefinition) -> Any:
             output = _run_fallback(call, step, timeout)
         except PASS_THROUGH:
             raise
+        except TimedOut as unanswered:  # It may have gone out, so the step's own function must not follow it.
+            call.fail(unanswered, via="fallback")
+            return call.conclude()
         except BaseException as failure:
             error = failure
         else:
@@ -127,15 +131,29 @@ def fall_back(call: Call, step: StepDefinition) -> Any:
 def _run_fallback(call: Call, step: StepDefinition, timeout: timedelta) -> bytes:
     fallback = step.fallback
     assert fallback is not None
-    if not definition_of(fallback):
+    if (durable := definition_of(fallback)) is None:
         with call.session.inside(call.key, context.InCall(call.session, f"the fallback of {call}"), timeout):
             return checked(step, step.parameters.call(fallback, call.arguments))
     # A durable fallback, such as a second provider's tool, is journaled in a scope of its own.
     inner = Scope(call.session, call.key + FALLBACK_SCOPE, call.scope)
     try:
-        return checked(step, inner.run(lambda: step.parameters.call(fallback, call.arguments)))
+        value = inner.run(lambda: step.parameters.call(fallback, call.arguments))
     finally:
         call.scope.suspended |= inner.suspended
+    return _checked_after_acting(call, step, value) if durable.may_write else checked(step, value)
+
+
+def _checked_after_acting(call: Call, step: StepDefinition, value: Any) -> bytes:
+    """A bad result is no failure here: another round of attempts would repeat what the fallback has done."""
+    happened = f"The fallback of {call} took effect, and neither will be called again."
+    try:
+        return stored(step, value)[0] if UNVERIFIED in call.remember().marks else checked(step, value)
+    except BadResult as error:
+        call.wait(Reason.ERROR, f"{happened} But {error}. A developer can fix that; then an operator can resume.")
+    except Exception as error:
+        advice = "An operator can check the receiver, then go on with it: `resume --accept`."
+        detail = f"{happened} Its result could not be verified ({describe(error)}). {advice}"
+        call.wait(Reason.VERIFICATION, detail, changes=[(call.key, UNVERIFIED)])
 
 
 def _give_up(call: Call, step: StepDefinition, error: BaseException) -> Any:

@@ -28,6 +28,7 @@ def test_a_submitted_run_reads_as_show_prints_it(sandbox, operator):
     lists["approvals"] = operator.everything("/approvals", run=run.id, limit=1)
     assert all(lists.values())
     assert operator.get(f"/runs/{run.id}").json() | lists | {"children": [], "charges": []} == run.report
+    assert "4242" not in str([one["arguments"] for one in lists["effects"] + lists["approvals"]])
 
 
 def test_the_document_names_every_field_and_charges_come_in_pages(sandbox, operator):
@@ -45,7 +46,6 @@ def test_the_document_names_every_field_and_charges_come_in_pages(sandbox, opera
     given |= {name: run.report[f"{name.lower()}s"][0] for name in ("Step", "Wait", "Effect", "Charge")}
     schemas = operator.get("/openapi.json").json()["components"]["schemas"]
     assert {name: set(one) for name, one in given.items()} == {name: set(schemas[name]["properties"]) for name in given}
-    assert "4242" not in str([one["arguments"] for one in lists["effects"] + lists["approvals"]])
 
 
 def test_agents_are_listed_with_the_schema_of_their_input(operator):

@@ -1,6 +1,7 @@
 """The commands, called in-process through the same entry point as from a shell."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from pathlib import Path
 
@@ -92,6 +93,7 @@ def test_with_no_worker_submit_saves_the_run_and_says_so(waypost):
         ("resume RUN --to-version 2", "No live worker serves version 2"),
         ("cancel RUN --as reviewer", "does not have the operator role"),
         ("signal RUN closed {", "not valid JSON"),
+        ("signal RUN closed 1e9999999999999999999999", "too large"),
         ("resolve abcd --did-not-happen", "There is no effect"),
         ("approve REQUEST abcd --as reviewer", "There is no request abcd"),
         ("approve REQUEST --as viewer", "reviewer role"),
@@ -168,3 +170,24 @@ def test_adduser_takes_a_good_password_from_the_environment(waypost, monkeypatch
     assert waypost("adduser", "controller", "--role", "reviewer", "--group", "finance")[0] == 0
     user = authenticate(rf.post("/"), username="controller", password="a-longer-phrase")
     assert {group.name for group in user.groups.all()} == {"reviewer", "finance"}
+
+
+def test_explain_runs_no_tool_from_an_agents_thread_and_keeps_its_prints_out_of_the_json(waypost, sandbox):
+    sent, deployed = [], []
+
+    @tool
+    def send():
+        sent.append(1)
+
+    @agent
+    def work():
+        if deployed:
+            print("sending")
+            with ThreadPoolExecutor() as pool:
+                pool.submit(send).result()
+        wait_for("go")
+
+    run = sandbox.run(work)
+    deployed.append(True)
+    assert "no run around it" in waypost.json("resume", run.id, "--explain")["blocks"][0]["detail"]
+    assert sent == []

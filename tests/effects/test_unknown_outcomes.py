@@ -3,12 +3,14 @@ from datetime import timedelta
 
 import pytest
 from django.contrib.auth.models import Group
+from django.db import transaction
 
 from runs import clock, faults
 from runs.models import RetryPolicy
 from tests.support.receiver import search
 from tools import holding
 from waypost import ABSENT, Pending, Refused, Retry, TimedOut, agent, complete, idempotency_key, tool, wait_for
+from waypost.testing import Sandbox
 
 
 @pytest.mark.parametrize("option", ["read_only", "repeatable"])
@@ -267,3 +269,46 @@ def test_a_look_up_gets_the_key_the_arguments_with_defaults_and_the_time(sandbox
     (effect,) = sandbox.run(work).effects
     assert (seen[0].key, seen[0].arguments) == (effect["key"], {"amount": 5, "memo": "none"})
     assert seen[0].sent_at.isoformat() == effect["sent_at"]
+
+
+@pytest.mark.parametrize("answer", [False, [], "", Group.objects.none(), object()], ids=lambda one: type(one).__name__)
+def test_a_look_up_that_returns_its_empty_search_has_not_found_the_action(sandbox, answer):
+    @tool(lookup=lambda call: answer)
+    def pay():
+        raise ConnectionError
+
+    @agent
+    def work():
+        return pay()
+
+    run = sandbox.run(work)
+    sandbox.advance(1000)
+    assert (run.reason, run.effects[0]["status"]) == ("effect_unknown", "unknown")
+
+
+def test_the_look_up_of_a_tool_with_no_result_can_say_that_it_happened(sandbox):
+    @tool(lookup=lambda call: True)
+    def pay() -> None:
+        raise ConnectionError
+
+    @agent
+    def work():
+        return pay()
+
+    run = sandbox.run(work)
+    assert (run.result, run.effects[0]["via"]) == (None, "lookup")
+
+
+def test_an_atomic_tool_stays_done_if_a_hook_fails_after_its_commit(transactional_db, caplog):
+    @tool(atomic=True)
+    def book() -> str:
+        transaction.on_commit(lambda: 1 / 0)
+        return Group.objects.create(name="booked").name
+
+    @agent
+    def work():
+        return book()
+
+    with Sandbox() as sandbox:
+        assert sandbox.run(work).result == "booked"
+    assert "ZeroDivisionError" in caplog.text

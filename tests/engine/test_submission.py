@@ -123,6 +123,8 @@ def test_outside_a_worker_functions_are_ordinary_except_for_approvals_and_waits(
         (lambda: step(timeout=0), "more than zero"),
         (lambda: step(lambda: 1), "pass name="),
         (lambda: tool(name="both", read_only=True, once=str)(nested), "cannot be combined with once="),
+        (lambda: tool(name="a", once=str, fallback=tool(name="b")(lambda: 1))(nested), "a rerun would act again"),
+        (lambda: tool(name="c", undo=tool(name="d", approval=True)(lambda: 1))(nested), "an undo asks nobody"),
         (lambda: tool(name="odd", approval="yes")(nested), "True, False or a function"),
         (lambda: [step(name="twin")(one) for one in (lambda: 1, nested)], "two of step twin"),
     ],

@@ -1,7 +1,9 @@
 import subprocess
 import sys
 
+from runs import sql
 from tests.support.sandbox import clean_environment
+from waypost import agent, sleep
 
 AGENTS = """
 from waypost import agent, sleep, tool
@@ -47,3 +49,13 @@ def test_one_line_gives_a_project_of_its_own_a_private_database_a_sandbox_and_cr
     result = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert result.returncode == 0 and "4 passed" in result.stdout, result.stdout + result.stderr
     assert not (tmp_path / ".waypost").exists()
+
+
+def test_a_sandbox_leaves_no_idle_limit_on_the_transaction_of_the_test_around_it(sandbox):
+    @agent
+    def naps():
+        sleep(1)
+
+    run = sandbox.run(naps)
+    sandbox.advance(2)
+    assert (run.status, sql.rows("SHOW idle_in_transaction_session_timeout")) == ("succeeded", [("0",)])

@@ -5,6 +5,7 @@ import json
 import sys
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterable
+from contextlib import redirect_stdout
 from decimal import Decimal
 from typing import Any
 
@@ -43,7 +44,9 @@ class WaypostCommand(BaseCommand):
     def execute(self, *args: Any, **options: Any) -> Any:
         self.as_json = options.get("as_json", False)
         try:
-            return super().execute(*args, **options)
+            # What users' code prints must not get into the data.
+            with redirect_stdout(sys.stderr if self.prints_data else sys.stdout):
+                return super().execute(*args, **options)
         except Refused as error:
             if not getattr(self, "_called_from_command_line", False):
                 raise CommandError(str(error), returncode=2) from error
@@ -93,6 +96,8 @@ def parse_json(text: str | bytes, what: str) -> Any:
         return json.loads(text, parse_float=_number)
     except RecursionError:
         raise Refused(f"{what} is nested too deep.") from None
+    except ArithmeticError:
+        raise Refused(f"{what} holds a number that is too large or too small.") from None
     except ValueError as error:
         raise Refused(f"{what} is not valid JSON ({error}). Text needs its own quotes, as in '\"paid\"'.") from None
 

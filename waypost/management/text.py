@@ -89,9 +89,7 @@ def effect_lines(title: str, effects: list[dict[str, Any]], most: int | None = L
 
 
 def _would_have(effects: list[dict[str, Any]]) -> Iterator[str]:
-    rows = [
-        (one["tool"], "yes" if one["needs_approval"] else "no", compact(one["arguments"], 200)) for one in effects
-    ]
+    rows = [(one["tool"], "yes" if one["needs_approval"] else "no", compact(one["arguments"], 200)) for one in effects]
     return _section("It would have called", ("TOOL", "NEEDS APPROVAL", "ARGUMENTS"), rows, None)
 
 

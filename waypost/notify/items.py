@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,13 +12,11 @@ from runs import blobs
 from runs.models import BLOCKED_REASONS, Event, Run, Wait
 from runs.parameters import MASK
 from runs.text import clean
-from tools.connectors.secrets import Redactor
+from tools.masking import masked_in
 from tools.models import Effect
 
 BLOCKED = "run.blocked"
 ARGUMENT_BYTES = 4000
-# Masking a shorter value wherever it stands in a sentence would give it away by the holes.
-SHORTEST_SECRET = 3
 
 logger = logging.getLogger(__name__)
 
@@ -115,15 +112,4 @@ def _arguments(call: Request | Effect) -> dict[str, Any]:
 
 def _redacted(text: str, call: Request | Effect, arguments: dict[str, Any]) -> str:
     """A tool's description or error may quote a secret argument."""
-    redactor = Redactor()
-    for value in _leaves([arguments.get(name) for name in call.secret]):
-        redactor.hide(value)
-    return clean(redactor.text(text, SHORTEST_SECRET), 1000)
-
-
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    elif value is not None and not isinstance(value, bool):
-        yield str(value)
+    return clean(masked_in(text, arguments, call.secret), 1000)

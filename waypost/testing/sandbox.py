@@ -11,7 +11,7 @@ from django.db.models import Min, Q
 
 from approvals import decisions, roles
 from approvals.models import Request
-from runs import blobs, broker, clock, codec, control, lifecycle, registry, signals, sweeper
+from runs import blobs, broker, clock, codec, control, lifecycle, registry, signals, sql, sweeper
 from runs.durations import Duration, to_timedelta
 from runs.engine.execution import execute
 from runs.engine.watch import Host
@@ -36,11 +36,11 @@ class Sandbox:
         name = str(connection.settings_dict["NAME"])
         if not name.startswith("test_"):
             raise UsageError(f"A Sandbox moves the clock of every run in its database, so it refuses {name!r}.")
-        broker.muted = True
+        broker.muted, sql.may_idle = True, connection.in_atomic_block
         return self
 
     def __exit__(self, *_: object) -> None:
-        clock.offset, broker.muted = timedelta(0), False
+        clock.offset, broker.muted, sql.may_idle = timedelta(0), False, False
 
     def run(
         self, agent: Callable[..., Any] | str, input: Mapping[str, Any] | None = None, **options: Any

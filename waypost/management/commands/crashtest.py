@@ -3,7 +3,6 @@ import signal
 import sys
 from argparse import ArgumentParser
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from typing import Any
 
 from runs import blobs, codec, lookup, registry
@@ -64,8 +63,7 @@ class Command(WaypostCommand):
                 raise Refused("Nothing was run.")
         if getattr(self, "_called_from_command_line", False):
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that the scratch database is dropped.
-        with redirect_stdout(sys.stderr):  # Hooks may print.
-            report = test.run()
+        report = test.run()
         self.emit(report.as_json(), report.lines)
         if not report.ok:
             sys.exit(1)

@@ -1,10 +1,9 @@
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from dataclasses import asdict
 from typing import Any
 
-from runs import context, registry
+from runs import registry
 from waypost.management.base import WaypostCommand
 
 RUN_HEADINGS = {
@@ -23,14 +22,8 @@ class Command(WaypostCommand):
     def handle(self, **options: Any) -> None:
         from waypost.checks import deploy
 
-        # As in a worker, a tool that an agent calls from a thread of its own is refused rather than run.
-        was, context.in_worker = context.in_worker, True
-        try:
-            with redirect_stdout(sys.stderr):  # Agents may print.
-                registry.load()
-                report = deploy.check()
-        finally:
-            context.in_worker = was
+        registry.load()
+        report = deploy.check()
         data = {"ok": report.ok} | asdict(report)
         self.emit(data, lambda: _lines(data))
         if not report.ok:

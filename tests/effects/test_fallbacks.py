@@ -1,0 +1,82 @@
+"""A fallback that pays is bound by the same approval as the tool it stands in for, and ends that tool's attempts."""
+
+from decimal import Decimal
+
+import pytest
+
+from runs.models import RetryPolicy
+from waypost import Pending, Retry, TimedOut, agent, tool, wait_for
+
+
+@pytest.fixture(autouse=True)
+def one_attempt(db):
+    RetryPolicy.objects.update(max_attempts=1)
+
+
+@pytest.mark.parametrize("options", [{}, {"read_only": True}, {"atomic": True}], ids=str)
+def test_a_fallback_gets_the_arguments_that_were_approved_also_after_a_wait(sandbox, options):
+    paid = []
+
+    @tool
+    def pay_elsewhere(amount: Decimal) -> None:
+        paid.append(amount)
+        if len(paid) == 1:
+            raise Retry("busy")
+
+    @tool(approval=True, fallback=pay_elsewhere, **options)
+    def pay(amount: Decimal) -> None:
+        raise Retry("down")
+
+    @agent
+    def work():
+        pay(Decimal(100))
+
+    run = sandbox.run(work)
+    run.approve(edit={"amount": 40})
+    run.resume()
+    assert (run.status, paid) == ("succeeded", [40, 40])
+
+
+def define(paid, answer, **options):
+    """The first bank is down for one attempt only."""
+    outages = [Retry("down")]
+
+    @tool
+    def pay_elsewhere():
+        paid.append("second bank")
+        return answer
+
+    @tool(fallback=pay_elsewhere, **options)
+    def pay() -> str:
+        if outages:
+            raise outages.pop()
+        paid.append("first bank")
+        return "good"
+
+    @agent
+    def work():
+        try:
+            return pay()
+        except TimedOut:
+            return wait_for("go")
+
+    return work
+
+
+@pytest.mark.parametrize("when_exhausted", ["block", "raise"])
+@pytest.mark.parametrize(("answer", "reason"), [("odd", "verification"), ([1], "error")])
+def test_once_a_fallback_has_paid_a_bad_result_never_brings_the_tool_back(sandbox, answer, reason, when_exhausted):
+    RetryPolicy.objects.update(when_exhausted=when_exhausted)
+    paid = []
+    run = sandbox.run(define(paid, answer, verify=lambda result: result == "good"))
+    run.resume()
+    assert (run.reason, paid) == (reason, ["second bank"])
+    run.resume(accept=True)
+    assert (run.status, paid) == ("succeeded" if reason == "verification" else "blocked", ["second bank"])
+
+
+def test_a_fallback_that_went_out_and_got_no_answer_times_out_in_the_agent(sandbox):
+    paid = []
+    run = sandbox.run(define(paid, Pending(timeout=10)))
+    sandbox.advance(60)
+    assert (run.reason, paid) == ("signal", ["second bank"])
