@@ -165,7 +165,7 @@ def test_no_minute_holds_more_calls_than_the_rate_limit_and_none_overtakes(sandb
     def locates(number: int):
         locate(number)
 
-    runs = [sandbox.run(locates, {"number": number}) for number in range(8)]
+    runs = [(sandbox.run(locates, {"number": number}), sandbox.advance(2))[0] for number in range(8)]
     assert "limit of calls a minute (3)" in runs[3].explanation
     runs[3].cancel()
     sandbox.advance(200)

@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 
 from runs import clock, waits
 from runs.engine.call import Call
-from runs.models import Charge, Reason, Wait
+from runs.models import Charge, Reason, Status, Wait
 from runs.text import sentence
 from tools.models import Provider
 
@@ -17,6 +17,7 @@ State = Provider.State
 
 MINUTE = timedelta(minutes=1)
 MOST_AT_ONCE = 200
+TIME_TO_ARRIVE = timedelta(seconds=2)
 
 
 @dataclass
@@ -126,8 +127,11 @@ def keep_moving() -> None:
     """In every sweep, for the turns that nobody passed on: the run was cancelled or paused, or its worker died."""
     unscheduled = Wait.objects.filter(closed_at=None, reason=Reason.PROVIDER, due_at=None)
     for name in unscheduled.values_list("topic", flat=True).distinct():
-        with transaction.atomic():
-            call_next(lock(name.removeprefix(topic(""))), clock.now())
+        # Room that a woken call is about to take is not free: the next in line would lose its place over it.
+        woken = Wait.objects.filter(topic=name, outcome="due", closed_at__gt=clock.expression(-TIME_TO_ARRIVE))
+        if not woken.filter(run__status__in=(Status.QUEUED, Status.RUNNING)).exists():
+            with transaction.atomic():
+                call_next(lock(name.removeprefix(topic(""))), clock.now())
 
 
 def limits_changed(instance: Provider, created: bool, update_fields: Any = None, **_: Any) -> None:
