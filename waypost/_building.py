@@ -1,6 +1,5 @@
 """What it takes to build a model-driven loop of one's own. `waypost.patterns` is made of these."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +8,7 @@ from runs import codec, context
 from runs.definitions import AgentDefinition, definition_of
 from runs.errors import Refused, UsageError
 from tools.definitions import ToolDefinition
-from tools.llm.values import ToolSpec
+from tools.llm.values import ToolSpec, spec_of
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ def tool_spec(function: Callable[..., Any]) -> ToolSpec:
     definition = definition_of(function)
     if not isinstance(definition, ToolDefinition | AgentDefinition):
         raise TypeError(f"Expected a function declared with @tool or @agent, not {function!r}.")
-    return ToolSpec(definition.name, inspect.getdoc(definition.function) or "", definition.parameters.schema)
+    return spec_of(definition)
 
 
 def call_tool(tool: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:

@@ -1,6 +1,5 @@
 """Reads a failed request: whose fault it is, and whether it may have been billed. The status alone does not say."""
 
-import math
 import re
 from datetime import timedelta
 
@@ -9,6 +8,7 @@ from pydantic_ai import exceptions
 from runs.durations import in_words
 from runs.errors import describe
 from runs.models import Charge
+from tools.connectors.retry_after import retry_after
 from tools.providers.trouble import Trouble
 
 Outcome = Charge.Outcome
@@ -45,21 +45,13 @@ def _refusal(error: exceptions.ModelHTTPError, vendor: str, detail: str) -> Trou
     if isinstance(error, exceptions.ModelContextWindowExceededError) or status == 413 or TOO_LONG.search(body):
         return Trouble(Outcome.OVERFLOW, detail, answered=True)
     if status == 429:
-        return Trouble(Outcome.THROTTLED, detail, retry_after=_retry_after(error))
+        return Trouble(Outcome.THROTTLED, detail, retry_after=retry_after(headers))
     if status in UNAVAILABLE:
-        return Trouble(Outcome.OUTAGE, detail, surely_theirs=True, retry_after=_retry_after(error))
+        return Trouble(Outcome.OUTAGE, detail, surely_theirs=True, retry_after=retry_after(headers))
     if status >= 500 or status in (408, 409):
         # A gateway that gave up waiting does not stop the model behind it.
         return Trouble(Outcome.OUTAGE, detail, maybe_billed=status in (504, 524))
     return Trouble(Outcome.FAILED, detail, answered=True)
-
-
-def _retry_after(error: exceptions.ModelHTTPError) -> timedelta | None:
-    try:
-        seconds = error.retry_after if error.retry_after is not None else float((error.headers or {})["retry-after"])
-    except (KeyError, ValueError):
-        return None
-    return timedelta(seconds=min(seconds, 10**8)) if math.isfinite(seconds) and seconds > 0 else None
 
 
 def _message(body: object) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +15,7 @@ from runs.values import Artifact
 from tools.definitions import ToolDefinition
 from tools.llm.answers import InvalidOutput
 from tools.llm.output import TypedOutput
-from tools.llm.values import Message, ToolSpec
+from tools.llm.values import Message, ToolSpec, spec_of
 
 if TYPE_CHECKING:
     from tools.llm.client import Request
@@ -144,4 +143,4 @@ def _spec(tool: Any) -> ToolSpec:
         return tool
     if not isinstance(found := definition_of(tool), ToolDefinition):
         raise UsageError(f"tools= of generate takes functions declared with @tool, or ToolSpec, not {tool!r:.60}.")
-    return ToolSpec(found.name, inspect.getdoc(found.function) or "", found.parameters.schema)
+    return spec_of(found)

@@ -1,9 +1,11 @@
 """What agents hold of a conversation with a model. Importable before Django is set up."""
 
+import inspect
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from runs import codec
+from runs.definitions import Definition
 
 INVALID_JSON = "INVALID_JSON"
 
@@ -53,6 +55,10 @@ class ToolSpec:
     name: str
     description: str
     schema: dict[str, Any]
+
+
+def spec_of(definition: Definition) -> ToolSpec:
+    return ToolSpec(definition.name, inspect.getdoc(definition.function) or "", definition.parameters.schema)
 
 
 @codec.always_restore

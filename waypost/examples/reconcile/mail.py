@@ -1,13 +1,9 @@
 """The summary as a mail, sent through Django's mail back end."""
 
-import smtplib
-import socket
 from pathlib import Path
 from typing import Annotated, Any
 
-from django.core.mail import send_mail
-
-from waypost import Retry
+from waypost import DoNotRetry, Retry
 
 from .summary import Summary
 
@@ -16,27 +12,19 @@ class _LooksLikeAnAddress:
     """Does what pydantic's `Field(pattern=)` does. Every `submit` loads this example, and would pay for that import."""
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
-        return handler(source) | {"pattern": r"^[\w.+'-]+@[\w-]+(\.[\w-]+)*$"}
+        return handler(source) | {"pattern": r"^[A-Za-z0-9_+'-]+(\.[A-Za-z0-9_+'-]+)*@[\w-]+(\.[\w-]+)*$"}
 
 
 Address = Annotated[str, _LooksLikeAnAddress()]
 
-# These come before the message is handed over. After any other error it may have been delivered.
-NOT_SENT = (
-    ConnectionRefusedError,
-    socket.gaierror,
-    smtplib.SMTPAuthenticationError,
-    smtplib.SMTPConnectError,
-    smtplib.SMTPRecipientsRefused,
-    smtplib.SMTPSenderRefused,
-)
-
 
 def send(to: str, out: Path, summary: Summary) -> None:
+    from waypost.connectors import Mail  # Late, like pydantic above.
+
     subject = f"Reconciled {sum(summary.findings.values())} files: {summary.posted} posted"
     try:
-        send_mail(subject, _body(out, summary), from_email=None, recipient_list=[to])
-    except NOT_SENT as error:
+        Mail().send(to, subject, _body(out, summary))
+    except DoNotRetry as error:  # That would fail a run whose postings are all made.
         raise Retry(f"The mail server did not take the summary for {to}: {error}") from error
 
 
