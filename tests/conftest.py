@@ -3,10 +3,12 @@ from hypothesis import settings
 pytest_plugins = [
     "tests.support.browser",
     "tests.support.cluster",
+    "tests.support.hosts",
     "tests.support.in_process",
     "tests.support.launch",
     "tests.support.mail_server",
     "tests.support.model_server",
+    "tests.support.pgbouncer",
     "tests.support.receiver",
     "tests.support.servers",
     "tests.support.troubles",

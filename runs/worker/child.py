@@ -22,7 +22,8 @@ from runs.worker.board import Board, Post
 
 Lease = tuple[UUID, int]
 
-DATABASE_CONNECTIONS = 16
+# A process that is being replaced, its replacement and their supervisor then stay under 30 together.
+DATABASE_CONNECTIONS = 12
 # A pulse this old means that something holds the GIL, and after the longer time that it will not let go.
 SLOW_PULSE_SECONDS = 0.3
 FROZEN_SECONDS = 3

@@ -1,10 +1,9 @@
 """A real browser. Use `page` with pytest-django's `live_server`."""
 
-import os
-
 import pytest
 from django.db import connections
 
+from tests.support import programs
 from tests.support.find_browser import find_browser
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -16,8 +15,7 @@ def browser(transactional_db, monkeypatch):
     from playwright.sync_api import sync_playwright
 
     if (executable := find_browser()) is None:
-        reason = "No Chrome or Chromium was found. Run scripts/test, or set WAYPOST_TEST_BROWSER."
-        (pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip)(reason)
+        programs.missing("No Chrome or Chromium was found. Run scripts/test, or set WAYPOST_TEST_BROWSER.")
     monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=executable, args=FLAGS)

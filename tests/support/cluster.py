@@ -74,9 +74,9 @@ class Cluster:
         self.env["WAYPOST_AGENTS"] = ",".join(["tests.support.traps", *modules])
         return self
 
-    def start_worker(self, *arguments, **env):
+    def start_worker(self, *arguments, prefix=(), **env):
         log = self.folder / f"worker-{next(self._numbers)}.log"
-        self.workers.append(WorkerProcess([*WAYPOST, "worker", *arguments], {**self.env, **env}, log))
+        self.workers.append(WorkerProcess([*prefix, *WAYPOST, "worker", *arguments], {**self.env, **env}, log))
         return self.workers[-1]
 
     def trap(self, point, key="", run=""):

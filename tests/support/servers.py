@@ -10,6 +10,10 @@ from django.db import connection
 from tests.support.sandbox import Servers, shared_servers
 
 
+def pytest_addoption(parser):
+    parser.addoption("--pgbouncer", action="store_true", help="put workers and commands behind PgBouncer")
+
+
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings():
     """pytest-django calls this before it creates the test database."""
@@ -22,11 +26,13 @@ def django_db_keepdb():
 
 
 @pytest.fixture
-def waypost_env(transactional_db):
+def waypost_env(transactional_db, request):
     """The environment in which `python -m waypost ...` uses this test's database and an emptied Redis."""
     servers = shared_servers()
     servers.redis.flush()
-    return {**servers.env, "DATABASE_URL": servers.home.database_url(connection.settings_dict["NAME"])}
+    pooled = request.config.getoption("pgbouncer") or request.node.get_closest_marker("pgbouncer")
+    url = request.getfixturevalue("pgbouncer").url if pooled else servers.home.database_url
+    return {**servers.env, "DATABASE_URL": url(connection.settings_dict["NAME"])}
 
 
 @pytest.fixture(scope="session")
