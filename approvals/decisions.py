@@ -9,13 +9,14 @@ from django.db import transaction
 from approvals import requests, roles, rules
 from approvals.models import Decision, Request
 from runs import blobs, clock, codec, lifecycle, limits, prepared, registry, schemas, waits
+from runs.definitions import Definition
 from runs.errors import Refused
 from runs.models import Run, Wait
 from runs.parameters import MASK
-from runs.text import clean
+from runs.text import clean, clean_json
 
 # Filled by the tools app: the fields that describe edited arguments, where this process has the tool's code.
-describe_edit: list[Callable[[str, bytes], dict[str, Any]]] = []
+describe_edit: list[Callable[[Definition | None, bytes], dict[str, Any]]] = []
 
 
 class AlreadyDecided(Refused):
@@ -158,12 +159,18 @@ def edited_arguments(request: Request, edit: Any) -> bytes:
     schema = request.schema | {"properties": request.schema.get("properties", {}) | dict.fromkeys(unchanged, True)}
     if problem := schemas.problem(schema, codec.readable(arguments)):
         raise Refused(f"The edit does not fit {request.tool}. {problem}.")
-    if tool := registry.find("tool", request.tool):
+    if tool := tool_of(request):
         try:
             tool.parameters.restore(arguments)
         except codec.Mismatch as error:
             raise Refused(f"The edit does not fit {request.tool}. {error}.") from None
     return arguments
+
+
+def tool_of(request: Request) -> Definition | None:
+    """The loaded tool with the request's parameters. Another version, or a namesake, would misjudge an edit."""
+    loaded = [tool for tool in registry.everything("tool") if tool.name == request.tool]
+    return next((tool for tool in reversed(loaded) if clean_json(tool.parameters.schema) == request.schema), None)
 
 
 def _merged(old: Any, new: Any) -> Any:
@@ -191,7 +198,7 @@ def _replace(run: Run, old: Request, user: Any, arguments: bytes, note: str) -> 
     needs = [rules.Need(need["why"]) for need in old.requirements if not need["rule"]]
     needs += rules.needs(rules.for_tool(rules.enabled(), old.tool), codec.readable(arguments))
     # The old sentence and amount would describe another call.
-    fields = {name: value for describe in describe_edit for name, value in describe(old.tool, arguments).items()}
+    fields = {name: value for describe in describe_edit for name, value in describe(tool_of(old), arguments).items()}
     new = requests.create(
         run,
         old.step_key,

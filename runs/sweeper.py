@@ -66,7 +66,7 @@ def _database_just_started() -> bool:
 
 
 def fire_due_waits() -> int:
-    due = Wait.objects.filter(closed_at=None, due_at__lte=clock.expression()).order_by("due_at")
+    due = Wait.objects.filter(closed_at=None, due_at__lte=clock.expression()).order_by("due_at", "id")
 
     def fire(run: Run) -> None:
         found = list(due.filter(run=run)[:BATCH])

@@ -65,4 +65,5 @@ def hasten(reason: str, topic: str) -> None:
 def schedule(found: QuerySet[Wait], at: datetime | None = None, most: int | None = None) -> None:
     """Like `hasten`, for the oldest few. It passes over locked waits, so it is safe under any other lock."""
     free = found.filter(closed_at=None).select_for_update(no_key=True, skip_locked=True).order_by("id")
-    Wait.objects.filter(id__in=free.values("id")[:most]).update(due_at=at or clock.expression())
+    # Not a subquery: PostgreSQL may run that again for each row, and it would then find the next few every time.
+    Wait.objects.filter(id__in=list(free.values_list("id", flat=True)[:most])).update(due_at=at or clock.expression())

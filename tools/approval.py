@@ -5,7 +5,8 @@ from typing import Any
 
 from approvals import gate, requests, rules
 from approvals.description import Description
-from runs import codec, context, registry
+from runs import codec, context
+from runs.definitions import Definition
 from runs.errors import describe
 from runs.parameters import Arguments
 from runs.text import clean_json
@@ -47,6 +48,5 @@ def description_fields(tool: ToolDefinition, arguments: Arguments) -> dict[str, 
         return {}
 
 
-def describe_edit(name: str, arguments: bytes) -> dict[str, Any]:
-    tool = registry.find("tool", name)
+def describe_edit(tool: Definition | None, arguments: bytes) -> dict[str, Any]:
     return description_fields(tool, tool.parameters.restore(arguments)) if isinstance(tool, ToolDefinition) else {}

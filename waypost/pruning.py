@@ -40,9 +40,9 @@ DELETE_JOURNAL = (
     "DELETE FROM runs_event WHERE run_id = ANY(%s)",
 )
 DELETE_ARCHIVED = f"""
-DELETE FROM runs_event WHERE id IN (
+DELETE FROM runs_event WHERE id = ANY(ARRAY(
     SELECT id FROM runs_event WHERE run_id IS NULL AND kind = '{ARCHIVED}' AND at < %s LIMIT 5000
-) RETURNING id
+)) RETURNING id
 """
 
 

@@ -641,7 +641,9 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="wait",
             index=models.Index(
-                condition=models.Q(("closed_at", None), ("due_at__isnull", False)), fields=["due_at"], name="wait_due"
+                condition=models.Q(("closed_at", None), ("due_at__isnull", False)),
+                fields=["due_at", "id"],
+                name="wait_due",
             ),
         ),
         migrations.AddIndex(

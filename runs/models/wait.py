@@ -31,7 +31,7 @@ class Wait(models.Model):
             ),
         )
         indexes = (
-            models.Index(fields=["due_at"], condition=Q(closed_at=None, due_at__isnull=False), name="wait_due"),
+            models.Index(fields=["due_at", "id"], condition=Q(closed_at=None, due_at__isnull=False), name="wait_due"),
             models.Index(fields=["reason", "topic"], condition=Q(closed_at=None), name="wait_by_topic"),
         )
 

@@ -47,7 +47,7 @@ def find(call):
 
 
 @step
-def prepare(what: str) -> str:
+def make_ready(what: str) -> str:
     return what.upper()
 
 
@@ -58,7 +58,7 @@ def book(folder: str, what: str) -> str:
 
 @agent
 def sound(folder: str, what: list[str] = ["rent"]) -> dict:  # noqa: B006
-    return {"rows": each(what, lambda one: book(folder, prepare(one)), key=str), "at": now()}
+    return {"rows": each(what, lambda one: book(folder, make_ready(one)), key=str), "at": now()}
 
 
 @tool
@@ -103,19 +103,19 @@ def looks_in_the_wrong_place(folder: str) -> None:
 
 @agent
 def reads_the_clock() -> None:
-    prepare(str(time.time()))
+    make_ready(str(time.time()))
 
 
 @agent
 def reads_the_date() -> str:
-    prepare("rent")
+    make_ready("rent")
     return str(date.today())
 
 
 @agent
 def walks_a_set() -> None:
     for name in {"rent", "power", "water", "wages", "tax", "post"}:
-        prepare(name)
+        make_ready(name)
 
 
 @tool(lookup=search)

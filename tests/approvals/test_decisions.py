@@ -163,6 +163,17 @@ def test_an_edit_is_a_new_request_and_a_vote_on_the_old_one_is_refused(sandbox, 
     assert paid == [(Payee("Fictional Ltd", "FR"), Decimal(40), "EUR")] and type(paid[0][1]) is Decimal
 
 
+def test_an_edit_is_judged_by_the_version_of_the_tool_that_asked(sandbox, paid):
+    run = sandbox.run(define(paid))
+
+    @tool(name="pay", version=2, describe=lambda: "Another call altogether")
+    def pay_in_cents(cents: int): ...
+
+    assert decisions.approve(pending(), make_user("editor", "reviewer"), edit={"amount": 40}).summary == "Pay 40"
+    sandbox.settle()
+    assert (run.status, paid[0][1]) == ("succeeded", 40)
+
+
 def test_an_edit_keeps_no_votes_but_the_editors_and_meets_the_rules_again(sandbox, paid):
     rule(approvers=2)
     rule(argument="amount", operator=">=", value="1000", group="finance")

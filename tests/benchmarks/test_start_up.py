@@ -6,8 +6,8 @@ from importlib.util import find_spec
 
 # What Django and its PostgreSQL back end import by themselves, and the reader of settings.
 LIGHT = {"asgiref", "django", "django_htmx", "environ", "psycopg", "psycopg_binary", "sqlparse", "typing_extensions"}
-# The example reads XML with it.
-LIGHT |= {"defusedxml"}
+# The example reads XML with the first. The second throttles sign-in, and as an app is loaded by every command.
+LIGHT |= {"defusedxml", "axes"}
 OURS = {"approvals", "config", "runs", "tests", "tools", "waypost"}
 
 

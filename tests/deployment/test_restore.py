@@ -150,13 +150,14 @@ def test_a_key_is_sent_again_only_while_the_receiver_can_still_have_it(sandbox, 
     assert (run.reason, len(receiver.requests)) == ("effect_unknown", 2)
 
 
-def test_a_run_that_is_said_to_have_caught_up_writes_as_usual(start, receiver):
+def test_a_run_that_is_said_to_have_caught_up_writes_as_usual(sandbox, start, receiver):
     run, other = start("blind"), start("blind")
     command("restored", "--taken-at", clock.now().isoformat())
     command("hold", "--lift")
     assert command("restored", "--caught-up", run.id) == {"runs": 1}
     for one in (run, other):
         one.signal("go")
+    sandbox.advance(600)
     assert (run.reason, other.reason, len(receiver.requests)) == ("signal", "effect_unknown", 1)
     assert Effect.objects.get(run=other.id).sent_at == Run.objects.get(id=other.id).lost_from
 

@@ -5,8 +5,8 @@ from email.utils import format_datetime
 
 import pytest
 
-from runs import clock
-from runs.models import Charge, Event, Run, Step
+from runs import clock, sql, waits
+from runs.models import Charge, Event, Run, Step, Wait
 from tests.agents.spending import one_question
 from tests.support.model_server import Failure
 from tools.models import Provider
@@ -95,6 +95,7 @@ def test_throttling_with_no_usable_time_backs_off(sandbox, model_server, retry_a
 @pytest.mark.parametrize("failure", [OVERLOADED, Failure(500)], ids=["529", "500"])
 def test_many_runs_outlast_an_outage_with_a_handful_of_probes(sandbox, model_server, failure):
     count = 200 if failure is OVERLOADED else 10
+    sql.rows("ANALYZE")  # Plans are then made for empty tables, as when an outage ends a quiet spell.
     model_server.add_model(provider="anthropic")
     model_server.respond = failure
     for _ in range(count):
@@ -112,6 +113,17 @@ def test_many_runs_outlast_an_outage_with_a_handful_of_probes(sandbox, model_ser
         "down",
         "ok",
     ]
+
+
+def test_a_turn_goes_to_one_wait_even_when_postgresql_expects_none_and_rereads_its_subquery(sandbox):
+    sql.rows("ANALYZE runs_wait")
+    for other_way in ("hashagg", "hashjoin", "mergejoin", "material", "sort"):
+        sql.rows(f"SET LOCAL enable_{other_way} = off")
+    run = submit(one_question)
+    for number in range(20):
+        waits.add(run.id, f"generate#{number}", "provider", "It is down.")
+    waits.schedule(Wait.objects.filter(due_at=None), most=1)
+    assert list(Wait.objects.exclude(due_at=None).values_list("key", flat=True)) == ["generate#0"]
 
 
 def test_a_server_that_is_not_there_costs_nothing_and_the_fallback_stands_in(sandbox, model_server):

@@ -50,8 +50,9 @@ def is_ripe(channel: Channel) -> bool:
 def tidy() -> None:
     old = Message.objects.filter(created_at__lt=clock.expression(-KEPT_FOR))
     stray = Notice.objects.exclude(channel_id__in=Channel.objects.values("id"))
-    Message.objects.filter(id__in=old.select_for_update(skip_locked=True).values("id")[:TIDY_BATCH]).delete()
-    Notice.objects.filter(id__in=stray.select_for_update(skip_locked=True).values("id")[:TIDY_BATCH]).delete()
+    for rows in (old, stray):
+        batch = list(rows.select_for_update(skip_locked=True).values_list("id", flat=True)[:TIDY_BATCH])
+        rows.filter(id__in=batch).delete()
 
 
 class Dispatcher:
