@@ -11,6 +11,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from benchmarks import site, table, workloads
+from benchmarks.sizes import FULL, TINY, Sizes
 from benchmarks.systems import System
 from benchmarks.workloads import WORKLOADS
 from config.local import SetupError
@@ -58,7 +59,7 @@ def _kinds(*, peers: bool) -> list[type[System]]:
 
 
 def run(names: list[str], kinds: list[type[System]], *, smoke: bool) -> dict[str, Any]:
-    sizes = workloads.TINY if smoke else workloads.FULL
+    sizes = TINY if smoke else FULL
     started, loads = time.monotonic(), [os.getloadavg()[0]]
     samples: table.Samples = {}
     with site.temporary() as here, ExitStack() as stack:
@@ -85,7 +86,7 @@ def run(names: list[str], kinds: list[type[System]], *, smoke: bool) -> dict[str
         }
 
 
-def _started(system: System, stack: ExitStack, sizes: workloads.Sizes) -> System:
+def _started(system: System, stack: ExitStack, sizes: Sizes) -> System:
     stack.callback(system.stop)
     system.start()
     with system.turn():

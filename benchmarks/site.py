@@ -2,6 +2,7 @@
 
 import os
 import platform
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -42,6 +43,7 @@ class Site:
                 "WAYPOST_HOME": str(self.home.path),
                 "WAYPOST_ENV_FILE": os.devnull,
                 "REDIS_URL": self.redis.url,
+                "SECRET_KEY": secrets.token_hex(32),
             }
         )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from benchmarks.workloads import Sizes
+from benchmarks.sizes import Sizes
 
 # By figure, then by system: one value per round.
 Samples = dict[str, dict[str, list[float]]]
@@ -52,6 +52,17 @@ def rows(sizes: Sizes) -> Iterator[Row]:
         yield Row(
             f"waiting_{name}", f"Worker {name}, with those runs", unit, (f"idle_{name}", "waypost"), "idle", limit
         )
+    calling = f"with {sizes.runs} runs inside a model call"
+    yield Row("calling_memory", f"Worker memory, {calling}", "MB", at_most=1000)
+    yield Row("calling_connections", f"Worker connections, {calling}", "", at_most=30)
+    yield Row("backlog_seconds", f"Draining {sizes.backlog:,} queued runs of one step", "s")
+    yield Row("backlog_broker", "Most messages in the broker meanwhile", "", at_most=200)
+    yield Row("backlog_decision", "Decision to next step meanwhile, slowest of five", "ms")
+    for task in ("sweep", "claim", "inbox", "run_list", "overview"):
+        title, small = task.replace("_", " ").capitalize(), sizes.waiting // 10
+        yield Row(f"{task}_small", f"{title}, {small:,} runs waiting", "ms")
+        base = (f"{task}_small", "waypost")
+        yield Row(f"{task}_large", f"{title}, {sizes.waiting:,} runs waiting", "ms", base, f"at {small:,}", 2)
 
 
 def summarise(samples: Samples, sizes: Sizes) -> list[dict[str, Any]]:
@@ -102,7 +113,7 @@ def _cells(row: dict[str, Any], systems: list[str]) -> list[str]:
     medians = row["medians"]
     figures = [f"{_number(medians[one])} {row['unit']}".strip() if one in medians else "" for one in systems]
     ratio = "" if row["ratio"] is None else f"{_number(row['ratio'])} × {row['ratio_to']}"
-    target = "".join(f"{sign} {row[end]:.3g}" for end, sign in (("at_most", "≤"), ("at_least", "≥")) if row[end])
+    target = "".join(f"{sign} {_number(row[end])}" for end, sign in (("at_most", "≤"), ("at_least", "≥")) if row[end])
     return [row["title"], *figures, ratio, target, {True: "yes", False: "no", None: ""}[row["holds"]]]
 
 

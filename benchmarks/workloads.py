@@ -1,6 +1,5 @@
 """Each workload is a function that measures one system once, and returns figures by name."""
 
-import itertools
 import random
 import subprocess
 import sys
@@ -8,34 +7,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from benchmarks import scale
+from benchmarks.sizes import Figures, Sizes, new_tag
 from benchmarks.systems import System, wait_until
 
-Figures = dict[str, float]
-
 KILOBYTE = 1024
-_numbers = itertools.count()
-
-
-@dataclass(frozen=True)
-class Sizes:
-    steps: int = 300
-    runs: int = 200
-    replayed: int = 5000
-    short: int = 1000
-    stored: int = 4000
-    long: int = 10_000
-    waiting: int = 100_000
-    # Long enough for a worker to fall idle, or to sweep a few times.
-    rest_seconds: float = 0.15
-    watch_seconds: float = 3
-
-
-FULL = Sizes()
-TINY = Sizes(steps=5, runs=3, replayed=10, short=20, stored=40, long=40, waiting=10, rest_seconds=0, watch_seconds=0.1)
-
-
-def new_tag() -> str:
-    return f"run-{next(_numbers)}"
 
 
 def milliseconds_each(system: System, program: str, count: int, **arguments: int) -> float:
@@ -141,7 +117,7 @@ class Workload:
     systems: tuple[str, ...]
 
 
-# Waiting comes last, since it leaves its runs behind.
+# Waiting leaves its runs behind, so those that compare systems come before it.
 WORKLOADS = {
     "step": Workload(step, 9, ("waypost", "dbos", "langgraph", "floor")),
     "throughput": Workload(throughput, 3, ("waypost", "dbos", "dbos_polling", "langgraph")),
@@ -152,4 +128,7 @@ WORKLOADS = {
     "length": Workload(length, 3, ("waypost", "floor")),
     "commands": Workload(commands, 7, ("waypost",)),
     "waiting": Workload(waiting, 1, ("waypost", "dbos")),
+    "slow_calls": Workload(scale.slow_calls, 1, ("waypost",)),
+    "backlog": Workload(scale.backlog, 1, ("waypost",)),
+    "crowd": Workload(scale.crowd, 1, ("waypost",)),
 }

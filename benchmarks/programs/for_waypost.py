@@ -1,5 +1,5 @@
 from benchmarks.marks import mark, work
-from waypost import agent, step, tool, wait_for
+from waypost import agent, generate, step, tool, wait_for
 
 
 @step
@@ -45,6 +45,16 @@ def long(tag: str, count: int) -> None:
     mark(tag, "end")
     while True:
         wait_for("again")
+
+
+@agent
+def one_step() -> None:
+    nothing("", 1, 0)
+
+
+@agent
+def one_question() -> str:
+    return generate("Are you there?", max_tokens=100)
 
 
 @agent

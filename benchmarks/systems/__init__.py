@@ -65,8 +65,11 @@ class System:
         yield
         wait_until(self.is_idle)
 
+    def environment(self, database: str) -> dict[str, str]:
+        return os.environ | {"DATABASE_URL": self.site.database(database)}
+
     def start_worker(self, *arguments: str) -> None:
-        environment = os.environ | {"DATABASE_URL": self.url, "PGAPPNAME": "worker"}
+        environment = self.environment(self.name) | {"PGAPPNAME": "worker"}
         with (self.site.home.folder("logs") / f"{self.name}.log").open("ab") as log:
             self.worker.spawn([sys.executable, "-m", *arguments], env=environment, stdout=log, stderr=log)
 

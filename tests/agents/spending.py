@@ -11,7 +11,7 @@ def swarm(label: str = "root", width: int = 10) -> int:
         for number in range(width)
     ]
     if label != "root":
-        generate(label, max_tokens=300)
+        generate(label, model=label, max_tokens=300)
     return (label != "root") + sum(child.result() for child in children)
 
 

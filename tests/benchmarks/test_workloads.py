@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 
-from benchmarks import table, workloads
+from benchmarks import sizes, table
 from tests.support.cluster import ROOT
 
 
@@ -16,9 +16,9 @@ def test_every_workload_runs_on_waypost_and_the_floor():
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     rows = {row["name"]: row for row in report["rows"]}
-    assert list(rows) == [row.figure for row in table.rows(workloads.TINY)]
+    assert list(rows) == [row.figure for row in table.rows(sizes.TINY)]
     assert set(rows["step"]["medians"]) == {"waypost", "floor"}
-    assert rows["waiting_runs"]["medians"] == {"waypost": workloads.TINY.waiting}
+    assert rows["waiting_runs"]["medians"] == {"waypost": sizes.TINY.waiting}
     assert report["machine"]["postgresql"].items() >= {"fsync": "on", "synchronous_commit": "on"}.items()
     assert table.markdown(report).startswith("| Workload | Waypost | One INSERT | Ratio |")
 
@@ -28,7 +28,7 @@ def test_a_ratio_is_the_median_of_its_rounds_against_the_faster_peer():
         "step": {"waypost": [1, 10, 2], "dbos": [2, 20, 1]},
         "throughput": {"waypost": [120], "dbos": [50], "dbos_polling": [100]},
     }
-    judged = [(row["ratio"], row["holds"]) for row in table.summarise(samples, workloads.FULL)]
+    judged = [(row["ratio"], row["holds"]) for row in table.summarise(samples, sizes.FULL)]
     assert judged == [(0.5, True), (1.2, False)]
 
 

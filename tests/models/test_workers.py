@@ -37,10 +37,10 @@ def queued_for_locks():
 
 def test_siblings_that_reserve_at_the_same_moment_never_pass_the_cap(cluster, model_server, gate):
     BudgetPolicy.objects.create(name="capped", max_cost_per_run=1)
-    model_server.add_model(output_price=1000)
+    # Calls of one provider queue at its row, and would reach the meter one at a time.
+    for name in (f"root.{number}{below}" for number in range(10) for below in ("", ".0")):
+        model_server.add_model(name, output_price=1000, service=Provider.objects.create(name=name))
     model_server.respond = held_by(gate, Answer("Done.", usage=(5, 200)))
-    # Otherwise they would queue behind the first one's insert of this row, and not at the meter.
-    Provider.objects.create(name=model_server.url.removeprefix("http://"))
     root = submit(swarm)
     key = caps.run_meter(root.id)
     # The database itself refuses any moment at which the cap is passed.

@@ -1,0 +1,154 @@
+"""Workloads for Waypost alone, at sizes that the peers are not asked to bear."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from statistics import median
+from typing import Any
+
+from benchmarks.sizes import Figures, Sizes, new_tag
+from benchmarks.systems import System, wait_until
+
+CROWD_ROUNDS = 9
+DECISIONS = 5
+ANSWER = {
+    "id": "answer",
+    "object": "chat.completion",
+    "created": 1,
+    "model": "slow",
+    "choices": [{"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "Done."}}],
+    "usage": {"prompt_tokens": 5, "completion_tokens": 2, "total_tokens": 7},
+}
+
+
+def crowd(system: System, sizes: Sizes) -> Figures:
+    """Two databases, one ten times the other, take turns. No worker runs on them."""
+    from benchmarks import crowd
+    from runs import sql
+
+    databases = {"small": sizes.waiting // 10, "large": sizes.waiting}
+    work, samples = {}, dict[str, list[float]]()
+    for name, waiting in databases.items():
+        subprocess.run(
+            [sys.executable, "-m", "waypost", "migrate", "-v", "0"], env=system.environment(name), check=True
+        )
+        with _using(name):
+            crowd.gather(waiting)
+            sql.rows("VACUUM")
+            work[name] = crowd.work()
+    for _ in range(CROWD_ROUNDS):
+        for name in databases:
+            with _using(name):
+                for task, do in work[name].items():
+                    # The first few warm the new connection and prepare its statements.
+                    for _ in range(4):
+                        started = time.perf_counter()
+                        do()
+                    samples.setdefault(f"{task}_{name}", []).append(1000 * (time.perf_counter() - started))
+    return {figure: median(values) for figure, values in samples.items()}
+
+
+@contextmanager
+def _using(database: str) -> Iterator[None]:
+    from django.db import connection
+
+    usual = connection.settings_dict["NAME"]
+    connection.close()
+    connection.settings_dict["NAME"] = database
+    try:
+        yield
+    finally:
+        connection.close()
+        connection.settings_dict["NAME"] = usual
+
+
+def backlog(system: System, sizes: Sizes) -> Figures:
+    """The runs are submitted while no worker is up. Others are approved, one at a time, as the backlog drains."""
+    import waypost
+    from runs import broker
+
+    decisions = {}
+    for tag in (new_tag() for _ in range(DECISIONS)):
+        system.submit("decision", tag)
+        decisions[tag] = system.decision(tag)
+    system.worker.stop()
+    for _ in range(sizes.backlog):
+        waypost.submit("one_step")
+    system.start_worker("waypost", "worker")
+    started, lengths, delays = time.monotonic(), [], []
+    with system.site.redis.client() as redis:
+        while left := system.ask("SELECT count(*) FROM runs_run WHERE status = 'queued'"):
+            lengths.append(redis.llen(broker.queue_name("one_step", 1)))
+            if decisions and left < sizes.backlog * len(decisions) / (DECISIONS + 1):
+                delays.append(_seconds_to_act(system, *decisions.popitem()))
+            if not system.worker.running:
+                raise RuntimeError("The worker ended.")
+            time.sleep(sizes.rest_seconds * 5)
+    wait_until(system.is_idle)
+    seconds = time.monotonic() - started
+    delays += [_seconds_to_act(system, *one) for one in decisions.items()]
+    return {"backlog_seconds": seconds, "backlog_broker": max(lengths), "backlog_decision": 1000 * max(delays)}
+
+
+def _seconds_to_act(system: System, tag: str, decide: Any) -> float:
+    started = time.monotonic()
+    decide()
+    return system.site.marks.take(tag, "next") - started
+
+
+class SlowModel(ThreadingHTTPServer):
+    daemon_threads = True
+    request_queue_size = 512
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), Question)
+        self.asked: list[bytes] = []
+        self.answering = threading.Event()
+
+
+class Question(BaseHTTPRequestHandler):
+    server: SlowModel
+
+    def do_POST(self) -> None:
+        self.server.asked.append(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.answering.wait()
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(ANSWER).encode())
+
+    def log_message(self, *_: Any) -> None:
+        pass
+
+
+def slow_calls(system: System, sizes: Sizes) -> Figures:
+    import waypost
+    from tools.models import LanguageModel
+
+    with SlowModel() as model:
+        threading.Thread(target=model.serve_forever, daemon=True).start()
+        LanguageModel.objects.create(
+            name="default",
+            provider="openai",
+            model_id="slow",
+            base_url=f"http://127.0.0.1:{model.server_port}/v1",
+            input_price=0,
+            output_price=0,
+        )
+        system.worker.stop()
+        system.start_worker("waypost", "worker", f"--concurrency={sizes.runs}")
+        for _ in range(sizes.runs):
+            waypost.submit("one_question")
+        wait_until(lambda: len(model.asked) == sizes.runs)
+        footprint = system.footprint()
+        model.answering.set()
+        wait_until(system.is_idle)
+        model.shutdown()
+    system.worker.stop()
+    system.start_worker("waypost", "worker")
+    return {f"calling_{name}": figure for name, figure in footprint.items()}

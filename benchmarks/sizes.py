@@ -1,0 +1,42 @@
+"""How large each workload is, and what all of them share."""
+
+import itertools
+from dataclasses import dataclass
+
+Figures = dict[str, float]
+
+_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class Sizes:
+    steps: int = 300
+    runs: int = 200
+    replayed: int = 5000
+    short: int = 1000
+    stored: int = 4000
+    long: int = 10_000
+    waiting: int = 100_000
+    backlog: int = 50_000
+    # Long enough for a worker to fall idle, or to sweep a few times.
+    rest_seconds: float = 0.15
+    watch_seconds: float = 3
+
+
+FULL = Sizes()
+TINY = Sizes(
+    steps=5,
+    runs=3,
+    replayed=10,
+    short=20,
+    stored=40,
+    long=40,
+    waiting=200,
+    backlog=10,
+    rest_seconds=0,
+    watch_seconds=0.1,
+)
+
+
+def new_tag() -> str:
+    return f"run-{next(_numbers)}"
