@@ -12,7 +12,7 @@ from approvals.models import Rule
 from runs import clock
 from runs.models import BudgetPolicy, Event, Meter, RetryPolicy, Route
 from tests.support.in_process import make_user
-from tests.support.troubles import signed_in, text
+from tests.support.troubles import queries, signed_in, text
 from tools.models import LanguageModel, Provider
 from waypost import agent, ask
 from waypost.console.admin import retries, site
@@ -220,3 +220,16 @@ def test_a_duration_comes_back_exactly_as_it_was_shown(length):
 def test_a_list_takes_no_filter_but_its_search(admin, query):
     assert [str(user) for user, _ in admin.get(f"/admin/auth/user/?{query}").context["rows"]] == ["admin"]
     assert admin.get(f"/admin/auth/user/?{query}&q=nobody").context["rows"] == []
+
+
+def test_no_list_takes_more_queries_with_more_rows(tour):
+    admin = signed_in("admin")
+    lists = {model: address(model).removesuffix("add/") for model in site._registry}
+    before = {url: len(queries(admin, url)) for url in lists.values()}
+    for model in lists:
+        row = model.objects.latest("pk")
+        row.pk, row._state.adding = None, True
+        for name in {"name", "username", "agent", "key", "prefix", "digest"} & set(vars(row)):
+            setattr(row, name, "another")
+        model.objects.bulk_create([row])
+    assert {url: len(queries(admin, url)) for url in lists.values()} == before

@@ -1,9 +1,11 @@
 """Turns due ticks into runs. The run, the tick's record and the move to the next tick commit together."""
 
 import logging
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from django.db import InterfaceError, OperationalError, transaction
+from django.db.models import OuterRef, Subquery
 
 from runs import clock, events, registry, submission
 from runs.errors import Refused, describe
@@ -46,11 +48,24 @@ def pass_over_due(why: str) -> int:
 
 def trouble(schedule: Schedule) -> str:
     """Why it is not starting runs; empty if nothing is known to be wrong."""
+    return troubles([schedule])[schedule.id]
+
+
+def troubles(schedules: Sequence[Schedule]) -> dict[int, str]:
+    """By id, in two queries."""
+    agents = {served.rpartition("@")[0] for served in served_now()}
+    newest = Tick.objects.filter(schedule=OuterRef("id")).order_by("-at").values("id")[:1]
+    listed = Schedule.objects.filter(id__in=[one.id for one in schedules])
+    last_ticks = Tick.objects.filter(id__in=listed.annotate(last=Subquery(newest)).values("last"))
+    last = {tick.schedule_id: tick for tick in last_ticks}
+    return {one.id: _trouble(one, agents, last.get(one.id)) for one in schedules}
+
+
+def _trouble(schedule: Schedule, served_agents: set[str], last: Tick | None) -> str:
     if not schedule.enabled:
         return ""
-    if not any(served.rpartition("@")[0] == schedule.agent for served in served_now()):
+    if schedule.agent not in served_agents:
         return f"No live worker serves {schedule.agent}, so nothing runs until one does."
-    last = schedule.ticks.order_by("-at").first()
     if last and last.outcome in (Outcome.FAILED, Outcome.SKIPPED):
         return f"Its last tick, at {clock.in_words(last.at)}, started no run. {last.detail}"
     return ""

@@ -1,5 +1,6 @@
 """Schedules, with the ticks to come and what became of the last ones."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -53,6 +54,11 @@ class ScheduleAdmin(Audited):
         ("When", {"fields": ("cron", "zone", "overlap", "missed")}),
     )
 
+    def prepare(self, rows: Sequence[Any]) -> None:
+        troubles = firing.troubles(rows)
+        for row in rows:
+            row.trouble = troubles[row.id]
+
     @admin.display(description="When")
     def when(self, schedule: Schedule) -> str:
         return f"{cron.in_words(schedule.cron)} ({schedule.zone})"
@@ -62,8 +68,8 @@ class ScheduleAdmin(Audited):
         return ago(schedule.next_at)
 
     @admin.display(description="State")
-    def state(self, schedule: Schedule) -> str:
-        return firing.trouble(schedule) or ("On" if schedule.enabled else "Off")
+    def state(self, schedule: Any) -> str:
+        return schedule.trouble or ("On" if schedule.enabled else "Off")
 
     def warnings(self, row: Schedule) -> list[str]:
         return [trouble] if (trouble := firing.trouble(row)) else []
