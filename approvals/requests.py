@@ -64,7 +64,9 @@ def _shown(value: Any) -> Any:
 def wait_fields(request: Request) -> dict[str, Any]:
     """What the run's wait says and does while this request is pending."""
     deciding = [need for need in request.requirements if need["rule"]] or request.requirements
-    who = " and ".join(dict.fromkeys(_who(need) for need in deciding))
+    # One vote counts for every rule of its group, so only the largest need of each is named.
+    largest = {need["group"]: need for need in sorted(deciding, key=lambda need: need["approvers"])}
+    who = " and ".join(map(_who, largest.values()))
     if request.escalated_to:
         who += f" (or {' or '.join(request.escalated_to)})"
     if request.kind == Request.Kind.QUESTION:

@@ -227,3 +227,17 @@ def test_a_bad_selection_decides_nothing(as_reviewer, run, data, told):
     data = {"id": Request.objects.get().id, "verdict": "approve"} | data
     assert told in words(as_reviewer.post("/approvals/selection/decide/", data, follow=True))
     assert not Decision.objects.exists()
+
+
+def test_a_selection_tells_what_needs_another_approver_and_leads_back_to_its_filters(sandbox, as_reviewer):
+    add_rule("any", 0)
+    add_rule("large", 1000, approvers=2)
+    run = sandbox.run(bills, {"items": [bill("Large", "5000"), bill("Small")]})
+    assert "It waits for 2 reviewers to" in words(as_reviewer.get(f"/runs/{run.id}/"))
+    assert 'name="view" value="q=Pay&amp;sort=-amount"' in as_reviewer.get("/inbox/?q=Pay&sort=-amount").text
+    chosen = {"id": [one["id"] for one in run.approvals], "verdict": "approve", "view": "q=Pay&sort=-amount"}
+    assert 'name="view" value="q=Pay&amp;sort=-amount"' in as_reviewer.get("/approvals/selection/", chosen).text
+    result = as_reviewer.post("/approvals/selection/decide/", chosen, follow=True)
+    assert "Approved 2 of 2. 1 of them must also be approved by somebody else." in words(result)
+    assert words(result).count("It still waits for a decision.") == 1
+    assert 'href="/inbox/?q=Pay&amp;sort=-amount"' in result.text

@@ -42,7 +42,7 @@ def test_an_admin_changes_a_policy_raises_a_cap_and_watches_the_run_finish(page,
     make_user("admin", "admin")
     sign_in(page, live_server.url, "admin")
 
-    page.get_by_role("link", name="Admin").click()
+    page.get_by_role("link", name="Admin", exact=True).click()
     page.get_by_role("link", name="Retry policies").first.click()
     page.get_by_role("link", name="default").click()
     page.get_by_label("Max attempts").fill("6")
@@ -62,3 +62,17 @@ def test_an_admin_changes_a_policy_raises_a_cap_and_watches_the_run_finish(page,
     sandbox.settle()
     expect(page.locator("#explanation")).to_have_text("It finished.")
     expect(page.locator("#hold")).to_contain_text("Bank migration")
+
+
+def test_an_operator_resumes_a_run_by_keyboard_alone(page, live_server, troubles):
+    older, newer = troubles.exhausted(), troubles.exhausted()
+    make_user("operator", "operator")
+    sign_in(page, live_server.url, "operator")
+    page.goto(f"{live_server.url}/runs/")
+    with page.expect_navigation():
+        for key in ("j", "j", "x", "a", "Enter"):
+            page.keyboard.press(key)
+    expect(page.get_by_label("Reason")).to_be_focused()
+    page.keyboard.type("The supplier is back\n")
+    expect(page.get_by_text("Resumed 1 run.")).to_be_visible()
+    assert (older.status, newer.status) == ("queued", "blocked")

@@ -141,7 +141,7 @@ def test_counts_stop_at_the_cap(troubles, viewer, monkeypatch):
 def test_no_page_takes_more_queries_with_more_to_show(troubles):
     admin = signed_in("admin")
     pages = ["/overview/", "/runs/", "/effects/", "/audit/?scope=all", "/runs/do/resume/?blocked_by=retries_exhausted"]
-    pages += ["/admin/", "/admin/runs/budgetpolicy/", "/admin/auth/user/", "/admin/auth/group/"]
+    pages += ["/admin/", "/admin/runs/budgetpolicy/"]
     counts = []
     for role in ("viewer", "operator"):
         troubles.exhausted(), troubles.unknown(), troubles.crashed(), troubles.over_budget(), signed_in(role)

@@ -10,13 +10,13 @@ from runs.budgets import dollars
 from runs.models import Blob, BlobUse, Charge, Checkpoint, Run, Step
 from tests.support.model_server import Answer
 from tests.support.troubles import queries, signed_in, text
-from waypost import Artifact, agent, each, generate, spawn, step, tool
-from waypost.console.ops import run_list
+from waypost import Artifact, agent, each, generate, progress, sleep, spawn, step, tool
+from waypost.console.ops import run_list, run_tabs
 from waypost.console.ops.scale import Scale, without
 from waypost.patterns.planning import Plan, PlanStep, plan_version
 
 HOSTILE = "<script>alert(1)</script>\u202eevil"
-TABS = ("timeline", "effects", "requests", "checkpoints", "plans", "calls", "children", "artifacts", "data")
+TABS = [tab.name for tab in run_tabs.TABS]
 
 
 @pytest.fixture
@@ -200,3 +200,24 @@ def test_a_run_with_a_damaged_journal_still_opens(troubles, viewer):
     Checkpoint.objects.all().delete()
     assert "(missing)" in text(viewer.get(f"/runs/{run.id}/?tab=checkpoints"))
     assert all(viewer.get(f"/runs/{run.id}/?tab={tab}").status_code == 200 for tab in TABS)
+
+
+def test_a_run_page_shows_its_progress_and_children_and_a_child_what_it_inherits(sandbox, viewer):
+    @tool
+    def post() -> None:
+        pass
+
+    @agent
+    def clerk():
+        post()
+
+    @agent(tools=[post])
+    def manager():
+        spawn(clerk, {}, key="one").result()
+        progress(1, 4)
+        sleep(60)
+
+    run, child = sandbox.run(manager), Run.objects.get(agent="clerk")
+    said = text(viewer.get(f"/runs/{run.id}/?tab=children"))
+    assert "Progress 1 of 4" in said and f"clerk {child.short_id}" in said and "1 × post done" in said
+    assert "May call post Within what its parent may." in text(viewer.get(f"/runs/{child.id}/"))

@@ -13,7 +13,7 @@ from waypost.console.text import visible
 from waypost.templatetags.console import badge
 
 UUID = re.compile(r"\b([0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b(?![.\d]* --)")
-COMMAND = re.compile(r"`(waypost [^`]*)`")
+COMMAND = re.compile(r"`((?:waypost|resume|resolve|cancel) [^`]*)`")
 
 register = template.Library()
 
@@ -47,6 +47,11 @@ def _first_sentences(text: str, longest: int) -> str:
 def branch(key: str) -> str:
     """Where in the run a call was made: the labels of its branches and turns."""
     return " / ".join(re.findall(r"\[([^\]]*)\]/", key))
+
+
+@register.filter
+def call_name(key: str) -> str:
+    return key.rpartition("]/")[2].partition("#")[0]
 
 
 @register.filter

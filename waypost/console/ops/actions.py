@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from uuid import UUID
 
 from django.contrib import messages
 from django.db import transaction
@@ -21,7 +20,7 @@ from tools.models import Effect
 from tools.models.effect import WENT_OUT
 from waypost.console.access import require_role
 from waypost.console.ops import listing
-from waypost.console.ops.forms import DatedForm
+from waypost.console.ops.forms import DatedForm, ids, posted
 from waypost.console.ops.words import plural
 
 MOST_RUNS = 200
@@ -99,9 +98,9 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
         raise Http404
     runs = selection(request)
     if not runs:
-        messages.error(request, "No run was selected, so nothing was done.")
-        return redirect("runs")
-    form = DatedForm(request.POST if request.method == "POST" else None)
+        return nothing_selected(request)
+    form = DatedForm(posted(request))
+    form.fields["reason"].widget.attrs["autofocus"] = True
     if form.is_valid():
         credit = {"actor": request.user.get_username(), "note": form.cleaned_data["reason"]}
         return apply(request, runs, action.done, partial(_perform, action, form, credit))
@@ -113,11 +112,13 @@ def selection(request: HttpRequest) -> list[Run]:
     """The runs that the request names. A page may be asked for by cause, but what is done names every run."""
     if request.method != "POST" and (reason := request.GET.get("blocked_by")) in BLOCKED_REASONS:
         return list(listing.newest(MOST_RUNS, status=Status.BLOCKED, reason=reason))
-    try:
-        ids = [UUID(text) for text in (request.POST if request.method == "POST" else request.GET).getlist("run")]
-    except ValueError:
-        raise Http404 from None
-    return list(Run.objects.filter(id__in=ids).defer("input", "result").order_by("-created_at"))
+    named = ids((request.POST if request.method == "POST" else request.GET).getlist("run"))
+    return list(Run.objects.filter(id__in=named).defer("input", "result").order_by("-created_at"))
+
+
+def nothing_selected(request: HttpRequest) -> HttpResponse:
+    messages.error(request, "No run was selected, so nothing was done.")
+    return redirect("runs")
 
 
 def selection_context(runs: list[Run]) -> dict[str, Any]:

@@ -7,9 +7,8 @@ from decimal import Decimal
 from typing import Any
 
 from django import forms
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 
 from approvals import roles
 from runs import budgets
@@ -18,7 +17,7 @@ from runs.models import Reason, Run, Wait
 from waypost.console.access import require_role
 from waypost.console.ops import actions
 from waypost.console.ops.durations import DurationField
-from waypost.console.ops.forms import ReasonForm
+from waypost.console.ops.forms import ReasonForm, posted
 
 NEARLY = Decimal("0.8")
 
@@ -82,11 +81,10 @@ class RaiseForm(ReasonForm):
 def raise_cap(request: HttpRequest) -> HttpResponse:
     runs = actions.selection(request)
     if not runs:
-        messages.error(request, "No run was selected, so nothing was done.")
-        return redirect("runs")
+        return actions.nothing_selected(request)
     blocks = Wait.objects.filter(run__in=runs, closed_at=None, reason=Reason.BUDGET_EXCEEDED)
     stopping = blocks.values_list("data__cap", flat=True).first()
-    form = RaiseForm(request.POST if request.method == "POST" else None, initial={"cap": stopping})
+    form = RaiseForm(posted(request), initial={"cap": stopping})
     if not form.is_valid():
         context = {"form": form} | actions.selection_context(runs)
         return render(request, "console/ops/raise.html", context, status=400 if form.errors else 200)

@@ -8,10 +8,9 @@ from uuid import UUID
 
 from django import forms
 from django.contrib import messages
-from django.core.exceptions import PermissionDenied
 from django.db.models import Exists, F, OuterRef, Q, QuerySet, Window
 from django.db.models.functions import RowNumber
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
@@ -21,10 +20,10 @@ from runs.errors import Refused
 from runs.models import Event, Wait
 from tools import resolving, resuming
 from tools.models import Effect
-from waypost.console.access import require_role
+from waypost.console.access import demand_role, require_role
 from waypost.console.counting import count
 from waypost.console.ops import stored, stuck
-from waypost.console.ops.forms import DatedForm, ReasonForm
+from waypost.console.ops.forms import DatedForm, ReasonForm, ids, posted
 from waypost.console.ops.words import plural
 
 PAGE, EVENTS_SHOWN = 25, 10
@@ -68,10 +67,10 @@ class Case:
 def unknown(request: HttpRequest) -> HttpResponse:
     chosen = stuck.unknown_effects()
     if "run" in request.GET:
-        chosen = chosen.filter(run__in=_ids(request.GET.getlist("run")))
+        chosen = chosen.filter(run__in=ids(request.GET.getlist("run")))
     context = {"count": count(chosen)}
     if request.method == "POST":
-        chosen = stuck.with_run(Effect.objects.filter(id__in=_ids(request.POST.getlist("effect")))).order_by("sent_at")
+        chosen = stuck.with_run(Effect.objects.filter(id__in=ids(request.POST.getlist("effect")))).order_by("sent_at")
     return _resolve(request, chosen, "console/ops/effects.html", context)
 
 
@@ -101,18 +100,11 @@ def duplicate_checked(request: HttpRequest, id: UUID) -> HttpResponse:
     return redirect("effect", id)
 
 
-def _ids(texts: list[str]) -> list[UUID]:
-    try:
-        return [UUID(text) for text in texts]
-    except ValueError:
-        raise Http404 from None
-
-
 def _resolve(request: HttpRequest, chosen: QuerySet[Effect], template: str, context: dict[str, Any]) -> HttpResponse:
-    posted = request.POST if request.method == "POST" else None
-    if posted is not None and not roles.has_role(request.user, roles.OPERATOR):
-        raise PermissionDenied(f"This needs the operator role, which an admin can give to {request.user}.")
-    cases, form = _cases(chosen, posted), ReasonForm(posted)
+    data = posted(request)
+    if data is not None:
+        demand_role(request, roles.OPERATOR)
+    cases, form = _cases(chosen, data), ReasonForm(data)
     if form.is_valid():
         left = [case for case in cases if not _settle(case, request.user.get_username(), form.cleaned_data["reason"])]
         if len(left) < len(cases):
@@ -124,10 +116,10 @@ def _resolve(request: HttpRequest, chosen: QuerySet[Effect], template: str, cont
             form.add_error(None, "Say for at least one effect whether it happened.")
         cases = left
     context |= {"cases": cases, "form": form, "now": clock.now(), "any_open": any(case.is_open for case in cases)}
-    return render(request, template, context, status=200 if posted is None else 400)
+    return render(request, template, context, status=200 if data is None else 400)
 
 
-def _cases(chosen: QuerySet[Effect], posted: Any) -> list[Case]:
+def _cases(chosen: QuerySet[Effect], data: Any) -> list[Case]:
     waiting = Wait.objects.filter(run=OuterRef("run"), key=OuterRef("step_key"), closed_at=None)
     effects = list(chosen.defer(None).defer("run__input", "run__result").annotate(holds_up_run=Exists(waiting))[:PAGE])
     calls = Q(pk__in=[])
@@ -143,7 +135,7 @@ def _cases(chosen: QuerySet[Effect], posted: Any) -> list[Case]:
             effect,
             arguments,
             history[effect.run_id, effect.step_key],
-            Verdict(posted, prefix=effect.key, initial={"attempt": effect.attempt}),
+            Verdict(data, prefix=effect.key, initial={"attempt": effect.attempt}),
         )
         for effect, arguments in zip(effects, stored.arguments_of(effects), strict=True)
     ]

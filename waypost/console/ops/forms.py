@@ -1,13 +1,26 @@
 """What the operators' forms share."""
 
 from typing import Any
+from uuid import UUID
 
 from django import forms
 from django.db.models import Q
+from django.http import Http404, HttpRequest, QueryDict
 
 from runs import clock, lookup
 from runs.errors import Refused
 from runs.models import Run
+
+
+def posted(request: HttpRequest) -> QueryDict | None:
+    return request.POST if request.method == "POST" else None
+
+
+def ids(texts: list[str]) -> list[UUID]:
+    try:
+        return [UUID(text) for text in texts]
+    except ValueError:
+        raise Http404 from None
 
 
 class ReasonForm(forms.Form):

@@ -10,12 +10,12 @@ from runs.errors import Refused
 from tools import holding
 from tools.models import Hold
 from waypost.console.access import require_role
-from waypost.console.ops.forms import DatedForm
+from waypost.console.ops.forms import DatedForm, posted
 
 
 @require_role(roles.ADMIN)
 def switch(request: HttpRequest) -> HttpResponse:
-    form = DatedForm(request.POST if request.method == "POST" else None)
+    form = DatedForm(posted(request))
     # The form says which way it goes, so that two admins who press together do not undo each other.
     way = request.POST.get("way")
     if form.is_bound and way not in ("hold", "release"):

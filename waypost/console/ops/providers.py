@@ -9,13 +9,13 @@ from runs.errors import Refused
 from tools.models import Provider
 from tools.providers import health
 from waypost.console.access import require_role
-from waypost.console.ops.forms import ReasonForm
+from waypost.console.ops.forms import ReasonForm, posted
 
 
 @require_role(roles.OPERATOR)
 def resume(request: HttpRequest, id: int) -> HttpResponse:
     provider = get_object_or_404(Provider, id=id)
-    form = ReasonForm(request.POST if request.method == "POST" else None)
+    form = ReasonForm(posted(request))
     if not form.is_valid():
         context = {"provider": provider, "form": form}
         return render(request, "console/ops/provider.html", context, status=400 if form.errors else 200)

@@ -6,7 +6,7 @@ REASONS = {
     "effect_conflict": ("Conflicting action", "Another run did the same thing with other arguments."),
     "retries_exhausted": ("Out of retries", "Resume for another round once the cause is gone."),
     "crash_loop": ("Keeps crashing", "A step kills its worker. Fix it, then resume."),
-    "error": ("Error", "The agent’s code raised, or a provider refused its account. Mend that, then resume."),
+    "error": ("Error", "The code raised, or a provider refused. Fix it, then resume."),
     "verification": ("Failed its check", "A result did not pass verification."),
     "budget_exceeded": ("Over budget", "An admin can raise the cap."),
     "source_changed": ("Source changed", "Put the data back and resume, or accept the recorded values."),

@@ -19,6 +19,7 @@ from waypost.console.review.rows import Row, rows, totals, with_details
 DONE = {"approve": "Approved", "reject": "Rejected"}
 # Messages travel in a cookie.
 MOST_REFUSALS_SHOWN = 5
+LONGEST_VIEW = 1000
 
 
 @require_role(roles.REVIEWER)
@@ -31,7 +32,7 @@ def selection(request: HttpRequest) -> HttpResponse:
         return _back_to_inbox(request, refusal)
     if (verdict := request.GET.get("verdict")) in DONE:
         return _confirmation(request, chosen, str(verdict))
-    return render(request, "console/review/selection.html", {"rows": chosen})
+    return render(request, "console/review/selection.html", {"rows": chosen, "inbox": _inbox(request.GET)})
 
 
 @require_role(roles.REVIEWER)
@@ -46,17 +47,19 @@ def decide(request: HttpRequest) -> HttpResponse:
         return _back_to_inbox(request, refusal)
     if verdict == "reject" and not reason:
         return _confirmation(request, chosen, verdict, "A rejection needs a reason. The agent is told it.")
-    refusals = []
+    refusals, still_pending = [], 0
     for row in chosen:
         try:
             if verdict == "approve":
-                decisions.approve(row.request, request.user, note=reason)
+                approved = decisions.approve(row.request, request.user, note=reason)
+                still_pending += approved.status == Request.Status.PENDING
             else:
                 decisions.reject(row.request, request.user, reason)
         except Refused as refusal:
             refusals.append(str(refusal))
-    _report(request, verdict, len(chosen), refusals)
-    return redirect(reverse("selection", query={"id": [str(row.request.id) for row in chosen]}))
+    _report(request, verdict, len(chosen), refusals, still_pending)
+    query = {"id": [str(row.request.id) for row in chosen], "view": request.POST.get("view", "")}
+    return redirect(reverse("selection", query=query))
 
 
 def _chosen(request: HttpRequest, data: QueryDict) -> list[Row]:
@@ -80,8 +83,11 @@ def _obstacle(row: Row, verdict: str) -> str:
 
 def _confirmation(request: HttpRequest, chosen: list[Row], verdict: str, problem: str = "") -> HttpResponse:
     included = [row for row in chosen if not _obstacle(row, verdict)]
+    data = request.POST or request.GET
     context = {
         "verdict": verdict,
+        "view": data.get("view", ""),
+        "inbox": _inbox(data),
         "problem": problem,
         "rows": included,
         "left_out": [(row, why) for row in chosen if (why := _obstacle(row, verdict))],
@@ -91,13 +97,19 @@ def _confirmation(request: HttpRequest, chosen: list[Row], verdict: str, problem
     return render(request, "console/review/confirm_selection.html", context, status=400 if problem else 200)
 
 
-def _report(request: HttpRequest, verdict: str, count: int, refusals: list[str]) -> None:
+def _report(request: HttpRequest, verdict: str, count: int, refusals: list[str], still_pending: int) -> None:
     level = messages.WARNING if refusals else messages.SUCCESS
-    messages.add_message(request, level, f"{DONE[verdict]} {count - len(refusals)} of {count}.")
+    rest = f" {still_pending} of them must also be approved by somebody else." if still_pending else ""
+    messages.add_message(request, level, f"{DONE[verdict]} {count - len(refusals)} of {count}.{rest}")
     for refusal in refusals[:MOST_REFUSALS_SHOWN]:
         messages.error(request, refusal)
 
 
 def _back_to_inbox(request: HttpRequest, refusal: Refused) -> HttpResponse:
     messages.error(request, str(refusal))
-    return redirect("inbox")
+    return redirect(_inbox(request.POST or request.GET))
+
+
+def _inbox(data: QueryDict) -> str:
+    """With the search, filters and order under which the selection was made."""
+    return reverse("inbox", query=QueryDict(data.get("view", "")[:LONGEST_VIEW]))
