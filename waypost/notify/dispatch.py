@@ -9,6 +9,7 @@ import time
 from datetime import timedelta
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from runs import broker, clock, sql
 from waypost.notify.models import Channel, Message, Notice
@@ -50,9 +51,13 @@ def is_ripe(channel: Channel) -> bool:
 def tidy() -> None:
     old = Message.objects.filter(created_at__lt=clock.expression(-KEPT_FOR))
     stray = Notice.objects.exclude(channel_id__in=Channel.objects.values("id"))
-    for rows in (old, stray):
-        batch = list(rows.select_for_update(skip_locked=True).values_list("id", flat=True)[:TIDY_BATCH])
-        rows.filter(id__in=batch).delete()
+    _delete_some(old)
+    _delete_some(stray)
+
+
+def _delete_some(rows: QuerySet) -> None:
+    batch = list(rows.select_for_update(skip_locked=True).values_list("id", flat=True)[:TIDY_BATCH])
+    rows.filter(id__in=batch).delete()
 
 
 class Dispatcher:
