@@ -37,6 +37,8 @@ class HttpResponse:
 class HttpRefused(DoNotRetry):
     """The server answered with a 4xx status that another attempt would not change."""
 
+    response: HttpResponse
+
     def __init__(self, message: str, response: HttpResponse) -> None:
         super().__init__(message)
         self.response = response

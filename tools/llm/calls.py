@@ -107,6 +107,9 @@ def _go_live(call: Call, step: ModelStep) -> Any:
     call.go_live(step.retry)
     call.session.host.report(Activity())
     with _importing:
+        # The package first: entering by a submodule while another thread imports it gives that thread half a module.
+        import pydantic_ai  # noqa: F401
+
         from tools.llm import exchange
 
     return exchange

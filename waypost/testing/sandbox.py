@@ -103,6 +103,8 @@ def approve_fully(request: Request, edit: dict[str, Any] | None) -> None:
 class SandboxRun:
     """One run in a Sandbox. Each action is followed by all the work that it makes possible."""
 
+    id: str
+
     def __init__(self, sandbox: Sandbox, run_id: str) -> None:
         self._sandbox = sandbox
         self.id = run_id

@@ -72,6 +72,8 @@ class CrashReport:
 class CrashtestFailed(AssertionError):
     """A fault changed what the agent did. The message is the table, and `report` has the same as data."""
 
+    report: CrashReport
+
     def __init__(self, report: CrashReport) -> None:
         super().__init__(f"A fault changed what {report.agent} did.\n{report}")
         self.report = report

@@ -1,0 +1,127 @@
+"""Has each command print its JSON, on runs that fill every list, and notes the fields."""
+
+import io
+import json
+from contextlib import suppress
+
+from django.core.management import call_command
+
+from approvals.models import Rule
+from tests.support.in_process import make_user
+from tools.connectors.mcp import server
+from tools.connectors.mcp.catalog import Entry
+from tools.models import Provider
+from waypost import agent, ask, each, progress, spawn, tool, wait_for
+from waypost.connectors import McpServer
+from waypost.testing import CrashReport
+from waypost.testing.crash.report import Row
+from waypost.testing.crash.session import CrashTest
+
+# These hold a user's values.
+OPAQUE = ("arguments", "input", "inputs", "output", "result")
+TYPES = {str: "text", bool: "a boolean", int: "a number", float: "a number", list: "a list", dict: "an object"}
+
+
+def fields(value, path=""):
+    if path:
+        yield f"gives {path}"
+    if value is None or path.rpartition(".")[2] in OPAQUE:
+        return
+    yield f"gives {path or 'all'} as {TYPES[type(value)]}"
+    for name, item in value.items() if isinstance(value, dict) else ():
+        yield from fields(item, f"{path}.{name}".lstrip("."))
+    for item in value if isinstance(value, list) else ():
+        yield from fields(item, f"{path}[]")
+
+
+class Printed(dict):
+    def __call__(self, *arguments, variant=""):
+        output = io.StringIO()
+        with suppress(SystemExit):
+            call_command(*arguments, "--json", stdout=output, stderr=io.StringIO())
+        data = json.loads(output.getvalue())
+        self.setdefault(f"json {arguments[0]} {variant}".strip(), set()).update(fields(data))
+        return data
+
+
+def define():
+    @tool(approval=True, cost="0.01", provider="bank")
+    def pay(amount: int) -> str:
+        if amount == 2:
+            raise ValueError
+        return "paid"
+
+    @agent
+    def idle():
+        wait_for("go")
+
+    @agent
+    def busy():
+        """Has some of everything."""
+        progress(1, 2)
+        spawn(idle, {})
+        each([1, 2, 3, 0], lambda amount: pay(amount) if amount else ask("Well?"))
+
+    return busy
+
+
+def json_fields(sandbox, monkeypatch, tmp_path):
+    show = Printed()
+    make_user("ann", "admin")
+    run = sandbox.run(define())
+    _deciding(show, run)
+    sandbox.advance(60)
+    _operating(show, run)
+    _checking(show, monkeypatch)
+    _administering(show, monkeypatch, tmp_path)
+    show("cancel", run.id)
+    return {subject: sorted(facts) for subject, facts in show.items()}
+
+
+def _deciding(show, run):
+    first, second, third, question = (one["id"] for one in run.approvals)
+    show("approvals")
+    show("approve", first, second, "--as=ann")
+    show("reject", third, "--as=ann", "--reason=no")
+    show("answer", question, '"yes"', "--as=ann")
+
+
+def _operating(show, run):
+    show("agents"), show("runs"), show("budget", run.id), show("submit", "idle")
+    effects = show("show", run.id)["effects"]
+    show("show", run.id, "--step", effects[0]["step"], variant="--step")
+    show("signal", run.id, "go"), show("pause", run.id), show("resume", run.id)
+    show("resolve", effects[1]["id"], '--happened="paid"')
+
+
+def _checking(show, monkeypatch):
+    @agent
+    def broken():
+        raise ValueError
+
+    @agent(policy="missing")
+    def unfunded(): ...
+
+    run = show("submit", "broken")["id"]
+    Rule.objects.create(name="stale", tool="gone")
+    show("resume", run, "--explain", variant="--explain")
+    show("deploycheck"), show("doctor")
+    # A real crash test takes seconds, and the command prints whatever report it gets.
+    report = CrashReport("idle", [Row("call", "fault", "same", ["text"], ["text"])], 1, 0, True, ["text"], 1.0)
+    monkeypatch.setattr(CrashTest, "__post_init__", lambda self: None)
+    monkeypatch.setattr(CrashTest, "run", lambda self: report)
+    show("crashtest", "idle", "--yes")
+
+
+def _administering(show, monkeypatch, tmp_path):
+    show("models", "default", "model=openai:any", "input_price=1", "output_price=1", "context_size=1000")
+    show("providers", Provider.objects.get().name, "max_per_minute=1", "max_concurrent=1")
+    token = show("token", "add", "ann", "--name=billing", "--days=1", variant="add")
+    show("token", "list", variant="list"), show("token", "revoke", token["id"], variant="revoke")
+    show("prune"), show("prune", "--dry-run", variant="--dry-run")
+    show("hold", "--reason=audit"), show("restored", "--taken-at=2020-01-01T00:00Z")
+    monkeypatch.setattr(server, "servers", {})
+    monkeypatch.setattr(server, "is_pinning", server.is_pinning)
+    monkeypatch.setattr(server.Server, "listed", lambda self: {"open": Entry("open", "", {}, None, {})})
+    McpServer("desk", command=["unused"], catalog=tmp_path / "desk.json")
+    show("mcp")

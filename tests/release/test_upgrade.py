@@ -1,0 +1,125 @@
+"""The database of every release is restored and migrated, and a worker of today takes its runs to their ends."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+from collections import Counter
+from datetime import timedelta
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.core.management import call_command
+from django.db import connection
+from django.db.models import Q
+
+from approvals.models import Request
+from config.local.programs import postgres_folder
+from runs import blobs, clock, sql
+from runs.explain import explanation
+from runs.models import BLOCKED_REASONS, WAITING_REASONS, Run, Status
+from runs.models.states import FAILED_REASONS
+from tests.support.in_process import assert_events_tell_the_truth
+from tests.support.launch import eventually
+from tests.support.sandbox import shared_servers
+from waypost.testing.scratch import empty_database
+
+RELEASES = sorted(dump.parent for dump in Path(__file__).parent.glob("v*/database.sql"))
+
+# Constraints go by name, since PostgreSQL rewords one that it reads from a dump.
+SCHEMA = """
+SELECT concat_ws(' ', table_name, column_name, udt_name, is_nullable, character_maximum_length, numeric_precision)
+FROM information_schema.columns WHERE table_schema = 'public'
+UNION SELECT split_part(indexdef, ' WHERE ', 1) FROM pg_indexes WHERE schemaname = 'public'
+UNION SELECT conname FROM pg_constraint WHERE connamespace = 'public'::regnamespace AND contype <> 'n'
+UNION SELECT tgname FROM pg_trigger WHERE NOT tgisinternal
+UNION SELECT proname || regexp_replace(prosrc, '[[:space:]]+', ' ', 'g')
+FROM pg_proc WHERE pronamespace = 'public'::regnamespace
+"""
+
+CHANGED = "A migration was edited after the dump was made. Add a new one; before a release, run make_dump again."
+
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+
+
+def restore(release):
+    url = shared_servers().home.database_url(connection.settings_dict["NAME"])
+    psql = [postgres_folder(settings.WAYPOST_HOME) / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", url]
+    subprocess.run([*psql, f"--file={release / 'database.sql'}"], check=True, stdout=subprocess.DEVNULL)
+    call_command("migrate", verbosity=0)
+    return url
+
+
+def standing(run):
+    return f"{run.status} {run.reason}".strip()
+
+
+def help_on(run, command):
+    pending = Request.objects.filter(Q(run=run) | Q(run__root=run), status="pending").first()
+    effect = run.effects.order_by("created_at").last()
+    ids = {"RUN": run.id, "REQUEST": pending and pending.id, "EFFECT": effect and effect.handle}
+    call_command(*(str(ids.get(word, word)) for word in shlex.split(command)))
+
+
+def wait_until_nothing_moves():
+    due = Q(waits__closed_at=None, waits__due_at__lte=clock.expression(timedelta(minutes=1)))
+    moving = Run.objects.filter(Q(status__in=["running", "queued"]) | Q(reason="version_missing") | due)
+    eventually(lambda: not moving.exists(), 120)
+
+
+def done_in(world):
+    return Counter(json.loads(line)["what"] for line in world.read_text().splitlines())
+
+
+@each_release
+def test_every_run_of_a_release_comes_to_its_end_and_repeats_nothing(release, cluster, model_server, tmp_path):
+    frozen = import_module(f"tests.release.{release.name}.cases")
+    world = Path(shutil.copy(release / "world.jsonl", tmp_path))
+    model_server.respond = "Done."
+    fresh_schema = set(sql.rows(SCHEMA))
+    with empty_database():
+        url = restore(release)
+        assert set(sql.rows(SCHEMA)) ^ fresh_schema == set(), CHANGED
+        runs = Run.objects.filter(parent=None)
+        assert {run.key: standing(run) for run in runs.all()} == {key: case[0] for key, case in frozen.CASES.items()}
+
+        worker = cluster.load(f"tests.release.{release.name}.agents").start_worker(
+            DATABASE_URL=url,
+            WAYPOST_TEST_WORLD=str(world),
+            OPENAI_BASE_URL=model_server.base_url(),
+            OPENAI_API_KEY="none",
+        )
+        try:
+            wait_until_nothing_moves()
+            for key, (_, command, _, _) in frozen.CASES.items():
+                if command:
+                    help_on(runs.get(key=key), command)
+            wait_until_nothing_moves()
+        finally:
+            worker.kill()
+
+        assert {run.key: explanation(run) for run in Run.objects.filter(ended_at=None)} == {}
+        endings = {run.key: (run.status, blobs.readable(run.result)) for run in runs.all()}
+        assert endings == {key: case[2:] for key, case in frozen.CASES.items()}
+        assert done_in(world) == done_in(release / "world.jsonl") + Counter(frozen.STILL_TO_DO)
+        assert max(done_in(world).values()) == 1 and len(model_server.requests) == frozen.MODEL_CALLS_TO_COME
+        assert not any(user.has_usable_password() for user in User.objects.all())
+        assert_events_tell_the_truth()
+
+
+def test_the_dumps_have_a_run_in_every_status_for_every_reason():
+    cases = [import_module(f"tests.release.{release.name}.cases").CASES for release in RELEASES]
+    reasons = {"blocked": BLOCKED_REASONS, "waiting": WAITING_REASONS, "failed": FAILED_REASONS}
+    possible = {f"{status} {reason}".strip() for status in Status.values for reason in reasons.get(status, [""])}
+    assert {case[0] for one in cases for case in one.values()} == possible
+
+
+@each_release
+def test_a_dump_names_no_absolute_path(release):
+    text = (release / "database.sql").read_text()
+    stored = [bytes.fromhex(digits).decode(errors="replace") for digits in re.findall(r"\\\\x([0-9a-f]+)", text)]
+    assert stored and re.findall(r"""(?:^|[\s"'])/\w[\w.-]*/\S*""", "\n".join([text, *stored])) == []
