@@ -193,3 +193,10 @@ def test_a_resolution_that_comes_back_for_its_reason_still_names_the_attempt_tha
     again = operator.post("/effects/", {"effect": key, f"{key}-attempt": 1, f"{key}-verdict": "did_not_happen"})
     assert f'name="{key}-attempt" value="1"' in again.text
     assert f'name="{key}-attempt" value="2"' in resolve(operator, {run: ("did_not_happen", "")}).text
+
+
+@pytest.mark.parametrize("seen_at", ["soon", "2030-01-01T00:00:00+23:00"])
+def test_a_form_with_a_damaged_date_says_so_and_does_nothing(troubles, operator, seen_at):
+    run = troubles.changed()
+    assert "This form is damaged" in text(act(operator, "accept", run, seen_at=seen_at))
+    assert run.reason == "source_changed"

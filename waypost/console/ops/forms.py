@@ -36,6 +36,12 @@ class DatedForm(ReasonForm):
 
     seen_at = forms.DateTimeField(required=False, widget=forms.HiddenInput, initial=lambda: clock.now().isoformat())
 
+    def clean(self) -> None:
+        seen_at = self.cleaned_data.get("seen_at")
+        # The page gave it out in UTC, and PostgreSQL refuses some other offsets.
+        if "seen_at" in self.errors or (seen_at and seen_at.utcoffset()):
+            self.add_error(None, "This form is damaged. Open its page again.")
+
     def later(self, column: str) -> Q:
         seen_at = self.cleaned_data["seen_at"]
         return Q(**{f"{column}__gt": seen_at}) if seen_at else Q(pk__in=[])
