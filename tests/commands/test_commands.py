@@ -4,10 +4,12 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 from django.contrib.auth import authenticate
 from django.core.management import load_command_class
+from pydantic import Field
 
 from runs.models import Run
 from tests.support.in_process import make_user
@@ -134,6 +136,14 @@ def test_a_run_is_edited_answered_paused_and_signalled_to_its_end(waypost, sandb
     checkpoint = waypost.json("show", run.id, "--step", "pay#0")
     assert (checkpoint["inputs"], checkpoint["effect"]["arguments"]) == ({"amount": "100"}, {"amount": "40"})
     assert "echo (version 1) code=str [amount=Decimal]" in waypost("agents")[1]
+
+
+def test_agents_lists_a_constrained_parameter_by_its_type(waypost):
+    @agent
+    def counted(count: Annotated[int, Field(gt=0)]):
+        return count
+
+    assert "counted (version 1) count=int\n" in waypost("agents")[1]
 
 
 def test_explain_shows_a_block_and_what_accept_would_do(waypost, sandbox):

@@ -1,6 +1,6 @@
 import inspect
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
 
 from runs import registry
 from runs.definitions import AgentDefinition
@@ -30,4 +30,6 @@ def _lines(agents: list[AgentDefinition]) -> Iterator[str]:
 
 
 def _type_name(hint: Any) -> str:
+    if get_origin(hint) is Annotated:
+        hint = get_args(hint)[0]
     return hint.__name__ if isinstance(hint, type) else inspect.formatannotation(hint).replace(" ", "")
