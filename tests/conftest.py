@@ -3,6 +3,7 @@ from hypothesis import settings
 pytest_plugins = [
     "tests.support.browser",
     "tests.support.cluster",
+    "tests.support.collector",
     "tests.support.hosts",
     "tests.support.in_process",
     "tests.support.launch",

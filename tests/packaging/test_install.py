@@ -3,37 +3,19 @@
 import json
 import re
 import shutil
-import subprocess
-import sys
 import zipfile
-from pathlib import Path
 
 import pytest
-from uv import find_uv_bin
 
+from tests.packaging.conftest import CHECKOUT, install, run, use
 from tests.support.launch import eventually
 
-CHECKOUT = Path(__file__).resolve().parents[2]
 pytestmark = pytest.mark.timeout(600)
 
 
-def run(*command, cwd=None):
-    result = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    """Built from the source archive, so that a file missing from either shows."""
-    folder = tmp_path_factory.mktemp("dist")
-    run(find_uv_bin(), "build", "--quiet", "--python", sys.executable, "--out-dir", folder, CHECKOUT)
-    return next(folder.glob("*.whl"))
-
-
 @pytest.fixture
-def git_url(tmp_path):
-    """A repository of the working tree as it is now, committed or not."""
+def from_git(tmp_path):
+    """Installed from a repository of the working tree as it is now, committed or not."""
     if not shutil.which("git"):
         pytest.skip("git is not installed.")
     repository = tmp_path / "repository"
@@ -41,7 +23,7 @@ def git_url(tmp_path):
     run(*git, "init", repository)
     run(*git, f"--git-dir={repository / '.git'}", f"--work-tree={CHECKOUT}", "add", "--all", cwd=CHECKOUT)
     run(*git, "commit", "--no-verify", "--message=Snapshot", cwd=repository)
-    return f"waypost @ git+{repository.as_uri()}"
+    return install(f"waypost @ git+{repository.as_uri()}", tmp_path)
 
 
 def test_the_wheel_adds_only_our_packages_to_site_packages(wheel):
@@ -55,15 +37,9 @@ def test_the_wheel_holds_every_template_and_static_file(wheel):
     assert expected and expected <= set(zipfile.ZipFile(wheel).namelist())
 
 
-@pytest.mark.parametrize("source", ["wheel", "git_url"])
-def test_an_installed_waypost_runs_the_demo_with_its_pages_styled(source, request, installation, tmp_path):
-    uv, environment = find_uv_bin(), tmp_path / "environment"
-    run(uv, "venv", "--python", sys.executable, environment)
-    requirement = request.getfixturevalue(source)
-    run(uv, "pip", "install", "--python", environment, "-c", CHECKOUT / "constraints.txt", requirement, cwd=tmp_path)
-    installation.program = [environment / "bin" / "waypost"]
-    installation.env.pop("PYTHONPATH", None)
-    installation.env.pop("PYTHONDONTWRITEBYTECODE", None)
+@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
+def test_an_installed_waypost_runs_the_demo_with_its_pages_styled(source, request, installation):
+    use(request.getfixturevalue(source), installation)
 
     demo = installation.launch("demo").ready()
 

@@ -1,3 +1,5 @@
+"""A loopback OTLP collector."""
+
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
