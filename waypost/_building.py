@@ -55,6 +55,9 @@ def call_tool(tool: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         raise TypeError(f"call_tool takes a function declared with @tool, not {tool!r}.")
     try:
         typed = definition.parameters.restore(codec.encode(dict(arguments)))
+        # NaN is under every threshold, that of an `approval=` too.
+        if b'{"$float":' in codec.encode(typed):
+            raise codec.Mismatch("Every number must be finite")
     except (codec.Mismatch, codec.Unstorable) as error:
         raise Refused(f"The arguments do not fit {definition}. {error}.") from None
     if (scope := context.scope_or_none(str(definition))) is None:

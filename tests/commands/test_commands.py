@@ -13,7 +13,7 @@ from pydantic import Field
 
 from runs.models import Run
 from tests.support.in_process import make_user
-from waypost import Fail, agent, ask, source, step, tool, wait_for
+from waypost import Fail, agent, ask, source, spawn, step, tool, wait_for
 
 
 @pytest.fixture
@@ -56,9 +56,9 @@ def agents():
 
 def test_values_are_read_as_the_signature_says_and_paths_are_made_absolute(waypost, tmp_path):
     (tmp_path / "input.json").write_text('{"code": "file", "amount": 0.1234567890123456789012}', encoding="utf-8-sig")
-    pairs = ("code=007", "days=[1, 2]", "--wait", "file=a.csv", 'loose={"a": 1}')
+    pairs = ("code=007", "days=[1, 2]", "--wait", "file=~$a.csv", 'loose={"a": 1}')
     shown = waypost.json("submit", "echo", *pairs, "--input", tmp_path / "input.json")
-    assert shown["result"] == ["007", "0.1234567890123456789012", [1, 2], str(Path.cwd() / "a.csv"), {"a": 1}]
+    assert shown["result"] == ["007", "0.1234567890123456789012", [1, 2], str(Path.cwd() / "~$a.csv"), {"a": 1}]
     assert {"id", "agent", "status", "reason", "explanation", "spend", "waits", "steps", "effects", "approvals"} < set(
         shown
     )
@@ -104,6 +104,8 @@ def test_with_no_worker_submit_saves_the_run_and_says_so(waypost):
         ("reject REQUEST --as reviewer --reason=", "needs a reason"),
         ("answer REQUEST 1 --as reviewer", "is not a question"),
         ("adduser reviewer --role admin", "already exists"),
+        ("providers \udc80 max_per_minute=1", "not UTF-8"),
+        ("models m model=openai:\udc80", "not UTF-8"),
         ("worker --concurrency 0", "--concurrency"),
     ],
     ids=ascii,
@@ -166,6 +168,16 @@ def test_explain_shows_a_block_and_what_accept_would_do(waypost, sandbox):
     assert "It would block (source_changed)" in waypost("resume", run.id, "--explain")[1]
     assert waypost.json("resume", run.id, "--explain", "--accept")["redone"] == ["signal wait_for:go#0 (again)"]
     assert run.reason == "source_changed"
+
+
+def test_approvals_of_a_run_in_the_middle_of_a_tree_are_those_of_all_below_it(waypost, sandbox):
+    @agent
+    def nested(depth: int):
+        child = spawn(nested, {"depth": depth + 1}) if depth < 3 else None
+        return ask(f"At {depth}?"), child
+
+    (child,) = sandbox.run(nested, {"depth": 0}).report["children"]
+    assert sorted(one["summary"] for one in waypost.json("approvals", "--run", child)) == ["At 1?", "At 2?", "At 3?"]
 
 
 def test_an_agents_text_cannot_steer_the_terminal(waypost):

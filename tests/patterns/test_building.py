@@ -95,3 +95,13 @@ def test_a_turn_may_change_its_state_in_place(sandbox):
     run = sandbox.run(work)
     run.resume()
     assert run.result == [0, 1, 2]
+
+
+def test_call_tool_does_not_let_nan_slip_under_a_threshold():
+    @tool(approval=lambda amount: amount >= 100)
+    def pay(amount: float) -> float:
+        return amount
+
+    assert call_tool(pay, {"amount": "5"}) == 5
+    with pytest.raises(Refused, match="must be finite"):
+        call_tool(pay, {"amount": "NaN"})

@@ -4,8 +4,8 @@ import getpass
 import json
 import sys
 from argparse import ArgumentParser
-from collections.abc import Callable, Iterable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from decimal import Decimal
 from typing import Any
 
@@ -45,7 +45,7 @@ class WaypostCommand(BaseCommand):
         self.as_json = options.get("as_json", False)
         try:
             # What users' code prints must not get into the data.
-            with redirect_stdout(sys.stderr if self.prints_data else sys.stdout):
+            with redirect_stdout(sys.stderr if self.prints_data else sys.stdout), _refusing_broken_text():
                 return super().execute(*args, **options)
         except Refused as error:
             if not getattr(self, "_called_from_command_line", False):
@@ -62,6 +62,17 @@ class WaypostCommand(BaseCommand):
     def note(self, text: str) -> None:
         """For the person, kept apart from the data."""
         self.stderr.write("\n".join(map(printable, text.splitlines())), style_func=str)
+
+
+@contextmanager
+def _refusing_broken_text() -> Iterator[None]:
+    """Python passes on the bytes of an argument that is not UTF-8 as surrogates, which PostgreSQL cannot take."""
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        if error.encoding != "utf-8":
+            raise
+        raise Refused(f"{error.object!r:.80} is not UTF-8 text.") from None
 
 
 def _intermixed(parser: Any) -> Any:

@@ -1,5 +1,6 @@
 """Reads an agent's input from a command line: `name=value` pairs over an optional JSON file."""
 
+import os
 import re
 import sys
 from argparse import ArgumentParser
@@ -71,4 +72,5 @@ def _interpret(text: str, hint: Any) -> Any:
 def _absolute(value: Any) -> Any:
     if isinstance(value, list):
         return [_absolute(item) for item in value]
-    return value.expanduser().absolute() if isinstance(value, Path) else value
+    # Path.expanduser would raise for a name such as ~$orders.xlsx.
+    return Path(os.path.expanduser(value)).absolute() if isinstance(value, Path) else value

@@ -37,7 +37,7 @@ def text(items: list[Item]) -> str:
     ordered = sorted(items, key=lambda item: list(HEADINGS).index(item.type))
     paragraphs = [_paragraph(item) for item in ordered[:MOST_LISTED]]
     if rest := ordered[MOST_LISTED:]:
-        pages = dict.fromkeys(link("approvals/" if item.request else "runs/") for item in rest)
+        pages = dict.fromkeys(link("inbox/" if item.request else "runs/") for item in rest)
         paragraphs.append("\n".join([f"And {len(rest):,} more:", *pages]))
     return "\n\n".join(paragraphs) + "\n"
 

@@ -2,10 +2,9 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 from typing import Any
 
-from django.db.models import Q
-
 from approvals.models import Request
-from runs import lookup
+from runs import lookup, sql
+from runs.budgets.caps import SUBTREE
 from waypost import reports
 from waypost.management import text
 from waypost.management.base import WaypostCommand
@@ -20,8 +19,8 @@ class Command(WaypostCommand):
     def handle(self, **options: Any) -> None:
         pending = Request.objects.filter(status=Request.Status.PENDING).prefetch_related("decisions__user")
         if options["run"] is not None:
-            run = lookup.run(options["run"])
-            pending = pending.filter(Q(run=run) | Q(run__root=run) | Q(run__parent=run))
+            tree = sql.rows(f"{SUBTREE} SELECT id FROM tree", {"owner": lookup.run(options["run"]).id})
+            pending = pending.filter(run__in=[id for (id,) in tree])
         data = [reports.request_report(request) for request in pending.order_by("due_at", "created_at")]
         self.emit(data, lambda: _lines(data))
 
