@@ -53,7 +53,7 @@ def carry_out(action: Action) -> Any:
         _settle(action)
         if effect.status in (Status.DONE, Status.PENDING):
             return delivery.deliver(action)
-    if steps.is_falling_back(call, tool):
+    if steps.is_falling_back(call):
         _adopt_approved(action)
         return steps.fall_back(call, tool)
     if call.record and SPENT in call.record.marks:
@@ -72,7 +72,7 @@ def carry_out(action: Action) -> Any:
 
 def _timeout(action: Action) -> BaseException | None:
     call = action.call
-    if action.tool.atomic or steps.is_falling_back(call, action.tool):
+    if action.tool.atomic or steps.is_falling_back(call):
         return None
     return retries.timeout_of(call, action.timeout)
 

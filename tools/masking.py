@@ -13,7 +13,9 @@ SHORTEST_SECRET = 3
 
 
 def masked_in(value: Any, arguments: Mapping[str, Any], secret: Collection[str]) -> Any:
-    """`value` is text, or lists of it."""
+    """In all the text of a plain JSON value."""
+    if isinstance(value, dict):
+        return {name: masked_in(item, arguments, secret) for name, item in value.items()}
     if isinstance(value, list):
         return [masked_in(item, arguments, secret) for item in value]
     if not secret or not isinstance(value, str):

@@ -7,7 +7,7 @@ from typing import Any
 
 from runs import codec, context, timing
 from runs.definitions import StepDefinition, definition_of
-from runs.engine import retries
+from runs.engine import divergence, retries
 from runs.engine.call import Call
 from runs.engine.interrupts import PASS_THROUGH
 from runs.engine.scope import FALLBACK_SCOPE, Scope
@@ -40,7 +40,7 @@ def perform(
     call: Call, step: StepDefinition, timeout: timedelta, work: Callable[[], Any] | None = None, key: str = ""
 ) -> Any:
     """One attempt at a live call, and whatever follows from it. `work` stands in for the step's function."""
-    if is_falling_back(call, step):
+    if is_falling_back(call):
         return fall_back(call, step)
     started = time.monotonic()
     error: BaseException | None = retries.timeout_of(call, timeout)
@@ -101,12 +101,15 @@ def out_of_attempts(call: Call, step: StepDefinition, error: BaseException) -> A
     return fall_back(call, step) if step.fallback else _give_up(call, step, error)
 
 
-def is_falling_back(call: Call, step: StepDefinition) -> bool:
+def is_falling_back(call: Call) -> bool:
     """A fallback that was interrupted is taken up again, and the step's own function is left alone."""
-    return step.fallback is not None and call.record is not None and FALLING_BACK in call.record.marks
+    return call.record is not None and FALLING_BACK in call.record.marks
 
 
 def fall_back(call: Call, step: StepDefinition) -> Any:
+    if step.fallback is None:
+        detail = f"The fallback of {call} had begun, and is gone. A developer must restore it; then resume."
+        call.wait(Reason.CODE_CHANGED, detail)
     timeout = step.timeout or timing.step_timeout()
     error: BaseException | None = retries.timeout_of(call, timeout)
     if error is None:
@@ -136,6 +139,12 @@ def _run_fallback(call: Call, step: StepDefinition, timeout: timedelta) -> bytes
             return checked(step, step.parameters.call(fallback, call.arguments))
     # A durable fallback, such as a second provider's tool, is journaled in a scope of its own.
     inner = Scope(call.session, call.key + FALLBACK_SCOPE, call.scope)
+    inner.unvisited = {
+        key
+        for key, record in list(call.session.records.items())
+        if key.startswith(inner.prefix) and record.kind == "tool" and divergence.UNVISITED not in record.marks
+        if FALLBACK_SCOPE not in key.removeprefix(inner.prefix)
+    }
     try:
         value = inner.run(lambda: step.parameters.call(fallback, call.arguments))
     finally:

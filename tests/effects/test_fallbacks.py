@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from runs.models import RetryPolicy
+from tests.support.in_process import forget_local_definitions
 from waypost import Pending, Retry, TimedOut, agent, tool, wait_for
 
 
@@ -80,3 +81,33 @@ def test_a_fallback_that_went_out_and_got_no_answer_times_out_in_the_agent(sandb
     run = sandbox.run(define(paid, Pending(timeout=10)))
     sandbox.advance(60)
     assert (run.reason, paid) == ("signal", ["second bank"])
+
+
+@pytest.mark.parametrize("successor", [None, "third_bank"])
+def test_a_deploy_that_takes_away_a_fallback_in_doubt_blocks_the_run(sandbox, successor):
+    paid = []
+
+    def deploy(fallback, is_down):
+        def bank():
+            paid.append(fallback)
+            raise ConnectionResetError
+
+        forget_local_definitions()
+
+        @tool(fallback=fallback and tool(name=fallback)(bank))
+        def pay():
+            if is_down:
+                raise Retry("down")
+            paid.append("first_bank")
+
+        @agent
+        def work():
+            pay()
+
+        return work
+
+    run = sandbox.run(deploy("second_bank", is_down=True))
+    sandbox.advance(60)
+    deploy(successor, is_down=False)
+    run.resolve(run.effects[-1], happened=True)
+    assert (run.reason, paid) == ("code_changed", ["second_bank"])

@@ -55,7 +55,10 @@ def test_an_undo_does_not_show_it(sandbox):
         {"approval": lambda card: fail(ValueError, card)},
         {"cost": lambda card: fail(ValueError, card)},
         {"once": lambda card: fail(ValueError, card)},
-        {"approval": True, "describe": lambda card: Description(f"no such card: {card}", evidence={"A": {"B": card}})},
+        {
+            "approval": True,
+            "describe": lambda card: Description(f"no such card: {card}", evidence={"": {"": {1: card}}}),
+        },
     ],
     ids=lambda options: list(options)[-1],
 )

@@ -53,7 +53,7 @@ class Exchange:
 
     def perform(self) -> Any:
         call = self.call
-        if steps.is_falling_back(call, self.step):
+        if steps.is_falling_back(call):
             return steps.fall_back(call, self.step)
         error: BaseException | None = retries.timeout_of(call, self.timeout)
         if error:
