@@ -61,7 +61,7 @@ def logged(run: object) -> dict[str, object]:
     return {"waypost_run": run}
 
 
-def scope_or_none(what: str) -> Scope | None:
+def scope_or_none(what: object) -> Scope | None:
     """The scope for a durable call; None outside any run."""
     here = _place.get()
     if not isinstance(here, InCall):

@@ -37,25 +37,26 @@ def _declare(kind: type[Definition], function: Any, name: str | None, **options:
 def _call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if not isinstance(definition, StepDefinition):
         return definition.function(*args, **kwargs)
-    scope = context.scope_or_none(str(definition))
+    scope = context.scope_or_none(definition)
     if scope is None and not isinstance(definition, ToolDefinition):
         return definition.function(*args, **kwargs)
     try:
         arguments = definition.parameters.bind(args, kwargs)
     except TypeError as error:
         raise TypeError(f"{definition}: {error}") from None
-    if isinstance(definition, ToolDefinition):
-        if scope is None:
-            return _call_outside_a_run(definition, arguments)
-        from tools.calling import call_tool
+    if scope is None and isinstance(definition, ToolDefinition):
+        return _call_outside_a_run(definition, arguments)
+    return _callers()[definition.kind](scope, definition, arguments)
 
-        return call_tool(scope, definition, arguments)
-    from runs.engine import sources, steps
 
-    assert scope is not None
-    if isinstance(definition, SourceDefinition):
-        return sources.call_source(scope, definition, arguments)
-    return steps.call_step(scope, definition, arguments)
+@functools.cache
+def _callers() -> dict[str, Callable[..., Any]]:
+    """Imported at the first call, since agents are declared before Django is set up."""
+    from runs.engine.sources import call_source
+    from runs.engine.steps import call_step
+    from tools.calling import call_tool
+
+    return {"step": call_step, "source": call_source, "tool": call_tool}
 
 
 def _call_outside_a_run(definition: ToolDefinition, arguments: dict[str, Any]) -> Any:

@@ -31,16 +31,23 @@ __all__ = [
 
 FINGERPRINT_FORMAT = "1"
 
-_write = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False).encode
+_encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False)
+# What `_encoder.encode` builds anew for each value, at more cost than writing a small one.
+_write = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, _encoder.default, json.encoder.encode_basestring, None, ":", ",", False, False, False
+)
+_read = json.JSONDecoder().raw_decode
 
 
 def dump(tree: Any) -> bytes:
     # Escaping would fuse two neighbouring lone surrogates into one character on the way back.
-    return _write(tree).encode("utf-8", "surrogatepass")
+    return "".join(_write(tree, 0)).encode("utf-8", "surrogatepass")
 
 
 def load(data: bytes) -> Any:
-    return json.loads(data.decode("utf-8", "surrogatepass"))
+    text = data.decode("utf-8", "surrogatepass")
+    tree, end = _read(text)
+    return tree if end == len(text) else json.loads(text)
 
 
 def encode(value: Any, limit: int | None = None) -> bytes:

@@ -35,6 +35,11 @@ def to_tree(value: Any, *, canonical: bool = False, depth: int = 0) -> Any:
         return value
     if depth > limits.VALUE_NESTING:
         raise Unstorable(f"it is nested more than {limits.VALUE_NESTING} levels deep, or contains itself")
+    # The commonest types first: replay comes through here for every argument of every call.
+    if kind is dict:
+        return _mapping(value, canonical, depth + 1)
+    if kind is int and value.bit_length() <= LONGEST_PLAIN_INTEGER_BITS:
+        return value
     if isinstance(value, Enum):
         return {"$enum": [kind.__name__, to_tree(value.value, canonical=canonical, depth=depth + 1)]}
     if isinstance(value, int):
@@ -63,11 +68,15 @@ def _items(values: Iterable[Any], canonical: bool, depth: int) -> list[Any]:
 
 
 def _mapping(value: Mapping[Any, Any], canonical: bool, depth: int) -> Any:
-    if all(type(key) is str and not key.startswith("$") for key in value):
-        keys = sorted(value) if canonical else value
-        return {key: to_tree(value[key], canonical=canonical, depth=depth) for key in keys}
-    pairs = [_items(pair, canonical, depth) for pair in value.items()]
-    return {"$dict": sorted(pairs, key=json.dumps) if canonical else pairs}
+    for key in value:
+        if type(key) is not str or key[:1] == "$":
+            pairs = [_items(pair, canonical, depth) for pair in value.items()]
+            return {"$dict": sorted(pairs, key=json.dumps) if canonical else pairs}
+    tree = {}
+    for key in sorted(value) if canonical else value:
+        item = value[key]
+        tree[key] = item if type(item) is str else to_tree(item, canonical=canonical, depth=depth)
+    return tree
 
 
 def _fields(value: Any, canonical: bool) -> dict[str, Any] | None:

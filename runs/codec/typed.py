@@ -45,6 +45,8 @@ def always_restore(cls: type[T]) -> type[T]:
 def from_tree(tree: Any, annotation: Any = Any) -> Any:
     if annotation is Any:
         return _restore(tree, _always)
+    if annotation is type(tree) and annotation in (str, int, bool):
+        return tree
     value = _restore(tree, _cached(_reachable, annotation))
     if annotation is type(value) and annotation in EXACT_WITHOUT_VALIDATION:
         return value

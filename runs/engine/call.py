@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
 from django.db.models import QuerySet
@@ -69,6 +68,7 @@ class Call:
         self.arguments = arguments or {}
         self.versions = versions or {}
         self.secret = secret
+        self._inputs = b""
         # Set by a caller that has rows of its own to close in the transaction that finishes the call.
         self.on_finish: Callable[[], object] | None = None
         # Facts for the checkpoint, which whoever makes the call may add to.
@@ -104,7 +104,7 @@ class Call:
             )
         if record.fingerprint != self.fingerprint:
             self._require_acceptance(record, self.fingerprint, lambda: f"other arguments ({self._argument_changes()})")
-        if record.finished and was != version:
+        if was != version and record.finished:
             self._require_acceptance(record, f"version {version}", lambda: f"version {version}, not {was}")
 
     def _require_acceptance(self, record: Record, token: str, change: Callable[[], str]) -> None:
@@ -116,7 +116,7 @@ class Call:
 
     def _argument_changes(self) -> str:
         recorded = self.journal.read(lambda: blobs.readable(self.rows().values_list("inputs", flat=True).get()))
-        changes = list(codec.differences(recorded, codec.readable(self._abridged_inputs)))
+        changes = list(codec.differences(recorded, codec.readable(self._abridged_inputs())))
         return "; ".join(changes[:3]) or "their types differ"
 
     def require_earlier_actions_visited(self) -> None:
@@ -135,7 +135,7 @@ class Call:
         assert record is not None
         if self.session.rehearsal:
             self.session.rehearsal.reused.append(self.key)
-        if record.status != Step.Status.VERIFIED:
+        if record.status != records.VERIFIED:
             raise codec.decode(record.output)
         try:
             return codec.decode(record.output, annotation)
@@ -178,7 +178,6 @@ class Call:
     def reach(self, point: faults.Point) -> None:
         faults.reach(point, self.session.run.id, self.key)
 
-    @cached_property
     def _abridged_inputs(self) -> bytes:
         arguments = masked(self.arguments, self.secret)
         data = codec.dump(codec.to_tree(arguments))
@@ -188,7 +187,7 @@ class Call:
 
     def values(self, status: str = Step.Status.IN_PROGRESS, took: float = 0) -> dict[str, Any]:
         """The values that INSERT_STEP needs."""
-        inputs = self._abridged_inputs
+        inputs = self._inputs = self._inputs or self._abridged_inputs()
         return {
             "key": self.key,
             "kind": self.kind,
@@ -218,7 +217,7 @@ class Call:
         """Keeps a fact with the call's row, or drops it."""
         marks = [one for one in self.remember().marks if one != token] + [token] * present
         self.journal.transaction(lambda: self.rows().update(marks=marks))
-        self.remember(marks=marks)
+        self.remember(stored_marks=marks)
 
     def open(self, *, due_at: datetime | None = None, took: float = 0) -> None:
         """Makes sure that the call has a row, before anything refers to it."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -10,8 +10,11 @@ from uuid import UUID
 from runs import blobs, prepared
 from runs.models import Run, Step
 
+# As plain text, since reading an enum's member is slow enough to show in a long replay.
+IN_PROGRESS, VERIFIED = Step.Status.IN_PROGRESS.value, Step.Status.VERIFIED.value
+
 LOAD = """
-SELECT key, kind, name, status, fingerprint, versions::text, failures, failures_forgiven, marks, due_at,
+SELECT key, kind, name, status, fingerprint, versions::text, failures, failures_forgiven, nullif(marks, '{}'), due_at,
        CASE WHEN kind = 'source' THEN inputs END, output, digest, via
 FROM runs_step LEFT JOIN runs_checkpoint ON step_id = id
 WHERE run_id = %s AND NOT folded ORDER BY id
@@ -29,7 +32,8 @@ class Record:
     versions: str = "{}"
     failures: int = 0
     failures_forgiven: int = 0
-    marks: list[str] = field(default_factory=list)
+    # As loaded. Nearly every call has none, and a list for each would slow a long replay.
+    stored_marks: list[str] | None = None
     due_at: datetime | None = None
     inputs: Any = None
     output: Any = None
@@ -37,22 +41,28 @@ class Record:
     via: str | None = None
 
     @property
+    def marks(self) -> list[str]:
+        if self.stored_marks is None:
+            self.stored_marks = []
+        return self.stored_marks
+
+    @property
     def version(self) -> int:
         return json.loads(self.versions).get("version", 1) if '"version"' in self.versions else 1
 
     @property
     def finished(self) -> bool:
-        return self.status != Step.Status.IN_PROGRESS
+        return self.status != IN_PROGRESS
 
 
-def seal(run_id: UUID, key: str, status: str, fingerprint: str, stored_output: bytes) -> bytes:
+def seal(run_id: UUID | str, key: str, status: str, fingerprint: str, stored_output: bytes) -> bytes:
     """Binds a checkpoint's content to its run and step, so that neither an edit nor a swap goes unnoticed."""
     return hashlib.sha256(f"{run_id}\0{key}\0{status}\0{fingerprint}\0".encode() + stored_output).digest()
 
 
 def load(run: Run) -> tuple[dict[str, Record], list[str]]:
     """The records by key, and a sentence for each damaged one. Two queries at most."""
-    records = {row[0]: Record(*row) for row in prepared.rows(LOAD, [run.id])}
+    records, run_id = {row[0]: Record(*row) for row in prepared.rows(LOAD, [run.id])}, str(run.id)
     damage, large, finished = [], [], 0
     for record in records.values():
         if record.output is None:
@@ -60,9 +70,9 @@ def load(run: Run) -> tuple[dict[str, Record], list[str]]:
                 damage.append(f"the checkpoint of {record.key} is missing")
             continue
         finished += 1
-        if record.digest != seal(run.id, record.key, record.status, record.fingerprint, record.output):
+        if record.digest != seal(run_id, record.key, record.status, record.fingerprint, record.output):
             damage.append(f"the checkpoint of {record.key} does not match its digest")
-        elif blobs.pointee(record.output):
+        elif record.output[:1] == blobs.POINTER:
             large.append(record)
     if finished != run.live_checkpoints and not damage:
         damage.append(f"it has {finished} checkpoints where {run.live_checkpoints} were written")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -28,16 +27,17 @@ class Scope:
         # Set when replay is over here. Only a branch that runs beside others has one.
         self.caught_up: threading.Event | None = None
         self.last_key = ""
-        self._counts: Counter[str] = Counter()
+        self._counts: dict[str, int] = {}
 
     def next_key(self, name: str) -> str:
         self.check()
-        key = f"{self.prefix}{name}#{self._counts[name]}"
+        count = self._counts.get(name, 0)
+        key = f"{self.prefix}{name}#{count}"
         if len(key.encode()) > limits.CALL_KEY_BYTES:
             raise UsageError(
                 f"Branches and loops are nested too deep: a call's key may take {limits.CALL_KEY_BYTES:,} bytes."
             )
-        self._counts[name] += 1
+        self._counts[name] = count + 1
         self.last_key = key
         return key
 

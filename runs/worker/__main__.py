@@ -1,6 +1,7 @@
 """An executor process, as the supervisor starts it."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -34,6 +35,8 @@ def main() -> None:
         registry.load()
     except Refused as error:
         sys.exit(str(error))
+    # All that is loaded so far stays for good, and each full collection would otherwise walk through it.
+    gc.freeze()
     executor = Executor(
         Board(options.board), options.owner, options.concurrency, options.pool, isolated=options.isolated
     )
