@@ -8,7 +8,7 @@ from django.db import transaction
 
 from approvals import requests, roles, rules
 from approvals.models import Decision, Request
-from runs import blobs, clock, codec, lifecycle, limits, prepared, registry, schemas, waits
+from runs import blobs, clock, codec, events, lifecycle, limits, prepared, registry, schemas, waits
 from runs.definitions import Definition
 from runs.errors import Refused
 from runs.models import Run, Wait
@@ -77,6 +77,7 @@ def what_became_of(request: Request) -> str:
 
 
 @transaction.atomic
+@events.together()
 def approve(request: Request, user: Any, *, note: str = "", edit: Any = None) -> Request:
     """Returns the request that now stands: a new one after an edit, and still pending if more votes are needed."""
     run, request = _lock_pending(request, user, approving=True)
@@ -86,7 +87,9 @@ def approve(request: Request, user: Any, *, note: str = "", edit: Any = None) ->
         request = _replace(run, request, user, arguments, note)
         if obstacle(request, user):
             return request
-    earlier = prepared.select(Decision, "request_id = %s AND verdict = 'approve'", [request.id])
+    # Where one vote is enough, a pending request has none yet.
+    needs_one = [need["approvers"] for need in request.requirements] == [1]
+    earlier = [] if needs_one else prepared.select(Decision, "request_id = %s AND verdict = 'approve'", [request.id])
     if any(vote.user_id == user.pk for vote in earlier):
         raise Refused(f"{user.get_username()} has already approved this request. It needs somebody else too.")
     if not any(_missing(request, [*earlier, _vote(request, user, Decision.Verdict.APPROVE, note)])):
@@ -95,6 +98,7 @@ def approve(request: Request, user: Any, *, note: str = "", edit: Any = None) ->
 
 
 @transaction.atomic
+@events.together()
 def reject(request: Request, user: Any, reason: str) -> Request:
     if not reason.strip():
         raise Refused("A rejection needs a reason. The agent is told it.")
@@ -105,6 +109,7 @@ def reject(request: Request, user: Any, reason: str) -> Request:
 
 
 @transaction.atomic
+@events.together()
 def answer(request: Request, user: Any, value: Any) -> Request:
     """`value` is plain JSON."""
     run, request = _lock_pending(request, user, approving=True)

@@ -74,7 +74,7 @@ class Parameters:
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
         if not kwargs and len(args) == len(self.named) and self._all_positional:
-            return dict(zip(self.named, args, strict=True))
+            return dict(zip(self.named, args))  # noqa: B905 (The lengths were just compared.)
         arguments = dict(self.signature.bind(*args, **kwargs).arguments)
         extras = arguments.pop(self.extras or "", {})
         return arguments | extras

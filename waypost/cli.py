@@ -1,7 +1,9 @@
 """The entry point that `waypost`, `python -m waypost` and manage.py share."""
 
+import gc
 import os
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 from django.core.exceptions import ImproperlyConfigured
@@ -47,7 +49,7 @@ def _run(arguments: list[str]) -> None:
 
         print(version("waypost"))
         return
-    django.setup()
+    _set_up(django.setup)
     if arguments[0] in HELP_WORDS and len(arguments) == 1:
         print(_overview())
         return
@@ -55,6 +57,16 @@ def _run(arguments: list[str]) -> None:
     if name not in get_commands() and arguments != ["help", "--commands"]:
         _refuse(_unknown_command(name))
     ManagementUtility([_program(), *(["help", name] if arguments[0] in HELP_WORDS else arguments)]).execute()
+
+
+def _set_up(load: Callable[[], None]) -> None:
+    """What Django loads stays for good, so looking for garbage in it, now and at exit, only costs time."""
+    gc.disable()
+    try:
+        load()
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _program() -> str:

@@ -35,11 +35,9 @@ def to_tree(value: Any, *, canonical: bool = False, depth: int = 0) -> Any:
         return value
     if depth > limits.VALUE_NESTING:
         raise Unstorable(f"it is nested more than {limits.VALUE_NESTING} levels deep, or contains itself")
-    # The commonest types first: replay comes through here for every argument of every call.
+    # The commonest types first, here and in `_mapping`: replay comes through for the arguments of every call.
     if kind is dict:
         return _mapping(value, canonical, depth + 1)
-    if kind is int and value.bit_length() <= LONGEST_PLAIN_INTEGER_BITS:
-        return value
     if isinstance(value, Enum):
         return {"$enum": [kind.__name__, to_tree(value.value, canonical=canonical, depth=depth + 1)]}
     if isinstance(value, int):
@@ -75,7 +73,9 @@ def _mapping(value: Mapping[Any, Any], canonical: bool, depth: int) -> Any:
     tree = {}
     for key in sorted(value) if canonical else value:
         item = value[key]
-        tree[key] = item if type(item) is str else to_tree(item, canonical=canonical, depth=depth)
+        kind = type(item)
+        is_plain = kind is str or (kind is int and item.bit_length() <= LONGEST_PLAIN_INTEGER_BITS)
+        tree[key] = item if is_plain else to_tree(item, canonical=canonical, depth=depth)
     return tree
 
 

@@ -51,6 +51,10 @@ class Record:
         return json.loads(self.versions).get("version", 1) if '"version"' in self.versions else 1
 
     @property
+    def is_plain_step(self) -> bool:
+        return self.status == VERIFIED and self.kind == "step" and self.versions == "{}"
+
+    @property
     def finished(self) -> bool:
         return self.status != IN_PROGRESS
 

@@ -29,7 +29,16 @@ class BadResult(Exception):
 
 
 def call_step(scope: Scope, step: StepDefinition, arguments: Arguments) -> Any:
-    call = Call(scope, step.kind, step.name, arguments, versions=step.versions)
+    key = scope.next_key(step.name)
+    # Nearly all of a long replay. `Call` gives the same answer at twice the cost, and explains whatever differs.
+    record = scope.session.records.get(key)
+    if record and record.is_plain_step and not step.versions and not scope.session.rehearsal:
+        try:
+            if record.fingerprint == codec.fingerprint(arguments):
+                return codec.decode(record.output, step.returns)
+        except (codec.Unstorable, codec.Mismatch):
+            pass
+    call = Call(scope, step.kind, step.name, arguments, versions=step.versions, key=key)
     if call.finished:
         return call.outcome(step.returns)
     call.go_live(step.retry)

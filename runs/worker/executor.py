@@ -3,8 +3,10 @@
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db import Error as DatabaseError
@@ -22,6 +24,18 @@ ISOLATED_IDLE_SECONDS = 3
 logger = logging.getLogger(__name__)
 
 
+class _Stack(deque[Any]):
+    def popleft(self) -> Any:
+        return self.pop()
+
+
+def reuse_warmest_connection(pool: Any) -> None:
+    """The pool takes its connections in turn, so a lone run would meet cold caches and plans at every statement."""
+    # It has no option for this. If its insides change, only the gain is lost.
+    if pool and pool.closed and type(getattr(pool, "_pool", None)) is deque:
+        pool._pool = _Stack()
+
+
 class Executor(Host):
     def __init__(self, board: Board, owner: str, concurrency: int, pools: list[str], *, isolated: bool) -> None:
         self.board = board
@@ -35,6 +49,7 @@ class Executor(Host):
         self._lock = threading.Lock()
         self._local = threading.local()
         pool_size = connection.settings_dict["OPTIONS"].get("pool", {}).get("max_size", concurrency)
+        reuse_warmest_connection(getattr(connection, "pool", None))
         self._connection_holders = threading.Semaphore(max(pool_size - 1, 1))
 
     def serve(self) -> None:
