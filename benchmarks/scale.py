@@ -143,7 +143,7 @@ def slow_calls(system: System, sizes: Sizes) -> Figures:
         system.worker.stop()
         system.start_worker("waypost", "worker", f"--concurrency={sizes.runs}")
         for _ in range(sizes.runs):
-            waypost.submit("one_question")
+            waypost.submit("asks_once")
         wait_until(lambda: len(model.asked) == sizes.runs)
         footprint = system.footprint()
         model.answering.set()

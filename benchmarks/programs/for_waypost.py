@@ -53,7 +53,7 @@ def one_step() -> None:
 
 
 @agent
-def one_question() -> str:
+def asks_once() -> str:
     return generate("Are you there?", max_tokens=100)
 
 

@@ -9,7 +9,7 @@ entered, journaling = threading.Semaphore(0), threading.Event()
 
 
 @tool(atomic=True)
-def write() -> str:
+def write_slowly() -> str:
     entered.release()
     journaling.wait(60)
     time.sleep(0.5)  # For the other branch to take the journal's lock.
@@ -26,4 +26,4 @@ def read() -> str:
 
 @agent
 def crowded() -> list[str]:
-    return each([read, write, write], lambda call: call(), concurrency=3)
+    return each([read, write_slowly, write_slowly], lambda call: call(), concurrency=3)

@@ -52,13 +52,13 @@ def make_ready(what: str) -> str:
 
 
 @tool(lookup=find, approval=lambda folder, what: what == "RENT", once=lambda folder, what: what)
-def book(folder: str, what: str) -> str:
+def book_row(folder: str, what: str) -> str:
     return append(folder, f"{what} {idempotency_key()}")
 
 
 @agent
 def sound(folder: str, what: list[str] = ["rent"]) -> dict:  # noqa: B006
-    return {"rows": each(what, lambda one: book(folder, make_ready(one)), key=str), "at": now()}
+    return {"rows": each(what, lambda one: book_row(folder, make_ready(one)), key=str), "at": now()}
 
 
 @tool
@@ -171,11 +171,11 @@ def stamps(folder: str) -> None:
 
 
 @step(timeout=0.3, fallback=lambda: "gave up", retry="once")
-def hang() -> str:
+def hang_once() -> str:
     time.sleep(600)
     return "finished"
 
 
 @agent
-def hangs() -> str:
-    return hang()
+def hangs_once() -> str:
+    return hang_once()

@@ -40,7 +40,7 @@ def test_a_sound_agent_is_the_same_in_every_window(folder, capsys):
     report = crashtest(fragile.sound, folder, **HOOKS)
 
     assert set(verdicts(report).values()) == {"same"}
-    assert [fault for call, fault in verdicts(report) if call.endswith("book#0")] == list(windows.Fault)[:-1]
+    assert [fault for call, fault in verdicts(report) if call.endswith("book_row#0")] == list(windows.Fault)[:-1]
     assert "refused" in next(row for row in report.windows if row.fault == "corrupt_checkpoint").notes[0]
     assert report.not_compared == []
     assert len(fragile.read(**folder)) == 1
@@ -142,7 +142,7 @@ def test_a_world_that_differs_with_no_fault_is_refused_until_the_field_is_ignore
 
 def test_timeouts_are_enforced_under_the_copied_retry_policy():
     RetryPolicy.objects.create(name="once", max_attempts=1)
-    assert crashtest(fragile.hangs, sample=1).ok
+    assert crashtest(fragile.hangs_once, sample=1).ok
 
 
 def test_an_agent_that_no_worker_can_import_is_refused():
@@ -172,7 +172,7 @@ def test_the_command_takes_a_past_runs_input_beside_a_real_worker_and_exits_by_w
 
     passed = cluster.command("crashtest", "sound", "--from", past.short_id, *hooks, "--sample", "2", "--json")
     assert passed.returncode == 0, passed.stderr
-    assert "[power]/book#0" in json.loads(passed.stdout)["windows"][0]["call"]
+    assert "[power]/book_row#0" in json.loads(passed.stdout)["windows"][0]["call"]
     assert "FOR REAL" in passed.stderr
 
     failed = cluster.command("crashtest", "writes_in_a_step", f"folder={folder['folder']}", *hooks, "--sample=1")
