@@ -13,7 +13,7 @@ class ApprovalsConfig(AppConfig):
 
         handlers.wait_due["approval"] = requests.reach_deadline
         handlers.run_stopping.append(requests.withdraw_all)
-        handlers.run_ended.append(requests.withdraw_all)
+        handlers.run_ended.append((requests.PENDING, requests.withdraw_all))
         history.ledgers.append(requests.LEDGER)
         post_migrate.connect(_add_roles, sender=self)
 

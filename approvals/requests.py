@@ -16,6 +16,9 @@ def digest(tool: str, arguments: bytes) -> str:
     return codec.digest(tool.encode() + b"\0" + arguments)
 
 
+PENDING = "SELECT FROM approvals_request WHERE run_id = %(run)s AND status = 'pending'"
+
+
 def create(run: Run, step_key: str, tool: str, arguments: bytes, needs: list[rules.Need], **fields: Any) -> Request:
     now = clock.now()
     deadlines = [(now + after, action, group) for after, action, group in rules.deadlines(needs)]

@@ -14,7 +14,8 @@ wait_due: dict[str, Callable[[Run, Wait], None]] = {}
 
 # With the run locked: it was told to stop, or it ended. Withdraw what it asked for.
 run_stopping: list[Callable[[Run], None]] = []
-run_ended: list[Callable[[Run], None]] = []
+# Each comes with a query on `%(run)s` that finds a row if the handler has anything to do.
+run_ended: list[tuple[str, Callable[[Run], None]]] = []
 
 # Whether the run has work outside that only a worker can bring to an end.
 has_open_intents: list[Callable[[Run], bool]] = []

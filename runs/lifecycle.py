@@ -5,6 +5,7 @@ children, and a run before anything that belongs to it.
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 from uuid import UUID
 
@@ -17,6 +18,8 @@ from runs.text import clean
 
 PRECEDENCE = {reason: place for place, reason in enumerate(BLOCKED_REASONS + WAITING_REASONS)}
 BULKY = ("input", "result")
+OPEN_WAITS = "SELECT FROM runs_wait WHERE run_id = %(run)s AND closed_at IS NULL"
+OPEN_CHILDREN = "SELECT FROM runs_run WHERE parent_id = %(run)s AND ended_at IS NULL"
 
 # One index probe per agent served, so a backlog that nobody can serve costs the others nothing.
 CLAIM = f"""
@@ -161,12 +164,18 @@ def _park(run: Run, changes: dict[str, Any]) -> None:
 
 def end(run: Run, status: str, reason: str = "", detail: str = "", *, result: bytes | None = None, **more: Any) -> None:
     """Makes the run final. Its parent must have been locked first."""
-    waits.close(waits.load_open(run.id), "withdrawn")
+    # Most runs leave nothing open, which one statement finds out.
+    queries = [OPEN_WAITS, OPEN_CHILDREN, *(query for query, _ in handlers.run_ended)]
+    question = "SELECT " + ", ".join(f"EXISTS ({query})" for query in queries)
+    [(has_waits, has_children, *needed)] = prepared.rows(question, {"run": run.id})
+    if has_waits:
+        waits.close(waits.load_open(run.id), "withdrawn")
     changes = {"result": result, "detail": clean(detail), "ended_at": clock.expression(), "woken": False}
     _move(run, status, reason, changes | more | _without_lease(run), detail=detail)
-    for handler in handlers.run_ended:
+    for _, handler in compress(handlers.run_ended, needed):
         handler(run)
-    _stop_children(run, "Its parent ended.")
+    if has_children:
+        _stop_children(run, "Its parent ended.")
     if run.parent_id:
         awaited = list(waits.open_for(run.parent_id).filter(reason=Reason.CHILDREN, topic=str(run.id)))
         if awaited:

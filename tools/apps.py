@@ -13,7 +13,7 @@ class ToolsConfig(AppConfig):
         from tools.providers import queue
 
         handlers.run_stopping.append(ledger.abandon_proposals)
-        handlers.run_ended.append(ledger.abandon_proposals)
+        handlers.run_ended.append((ledger.HELD, ledger.abandon_proposals))
         handlers.has_open_intents.append(ledger.has_open_intents)
         handlers.recheck.append(resuming.recheck_all)
         handlers.settle_intents.append(resuming.settle_all)

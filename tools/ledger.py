@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from runs import blobs, clock, codec, events, history, prepared, waits
+from runs import blobs, clock, codec, events, history, waits
 from runs.models import Event, Reason, Run, Step
 from runs.text import clean
 from tools.definitions import ToolDefinition
@@ -14,6 +14,8 @@ from tools.models import Effect
 from tools.models.effect import CLAIMING, OPEN, WENT_OUT
 
 Status = Effect.Status
+
+HELD = "SELECT FROM tools_effect WHERE run_id = %(run)s AND (status = 'proposed' OR once <> '')"
 
 
 def key_for(run_id: UUID, step_key: str) -> UUID:
@@ -84,8 +86,6 @@ def finish(effect: Effect, outcome: dict[str, Any], via: str, **more: Any) -> No
 
 
 def abandon_proposals(run: Run) -> None:
-    if not prepared.exists(Effect, "run_id = %s AND (status = 'proposed' OR once <> '')", [run.id]):
-        return
     for effect in run.effects.filter(status=Status.PROPOSED):
         change(effect, Status.ABANDONED, why="its run was stopped")
     # A call that will now never finish leaves its rivals nothing to wait for.

@@ -19,7 +19,8 @@ WRITE_LOG = f"{fence()}, event AS ({events.APPEND} WHERE EXISTS (SELECT FROM fen
 def load(session: Session) -> list[str]:
     """Loads after claiming, never before, and returns what is damaged."""
     run = session.run
-    session.records, damage = session.journal.read(lambda: records.load(run))
+    is_new = not run.writes and not run.live_checkpoints
+    session.records, damage = ({}, []) if is_new else session.journal.read(lambda: records.load(run))
     if session.records or run.stop:
         session.waits = session.journal.read(lambda: {wait.key: wait for wait in waits.load_open(run.id)})
     if session.rehearsal:

@@ -18,6 +18,7 @@ from runs.models import Run, Status
 from runs.worker.board import Board
 
 PULSE_SECONDS = 0.05
+FULL_POLL_SECONDS = 0.02
 # How long a process for one suspect run at a time stays when there is none.
 ISOLATED_IDLE_SECONDS = 3
 
@@ -104,10 +105,16 @@ class Executor(Host):
         finally:
             connection.close()
 
+    def _take_nudge(self) -> None:
+        """While every slot is taken, further nudges stay in the broker for a worker that has room."""
+        self.look_for_work()
+        while self._runners >= self.concurrency:
+            time.sleep(FULL_POLL_SECONDS)
+
     def _consume_nudges(self) -> None:
         from config.celery import app, listeners
 
-        listeners.append(self.look_for_work)
+        listeners.append(self._take_nudge)
         app.WorkController(
             hostname=f"waypost@{self.owner}",
             queues=[broker.queue_name(*served) for served in self._routed_here()],

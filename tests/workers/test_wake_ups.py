@@ -1,3 +1,5 @@
+import redis
+
 from approvals import decisions
 from approvals.models import Request
 from runs import blobs, broker
@@ -35,6 +37,24 @@ def test_a_nudge_through_celery_starts_a_run_without_the_poll(cluster, receiver)
     cluster.load("tests.agents.payments", "tests.agents.no_polling").start_worker()
     for what in ("first", "second"):
         cluster.wait(submit(payments, {"url": receiver.url, "what": [what]}))
+
+
+def test_a_full_worker_leaves_nudges_to_one_that_has_room(cluster, tmp_path, starts):
+    cluster.load("tests.agents.troubles", "tests.agents.no_polling")
+    quick = {"folder": str(tmp_path), "how": "sleep"}
+    cluster.start_worker("--concurrency=1")
+    cluster.wait(submit(troubles.dawdles, quick))
+    submit(troubles.stands_by, {"folder": str(tmp_path)})
+    eventually(lambda: starts("neighbour"))
+    for _ in range(20):
+        broker.nudge("dawdles", 1)
+    submit(troubles.dawdles, quick)
+    with redis.Redis.from_url(cluster.env["REDIS_URL"]) as client:
+        left = client.llen(broker.queue_name("dawdles", 1))
+        cluster.command("runs")  # Far longer than a worker would take to swallow them.
+        assert client.llen(broker.queue_name("dawdles", 1)) == left > 15
+        cluster.start_worker()
+        eventually(lambda: starts("sleep") == 2 and not client.llen(broker.queue_name("dawdles", 1)))
 
 
 def test_versions_are_served_side_by_side_and_a_missing_one_is_named(cluster):
