@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from runs.engine.session import Session
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class InCall:
     """Inside the function of a step, source or tool. The session is None outside a worker."""
 

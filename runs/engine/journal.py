@@ -65,6 +65,7 @@ class Journal:
         # The database's time at the latest write.
         self.now = run.changed_at
         self._fail = fail
+        self._lease = timing.lease()
         self._writes = run.writes
         self._lock = threading.RLock()
         self._fenced_thread: int | None = None
@@ -164,8 +165,8 @@ class Journal:
             "last_write": last_write,
             "next_write": self._writes + 1,
             "offset": clock.offset,
-            "lease": timing.lease(),
-            "idle": idle_limit(timing.lease()),
+            "lease": self._lease,
+            "idle": idle_limit(self._lease),
             "journal_seconds": self.seconds,
         }
         if found := prepared.rows(sql, values | fenced):

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
@@ -68,6 +68,7 @@ class Session:
         self.started = time.monotonic()
         self.replay_seconds: float | None = None
         self._slice_end = 0.0
+        self._agent_code_seconds = timing.step_timeout().total_seconds()
         self._forgot_timeouts = False
 
     @property
@@ -153,10 +154,10 @@ class Session:
     def inside(self, key: str, place: context.InCall, timeout: timedelta, since: float | None = None) -> Iterator[None]:
         """Around a user's function. The host ends the process rather than let it outlive its timeout."""
         self.host.release_connection()
-        deadline = (since or time.monotonic()) + timeout.total_seconds()
-        self.host.report(Activity(key, deadline, place.may_write))
+        place.key, place.deadline = key, (since or time.monotonic()) + timeout.total_seconds()
+        self.host.report(Activity(key, place.deadline, place.may_write))
         try:
-            with context.entered(replace(place, deadline=deadline, key=key)):
+            with context.entered(place):
                 yield
         finally:
             self.back_in_agent_code()
@@ -167,7 +168,7 @@ class Session:
             return function()
 
     def back_in_agent_code(self) -> None:
-        self.host.report(Activity(deadline=time.monotonic() + timing.step_timeout().total_seconds()))
+        self.host.report(Activity(deadline=time.monotonic() + self._agent_code_seconds))
 
     def _abort(self, interrupt: Interrupt) -> None:
         if not isinstance(self.interrupt, LeaseLost | JournalError):

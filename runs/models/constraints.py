@@ -10,7 +10,8 @@ class CheckOnChange(models.CheckConstraint):
     """A check that is made on insert, and on an update of the columns that it names.
 
     PostgreSQL parses every CHECK of a table again for each statement that writes to it. Every step updates its run's
-    row, so a run's long checks are constraint triggers, which cost nothing while their columns are left alone.
+    row, so a run's long checks are constraint triggers, which cost nothing while their columns are left alone. For
+    the same reason, the counters of runs, steps and effects are plain integers: a positive one is a CHECK.
     """
 
     def constraint_sql(self, model: Any, schema_editor: Any) -> Any:

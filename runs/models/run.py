@@ -27,7 +27,7 @@ class Run(models.Model):
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     agent = models.TextField()
-    version = models.PositiveIntegerField()
+    version = models.IntegerField()
     key = models.TextField(blank=True, default="")
     input = models.BinaryField()
     input_fingerprint = models.TextField()
@@ -36,11 +36,11 @@ class Run(models.Model):
     )
     observe = models.BooleanField(default=False)
     policy = models.ForeignKey(BudgetPolicy, models.PROTECT, related_name="runs", db_index=False)
-    policy_revision = models.PositiveIntegerField()
+    policy_revision = models.IntegerField()
 
     parent = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="children")
     root = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="descendants")
-    depth = models.PositiveSmallIntegerField(default=0)
+    depth = models.SmallIntegerField(default=0)
     detached = models.BooleanField(default=False)
     # What its ancestors allow, None for anything. The agent's own `tools=` narrows it further.
     inherited_tools = ArrayField(models.TextField(), null=True, blank=True)
@@ -76,11 +76,11 @@ class Run(models.Model):
     owner = models.TextField(blank=True, default="")
     lease_until = models.DateTimeField(null=True, blank=True)
     # Where a route limits the agent: which of its places this run holds while it is running.
-    slot = models.PositiveIntegerField(null=True, blank=True)
+    slot = models.IntegerField(null=True, blank=True)
 
     # Since its last finished step: crashes with the process to itself, and crashes that may be a neighbour's.
-    crashes = models.PositiveIntegerField(default=0)
-    shared_crashes = models.PositiveIntegerField(default=0)
+    crashes = models.IntegerField(default=0)
+    shared_crashes = models.IntegerField(default=0)
     crashed_in = models.TextField(blank=True, default="")
     had_neighbours = models.BooleanField(default=False)
     isolated = models.BooleanField(default=False)

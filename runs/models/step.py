@@ -23,9 +23,9 @@ class Step(models.Model):
     fingerprint = models.TextField(blank=True)
     versions = models.JSONField(default=dict, blank=True)
 
-    failures = models.PositiveIntegerField(db_default=0)
+    failures = models.IntegerField(db_default=0)
     # An operator's `resume` grants a fresh round of attempts without erasing the earlier ones.
-    failures_forgiven = models.PositiveIntegerField(db_default=0)
+    failures_forgiven = models.IntegerField(db_default=0)
     last_error = models.TextField(blank=True, db_default="")
     # Facts that outlive a pass: changes that were accepted or already logged, a fallback under way.
     marks = ArrayField(models.TextField(), db_default=[], blank=True)
@@ -59,7 +59,7 @@ class Checkpoint(models.Model):
     digest = models.BinaryField()
     # Empty for the call's own result; else fallback, lookup, person, completed, reused, late or simulated.
     via = models.TextField(blank=True)
-    agent_version = models.PositiveIntegerField()
+    agent_version = models.IntegerField()
     # Further facts of that moment, such as the budget left or the hash of a model's context.
     context = models.JSONField(default=dict, blank=True)
 

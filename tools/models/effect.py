@@ -30,7 +30,7 @@ class Effect(models.Model):
     run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="effects")
     step_key = models.TextField()
     tool = models.TextField()
-    tool_version = models.PositiveIntegerField(default=1)
+    tool_version = models.IntegerField(default=1)
     status = models.TextField(choices=Status)
     undoes = models.OneToOneField("self", models.SET_NULL, null=True, blank=True, related_name="undo")
 
@@ -41,15 +41,15 @@ class Effect(models.Model):
     # Of the arguments as asked for and as sent. A rerun under the same `once` must match one.
     fingerprints = models.JSONField(db_default=[], blank=True)
 
-    attempt = models.PositiveIntegerField(db_default=0)
+    attempt = models.IntegerField(db_default=0)
     first_sent_at = models.DateTimeField(null=True, blank=True)
     sent_at = models.DateTimeField(null=True, blank=True)
     # Until when an attempt may still land.
     quiet_at = models.DateTimeField(null=True, blank=True)
     # Said DoNotRetry while an earlier attempt was unknown, so resending settles nothing.
     refused = models.BooleanField(db_default=False)
-    lookups = models.PositiveIntegerField(db_default=0)
-    fruitless_lookups = models.PositiveIntegerField(db_default=0)
+    lookups = models.IntegerField(db_default=0)
+    fruitless_lookups = models.IntegerField(db_default=0)
 
     # Empty on a finished effect whose result could not be stored; `note` then says why.
     result = models.BinaryField(null=True)
