@@ -105,7 +105,7 @@ def ask(scope: Scope, question: str, schema: Any, group: str | None, timeout: ti
             why = f"The agent asks again, because it could not use the last answer ({error})."
             call.journal.transaction(lambda: requests.close(answered, Request.Status.WITHDRAWN, detail=why))
         else:
-            call.finish(answer)
+            call.finish(codec.pinned(answer, schema))
             return call.conclude(schema)
     if group and not call.journal.read(Group.objects.filter(name=group).exists):
         call.wait(Reason.ERROR, f"It has a question for the group {group}, which an admin must add. Then resume.")

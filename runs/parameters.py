@@ -105,15 +105,20 @@ class Parameters:
 
     def ask(self, option: Callable[..., Any], arguments: Arguments) -> Any:
         """Calls an option such as `once`, which takes all the arguments in order or just some of them by name."""
+        named = self.named_by(option, arguments)
+        return self.call(option, arguments) if named is None else option(**named)
+
+    def named_by(self, option: Callable[..., Any], arguments: Arguments) -> Arguments | None:
+        """The arguments that an option takes by name, or None if it takes them all in order."""
         everything = self.with_defaults(arguments)
         try:
             wanted = inspect.signature(option).parameters
         except (TypeError, ValueError):
-            return self.call(option, arguments)
+            return None
         by_name = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
         if all(name in everything and one.kind in by_name for name, one in wanted.items()):
-            return option(**{name: everything[name] for name in wanted})
-        return self.call(option, arguments)
+            return {name: everything[name] for name in wanted}
+        return None
 
     def restore(self, data: bytes) -> Arguments:
         """Decodes stored arguments, and names every one that is missing, unknown or of the wrong type."""

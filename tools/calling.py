@@ -1,5 +1,6 @@
 """A tool call from start to end: settle what came before, claim its identity, get approval, send, deliver."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from approvals import gate
@@ -22,8 +23,8 @@ Status = Effect.Status
 SPENT = "out of attempts"
 
 
-def call_tool(scope: Scope, tool: ToolDefinition, arguments: Arguments) -> Any:
-    call = Call(scope, tool.kind, tool.name, arguments, versions=tool.versions, secret=tool.secret)
+def call_tool(scope: Scope, tool: ToolDefinition, arguments: Arguments, given: Mapping[str, Any] | None = None) -> Any:
+    call = Call(scope, tool.kind, tool.name, arguments, versions=tool.versions, secret=tool.secret, given=given)
     if call.finished:
         return call.outcome(delivery.annotation(call, tool))
     allowed = scope.session.allowed_tools

@@ -1,5 +1,6 @@
 """What `@tool` declares. Importable before Django is set up."""
 
+import re
 import types
 import typing
 from collections.abc import Callable
@@ -22,6 +23,9 @@ if typing.TYPE_CHECKING:
 
 DEFAULT_SETTLE = timedelta(seconds=30)
 MOST_COST = 10**9
+NAN = re.compile(rb'\{"\$(?:float|decimal)":"-?s?nan', re.IGNORECASE)
+# In an effect, the version of a tool that is made up for one call, so that no worker can find it by its name.
+UNREGISTERED = 0
 
 Option = Callable[..., Any]
 
@@ -76,10 +80,19 @@ class ToolDefinition(StepDefinition):
             )
         if isinstance(undo, ToolDefinition) and undo.approval:
             raise ValueError(f"undo= of {self} is {undo}, which needs approval, but an undo asks nobody.")
+        if isinstance(undo, ToolDefinition) and isinstance(spare := definition_of(undo.fallback), ToolDefinition):
+            raise ValueError(
+                f"undo= of {self} is {undo}, which falls back on {spare}, but a cancelled run starts no other tool. "
+                "Choose between the two inside one tool."
+            )
 
     @property
     def may_write(self) -> bool:
         return not self.read_only
+
+    @property
+    def ledger_version(self) -> int:
+        return self.version
 
     def ask(self, option: Option, arguments: Arguments) -> Any:
         with masking_errors(arguments, self.secret):
@@ -120,8 +133,24 @@ class ToolDefinition(StepDefinition):
     def reason_for_approval(self, arguments: Arguments) -> str:
         """Why the code asks for approval of this call; empty if it does not. Doubt counts as asking."""
         try:
-            if not (self.approval if isinstance(self.approval, bool) else self.ask(self.approval, arguments)):
+            if not (self.approval if isinstance(self.approval, bool) else self._judged(self.approval, arguments)):
                 return ""
         except Exception as error:
             return f"The tool's approval= could not be evaluated ({describe(error)})."
         return "The tool asks for approval."
+
+    def _judged(self, approval: Option, arguments: Arguments) -> bool:
+        if self.ask(approval, arguments):
+            return True
+        if doubtful := {name for name, value in arguments.items() if _holds_nan(value)}:
+            named = self.parameters.named_by(approval, arguments)
+            if named is None or doubtful & named.keys():
+                raise ValueError("it was given a NaN, which is under every threshold")
+        return False
+
+
+def _holds_nan(value: Any) -> bool:
+    try:
+        return NAN.search(codec.dump(codec.to_tree(value))) is not None
+    except codec.Unstorable:
+        return False

@@ -29,8 +29,7 @@ def note_pending(action: Action, pending: Pending) -> None:
 
     def write() -> Effect:
         now = call.journal.now
-        due = deadline(call, pending.timeout or timing.human_timeout())
-        call.rows().update(due_at=due)
+        deadline(call, pending.timeout or timing.human_timeout())
         effect = Effect.objects.filter(id=action.key).first()
         if effect is None:
             return action.add_effect(Status.PENDING, attempt=1, first_sent_at=now, sent_at=now, quiet_at=now)

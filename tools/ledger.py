@@ -33,7 +33,7 @@ def add(run: Run, step_key: str, tool: ToolDefinition, arguments: bytes, status:
         run_id=run.id,
         step_key=step_key,
         tool=tool.name,
-        tool_version=tool.version,
+        tool_version=tool.ledger_version,
         status=status,
         arguments=blobs.pack(run.id, arguments),
         secret=list(tool.secret),
@@ -73,7 +73,7 @@ def outcome_of(tool: ToolDefinition | None, value: Any) -> dict[str, Any]:
         reference = None
     fields = {"reference": "" if reference is None else clean(str(reference), 500)}
     try:
-        return fields | {"result": codec.encode(value), "note": ""}
+        return fields | {"result": codec.pinned(codec.encode(value), tool.returns if tool else Any), "note": ""}
     except Exception as error:
         return fields | {"result": None, "note": clean(f"Its result cannot be stored: {error}.")}
 

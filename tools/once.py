@@ -2,7 +2,8 @@
 
 from django.db import IntegrityError, transaction
 
-from runs import blobs, codec
+from runs import blobs, codec, context
+from runs.engine.divergence import UNVISITED
 from runs.errors import UsageError
 from runs.models import Reason, Step, Wait
 from runs.parameters import masked
@@ -19,7 +20,8 @@ REUSE_ANYWAY = "reuse despite other arguments"
 def identity(action: Action) -> str:
     tool = action.tool
     assert tool.once is not None
-    value = tool.ask(tool.once, action.arguments)
+    with context.entered(context.InCall(action.call.session, f"once= of {tool}")):
+        value = tool.ask(tool.once, action.arguments)
     if value is None:
         raise UsageError(f"once= of {tool} returned None. It must give every call an identity.")
     try:
@@ -44,7 +46,7 @@ def claim(action: Action) -> None:
 
     def take() -> Wait | None:
         action.call.open()
-        while (other := holder(action, once)) is None:
+        while (other := holder(action, once)) is None or _take_over(action, other):
             try:
                 with transaction.atomic():
                     action.effect = _hold(action, once)
@@ -55,6 +57,20 @@ def claim(action: Action) -> None:
         return _defer_to(action, other)
 
     action.call.decide(take)
+
+
+def _is_left_behind(action: Action, other: Effect) -> bool:
+    """Whether it belongs to a call of this very run that the code no longer makes, so that it will never finish."""
+    session = action.call.session
+    record = session.records.get(other.step_key) if other.run_id == session.run.id else None
+    return record is not None and UNVISITED in record.marks
+
+
+def _take_over(action: Action, other: Effect) -> bool:
+    if other.status != Status.PROPOSED or not _is_left_behind(action, other):
+        return False
+    Effect.objects.filter(id=other.id).update(once="")
+    return True
 
 
 def _hold(action: Action, once: str) -> Effect:
@@ -80,11 +96,15 @@ def _defer_to(action: Action, other: Effect) -> Wait | None:
             "An operator can cancel this run, or go on with that effect's result: `resume --accept`."
         )
         return call.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic, changes=[(call.key, REUSE_ANYWAY)])
-    if other.status == Status.DONE and other.result is not None and not _awaits_checks(other):
-        call.finish(blobs.unpack(other.result), via="reused")
+    settled = other.status in (Status.DONE, Status.PENDING) and (
+        _is_left_behind(action, other) or not _awaits_checks(other)
+    )
+    if settled and other.status == Status.DONE and other.result is not None:
+        blobs.keep_artifacts(call.session.run.id, result := blobs.unpack(other.result))
+        call.finish(result, via="reused")
         call.log("effect.reused", effect=other.key, run=other.run_id, reference=other.reference)
         return None
-    if other.status in (Status.DONE, Status.PENDING) and not _awaits_checks(other):
+    if settled:
         detail = (
             f"{call} was already carried out by {whose}, which got no result for it. "
             f"An operator can supply one: `resolve {other.handle} --happened RESULT`."

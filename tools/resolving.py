@@ -89,8 +89,9 @@ def _outcome(effect: Effect, result: Any) -> dict[str, Any]:
 
 
 def _finish(run: Run | None, effect: Effect, result: Any, via: str, actor: str, note: str) -> None:
-    ledger.finish(effect, _outcome(effect, result), via, actor=actor, why=note)
+    ledger.finish(effect, outcome := _outcome(effect, result), via, actor=actor, why=note)
     if run:
+        blobs.keep_artifacts(run.id, outcome["result"] or b"")
         _wake(run, effect, actor)
 
 

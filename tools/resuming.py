@@ -10,7 +10,7 @@ from runs.models import Reason, Run, Step
 from runs.parameters import Arguments
 from tools import settling
 from tools.action import timeout_of
-from tools.definitions import ToolDefinition
+from tools.definitions import UNREGISTERED, ToolDefinition
 from tools.masking import masking_errors
 from tools.models import Effect
 from tools.models.effect import OPEN
@@ -19,6 +19,8 @@ MISMATCH = "target changed"
 
 
 def tool_of(effect: Effect) -> ToolDefinition | None:
+    if effect.tool_version == UNREGISTERED:
+        return None
     found = registry.find("tool", effect.tool, effect.tool_version) or registry.find("tool", effect.tool)
     return found if isinstance(found, ToolDefinition) else None
 

@@ -94,7 +94,7 @@ def _commit_intent(action: Action, attempt: Attempt) -> bool:
     call, tool, before = action.call, action.tool, action.effect
     values = call.values() | {
         "effect": action.key,
-        "tool_version": tool.version,
+        "tool_version": tool.ledger_version,
         "undoes": action.undoes.id if action.undoes else None,
         "arguments": call.pack(action.encoded_arguments()),
         "secret": json.dumps(tool.secret),

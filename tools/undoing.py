@@ -6,6 +6,8 @@ Each undo is a tool call of the cancelled run, with an intent and a key of its o
 from dataclasses import replace
 from datetime import timedelta
 
+from django.db.models import Q
+
 from runs import codec, lifecycle, waits
 from runs.definitions import definition_of
 from runs.engine.call import Call
@@ -17,10 +19,11 @@ from runs.models import Reason, Run, Wait
 from runs.text import clean
 from tools import calling, ledger, resuming, settling
 from tools.action import Action
-from tools.definitions import ToolDefinition
+from tools.definitions import UNREGISTERED, ToolDefinition
 from tools.models import Effect
 
 DESCENDANTS = "undo: descendants"
+PASSED_OVER = "passed over"
 LOOK_AGAIN_AFTER = timedelta(seconds=30)
 
 
@@ -29,20 +32,29 @@ def undo_all(session: Session) -> None:
         return
     if session.journal.transaction(lambda: _wait_for_descendants(session)):
         raise Suspend
-    done = session.journal.read(
-        lambda: list(ledger.went_out(session.run).filter(status=Effect.Status.DONE, undoes=None).reverse())
-    )
-    for effect in done:
+    # An undo that a descendant has tried, when it was cancelled itself, is not made a second time.
+    due = Q(status=Effect.Status.DONE, undoes=None) & (Q(undo=None) | Q(undo__run=session.run))
+    for effect in session.journal.read(lambda: list(ledger.went_out(session.run).filter(due).reverse())):
         tool = resuming.tool_of(effect)
-        if tool is None:
-            session.halt(
-                Reason.CODE_CHANGED,
-                f"It is being undone, but this worker has no tool {effect.tool} to ask how. "
-                "A developer must restore the tool; then an operator can resume.",
-            )
-        if tool.undo:
+        if tool and tool.undo:
             _undo(session, tool, effect)
+        elif tool is None and effect.tool_version != UNREGISTERED:
+            _require_leave_to_pass_over(session, effect.tool)
     session.journal.transaction(lambda: _sum_up(session.run))
+
+
+def _require_leave_to_pass_over(session: Session, tool: str) -> None:
+    call = Call(Scope(session), "block", "block", key=f"undo:{tool}")
+    if call.finished:
+        return
+    if call.record is None or PASSED_OVER not in call.record.marks:
+        call.wait(
+            Reason.CODE_CHANGED,
+            f"It is being undone, but this worker has no tool {tool} to ask how. A developer can restore the tool, "
+            "or an operator can leave what it did as it is: `resume --accept`.",
+            changes=[(call.key, PASSED_OVER)],
+        )
+    call.finish(codec.encode(None))
 
 
 def _sum_up(run: Run) -> None:
@@ -70,7 +82,9 @@ def _wait_for_descendants(session: Session) -> Wait | None:
 
 def _undo(session: Session, tool: ToolDefinition, effect: Effect) -> None:
     undoer = _undoer(tool)
-    original = settling.tool_call(tool, effect, resuming.arguments_of(session, tool, effect))
+    sent = resuming.arguments_of(session, tool, effect)
+    # It is stored with the undo's intent, so a default such as a client object is left out.
+    original = replace(settling.tool_call(tool, effect, sent), arguments=tool.parameters.completed(sent))
     arguments = undoer.parameters.bind((original, _result(session, tool, effect)), {})
     scope = Scope(session)
     call = Call(scope, "tool", undoer.name, key=f"undo:{effect.key}", versions=undoer.versions, secret=undoer.secret)

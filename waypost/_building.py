@@ -64,7 +64,7 @@ def call_tool(tool: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         return definition.parameters.call(tool, typed)
     from tools import calling
 
-    return calling.call_tool(scope, definition, typed)
+    return calling.call_tool(scope, definition, typed, given=arguments)
 
 
 def last_call() -> str:
@@ -94,7 +94,8 @@ def block(message: str) -> None:
     if call.finished:
         return call.outcome()
     call.go_live()
-    if call.record is None:
+    # The call may have a row without having blocked, as after the cap on steps held it up.
+    if not call.journal.read(scope.session.run.waits.filter(key=call.key, reason=Reason.ERROR).exists):
         call.wait(Reason.ERROR, str(message))
     call.finish(codec.encode(None))
     return call.conclude()

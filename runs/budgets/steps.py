@@ -31,7 +31,7 @@ class Allowance:
             self._under_way = {
                 scope: other
                 for scope, other in self._under_way.items()
-                if scope is not call.scope and not scope.suspended and not other.finished
+                if scope is not call.scope and not (scope.suspended or scope.ended or other.finished)
             }
             if call.session.steps_done + len(self._under_way) >= self._granted:
                 self._granted = stopping.decide(call, lambda: self._ask(call))
@@ -43,11 +43,13 @@ class Allowance:
         policies = caps.policies_of(members)
         charging.note_revision(run, policies[run.policy_id])
         under_way = sum(not other.finished for other in self._under_way.values())
+        # A call that is falling back finishes only after this one, so waiting for it would be for ever.
+        enclosing = sum(scope in self._under_way for scope in call.scope.lineage())
         bound = []
         for cap in caps.binding(members, policies, meters, call.journal.now):
             if cap.name == "steps" and cap.limit is not None:
                 done, granted = caps.steps_in(cap.run, run.id)
-                bound.append(replace(cap, used=done, reserved=granted + under_way))
+                bound.append(replace(cap, used=done + enclosing, reserved=granted + under_way - enclosing))
         charging.require_room([(cap, 1) for cap in bound])
         batch = min([LARGEST_BATCH, *(max(int(cap.left or 0) // SHARE, 1) for cap in bound)])
         granted = Run.objects.values_list("steps_done", flat=True).get(id=run.id) + under_way + batch

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from typing import Any
 
 from runs import limits
 from runs.codec.readable import differences, overlay, plain
 from runs.codec.tree import Unstorable, to_tree
-from runs.codec.typed import Knowing, Mismatch, always_restore, from_tree, json_schema
+from runs.codec.typed import Knowing, Mismatch, always_restore, from_tree, json_schema, makes_up_values
 
 __all__ = [
     "Knowing",
@@ -24,12 +25,14 @@ __all__ = [
     "json_schema",
     "load",
     "overlay",
+    "pinned",
     "plain",
     "readable",
     "to_tree",
 ]
 
 FINGERPRINT_FORMAT = "1"
+OBJECT = b'{"$object":'
 
 _encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False)
 # What `_encoder.encode` builds anew for each value, at more cost than writing a small one.
@@ -60,6 +63,16 @@ def encode(value: Any, limit: int | None = None) -> bytes:
 
 def decode(data: bytes, annotation: Any = Any) -> Any:
     return from_tree(load(data), annotation)
+
+
+def pinned(data: bytes, annotation: Any) -> bytes:
+    """Where decoding builds objects out of plain data and may draw an id or a time for them: those very objects."""
+    if annotation is not Any and makes_up_values(annotation):
+        with suppress(Mismatch, Unstorable):
+            built = encode(decode(data, annotation))
+            if built.count(OBJECT) > data.count(OBJECT) and encode(decode(built, annotation)) == built:
+                return built
+    return data
 
 
 def readable(data: bytes) -> Any:

@@ -19,7 +19,7 @@ from runs.errors import RECORDABLE, describe
 T = TypeVar("T")
 Classes = dict[str, type]
 
-SCALARS = (str, int, float, Decimal, bytes, date, timedelta)
+CONTAINERS = (list, tuple, set, frozenset, dict)
 EXACT_WITHOUT_VALIDATION = (str, int, bool, float, bytes, dict, list, type(None))
 
 _always: Classes = {}
@@ -64,6 +64,21 @@ def json_schema(annotation: Any) -> dict[str, Any]:
     except PydanticUserError:
         return {}
     return schema["prefixItems"][0] | ({"$defs": schema["$defs"]} if "$defs" in schema else {})
+
+
+def makes_up_values(annotation: Any) -> bool:
+    """Whether it reaches a class that fills in fields by running code."""
+    return _cached(_makes_up_values, annotation)
+
+
+@functools.lru_cache(maxsize=4096)
+def _makes_up_values(annotation: Any) -> bool:
+    for cls in set(_cached(_reachable, annotation).values()) - set(_always.values()):
+        fields = getattr(cls, "model_fields", None) or getattr(cls, "__dataclass_fields__", {})
+        factories = [field.default_factory for field in fields.values()]
+        if hasattr(cls, "__post_init__") or any(callable(one) and one not in CONTAINERS for one in factories):
+            return True
+    return False
 
 
 def _datetime(text: str, zone: str | None, fold: int) -> datetime:
@@ -113,20 +128,34 @@ def _restore(tree: Any, classes: Classes) -> Any:
     cls, content = classes.get(body[0]), _restore(body[1], classes)
     if cls is None:
         return content
+    if cls is _always.get(body[0]):
+        return _ours_or_plain(cls, content)
     return _validate(content, cls) if tag == "$enum" else _build(cls, content)
+
+
+def _ours_or_plain(cls: type, content: Any) -> Any:
+    """A class of the user's may have the same name as one of ours."""
+    if isinstance(content, dict) and content.keys() <= vars(cls)["__dataclass_fields__"].keys():
+        with suppress(Mismatch):
+            return _build(cls, content)
+    return content
 
 
 def _build(cls: type, fields: dict[str, Any]) -> Any:
     built = _validate(fields["root"] if getattr(cls, "__pydantic_root_model__", False) else fields, cls)
     for name, stored in fields.items():
         # A validator or __post_init__ that converts (euros to cents, say) has already run once on this value.
-        if (
-            isinstance(stored, SCALARS)
-            and type(now := getattr(built, name, None)) is type(stored)
-            and now is not stored
-        ):
+        now = getattr(built, name, stored)
+        if now is stored or type(now) is not type(stored):
+            continue
+        if not isinstance(stored, CONTAINERS) or (now != stored and _types_in(now) == _types_in(stored)):
             object.__setattr__(built, name, stored)
     return built
+
+
+def _types_in(value: Any) -> set[type]:
+    items = value.items() if isinstance(value, dict) else value if isinstance(value, CONTAINERS) else ()
+    return {type(value)}.union(*map(_types_in, items))
 
 
 def _validate(value: Any, annotation: Any, adapter: Any = None) -> Any:

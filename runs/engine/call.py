@@ -1,7 +1,7 @@
 """One durable call: finding its record, replaying it, and recording its outcome."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NoReturn, TypeVar
 
@@ -26,7 +26,8 @@ INSERT_STEP = f"""
     SELECT id, %(key)s, %(kind)s, %(name)s, %(status)s, %(inputs)s, %(fingerprint)s, %(versions)s::jsonb,
            {NOW} - %(took)s, %(due_at)s::timestamptz, CASE WHEN %(status)s <> 'in_progress' THEN now END
     FROM fence"""
-OPEN_STEP = f"{INSERT_STEP} ON CONFLICT (run_id, key) DO UPDATE SET status = runs_step.status RETURNING id"
+OPEN_STEP = f"""{INSERT_STEP}
+    ON CONFLICT (run_id, key) DO UPDATE SET due_at = coalesce(runs_step.due_at, excluded.due_at) RETURNING id"""
 
 OPEN = f"{fence()}, step AS ({OPEN_STEP}) SELECT * FROM fence"
 
@@ -36,7 +37,8 @@ PROGRESS = """, steps_done = steps_done + 1, live_checkpoints = live_checkpoints
 FINISH_PARTS = f"""{fence(PROGRESS)}, step AS (
     {INSERT_STEP} ON CONFLICT (run_id, key) DO UPDATE
     SET status = excluded.status, ended_at = excluded.ended_at, fingerprint = excluded.fingerprint,
-        versions = excluded.versions
+        versions = excluded.versions,
+        inputs = CASE WHEN runs_step.fingerprint = excluded.fingerprint THEN runs_step.inputs ELSE excluded.inputs END
     RETURNING id
 ), checkpoint AS (
     INSERT INTO runs_checkpoint (step_id, output, digest, via, agent_version, context)
@@ -59,7 +61,9 @@ class Call:
         versions: dict[str, Any] | None = None,
         key: str | None = None,
         secret: Collection[str] = (),
+        given: Mapping[str, Any] | None = None,
     ) -> None:
+        """`given` is the data behind the arguments. Replay compares that, as building them may draw a new id."""
         self.scope = scope
         self.session = scope.session
         self.journal = scope.session.journal
@@ -74,7 +78,7 @@ class Call:
         # Facts for the checkpoint, which whoever makes the call may add to.
         self.context: dict[str, Any] = {}
         try:
-            self.fingerprint = "" if arguments is None else codec.fingerprint(arguments)
+            self.fingerprint = "" if arguments is None else codec.fingerprint(arguments if given is None else given)
         except codec.Unstorable as error:
             raise UsageError(f"An argument of {kind} {name} cannot be stored: {error}.") from None
         self.key = key or scope.next_key(name)
@@ -121,8 +125,9 @@ class Call:
 
     def require_earlier_actions_visited(self) -> None:
         """A new action may be an old one under another key, after a rename or a changed `key=`."""
-        if self.record is None and (missed := sorted(key for one in self.scope.lineage() for key in one.unvisited)):
-            self.session.divergences.append(divergence.unvisited(str(self), missed))
+        if self.record is None and (missed := set.union(*(one.unvisited for one in self.scope.lineage()))):
+            if acted := divergence.that_acted(self.session, missed):
+                self.session.divergences.append(divergence.unvisited(str(self), acted))
             for scope in self.scope.lineage():
                 scope.unvisited.clear()
 
@@ -165,7 +170,7 @@ class Call:
                 scope.caught_up.set()
         session.give_way_if_due()
         crashes.stop_loop_at_call(session, self.key, retry)
-        if session.steps_done >= limits.STEPS_PER_RUN:
+        if session.steps_done >= limits.STEPS_PER_RUN and not session.winding_down:
             session.halt(
                 Reason.ERROR,
                 f"The run has made {limits.STEPS_PER_RUN:,} steps, which is the limit. An operator can cancel it; "

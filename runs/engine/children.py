@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any
+from typing import Any, Optional
 from uuid import uuid5
 
 from runs import blobs, branching, clock, codec, limits, policies, registry, submission
@@ -26,7 +26,7 @@ def spawn(
     """With a key, the child is found again by that key wherever in the scope the call moves to."""
     name = f"spawn:{agent.name}" + (f":{branching.label(key)}" if key is not None else "")
     arguments = submission.checked_input(agent, given)
-    call = Call(scope, "spawn", name, arguments)
+    call = Call(scope, "spawn", name, arguments, given=given)
     if key is not None and not call.key.endswith("#0"):
         raise UsageError(f"Two children of {agent.name} were spawned with the key {key!r}. Each needs its own.")
     if call.finished:
@@ -90,7 +90,7 @@ def result(scope: Scope, child: Child, timeout: timedelta | None) -> Any:
             return False
         due = deadline(call, timeout)
         if run.status == Status.SUCCEEDED and run.result is not None:
-            call.finish(blobs.unpack(run.result))
+            call.finish(codec.pinned(blobs.unpack(run.result), annotation))
         elif run.is_final:
             call.fail(ChildFailed(f"Child {run} {run.status}: {run.detail}", run=child.id))
         elif due and due <= call.journal.now:
@@ -107,4 +107,5 @@ def result(scope: Scope, child: Child, timeout: timedelta | None) -> Any:
 
 def _annotation(child: Child) -> Any:
     agent = registry.find("agent", child.agent, child.version) or registry.find("agent", child.agent)
-    return agent.parameters.returns if agent else Any
+    # A child that was skipped has the result None, whatever it is declared to return.
+    return Optional[agent.returns] if agent and agent.returns is not Any else Any  # noqa: UP045

@@ -9,11 +9,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from runs.models import Reason
+from runs.engine.scope import FALLBACK_SCOPE
+from runs.models import Reason, Step
 
 if TYPE_CHECKING:
     from runs.engine.session import Session
 
+ACTIONS = ("tool", "spawn")
+# A loop's last turn stands for the actions of all its finished turns, which replay does not load.
+WATCHED = (*ACTIONS, "turn")
 UNVISITED = "unvisited"
 SHOWN = 3
 
@@ -29,6 +33,28 @@ class Divergence:
 
 def wants_description(session: Session) -> bool:
     return len(session.divergences) < SHOWN
+
+
+def to_visit(session: Session, prefix: str = "") -> set[str]:
+    """The recorded calls that a scope must come across. The call that fell back stands for its fallback's actions."""
+    records = session.records
+    keys = {
+        prefix + record.key.removeprefix(prefix).partition(FALLBACK_SCOPE)[0]
+        for record in list(records.values())
+        if record.kind in WATCHED and record.key.startswith(prefix)
+    }
+    return {key for key in keys if key in records and UNVISITED not in (records[key].stored_marks or ())}
+
+
+def that_acted(session: Session, missed: set[str]) -> list[str]:
+    """Leaves out the loops that made no action."""
+    idle = {key.rpartition("@")[0]: key for key in missed if session.records[key].kind == "turn"}
+    if idle:
+        folded = Step.objects.filter(run=session.run, folded=True, kind__in=ACTIONS).values_list("key", flat=True)
+        for key in session.journal.read(lambda: list(folded.all())):
+            while key := key.rpartition("[")[0]:
+                idle.pop(key, None)
+    return sorted(missed - set(idle.values()))
 
 
 def unvisited(call: str, missed: list[str]) -> Divergence:

@@ -21,8 +21,9 @@ from runs.values import Done
 
 def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: int | None) -> Any:
     state_type, result_type = _annotations(function, state)
-    # A copy, since the first turn may change the state in place.
+    # Copies, since the first turn may change the state in place, and replay leaves that turn out.
     start = {"state": _snapshot(state)}
+    state = copy.deepcopy(state)
     key = scope.next_key(scope_name("loop", function))
     done, last = 0, scope.session.last_turns.get(key)
     if last:
@@ -65,7 +66,7 @@ def _annotations(function: Callable[[Any], Any], state: Any) -> tuple[Any, Any]:
 def _finish_turn(turn: Call, inner: Scope, previous: str | None, value: Any, annotation: Any, via: str) -> Any:
     session = turn.session
     try:
-        output = codec.encode(value)
+        output = codec.pinned(codec.encode(value), annotation)
         codec.decode(output, annotation)
     except (codec.Unstorable, codec.Mismatch) as error:
         raise UsageError(f"What turn {turn.key} returned cannot be stored and restored: {error}.") from None

@@ -9,14 +9,12 @@ from runs import codec, context, events
 from runs.definitions import AgentDefinition
 from runs.engine import divergence, resume, retries
 from runs.engine.interrupts import PASS_THROUGH, Halt, Suspend
-from runs.engine.scope import FALLBACK_SCOPE, Scope
+from runs.engine.scope import Scope
 from runs.engine.session import Rehearsal, Session
 from runs.engine.watch import Host
 from runs.errors import Recordable, Skip, describe
 from runs.models import Reason, Run, Status
 from runs.text import sentence
-
-ACTIONS = ("tool", "spawn")
 
 
 @dataclass
@@ -31,11 +29,7 @@ def play(session: Session) -> Ending:
     resume.prepare(session)
     _refuse_endless_agent_code(session)
     agent, scope = session.agent, Scope(session)
-    scope.unvisited = {
-        key
-        for key, record in session.records.items()
-        if record.kind in ACTIONS and divergence.UNVISITED not in record.marks and FALLBACK_SCOPE not in key
-    }
+    scope.unvisited = divergence.to_visit(session)
     arguments = _input(session)
     session.back_in_agent_code()
     try:

@@ -22,6 +22,7 @@ class Scope:
         self.prefix = prefix
         self.parent = parent
         self.suspended = False
+        self.ended = False
         # Recorded tool calls that this scope must still come across before it may start a new one.
         self.unvisited: set[str] = set()
         # Set when replay is over here. Only a branch that runs beside others has one.
@@ -48,7 +49,9 @@ class Scope:
             raise Suspend
 
     def suspend(self) -> NoReturn:
-        self.suspended = True
+        """The scopes around it cannot go on either, though their other branches can."""
+        for scope in self.lineage():
+            scope.suspended = True
         raise Suspend
 
     def lineage(self) -> Iterator[Scope]:
@@ -79,6 +82,7 @@ class Scope:
         return result
 
     def _close(self) -> None:
+        self.ended = True
         self.check()
         if self.parent:
             self.parent.unvisited |= self.unvisited

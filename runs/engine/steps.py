@@ -35,6 +35,7 @@ def call_step(scope: Scope, step: StepDefinition, arguments: Arguments) -> Any:
     if record and record.is_plain_step and not step.versions and not scope.session.rehearsal:
         try:
             if record.fingerprint == codec.fingerprint(arguments):
+                scope.unvisited.discard(key)
                 return codec.decode(record.output, step.returns)
         except (codec.Unstorable, codec.Mismatch):
             pass
@@ -73,7 +74,7 @@ def perform(
 def stored(step: StepDefinition, value: Any) -> tuple[bytes, Any]:
     """The value as it is stored, and as it comes back."""
     try:
-        output = codec.encode(value)
+        output = codec.pinned(codec.encode(value), step.returns)
         return output, codec.decode(output, step.returns)
     except codec.Unstorable as error:
         raise BadResult(f"its result cannot be stored: {error}") from None
@@ -148,16 +149,8 @@ def _run_fallback(call: Call, step: StepDefinition, timeout: timedelta) -> bytes
             return checked(step, step.parameters.call(fallback, call.arguments))
     # A durable fallback, such as a second provider's tool, is journaled in a scope of its own.
     inner = Scope(call.session, call.key + FALLBACK_SCOPE, call.scope)
-    inner.unvisited = {
-        key
-        for key, record in list(call.session.records.items())
-        if key.startswith(inner.prefix) and record.kind == "tool" and divergence.UNVISITED not in record.marks
-        if FALLBACK_SCOPE not in key.removeprefix(inner.prefix)
-    }
-    try:
-        value = inner.run(lambda: step.parameters.call(fallback, call.arguments))
-    finally:
-        call.scope.suspended |= inner.suspended
+    inner.unvisited = divergence.to_visit(call.session, inner.prefix)
+    value = inner.run(lambda: step.parameters.call(fallback, call.arguments))
     return _checked_after_acting(call, step, value) if durable.may_write else checked(step, value)
 
 

@@ -7,7 +7,7 @@ from runs import blobs, branching, clock, codec
 from runs.engine.call import Call
 from runs.engine.scope import Scope
 from runs.errors import TimedOut
-from runs.models import Reason, Signal, Wait
+from runs.models import Reason, Signal, Step, Wait
 from runs.text import require_label
 
 
@@ -58,7 +58,7 @@ def wait_for(scope: Scope, name: str, schema: Any, timeout: timedelta | None) ->
     def take_or_wait() -> Wait | None:
         due = deadline(call, timeout)
         if (payload := _take_signal(call, name, schema, due)) is not None:
-            call.finish(payload)
+            call.finish(codec.pinned(payload, schema))
         elif due and due <= call.journal.now:
             call.fail(TimedOut(f"No signal {name} arrived by {clock.in_words(due)}."))
         else:
@@ -74,14 +74,19 @@ def wait_for(scope: Scope, name: str, schema: Any, timeout: timedelta | None) ->
 
 
 def _take_signal(call: Call, name: str, schema: Any, due: datetime | None) -> bytes | None:
-    unread = Signal.objects.filter(run=call.session.run, name=name, consumed_by="").order_by("id")
-    while signal := (unread.filter(sent_at__lte=due) if due else unread).first():
-        Signal.objects.filter(id=signal.id).update(consumed_by=call.key)
-        payload = blobs.unpack(signal.payload)
+    """One that does not fit is dropped, unless another branch waits for that name too."""
+    run, after = call.session.run, 0
+    unread = Signal.objects.filter(run=run, name=name, consumed_by="", **({"sent_at__lte": due} if due else {}))
+    rivals = run.steps.filter(folded=False, name=call.name, status=Step.Status.IN_PROGRESS).exclude(key=call.key)
+    while signal := unread.filter(id__gt=after).order_by("id").first():
+        after, payload, this = signal.id, blobs.unpack(signal.payload), Signal.objects.filter(id=signal.id)
         try:
             codec.decode(payload, schema)
         except codec.Mismatch as error:
-            call.log("signal.refused", name=name, detail=str(error), payload=codec.readable(payload))
+            if not rivals.exists():
+                this.update(consumed_by=call.key)
+                call.log("signal.refused", name=name, detail=str(error), payload=codec.readable(payload))
         else:
+            this.update(consumed_by=call.key)
             return payload
     return None

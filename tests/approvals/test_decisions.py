@@ -1,3 +1,4 @@
+import math
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -254,3 +255,15 @@ def test_a_question_can_time_out_and_is_not_asked_in_observe_mode(sandbox):
     observed, run = sandbox.run(work, observe=True), sandbox.run(work)
     sandbox.advance(61)
     assert (observed.status, run.status, Request.objects.count()) == ("succeeded", "failed", 1)
+
+
+@pytest.mark.parametrize(("amount", "weight", "asks"), [(math.nan, 1.0, True), (1.0, math.nan, False)])
+def test_nan_is_not_under_a_threshold(sandbox, amount, weight, asks):
+    @tool(approval=lambda amount: amount > 100)
+    def pay(amount: float, weight: float): ...
+
+    @agent
+    def work():
+        pay(amount, weight)
+
+    assert bool(sandbox.run(work).approvals) == asks

@@ -1,6 +1,6 @@
 import pytest
 
-from runs import control, faults
+from runs import control, faults, limits, registry
 from runs.models import Run
 from tests.support.receiver import search
 from tools import ledger
@@ -89,6 +89,44 @@ def test_undo_goes_newest_first_across_the_tree_and_reports_what_it_could_not_un
     stuck = next(effect for effect in run.effects if effect["reference"] == "stuck")
     assert (stuck["status"], stuck["note"]) == ("done", "It could not be undone: too late")
     assert "2 effects were not undone (book, mail)" in run.explanation
+
+
+def test_an_undo_that_a_child_has_tried_is_passed_over_by_its_parent(sandbox, work, world):
+    @agent
+    def parent():
+        spawn(work), wait_for("never")
+
+    run = sandbox.run(parent)
+    control.cancel(Run.objects.get(agent="work"), undo=True)
+    sandbox.settle()
+    run.cancel(undo=True)
+    assert (run.status, world[5:]) == ("cancelled", ["undo flight", "undo car", "undo hotel"])
+
+
+def test_an_operator_can_pass_over_a_tool_that_is_gone(sandbox, work, world, monkeypatch):
+    run = sandbox.run(work)
+    monkeypatch.delitem(registry._definitions, ("tool", "mail"))
+    run.cancel(undo=True)
+    run.resume()
+    assert (run.reason, world[5:]) == ("code_changed", ["undo flight"])
+    run.resume(accept=True)
+    assert (run.status, world[5:]) == ("cancelled", ["undo flight", "undo car", "undo hotel"])
+
+
+def test_neither_the_limit_on_steps_nor_a_client_as_a_default_stops_an_undo(sandbox, world, monkeypatch):
+    monkeypatch.setattr(limits, "STEPS_PER_RUN", 1)
+    bank = object()
+
+    @tool(undo=lambda call, result: world.append(call.arguments))
+    def pay(amount, currency="EUR", client=bank): ...
+
+    @agent
+    def work():
+        pay(1), pay(2)
+
+    run = sandbox.run(work)
+    run.cancel(undo=True)
+    assert (run.status, world) == ("cancelled", [{"amount": 1, "currency": "EUR"}])
 
 
 @pytest.mark.parametrize(("point", "expected"), [("before_call", []), ("in_call", ["hotel", "undo hotel"])])

@@ -111,3 +111,16 @@ def test_a_deploy_that_takes_away_a_fallback_in_doubt_blocks_the_run(sandbox, su
     deploy(successor, is_down=False)
     run.resolve(run.effects[-1], happened=True)
     assert (run.reason, paid) == ("code_changed", ["second_bank"])
+
+
+def test_an_undo_cannot_fall_back_on_a_tool_since_a_stopped_run_starts_none():
+    @tool
+    def refund_elsewhere(call, result): ...
+
+    @tool(fallback=refund_elsewhere)
+    def refund(call, result): ...
+
+    with pytest.raises(ValueError, match="falls back on tool refund_elsewhere"):
+
+        @tool(undo=refund)
+        def pay(): ...

@@ -1,6 +1,6 @@
 import pytest
 
-from waypost import DoNotRetry, agent, each, tool, wait_for
+from waypost import DoNotRetry, agent, each, step, tool, wait_for
 
 
 @pytest.fixture
@@ -74,3 +74,38 @@ def test_an_edit_that_changes_the_identity_claims_the_new_one(sandbox, work, pai
 def test_a_rerun_that_asks_for_what_was_edited_reuses_the_result(sandbox, work, paid):
     sandbox.run(work, {"amount": 100}).approve(edit={"amount": 40})
     assert (sandbox.run(work, {"amount": 100}).result, paid) == (["payment-1"], [40])
+
+
+@pytest.mark.parametrize("left", ["proposed", "unverified"])
+def test_a_call_does_not_wait_for_its_own_earlier_self_after_a_change_of_key(sandbox, paid, left):
+    keys = [str]
+
+    @tool(once=lambda invoice: invoice, approval=left == "proposed", verify=lambda _: keys[0] is not str)
+    def pay(invoice: str):
+        paid.append(invoice)
+
+    @agent
+    def work():
+        each("a", pay, key=keys[0])
+
+    run = sandbox.run(work)
+    keys[0] = str.upper
+    run.approve() if run.approvals else run.resume()
+    run.resume(accept=True)
+    if run.approvals:
+        run.approve()
+    assert (run.status, paid) == ("succeeded", ["a"])
+
+
+def test_an_identity_cannot_come_from_a_durable_call_that_replay_would_leave_out(sandbox):
+    @step
+    def number(): ...
+
+    @tool(once=lambda: [number()])
+    def pay(): ...
+
+    @agent
+    def work():
+        pay()
+
+    assert "step number was called inside once= of tool pay" in sandbox.run(work).explanation

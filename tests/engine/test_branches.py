@@ -176,3 +176,39 @@ def test_a_loop_stops_at_max_turns_the_same_way_on_replay(sandbox):
 
     sandbox.run(work).signal("go")
     assert errors == ["The loop was not done after max_turns=3."] * 2
+
+
+@pytest.mark.parametrize("caught", [Exception, BaseException])
+def test_a_wait_inside_a_loop_holds_back_the_code_around_the_loop(sandbox, caught):
+    done = []
+
+    @tool
+    def release():
+        done.append("released")
+
+    @agent
+    def work():
+        try:
+            loop(lambda _: Done(done.append(wait_for("go"))), None)
+        except caught:
+            return "swallowed"
+        finally:
+            release()
+
+    run = sandbox.run(work)
+    assert (run.reason, done) == ("signal", [])
+    run.signal("go", "worked")
+    assert (run.result, done) == (None, ["worked", "released"])
+
+
+def test_the_first_turn_changes_no_state_that_the_agent_still_holds(sandbox):
+    seen = []
+
+    @agent
+    def work():
+        loop(lambda names: Done(names.append("added")), names := [])
+        seen.append(names)
+        wait_for("go")
+
+    sandbox.run(work).signal("go")
+    assert seen == [[], []]

@@ -5,9 +5,9 @@ from django.db import connection
 
 from runs import registry
 from runs.engine.replay import rehearse
-from runs.models import Blob, Checkpoint, Event, Run, Step
+from runs.models import Blob, Checkpoint, Event, RetryPolicy, Run, Step
 from tests.support.in_process import forget_local_definitions as deploy
-from waypost import agent, each, source, step, tool, wait_for
+from waypost import Done, Retry, agent, each, loop, source, step, tool, wait_for
 from waypost.testing import Sandbox
 
 WORLD = {}
@@ -156,6 +156,55 @@ def test_an_added_step_or_item_strands_nothing(sandbox):
     release(posted, extra_step=True, items="xab")
     run.signal("go")
     assert (run.status, posted) == ("succeeded", ["a", "b", "x", "last"])
+
+
+@pytest.mark.parametrize(
+    ("inside", "reason"), [("loop", "code_changed"), ("fallback", "code_changed"), ("loop of steps", "signal")]
+)
+def test_a_changed_key_blocks_for_an_action_that_replay_would_not_come_to(sandbox, inside, reason):
+    RetryPolicy.objects.update(max_attempts=1)
+    posted, keys = [], [str]
+
+    @tool
+    def post(item):
+        posted.append(item)
+
+    @step(fallback=post)
+    def deliver(item):
+        raise Retry("down")
+
+    def handle(item):
+        if inside == "fallback":
+            return deliver(item)
+        return loop(lambda turn: Done(None) if turn else [post(item) if inside == "loop" else None], None)
+
+    @agent
+    def work():
+        each("a", handle, key=keys[0]), wait_for("go"), post("b"), wait_for("go")
+
+    unchanged, run = sandbox.run(work), sandbox.run(work)
+    unchanged.signal("go")
+    assert (unchanged.reason, posted[-1]) == ("signal", "b")
+    posted.clear()
+    keys[0] = str.upper
+    run.signal("go")
+    assert (run.reason, posted) == (reason, [] if reason == "code_changed" else ["b"])
+
+
+def test_a_source_is_read_again_with_the_arguments_that_were_accepted(sandbox):
+    WORLD.update(old=ConnectionError(), new={})
+    names = ["old"]
+
+    @agent
+    def work():
+        return read_world(names[0]), wait_for("go")
+
+    run = sandbox.run(work)
+    names[0] = "new"
+    sandbox.advance(5)
+    run.resume(accept=True)
+    run.signal("go")
+    assert run.result == ({}, None)
 
 
 def test_a_changed_tool_schema_is_recorded_once(sandbox):

@@ -4,7 +4,7 @@ import pytest
 
 from runs import limits
 from runs.models import Run
-from waypost import ChildFailed, Fail, TimedOut, agent, spawn, tool, wait_for
+from waypost import ChildFailed, Fail, Skip, TimedOut, agent, spawn, tool, wait_for
 from waypost.testing import SandboxRun
 
 
@@ -36,6 +36,20 @@ def test_a_parent_waits_for_its_children_and_gets_their_typed_results(sandbox):
     assert run.reason == "children"
     child_of(sandbox, run).signal("go", "!")
     assert (run.result, Run.objects.count()) == (("good!", True), 3)
+
+
+def test_a_skipped_child_gives_none_whatever_it_is_declared_to_return(sandbox):
+    @agent
+    def research() -> Report:
+        raise Skip("nothing to do")
+
+    @agent
+    def work():
+        return spawn(research).result(), wait_for("go")
+
+    run = sandbox.run(work)
+    run.signal("go")
+    assert run.result == (None, None)
 
 
 def test_a_parents_end_cancels_attached_children_and_spares_detached_ones(sandbox):

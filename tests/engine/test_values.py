@@ -1,12 +1,13 @@
 import math
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, datetime, time
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
+from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -16,7 +17,7 @@ from pydantic import BaseModel, Field, HttpUrl, SecretStr, field_validator
 
 from runs import codec
 from runs.models import Blob
-from waypost import Artifact, agent, step, tool, wait_for
+from waypost import Artifact, Done, agent, ask, call_tool, loop, spawn, step, tool, wait_for
 
 any_text = st.text(st.characters() | st.characters(categories=["Cs"]) | st.sampled_from("\0$"), max_size=8)
 hashable = st.none() | st.booleans() | st.integers() | any_text | st.binary(max_size=8) | st.uuids() | st.dates()
@@ -101,6 +102,16 @@ class Cents:
         self.amount *= 100
 
 
+@dataclass
+class Basket:
+    prices: list[int]
+    id: UUID = field(init=False)
+
+    def __post_init__(self):
+        self.prices = [price * 100 for price in self.prices]
+        self.id = uuid4()
+
+
 class Order(BaseModel):
     number: str = Field(alias="Number")
     colour: Colour
@@ -138,6 +149,7 @@ ORDER = {
         ({Buy(1): Path("/a")}, dict[Buy, Path]),
         (Point(1, Decimal("2.50")), Point),
         (Cents(3), Cents),
+        (Basket([3]), Basket),
         (Colour.RED, Colour | None),
         ("\ud83d\ude00\0", str),
         (["\udc80"], list[str]),
@@ -159,6 +171,58 @@ def test_nan_survives_an_annotation():
 
 def test_an_object_with_no_annotation_comes_back_as_its_fields():
     assert codec.decode(codec.encode(Buy(2))) == {"quantity": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [("Child", {"age": 7}), ("Message", {"role": "user", "to": "me"}), ("Message", {"role": "cook"})],
+)
+def test_a_namesake_of_one_of_our_classes_comes_back_as_its_fields_too(name, fields):
+    own = make_dataclass(name, list(fields))
+    assert codec.decode(codec.encode(own(**fields))) == fields
+
+
+class Ticket(BaseModel):
+    topic: str
+    id: UUID = Field(default_factory=uuid4)
+
+
+@pytest.mark.parametrize("way", ["step", "tool", "signal", "answer", "loop", "child", "spawn", "call_tool"])
+def test_a_default_that_is_drawn_when_plain_data_becomes_an_object_is_drawn_once(sandbox, way):
+    plain, seen = {"topic": "printer"}, []
+
+    def fetch() -> Ticket:
+        return plain
+
+    def echo(ticket: Ticket) -> Ticket:
+        return ticket
+
+    def turn(_) -> Done[Ticket]:
+        return Done(plain)
+
+    fetching, echoing, filing = agent(fetch), agent(echo), tool(approval=True)(echo)
+    get = {
+        "step": step(fetch),
+        "tool": tool(fetch),
+        "signal": lambda: wait_for("ticket", Ticket),
+        "answer": lambda: ask("Which?", Ticket),
+        "loop": lambda: loop(turn, None),
+        "child": lambda: spawn(fetching).result(),
+        "spawn": lambda: spawn(echoing, {"ticket": plain}).result(),
+        "call_tool": lambda: call_tool(filing, {"ticket": plain}),
+    }[way]
+
+    @agent
+    def work():
+        seen.append(get().id)
+        wait_for("go")
+
+    run = sandbox.run(work)
+    run.signal("ticket", plain)
+    if run.approvals:
+        run.answer(plain) if way == "answer" else run.approve()
+    run.signal("go")
+    assert (run.status, len(seen), len(set(seen))) == ("succeeded", 2, 1)
 
 
 @pytest.mark.parametrize(

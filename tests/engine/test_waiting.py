@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from runs import signals
 from runs.models import BudgetPolicy, Run
-from waypost import Refused, TimedOut, agent, signal, sleep, submit, tool, wait_for
+from waypost import Refused, TimedOut, agent, each, signal, sleep, submit, tool, wait_for
 from waypost.testing import SandboxRun
 
 
@@ -42,6 +42,17 @@ def test_a_payload_must_fit_the_schema_whether_it_comes_early_or_late(sandbox):
         run.signal("paid", {"amount": "lots"})
     run.signal("paid", {"amount": 5})
     assert run.result == Payment(amount=5)
+
+
+def test_a_signal_is_left_for_the_branch_whose_schema_it_fits(sandbox):
+    @agent
+    def work():
+        return each([int, Payment], lambda schema: wait_for("news", schema=schema))
+
+    run = sandbox.run(work)
+    run.signal("news", {"amount": 5})
+    run.signal("news", 7)
+    assert run.result == [7, {"amount": 5}]
 
 
 def test_a_timeout_counts_from_the_first_pass_and_is_the_same_on_replay(sandbox):

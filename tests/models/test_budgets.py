@@ -1,4 +1,5 @@
 import re
+from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 
@@ -6,16 +7,18 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from runs import budgets, clock
+from runs import budgets, clock, context, recovery
 from runs.budgets import charging
-from runs.models import BudgetPolicy, Charge, Event, Meter, Run, Step
+from runs.models import BudgetPolicy, Charge, Event, Meter, RetryPolicy, Run, Step
 from tests.support.model_server import HANG_UP, Answer
 from waypost import (
     DoNotRetry,
     Refused,
     Retry,
     StepFailed,
+    TimedOut,
     agent,
+    block,
     each,
     generate,
     pruning,
@@ -24,6 +27,7 @@ from waypost import (
     spawn,
     step,
     tool,
+    wait_for,
 )
 
 
@@ -200,6 +204,72 @@ def test_the_cap_on_steps_holds_across_a_tree(sandbox):
     budgets.raise_cap(row(run), "steps", 88)
     sandbox.settle()
     assert run.result == 80
+
+
+@pytest.mark.parametrize(
+    ("reason", "call"),
+    [("timer", lambda: sleep(60)), ("signal", lambda: wait_for("go", timeout=60)), ("error", lambda: block("Look."))],
+)
+def test_a_wait_that_the_cap_on_steps_held_up_is_kept_as_written(sandbox, reason, call):
+    policy(max_steps=1)
+
+    @agent(policy="capped")
+    def work():
+        sleep(0)
+        with suppress(TimedOut):
+            call()
+
+    run = sandbox.run(work)
+    budgets.raise_cap(row(run), "steps", 5)
+    sandbox.settle()
+    assert run.reason == reason
+    run.resume() if reason == "error" else sandbox.advance(61)
+    assert run.status == "succeeded"
+
+
+@pytest.mark.parametrize("held_by", ["the call that falls back", "a branch that raised"])
+def test_a_step_never_waits_for_room_that_a_call_which_cannot_finish_holds(sandbox, held_by):
+    policy(max_steps=1)
+    RetryPolicy.objects.update(max_attempts=1)
+
+    @step
+    def spare(): ...
+
+    @step(fallback=spare)
+    def think():
+        raise Retry("down")
+
+    @tool(once=lambda: 1 / 0)
+    def broken(): ...
+
+    @agent(policy="capped")
+    def work():
+        each([broken, spare], lambda call: call(), errors="return") if "branch" in held_by else think()
+
+    assert sandbox.run(work).status == ("succeeded" if "branch" in held_by else "blocked")
+
+
+def test_a_cost_that_hangs_blocks_its_call(sandbox):
+    keys = []
+
+    def hang():
+        keys.append(context.place().key)
+        raise KeyboardInterrupt
+
+    @tool(cost=hang)
+    def buy(): ...
+
+    @agent
+    def work():
+        buy()
+
+    with pytest.raises(KeyboardInterrupt):
+        sandbox.run(work)
+    run = Run.objects.get()
+    recovery.revoke(run.id, run.epoch, recovery.Loss.TIMED_OUT, keys=keys)
+    with suppress(KeyboardInterrupt):
+        sandbox.settle()
+    assert (row(run).reason, len(keys)) == ("error", 1)
 
 
 @pytest.mark.parametrize(("max_steps", "extra"), [(None, 0), (100_000, 4)])

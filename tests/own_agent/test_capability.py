@@ -1,9 +1,10 @@
 import asyncio
 from dataclasses import dataclass
 from decimal import Decimal
+from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pydantic_ai import Agent, ApprovalRequired, ModelRetry, RunContext, Tool, ToolReturn
 from pydantic_ai.models.test import TestModel as OfflineModel
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
@@ -116,6 +117,43 @@ def test_of_three_refunds_the_approved_and_the_edited_one_run_once_each(sandbox,
     approved, rejected, edited = replies(model.requests[1])
     assert approved == "paid" and "Refunded last week" in rejected
     assert "edited" in edited and "40" in edited and "paid" in edited
+
+
+class Ticket(BaseModel):
+    topic: str
+    id: UUID = Field(default_factory=uuid4)
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_default_drawn_at_each_replay_is_no_change_of_code(sandbox, model, declared):
+    def file(ticket: Ticket, queue: str) -> str:
+        return str(ticket.id)
+
+    offered = tool(approval=True)(file) if declared else Tool(file, requires_approval=True)
+    model.script += [calls(("file", {"ticket": {"topic": "printer"}, "queue": "it"})), "Done."]
+    run = sandbox.run(running(clerk(offered)))
+    shown = run.approvals[0]["arguments"]["ticket"]["id"]
+    run.approve()
+    assert (run.result, model.requests[1].last) == ("Done.", shown)
+
+
+def test_an_undo_passes_over_the_agents_own_tools_and_leaves_their_namesakes_alone(sandbox, model):
+    undone = []
+
+    @tool(name="refund", undo=lambda call, result: undone.append(call))
+    def namesake(): ...
+
+    def refund() -> None: ...
+
+    def mail() -> None: ...
+
+    def close() -> None: ...
+
+    model.script += [calls(("refund", {}), ("mail", {}), ("close", {}))]
+    run = sandbox.run(running(clerk(refund, mail, Tool(close, requires_approval=True))))
+    run.cancel(undo=True)
+    assert (run.status, undone) == ("cancelled", [])
+    assert "2 effects were not undone (refund, mail)" in run.explanation
 
 
 def test_an_edit_passes_the_tools_own_checks(sandbox, model):

@@ -10,7 +10,7 @@ from runs.models import Blob, Event, Run, Step
 from tests.agents.payments import payments
 from tests.support.launch import eventually
 from tools.models import Effect
-from waypost import Artifact, Pending, TimedOut, agent, pruning, spawn, step, submit, tool, wait_for
+from waypost import Artifact, Pending, TimedOut, agent, complete, pruning, spawn, step, submit, tool, wait_for
 
 
 def prune(*arguments):
@@ -94,6 +94,32 @@ def test_open_runs_unanswered_effects_and_artifacts_in_use_stay(sandbox, monkeyp
     assert {str(run.id) for run in Run.objects.filter(parent=None)} == {runs["detach"].id, runs["order"].id, reader.id}
     reader.signal("go")
     assert reader.result == b"plain"
+
+
+@pytest.mark.parametrize("way", ["completed", "reused"])
+def test_an_artifact_that_came_as_a_tools_result_outlives_the_run_that_made_it(sandbox, way):
+    @tool(once=lambda: "scan", undo=lambda call, result: None)
+    def scan() -> Artifact | Pending:
+        return Artifact.create("page") if way == "reused" else Pending()
+
+    @agent
+    def maker():
+        scan() if way == "reused" else Artifact.create("page")
+        wait_for("never")
+
+    @agent
+    def reader():
+        page = scan()
+        wait_for("go")
+        return page.read()
+
+    made, run = sandbox.run(maker), sandbox.run(reader)
+    if way == "completed":
+        complete(run.effects[0]["key"], Artifact(Blob.objects.get().digest, 4, "artifact", "text/plain"))
+    made.cancel(undo=True)
+    assert prune("--older-than=0")["trees"] == 1
+    run.signal("go")
+    assert run.result == b"page"
 
 
 @pytest.mark.parametrize("arguments", [["--older-than=-1"], ["--older-than=nan"], ["--decisions-older-than=1"]])

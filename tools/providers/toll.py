@@ -98,10 +98,13 @@ def _reserve(action: Action) -> Charge:
 
 
 def _cost(action: Action) -> Decimal:
-    call = action.call
+    call, key = action.call, f"{action.call.key} cost"
     try:
+        if key in call.session.run.timed_out_calls:
+            call.journal.transaction(lambda: call.session.forget_timeout(key))
+            raise TimeoutError("it gave no answer in time")
         return call.session.consult(
-            call.key, f"cost= of {call}", action.timeout, lambda: action.tool.cost_of(action.arguments)
+            key, f"cost= of {call}", action.timeout, lambda: action.tool.cost_of(action.arguments)
         )
     except Exception as error:
         call.wait(Reason.ERROR, f"The cost= of {call} is not known ({describe(error)}). Fix the code, then resume.")

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from pydantic_ai import ModelRetry, Tool
 from pydantic_ai.durable_exec import DurableOperation, durable_unit_scope
 from pydantic_ai.exceptions import ToolFailed, UserError
+from pydantic_ai.messages import ModelResponse
 from pydantic_ai.toolsets import FunctionToolset
 from pydantic_core import to_jsonable_python
 
@@ -17,13 +18,17 @@ from runs.definitions import StepDefinition, definition_of
 from runs.durations import optional_timedelta
 from runs.errors import DoNotRetry, Rejected, Skip, StepFailed, TimedOut
 from tools import calling
-from tools.definitions import ToolDefinition
+from tools.definitions import UNREGISTERED, ToolDefinition
 from waypost._building import last_call, recorded
 from waypost.pydantic_ai.bridge import Bridge
 
 OPTIONS = ("read_only", "repeatable", "approval", "timeout", "retry")
 # Marks a result that is more than a value, such as a request to retry. A plain value is stored as itself.
 ENVELOPE = "pydantic_ai"
+
+
+class AgentsOwnTool(ToolDefinition):
+    ledger_version = UNREGISTERED
 
 
 @dataclass
@@ -55,13 +60,24 @@ class ToolCall:
         function: Any = declared.function if (declared := self._declared()) else None
         definition = definition_of(function)
         if not isinstance(definition, StepDefinition):
-            value = calling.call_tool(self.bridge.scope, self._definition(), self._plain_arguments())
+            value = calling.call_tool(self.bridge.scope, self._definition(), self._plain_arguments(), self._given())
             return value, recorded([key := last_call()])[key].edited
         if self.needs_approval:
             raise UserError(f"{definition} is Waypost's, so it asks for approval through @tool(approval=) alone.")
-        function(**self.params.tool_args)
+        if isinstance(definition, ToolDefinition):
+            arguments = definition.parameters.bind((), self.params.tool_args)
+            calling.call_tool(self.bridge.scope, definition, arguments, self._given())
+        else:
+            function(**self.params.tool_args)
         call = recorded([key := last_call()])[key]
         return call.json, call.edited
+
+    def _given(self) -> dict[str, Any] | None:
+        """The arguments as the model wrote them. pydantic-ai builds its objects from these anew at each replay."""
+        ctx = self.params.ctx
+        said = next((one for one in reversed(ctx.messages) if isinstance(one, ModelResponse)), None)
+        found = [part for part in (said.tool_calls if said else ()) if part.tool_call_id == ctx.tool_call_id]
+        return found[0].args_as_dict() if len(found) == 1 else None
 
     def _declared(self) -> Tool[Any] | None:
         """The tool as the user gave it to the Agent, if it is a function."""
@@ -83,7 +99,7 @@ class ToolCall:
         def function(**arguments: Any) -> Any:
             return self.bridge.wait(lambda: self._body(arguments))
 
-        definition = ToolDefinition(function=function, name=self.params.name, **options)
+        definition = AgentsOwnTool(function=function, name=self.params.name, **options)
         definition.parameters.schema = self.tool_def.parameters_json_schema
         return definition
 
