@@ -59,3 +59,26 @@ def test_an_admin_sees_a_token_without_its_secret_and_revokes_it_for_good(admin)
     admin.post(address(Token, token), {})
     assert Token.objects.get().revoked_at and Event.objects.get(kind="token.revoked").actor == "admin"
     assert admin.get(address(Token)).status_code == admin.get(address(Token, token, "delete")).status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("loss", "cause"), [({"is_active": ""}, "was deactivated"), ({"groups": []}, "lost the right")]
+)
+def test_a_schedule_stops_with_its_owner_until_an_admin_takes_it_over(admin, sandbox, loss, cause):
+    owner = make_user("leaver", "admin")
+    schedule = Schedule.objects.create(name="nightly", agent="squares", cron="30 2 * * *", owner=owner)
+
+    def tick():
+        clock.offset += Schedule.objects.get().next_at - clock.now()
+        sandbox.settle()
+
+    assert address(Schedule, schedule) in admin.get(address(type(owner), owner)).text
+    assert "start no runs until an admin saves them: nightly" in text(save(admin, owner, **loss))
+    assert f"its owner, leaver, {cause}" in text(admin.get("/admin/schedules/schedule/"))
+    tick()
+    assert not Run.objects.exists() and cause in Event.objects.get(kind="schedule.failed").data["detail"]
+
+    save(admin, schedule)
+    assert Event.objects.latest("id").data["changes"] == [["owner", "leaver", "admin"]]
+    tick()
+    assert Run.objects.get().submitted_by.username == "admin"

@@ -52,7 +52,7 @@ def trouble(schedule: Schedule) -> str:
 
 
 def troubles(schedules: Sequence[Schedule]) -> dict[int, str]:
-    """By id, in two queries."""
+    """By id."""
     agents = {served.rpartition("@")[0] for served in served_now()}
     newest = Tick.objects.filter(schedule=OuterRef("id")).order_by("-at").values("id")[:1]
     listed = Schedule.objects.filter(id__in=[one.id for one in schedules])
@@ -64,11 +64,19 @@ def troubles(schedules: Sequence[Schedule]) -> dict[int, str]:
 def _trouble(schedule: Schedule, served_agents: set[str], last: Tick | None) -> str:
     if not schedule.enabled:
         return ""
+    if schedule.is_orphaned:
+        return f"It starts no runs, because {_orphaned(schedule)}. An admin who saves it becomes its owner."
     if schedule.agent not in served_agents:
         return f"No live worker serves {schedule.agent}, so nothing runs until one does."
     if last and last.outcome in (Outcome.FAILED, Outcome.SKIPPED):
         return f"Its last tick, at {clock.in_words(last.at)}, started no run. {last.detail}"
     return ""
+
+
+def _orphaned(schedule: Schedule) -> str:
+    assert schedule.owner is not None
+    loss = "lost the right to submit runs" if schedule.owner.is_active else "was deactivated"
+    return f"its owner, {schedule.owner.get_username()}, {loss}"
 
 
 def _fire(schedule: Schedule, now: datetime) -> None:
@@ -91,6 +99,9 @@ def _fire(schedule: Schedule, now: datetime) -> None:
 
 def _start(schedule: Schedule, tick: datetime) -> None:
     if schedule.ticks.filter(at=tick).exists():  # The database's clock was set back.
+        return
+    if schedule.is_orphaned:
+        _fail(schedule, tick, f"An admin had to take it over, because {_orphaned(schedule)}.")
         return
     open_runs = Run.objects.filter(id__in=schedule.ticks.values("run"), ended_at=None).values_list("id", "status")
     if schedule.overlap == Schedule.Overlap.SKIP and (earlier := open_runs.first()):

@@ -7,6 +7,7 @@ from django.core.exceptions import ValidationError
 from django.db import models, transaction
 from django.db.models import Q
 
+from approvals import roles
 from runs import clock, registry, submission
 from runs.definitions import AgentDefinition
 from runs.errors import Refused
@@ -65,6 +66,11 @@ class Schedule(models.Model):
         else:
             self.next_at = self.tick_after(clock.now()) if self.enabled else None
         super().save(*args, **options)
+
+    @property
+    def is_orphaned(self) -> bool:
+        """Whether its owner could no longer submit these runs in person."""
+        return self.owner is not None and not roles.has_role(self.owner, roles.OPERATOR)
 
     def tick_after(self, moment: datetime) -> datetime | None:
         return next(cron.ticks_after(self.cron, self.zone, moment), None)

@@ -13,6 +13,7 @@ from django.http import HttpRequest
 from approvals import roles
 from approvals.models import Request
 from waypost.console.admin.audited import Audited
+from waypost.schedules.models import Schedule
 from waypost.templatetags.console import ago
 
 ROLE_POWERS = {
@@ -96,18 +97,26 @@ class UserAdmin(Audited):
         return form
 
     def warnings(self, row: User) -> list[str]:
+        found = []
         if row.is_superuser:
-            return [f"{row} is a Django superuser, and so an admin whatever groups are ticked."]
-        has_role = not row.is_active or roles.has_role(row, roles.VIEWER)
-        return [] if has_role else [f"{row} has no role, and so can open no page."]
+            found.append(f"{row} is a Django superuser, and so an admin whatever groups are ticked.")
+        elif row.is_active and not roles.has_role(row, roles.VIEWER):
+            found.append(f"{row} has no role, and so can open no page.")
+        if stopped := [one.name for one in _schedules(row) if one.is_orphaned]:
+            found.append(f"These schedules of {row} start no runs until an admin saves them: {', '.join(stopped)}.")
+        return found
 
     def aside(self, row: User) -> dict[str, Any]:
-        return {"powers": ROLE_POWERS.items()}
+        return {"powers": ROLE_POWERS.items(), "schedules": _schedules(row)}
 
     def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)
         if obj.pk == request.user.pk:
             update_session_auth_hash(request, obj)
+
+
+def _schedules(owner: Any) -> QuerySet[Schedule]:
+    return owner.schedules.filter(enabled=True).order_by("name")
 
 
 class GroupAdmin(Audited):

@@ -55,6 +55,7 @@ class ScheduleAdmin(Audited):
     )
 
     def prepare(self, rows: Sequence[Any]) -> None:
+        models.prefetch_related_objects(list(rows), "owner")
         troubles = firing.troubles(rows)
         for row in rows:
             row.trouble = troubles[row.id]
@@ -85,9 +86,11 @@ class ScheduleAdmin(Audited):
 
     def save_model(self, request: HttpRequest, obj: Schedule, form: Any, change: bool) -> None:
         # Otherwise an admin could rewrite another's schedule and then approve its runs.
-        if {"agent", "input", "policy", "observe"} & set(form.changed_data):
+        chose = {"agent", "input", "policy", "observe"} & set(form.changed_data)
+        if (chose or obj.is_orphaned) and obj.owner_id != request.user.pk:
+            form.unseen_changes = [["owner", str(obj.owner or ""), request.user.get_username()]]
             obj.owner_id = request.user.pk
-        super().save_model(request, obj, form, change)
+        obj.save()
 
 
 def _local(tick: datetime, zone: str) -> str:
