@@ -37,6 +37,8 @@ class WaypostCommand(BaseCommand):
         parser = super().create_parser(prog_name, subcommand, formatter_class=_OwnOptionsOnly, **options)
         if self.prints_data:
             parser.add_argument("--json", action="store_true", dest="as_json", help="print JSON")
+        flags = [one for one in parser._actions if one.option_strings and one.default is None]
+        self._flags = {one.dest: one.option_strings[0] for one in flags}
         # So that options may stand between positional arguments.
         parser.parse_args = _intermixed(parser)  # type: ignore[method-assign]
         return parser
@@ -44,6 +46,9 @@ class WaypostCommand(BaseCommand):
     def execute(self, *args: Any, **options: Any) -> Any:
         self.as_json = options.get("as_json", False)
         try:
+            # `--as "$UNSET"` must not pass for no `--as`.
+            if empty := [flag for name, flag in self._flags.items() if options.get(name) == ""]:
+                raise Refused(f"{empty[0]} is empty, and needs a value.")
             # What users' code prints must not get into the data.
             with redirect_stdout(sys.stderr if self.prints_data else sys.stdout), _refusing_broken_text():
                 return super().execute(*args, **options)

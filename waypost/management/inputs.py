@@ -33,7 +33,10 @@ def read_input(
             raise Refused(f"{name} is given twice.")
         seen.add(name)
         given[name] = _interpret(text, agent.parameters.hints.get(name, Any))
-    return {name: _absolute(value) for name, value in submission.checked_input(agent, given).items()}
+    arguments = submission.checked_input(agent, given)
+    if empty := [name for name, value in arguments.items() if isinstance(value, Path) and given[name] == ""]:
+        raise Refused(f"{empty[0]} is empty, and needs a path. `{empty[0]}=.` means the working directory.")
+    return {name: _absolute(value) for name, value in arguments.items()}
 
 
 def _from_file(file: str) -> dict[str, Any]:
