@@ -23,6 +23,8 @@ class Definition:
     name: str
     version: int = 1
     verify: Callable[[Any], Any] | None = None
+    # For one of Waypost's own: the user's function that has taken its name.
+    displaced_by: str = ""
 
     def __post_init__(self) -> None:
         if not callable(self.function):
@@ -59,6 +61,10 @@ class Definition:
     @property
     def origin(self) -> str:
         return f"{self.function.__module__}.{getattr(self.function, '__qualname__', self.name)}"
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.origin.startswith("waypost.")
 
     @property
     def is_closure(self) -> bool:

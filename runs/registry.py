@@ -15,7 +15,13 @@ built_in_modules: list[str] = []
 
 
 def register(definition: Definition) -> None:
+    """Waypost's own examples and patterns give a name up to the user, in every version and whichever came first."""
     versions = _definitions.setdefault((definition.kind, definition.name), {})
+    for rival in [one for one in versions.values() if one.is_built_in != definition.is_built_in]:
+        if definition.is_built_in:
+            definition.displaced_by = rival.origin
+            return
+        versions.pop(rival.version).displaced_by = definition.origin
     earlier = versions.get(definition.version)
     if earlier is not None and earlier.origin != definition.origin:
         raise ValueError(
@@ -23,6 +29,15 @@ def register(definition: Definition) -> None:
             "Give one another name= or version=."
         )
     versions[definition.version] = definition
+
+
+def require_own_name(definition: Definition) -> None:
+    """Records go by name, so those of a displaced definition would be resumed with the other's code."""
+    if definition.displaced_by:
+        raise Refused(
+            f"Waypost's own {definition} cannot be used, because {definition.displaced_by} has taken its name. "
+            "Give that another name= to use both."
+        )
 
 
 def find(kind: str, name: str, version: int | None = None) -> Definition | None:

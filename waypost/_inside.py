@@ -89,6 +89,7 @@ def agent_definition(agent: Callable[..., Any] | str) -> AgentDefinition:
         registry.load()
         return registry.agent(agent)
     if isinstance(found := definition_of(agent), AgentDefinition):
+        registry.require_own_name(found)
         return found
     raise TypeError(f"Expected a function declared with @agent, or its name, not {agent!r}.")
 

@@ -45,7 +45,7 @@ def booking(what):
 
 
 def versions(run):
-    stored = Checkpoint.objects.filter(step__run=run.id, step__name="plan_version").order_by("step_id")
+    stored = Checkpoint.objects.filter(step__run=run.id, step__name="patterns.plan_version").order_by("step_id")
     return [blobs.readable(one.output) for one in stored]
 
 

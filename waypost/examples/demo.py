@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import waypost
-import waypost.examples.reconcile
+from waypost.examples.reconcile import reconcile
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -16,7 +16,7 @@ def seed(home: Path) -> None:
     if not demo.exists():
         _copy_samples(demo)
     paths = {"inbox": demo / "inbox", "orders": demo / "orders.csv", "out": demo / "postings.csv"}
-    waypost.submit("reconcile", {name: str(path) for name, path in paths.items()}, key=f"demo:{demo}")
+    waypost.submit(reconcile, {name: str(path) for name, path in paths.items()}, key=f"demo:{demo}")
 
 
 def _copy_samples(demo: Path) -> None:

@@ -47,13 +47,13 @@ def first_time(what: str) -> bool:
     return is_first
 
 
-@step
+@step(name="demo.look_up_order")
 def look_up_order(order: str) -> Decimal:
     work(0.1)
     return Decimal("149.90")
 
 
-@tool(timeout=3, secret=["account"], undo=lambda call, reference: None)
+@tool(name="demo.refund_by_bank", timeout=3, secret=["account"], undo=lambda call, reference: None)
 def refund_by_bank(order: str, account: str, amount: Decimal) -> str:
     if first_time("refund"):
         raise ConnectionResetError("the bank hung up before it answered")
@@ -66,7 +66,7 @@ def demo_refund(order: str) -> str:
     return refund_by_bank(order, "XX00 0000 0000", look_up_order(order))
 
 
-@step(retry="impatient")
+@step(name="demo.fetch_price_list", retry="impatient")
 def fetch_price_list(supplier: str) -> int:
     work(0.15)
     if current_run().attempt <= 3:
@@ -104,7 +104,7 @@ def describe_payment(payment: Payment, account: str) -> Description:
     return Description(f"Pay {payment.payee} for {payment.memo}", payment.amount, payment.currency)
 
 
-@tool(approval=True, describe=describe_payment, secret=["account"])
+@tool(name="demo.pay_supplier", approval=True, describe=describe_payment, secret=["account"])
 def pay_supplier(payment: Payment, account: str) -> str:
     return f"PAY-{idempotency_key()[:6].upper()}"
 
@@ -116,7 +116,7 @@ def demo_payments(payments: list[Payment]) -> int:
     return sum(isinstance(result, str) for result in results)
 
 
-@tool(read_only=True, provider="example-translator", cost="0.02")
+@tool(name="demo.translate", read_only=True, provider="example-translator", cost="0.02")
 def translate(page: str) -> str:
     if first_time("translation"):
         raise AccountRefused("the account has no credit left")
@@ -129,7 +129,7 @@ def demo_translation(page: str) -> str:
     return translate(page)
 
 
-@tool(repeatable=True)
+@tool(name="demo.set_renewal_notice", repeatable=True)
 def set_renewal_notice(customer: str, notice: str) -> str:
     return f"{customer}: {notice}"
 
@@ -142,7 +142,7 @@ def demo_renewal(customer: str) -> str:
     return set_renewal_notice(customer, "last")
 
 
-@tool(read_only=True, provider="example-maps", cost="0.25")
+@tool(name="demo.geocode", read_only=True, provider="example-maps", cost="0.25")
 def geocode(depot: str) -> str:
     work(0.1)
     return f"the position of {depot}"
@@ -157,7 +157,7 @@ def demo_geocoding(depots: int) -> int:
     return depots
 
 
-@step
+@step(name="demo.total_sales")
 def total_sales(region: str) -> Decimal:
     work(0.3)
     return REGIONS[region]
@@ -168,7 +168,7 @@ def demo_region(region: str) -> Decimal:
     return total_sales(region)
 
 
-@step
+@step(name="demo.fetch_exchange_rates")
 def fetch_exchange_rates() -> Decimal:
     work(0.2)
     if current_run().attempt <= 2:
@@ -176,7 +176,7 @@ def fetch_exchange_rates() -> Decimal:
     return Decimal("1.08")
 
 
-@step
+@step(name="demo.revalue")
 def revalue(account: str, rate: Decimal) -> Decimal:
     work(0.25)
     if account == "payables" and first_time("crash"):
@@ -184,14 +184,14 @@ def revalue(account: str, rate: Decimal) -> Decimal:
     return rate * len(account)
 
 
-@step
+@step(name="demo.write_report")
 def write_report(month: str, totals: dict[str, Decimal]) -> Artifact:
     work(0.3)
     lines = ["region,sales", *(f"{region},{total}" for region, total in totals.items())]
     return Artifact.create("\n".join(lines) + "\n", name=f"sales-{month}.csv")
 
 
-@tool(repeatable=True)
+@tool(name="demo.lock_period", repeatable=True)
 def lock_period(month: str) -> str:
     work(0.2)
     return f"LOCK-{month}"
@@ -201,7 +201,7 @@ def describe_filing(month: str, total: Decimal) -> Description:
     return Description(f"File the sales return for {month}", amount=total, currency="EUR")
 
 
-@tool(approval=True, describe=describe_filing)
+@tool(name="demo.file_return", approval=True, describe=describe_filing)
 def file_return(month: str, total: Decimal) -> str:
     return f"RETURN-{month}"
 

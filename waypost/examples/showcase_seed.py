@@ -35,7 +35,7 @@ def _add_settings() -> None:
         name="impatient", defaults={"max_attempts": 3, "first_delay": timedelta(seconds=1)}
     )
     BudgetPolicy.objects.get_or_create(name="frugal", defaults={"max_cost_per_run": 1, "max_cost_per_day": 5})
-    payments = {"tool": "pay_supplier", "deadline": timedelta(days=2), "on_deadline": Rule.OnDeadline.WAIT}
+    payments = {"tool": "demo.pay_supplier", "deadline": timedelta(days=2), "on_deadline": Rule.OnDeadline.WAIT}
     large = payments | {
         "argument": "payment.amount",
         "operator": ">=",

@@ -54,7 +54,7 @@ class StepReport:
     result: str
 
 
-@step
+@step(name="patterns.plan_version")
 def plan_version(plan: Plan) -> Plan:
     """Stores each version under one name, by which the console finds it."""
     return plan

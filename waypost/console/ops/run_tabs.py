@@ -98,7 +98,7 @@ TABS = [
         lambda run: run.requests.defer("arguments", "schema", "evidence").order_by("created_at", "id"),
     ),
     Tab("checkpoints", "Checkpoints", lambda run: _finished(run).order_by("id"), _checkpoints),
-    Tab("plans", "Plans", lambda run: _finished(run).filter(name="plan_version").order_by("-id"), _plans),
+    Tab("plans", "Plans", lambda run: _finished(run).filter(name="patterns.plan_version").order_by("-id"), _plans),
     Tab("calls", "Metered calls", _calls),
     Tab("children", "Children", lambda run: run.children.defer("input", "result").order_by("created_at"), _children),
     Tab("artifacts", "Artifacts", lambda run: run.blob_uses.exclude(name="").order_by("id")),

@@ -8,6 +8,8 @@ from django.contrib.auth.models import Group, User
 from django.db import transaction
 
 from config.local.home import Home
+from runs import registry
+from runs.errors import Refused
 from waypost.management.base import WaypostCommand
 from waypost.management.commands.up import add_port_argument
 
@@ -38,8 +40,12 @@ class Command(WaypostCommand):
         from waypost.examples.demo import seed
 
         password = ensure_login(Home(settings.WAYPOST_HOME))
-        seed(settings.WAYPOST_HOME)
-        showcase_seed.seed()
+        registry.load()
+        for start in (lambda: seed(settings.WAYPOST_HOME), showcase_seed.seed):
+            try:
+                start()
+            except Refused as error:  # Such as a name that the user's own agent has taken.
+                self.stdout.write(f"  Left out: {error}")
         self.stdout.write(f"  Username: {USERNAME}")
         self.stdout.write(
             f"  Password: {password or f'not the generated one; `changepassword {USERNAME}` sets another'}"
