@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
-from approvals import requests, roles, rules
+from approvals import fields, requests, roles, rules
 from approvals.models import Decision, Request
 from runs import blobs, clock, codec, events, lifecycle, limits, prepared, registry, schemas, waits
 from runs.definitions import Definition
@@ -115,7 +115,7 @@ def answer(request: Request, user: Any, value: Any) -> Request:
     run, request = _lock_pending(request, user, approving=True)
     if request.kind != Request.Kind.QUESTION:
         raise Refused(f"Request {request.id} is not a question. It needs `approve` or `reject`.")
-    if problem := schemas.problem(request.schema, value):
+    if problem := schemas.problem(request.schema, value) or fields.unknown(request.schema, value):
         raise Refused(f"The answer does not fit the question. {problem}.")
     request.answer = blobs.pack(run.id, _encoded(lambda: codec.to_tree(value), "answer"))
     _vote(request, user, Decision.Verdict.ANSWER, "")
@@ -160,9 +160,12 @@ def edited_arguments(request: Request, edit: Any) -> bytes:
     edit = {name: value for name, value in edit.items() if not (name in request.secret and value == MASK)}
     tree = codec.load(blobs.unpack(request.arguments))
     arguments = _encoded(lambda: codec.overlay(tree, _merged(codec.plain(tree), edit)), "edit")
-    unchanged = {name for name, value in codec.plain(tree).items() if codec.readable(arguments).get(name) == value}
+    old, edited = codec.plain(tree), codec.readable(arguments)
+    if names := fields.fixed_changes(request.schema, old, edited):
+        raise Refused(f"{request.tool} does not let an edit change {', '.join(names[:5])}. Reject the call instead.")
+    unchanged = {name for name, value in old.items() if edited.get(name) == value}
     schema = request.schema | {"properties": request.schema.get("properties", {}) | dict.fromkeys(unchanged, True)}
-    if problem := schemas.problem(schema, codec.readable(arguments)):
+    if problem := schemas.problem(schema, edited) or fields.unknown(request.schema, edited, old):
         raise Refused(f"The edit does not fit {request.tool}. {problem}.")
     if tool := tool_of(request):
         try:
@@ -203,7 +206,7 @@ def _replace(run: Run, old: Request, user: Any, arguments: bytes, note: str) -> 
     needs = [rules.Need(need["why"]) for need in old.requirements if not need["rule"]]
     needs += rules.needs(rules.for_tool(rules.enabled(), old.tool), codec.readable(arguments))
     # The old sentence and amount would describe another call.
-    fields = {name: value for describe in describe_edit for name, value in describe(tool_of(old), arguments).items()}
+    words = {name: value for describe in describe_edit for name, value in describe(tool_of(old), arguments).items()}
     new = requests.create(
         run,
         old.step_key,
@@ -213,7 +216,7 @@ def _replace(run: Run, old: Request, user: Any, arguments: bytes, note: str) -> 
         replaces=old,
         schema=old.schema,
         secret=old.secret,
-        **fields,
+        **words,
     )
     new.run = run
     waits.open_for(run.id).filter(key=old.step_key).update(**requests.wait_fields(new))

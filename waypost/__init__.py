@@ -2,6 +2,7 @@
 
 import waypost._namesakes  # noqa: F401
 from approvals.description import Description
+from approvals.fields import Fixed
 from runs.errors import ChildFailed, DoNotRetry, Fail, Refused, Rejected, Retry, Skip, StepFailed, TimedOut
 from runs.values import Artifact, Child, Done
 from tools.llm.values import Message, ToolRequest, ToolSpec
@@ -23,6 +24,7 @@ __all__ = [
     "DoNotRetry",
     "Done",
     "Fail",
+    "Fixed",
     "Message",
     "Notes",
     "Pending",

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from runs import codec
 from tests.console.desk import filled
+from waypost import Fixed
 from waypost.console.review.schema_form import SchemaForm
 from waypost.console.values import layout
 
@@ -82,6 +83,16 @@ def test_a_schema_that_refers_to_itself_gives_a_finite_form():
 def test_an_object_with_very_many_fields_is_edited_as_json():
     form = SchemaForm({}, None, {"prices": {str(n): n for n in range(2000)}})
     assert [field.label for field in form] == ["prices"]
+
+
+def test_a_fixed_value_gets_no_field_and_is_named():
+    @dataclass
+    class Move:
+        target: Fixed[Node]
+        note: str
+
+    form = SchemaForm(codec.json_schema(Move), None, {"target": {"name": "a"}, "note": "b"})
+    assert ([field.label for field in form], form.left_out()) == (["note"], ["target"])
 
 
 texts = st.text(st.characters(exclude_categories=()), max_size=8)

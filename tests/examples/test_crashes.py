@@ -22,7 +22,7 @@ def test_ten_kills_leave_each_posting_in_the_queue_once(cluster, office):
             worker.kill()
 
     def posting(name):
-        return f"{name}]/post_finding"
+        return f"{name}]/reconcile.post_finding"
 
     kill_workers_at(
         (Point.IN_CALL, "small-03.xml]/reconcile.extract_invoice"),
@@ -49,7 +49,7 @@ def test_ten_kills_leave_each_posting_in_the_queue_once(cluster, office):
     cluster.start_worker()
     cluster.wait(run, "blocked", "effect_unknown")
     [mail] = [effect for effect in cluster.json("show", run)["effects"] if effect["status"] != "done"]
-    assert mail["tool"] == "mail_summary"
+    assert mail["tool"] == "reconcile.mail_summary"
     assert cluster.command("resolve", mail["id"], "--happened", "null").returncode == 0
     cluster.wait(run)
 

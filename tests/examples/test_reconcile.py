@@ -1,5 +1,6 @@
 import os
 import socket
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -58,6 +59,32 @@ def test_a_reviewer_sees_the_invoice_beside_its_order(office):
     shown = review.describe(office.out, finding)
     assert shown.summary == f"Post invoice 9 from {SUPPLIER} to out.csv: it is 12,000.50 EUR over the order"
     assert [group["Amount"] for group in shown.evidence.values()] == ["62,000.50", "50,000.00"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "amount", "currency", "reason"),
+    [
+        ("amount", "50000", "EUR", "it agrees with the order, and is posted with the finding amount"),
+        ("amount", "60000", "SEK", "the order is in EUR"),
+        ("currency", "49999", "EUR", "it is 1.00 EUR under the order"),
+        ("duplicate", "50001", "EUR", "it is 1.00 EUR over the order"),
+    ],
+)
+def test_an_edited_posting_is_described_by_its_figures(office, kind, amount, currency, reason):
+    [finding] = match([parse("a.xml", ubl("9", amount, order="PO-1", currency=currency))], read(office.orders))
+    assert review.describe(office.out, replace(finding, kind=kind)).summary.endswith(reason)
+
+
+def test_an_edit_corrects_a_posting_but_cannot_redirect_it_or_change_its_identity(sandbox, office, tmp_path):
+    run = sandbox.run("reconcile", office.input)
+    with pytest.raises(Refused, match="change out"):
+        run.approve(edit={"out": str(tmp_path / "elsewhere.csv")})
+    with pytest.raises(Refused, match=r"change finding\.invoice\.file"):
+        run.approve(edit={"finding": {"invoice": {"file": "4-amount.xml"}}})
+    with pytest.raises(Refused, match="amout: there is no such field"):
+        run.approve(edit={"finding": {"invoice": {"amout": "45000.00"}}})
+    run.approve(edit={"out": str(office.out.resolve()), "finding": {"invoice": {"amount": "45000.00"}}})
+    assert posted(office.out)[2:] == [("2-duplicate.XML", "45000.00", "duplicate")]
 
 
 def test_a_new_file_is_left_for_the_next_run_which_posts_nothing_twice(sandbox, office, tmp_path):

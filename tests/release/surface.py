@@ -4,6 +4,7 @@ import inspect
 import re
 from importlib import import_module
 from pathlib import Path
+from typing import get_origin
 
 from django.core.management import get_commands, load_command_class
 from django.urls import URLResolver, get_resolver
@@ -66,7 +67,7 @@ def python_names():
             elif definition := definition_of(thing):
                 yield subject, [f"is {definition}", *signature(thing)]
             else:
-                yield subject, signature(thing) if callable(thing) else []
+                yield subject, signature(thing) if callable(thing) and not get_origin(thing) else []
     for cls in (ModelInfo, Row, RunInfo, Submitted):
         yield from _class(f"result {cls.__name__}", cls, is_made=False)
     yield "pytest plugin", [f"has {name}" for name in ("sandbox", "waypost_db") if hasattr(plugin, name)]

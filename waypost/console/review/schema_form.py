@@ -7,6 +7,7 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
+from approvals import fields
 from runs import schemas
 from runs.text import sentence
 from waypost.console.review.controls import NOTHING, Control, control_for
@@ -39,6 +40,7 @@ class SchemaForm(forms.Form):
     ) -> None:
         super().__init__(data)
         self.schema, self.secret, self.editing = schema, secret, value is not NOTHING
+        self.fixed = fields.fixed(schema, value) if self.editing else {}
         self.found: dict[tuple[str, ...], Any] = {}
         for deepest in (DEEPEST, 1):
             self.slots = {f"field-{n}": slot for n, slot in enumerate(self._slots(schema, value, (), True, deepest))}
@@ -59,6 +61,11 @@ class SchemaForm(forms.Form):
         for name, slot in self.slots.items():
             grouped.setdefault(".".join(slot.path[:-1]), []).append(self[name])
         return sorted(grouped.items(), key=lambda section: section[0] != "")
+
+    def left_out(self) -> list[str]:
+        """The fixed values that would otherwise have a field."""
+        edited = {slot.path for slot in self.slots.values()}
+        return [fields.name(place) for place in self.fixed if not any(place[: len(one)] == one for one in edited)]
 
     def result(self) -> Any:
         if () in self.found:
@@ -113,7 +120,7 @@ class SchemaForm(forms.Form):
             names = list(properties) if value is NOTHING and required and every == options else []
         if (names or (self.editing and not path)) and len(path) < deepest:
             for name in names:
-                if path or name not in self.secret:
+                if (path or name not in self.secret) and (*path, name) not in self.fixed:
                     inner = value.get(name, NOTHING) if isinstance(value, dict) else NOTHING
                     inner_schema = properties.get(name, only.get("additionalProperties"))
                     yield from self._slots(

@@ -2,7 +2,7 @@
 
 The modules beside this one parse, match and write files. They raise `BadInput`, a `DoNotRetry`, for
 what only a person can fix, and `Retry` when a write has surely not happened. This agent is loaded
-beside yours, so its steps and sources take names with a prefix.
+beside yours, so its steps, sources and tools take names with a prefix.
 """
 
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 from waypost import (
     ABSENT,
     Artifact,
+    Fixed,
     Rejected,
     Retry,
     TimedOut,
@@ -111,6 +112,7 @@ def match_invoices(invoices: list[Invoice], orders: Orders) -> list[Finding]:
 
 # The queue would take the same row twice. After a crash, the memo tells whether it is there.
 @tool(
+    name="reconcile.post_finding",
     lookup=lambda call: call.key if call.key in ledger.memos(call.arguments["out"]) else ABSENT,
     timeout=5,
     settle=1,
@@ -118,7 +120,7 @@ def match_invoices(invoices: list[Invoice], orders: Orders) -> list[Finding]:
     approval=lambda out, finding: abs(finding.invoice.amount) >= APPROVAL_FROM,
     describe=review.describe,
 )
-def post_finding(out: Path, finding: Finding) -> str:
+def post_finding(out: Fixed[Path], finding: Finding) -> str:
     """Add a finding to the accounting queue."""
     memo = idempotency_key()
     ledger.append(out, finding, memo=memo)
@@ -126,7 +128,7 @@ def post_finding(out: Path, finding: Finding) -> str:
 
 
 # A sent mail cannot be looked up. If this is interrupted, a person says whether it arrived.
-@tool
+@tool(name="reconcile.mail_summary")
 def mail_summary(to: str, out: Path, summary: Summary) -> None:
     """Mail the result of the run."""
     mail.send(to, out, summary)

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
+from waypost import Fixed
+
 
 @dataclass(frozen=True)
 class Invoice:
-    file: str
+    # A reviewer may correct what is posted, but not which file it is or what it was compared with.
+    file: Fixed[str]
     supplier: str
     number: str
-    order: str | None
+    order: Fixed[str | None]
     currency: str
     amount: Decimal
 
@@ -38,8 +41,8 @@ Kind = Literal["matched", "duplicate", "no_order", "currency", "amount"]
 class Finding:
     kind: Kind
     invoice: Invoice
-    order: Order | None = None
-    duplicate_of: str | None = None
+    order: Fixed[Order | None] = None
+    duplicate_of: Fixed[str | None] = None
 
 
 def tidy(text: str) -> str:

@@ -36,12 +36,15 @@ def describe(out: Path, finding: Finding) -> Description:
 
 
 def _reason(finding: Finding) -> str:
+    """From the figures and not from the kind, since an edit may have changed either."""
     invoice, order = finding.invoice, finding.order
-    if finding.kind == "duplicate":
+    if finding.duplicate_of:
         return f"it repeats {finding.duplicate_of}"
     if order is None:
         return f"there is no order {invoice.order}" if invoice.order else "it names no order"
-    if finding.kind == "currency":
+    if invoice.currency != order.currency:
         return f"the order is in {order.currency}"
+    if invoice.amount == order.amount:
+        return f"it agrees with the order, and is posted with the finding {finding.kind}"
     difference = invoice.amount - order.amount
     return f"it is {abs(difference):,} {order.currency} {'over' if difference > 0 else 'under'} the order"
