@@ -41,7 +41,7 @@ def to_visit(session: Session, prefix: str = "") -> set[str]:
     keys = {
         prefix + record.key.removeprefix(prefix).partition(FALLBACK_SCOPE)[0]
         for record in list(records.values())
-        if record.kind in WATCHED and record.key.startswith(prefix)
+        if record.kind in WATCHED and (record.kind in ACTIONS or record.finished) and record.key.startswith(prefix)
     }
     return {key for key in keys if key in records and UNVISITED not in (records[key].stored_marks or ())}
 

@@ -25,7 +25,8 @@ def load(session: Session) -> list[str]:
         session.waits = session.journal.read(lambda: {wait.key: wait for wait in waits.load_open(run.id)})
     if session.rehearsal:
         _as_if_resumed(session, session.rehearsal.accept)
-    session.last_turns = {key.rpartition("@")[0]: key for key, one in session.records.items() if one.kind == "turn"}
+    turns = (key for key, one in session.records.items() if one.kind == "turn" and one.finished)
+    session.last_turns = {key.rpartition("@")[0]: key for key in turns}
     return damage
 
 

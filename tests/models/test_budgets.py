@@ -12,6 +12,7 @@ from runs.budgets import charging
 from runs.models import BudgetPolicy, Charge, Event, Meter, RetryPolicy, Run, Step
 from tests.support.model_server import HANG_UP, Answer
 from waypost import (
+    Done,
     DoNotRetry,
     Refused,
     Retry,
@@ -21,6 +22,7 @@ from waypost import (
     block,
     each,
     generate,
+    loop,
     pruning,
     reports,
     sleep,
@@ -225,6 +227,25 @@ def test_a_wait_that_the_cap_on_steps_held_up_is_kept_as_written(sandbox, reason
     assert run.reason == reason
     run.resume() if reason == "error" else sandbox.advance(61)
     assert run.status == "succeeded"
+
+
+@pytest.mark.parametrize("max_steps", [1, 3])
+def test_a_loop_goes_on_after_the_cap_on_steps_fell_at_the_end_of_a_turn(sandbox, max_steps):
+    policy(max_steps=max_steps)
+
+    @tool
+    def add(total: int) -> int:
+        return total + 1
+
+    @agent(policy="capped")
+    def work():
+        return loop(lambda total: Done(total) if total == 3 else add(total), 0)
+
+    run = sandbox.run(work)
+    assert "turn loop#0@" in run.explanation
+    budgets.raise_cap(row(run), "steps", 100)
+    sandbox.settle()
+    assert run.result == 3
 
 
 @pytest.mark.parametrize("held_by", ["the call that falls back", "a branch that raised"])
