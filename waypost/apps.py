@@ -1,4 +1,9 @@
+import os
+
 from django.apps import AppConfig
+from django.conf import settings
+
+DEMO_PASSWORD = "demo_password"
 
 
 class WaypostConfig(AppConfig):
@@ -8,3 +13,6 @@ class WaypostConfig(AppConfig):
         from runs import registry
 
         registry.built_in_modules += ["waypost.checks.probe", "waypost.examples.reconcile"]
+        # The demo's runs and rules outlast it, so every process of that home needs their code.
+        if os.path.isfile(settings.WAYPOST_HOME / DEMO_PASSWORD):
+            registry.built_in_modules.append("waypost.examples.showcase")

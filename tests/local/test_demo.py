@@ -34,3 +34,10 @@ def test_an_existing_account_called_demo_is_neither_taken_over_nor_promoted(seed
     User.objects.create_user("demo", password="its own password")
     assert "changepassword" in seed()["Password"]
     assert not authenticate(HttpRequest(), username="demo", password="its own password").groups.exists()
+
+
+@pytest.mark.django_db(transaction=True)
+def test_other_commands_know_the_demos_agents_once_it_has_run_in_their_home(seed, installation, waypost_env, tmp_path):
+    seed()
+    checked = installation.run("deploycheck", **waypost_env | {"WAYPOST_HOME": str(tmp_path)})
+    assert checked.returncode == 0, checked.stdout + checked.stderr

@@ -1,6 +1,6 @@
 """Small agents that each get into one kind of trouble, so that the demo's console has something to show.
 
-Only `demo` loads them. The bank, the suppliers and the carriers are make-believe; what the engine does is real.
+They load only where `demo` has run. The bank, the suppliers and the carriers are make-believe; the engine is real.
 """
 
 import os

@@ -1,4 +1,3 @@
-import os
 import secrets
 from argparse import SUPPRESS, ArgumentParser
 from typing import Any
@@ -10,6 +9,7 @@ from django.db import transaction
 from config.local.home import Home
 from runs import registry
 from runs.errors import Refused
+from waypost.apps import DEMO_PASSWORD
 from waypost.management.base import WaypostCommand
 from waypost.management.commands.up import add_port_argument
 
@@ -30,8 +30,6 @@ class Command(WaypostCommand):
             return
         from config.local.stack import Stack
 
-        # For the worker and the console, which are started with this environment.
-        os.environ["WAYPOST_AGENTS"] = ",".join([*settings.WAYPOST_AGENTS, "waypost.examples.showcase"])
         stack = Stack(port, with_worker=True)
         stack.run(lambda: stack.run_command("demo", "--seed-only"))
 
@@ -56,9 +54,9 @@ class Command(WaypostCommand):
 @transaction.atomic
 def ensure_login(home: Home) -> str | None:
     """Returns the password, or None when the account has another. An existing account is never changed."""
-    if not (password := home.read("demo_password")):
+    if not (password := home.read(DEMO_PASSWORD)):
         password = secrets.token_hex(8)
-        home.write("demo_password", password)
+        home.write(DEMO_PASSWORD, password)
     if user := User.objects.filter(username=USERNAME).first():
         return password if user.check_password(password) else None
     user = User.objects.create_user(USERNAME, password=password, is_staff=True)
