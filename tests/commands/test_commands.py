@@ -107,6 +107,9 @@ def test_with_no_worker_submit_saves_the_run_and_says_so(waypost):
         ("reject REQUEST --as reviewer --reason=", "--reason is empty"),
         ("answer REQUEST 1 --as reviewer", "is not a question"),
         ("adduser reviewer --role admin", "already exists"),
+        ("adduser new --role viewer --group admin", "admin is a role"),
+        ("resume RUN --explain --to-version 0", "no version 0"),
+        ("token list nobody", "no user named"),
         ("providers \udc80 max_per_minute=1", "not UTF-8"),
         ("models m model=openai:\udc80", "not UTF-8"),
         ("worker --concurrency 0", "--concurrency"),
@@ -120,6 +123,14 @@ def test_a_mistake_gets_one_sentence_and_exit_code_2_and_changes_nothing(waypost
     code, output, notes = waypost(*arguments.replace("RUN", run.id).replace("REQUEST", run.approvals[0]["id"]).split())
     assert (code, output, len(notes.splitlines())) == (2, "", 1) and cause in notes
     assert (run.report, Run.objects.count()) == (before, 1)
+
+
+def test_the_tokens_of_a_deactivated_user_are_listed(waypost):
+    leaver = make_user("leaver", "operator")
+    waypost("token", "add", "leaver", "--name=billing")
+    leaver.is_active = False
+    leaver.save()
+    assert [token["status"] for token in waypost.json("token", "list", "leaver")] == ["suspended"]
 
 
 def test_a_run_is_edited_answered_paused_and_signalled_to_its_end(waypost, sandbox):

@@ -15,7 +15,9 @@ from waypost.management.base import parse_json
 
 def add_input_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("agent", metavar="AGENT")
-    parser.add_argument("pairs", nargs="*", metavar="name=value", help="one argument of the agent, as text or JSON")
+    parser.add_argument(
+        "pairs", nargs="*", default=(), metavar="name=value", help="one argument of the agent, as text or JSON"
+    )
     parser.add_argument("--input", metavar="FILE", help="a JSON object of arguments; - reads standard input")
 
 

@@ -26,6 +26,8 @@ class Command(WaypostCommand):
         parser.add_argument("--email", default="", help="where notifications go")
 
     def handle(self, *, name: str, role: list[str], group: list[str], email: str, **options: Any) -> None:
+        if misplaced := [one for one in group if one in roles.ROLES]:
+            raise Refused(f"{misplaced[0]} is a role. Give it with --role, if {name} is to have it.")
         user = User(username=name, email=email, is_staff=roles.ADMIN in role)
         try:
             user.full_clean(exclude=["password"])

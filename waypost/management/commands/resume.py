@@ -36,7 +36,7 @@ class Command(RunCommand):
         from runs.engine import replay
 
         registry.load()
-        agent = registry.agent(run.agent, options["to_version"] or run.version)
+        agent = registry.agent(run.agent, run.version if options["to_version"] is None else options["to_version"])
         rehearsal = replay.rehearse(run, agent, accept=options["accept"])
         plan = {
             "id": str(run.id),

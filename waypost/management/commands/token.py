@@ -5,6 +5,7 @@ from typing import Any
 
 from approvals import roles
 from runs.errors import Refused
+from runs.text import clean
 from waypost import reports
 from waypost.api import tokens
 from waypost.management import text
@@ -28,7 +29,9 @@ class Command(WaypostCommand):
         if action != "add" and (name, days) != (None, None):
             raise Refused("--name and --days go with `token add`.")
         if action == "list":
-            rows = tokens.everything().filter(**{"user": roles.user_named(subject)} if subject else {})
+            rows = tokens.everything().filter(**{"user__username": clean(subject)} if subject else {})
+            if subject and not rows:  # A deactivated user's are listed too.
+                roles.user_named(subject)
             listed = [_report(token) for token in rows.order_by("id")]
             self.emit(listed, lambda: _lines(listed))
         elif action == "add":
