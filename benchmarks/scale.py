@@ -14,7 +14,6 @@ from typing import Any
 from benchmarks.sizes import Figures, Sizes, new_tag
 from benchmarks.systems import System, wait_until
 
-CROWD_ROUNDS = 9
 DECISIONS = 5
 ANSWER = {
     "id": "answer",
@@ -41,7 +40,7 @@ def crowd(system: System, sizes: Sizes) -> Figures:
             crowd.gather(waiting)
             sql.rows("VACUUM")
             work[name] = crowd.work()
-    for _ in range(CROWD_ROUNDS):
+    for _ in range(sizes.crowd_rounds):
         for name in databases:
             with _using(name):
                 for task, do in work[name].items():

@@ -17,6 +17,7 @@ class Sizes:
     stored: int = 4000
     long: int = 10_000
     waiting: int = 100_000
+    crowd_rounds: int = 9
     backlog: int = 50_000
     # Long enough for a worker to fall idle, or to sweep a few times.
     rest_seconds: float = 0.15
@@ -32,6 +33,7 @@ TINY = Sizes(
     stored=40,
     long=40,
     waiting=200,
+    crowd_rounds=1,
     backlog=10,
     rest_seconds=0,
     watch_seconds=0.1,

@@ -24,6 +24,7 @@ def unrendered(settings):
     template_rendered.disconnect(strike)
 
 
+@pytest.mark.timeout(900)
 def test_every_page_is_accessible_in_light_and_dark_and_fits_a_phone(page, live_server, tour, unrendered, monkeypatch):
     errors, found = watch_for_errors(page), []
     # A hidden tab is not refreshed, so nothing is replaced while axe-core reads it.

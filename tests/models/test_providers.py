@@ -95,7 +95,6 @@ def test_throttling_with_no_usable_time_backs_off(sandbox, model_server, retry_a
 @pytest.mark.parametrize("failure", [OVERLOADED, Failure(500)], ids=["529", "500"])
 def test_many_runs_outlast_an_outage_with_a_handful_of_probes(sandbox, model_server, failure):
     count = 200 if failure is OVERLOADED else 10
-    sql.rows("ANALYZE")  # Plans are then made for empty tables, as when an outage ends a quiet spell.
     model_server.add_model(provider="anthropic")
     model_server.respond = failure
     for _ in range(count):

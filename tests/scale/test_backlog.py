@@ -18,12 +18,10 @@ from tests.support.in_process import make_user
 from tests.support.launch import eventually
 from waypost import agent, step, submit
 
-BACKLOG = 600
+BACKLOG = nudges.LONGEST_QUEUE + 50
 
 
-def test_a_backlog_floods_no_broker_and_holds_up_neither_an_approved_run_nor_is_held_up_by_an_unserved_one(
-    cluster, receiver
-):
+def test_a_backlog_floods_no_broker_and_goes_after_an_approved_run_and_past_unserved_ones(cluster, receiver):
     worker = cluster.load("tests.agents.payments").start_worker()
     approved = cluster.wait(submit(payments, {"url": receiver.url, "how": "approved"}), "waiting", "approval")
     worker.stop()
