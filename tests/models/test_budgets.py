@@ -314,6 +314,17 @@ def test_plain_steps_and_tools_cost_no_query_for_budgets(sandbox, max_steps, ext
     assert sandbox.run(plain).result == extra
 
 
+def test_a_context_size_that_is_set_too_low_does_not_shrink_the_reservation(sandbox, model_server):
+    policy(max_cost_per_run=1)
+    model_server.add_model(input_price=1000, context_size=500)
+
+    @agent(policy="capped")
+    def wordy():
+        generate("word " * 2000, max_tokens=10)
+
+    assert (sandbox.run(wordy).reason, model_server.requests) == ("budget_exceeded", [])
+
+
 def test_a_longer_duration_moves_the_deadline(sandbox):
     policy(max_duration=timedelta(hours=1))
 

@@ -123,7 +123,8 @@ class Exchange:
         )
 
     def _route(self, offer: Offer, request: Request) -> Route:
-        most_in, most_out = wire.most_tokens(request, offer.context_size), self.max_tokens or offer.max_tokens
+        most_in = wire.most_tokens(request, offer.context_size, published=not offer.row.context_size)
+        most_out = self.max_tokens or offer.max_tokens
         long_cache = bool(request.parameters.cache) or any("cache" in name for name in request.settings)
         return Route(offer, most_out, most_in + most_out, offer.worst_cost(most_in, most_out, long_cache=long_cache))
 

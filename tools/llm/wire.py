@@ -160,14 +160,19 @@ def _arguments(given: Any) -> dict[str, Any]:
     return parsed if isinstance(parsed, dict) else {INVALID_JSON: text}
 
 
-def most_tokens(request: Request, context_size: int | None) -> int:
-    """No tokenizer makes more tokens of a text than it has bytes, and no request is billed beyond the context."""
+def most_tokens(request: Request, context_size: int | None, *, published: bool = True) -> int:
+    """No tokenizer makes more tokens of a text than it has bytes, and no request is billed beyond the context.
+
+    A context size that an admin gave may be below the real one, so it bounds only what cannot be measured.
+    """
     parameters = request.parameters
     total = TOKENS_PER_REQUEST + _size(_instructions(request.messages, parameters))
     if schemas := _schemas(parameters):
         total += TOKENS_FOR_TOOLS + _size(schemas)
     for message in request.messages:
         total += sum(TOKENS_PER_PART + sum(map(_size, _contents(part))) for part in message.parts)
+    if not published and not parameters.native_tools and total < LARGEST_CONTEXT:
+        return total
     return min(LARGEST_CONTEXT if parameters.native_tools else total, context_size or max(total, LARGEST_CONTEXT))
 
 
