@@ -123,7 +123,7 @@ WORKLOADS = {
     "throughput": Workload(throughput, 3, ("waypost", "dbos", "dbos_polling", "langgraph")),
     "submit": Workload(submit, 15, ("waypost", "dbos", "dbos_polling", "langgraph")),
     "decision": Workload(decision, 15, ("waypost", "dbos", "langgraph")),
-    "replay": Workload(replay, 3, ("waypost", "dbos")),
+    "replay": Workload(replay, 9, ("waypost", "dbos")),
     "storage": Workload(storage, 1, ("waypost", "dbos", "langgraph", "floor")),
     "length": Workload(length, 3, ("waypost", "floor")),
     "commands": Workload(commands, 7, ("waypost",)),

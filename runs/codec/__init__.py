@@ -7,7 +7,7 @@ from typing import Any
 
 from runs import limits
 from runs.codec.readable import differences, overlay, plain
-from runs.codec.tree import Unstorable, to_tree
+from runs.codec.tree import Unstorable, is_flat, to_tree
 from runs.codec.typed import Knowing, Mismatch, always_restore, from_tree, json_schema, makes_up_values
 
 __all__ = [
@@ -36,8 +36,11 @@ OBJECT = b'{"$object":'
 
 _encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False)
 # What `_encoder.encode` builds anew for each value, at more cost than writing a small one.
-_write = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-    None, _encoder.default, json.encoder.encode_basestring, None, ":", ",", False, False, False
+_write, _write_sorted = (
+    json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+        None, _encoder.default, json.encoder.encode_basestring, None, ":", ",", sort_keys, False, False
+    )
+    for sort_keys in (False, True)
 )
 _read = json.JSONDecoder().raw_decode
 
@@ -86,4 +89,5 @@ def digest(data: bytes) -> str:
 
 def fingerprint(value: Any) -> str:
     """The same for equal values, whatever their order of keys or their fields left at a default."""
-    return f"{FINGERPRINT_FORMAT}:{digest(dump(to_tree(value, canonical=True)))[:32]}"
+    parts = _write_sorted(value, 0) if is_flat(value) else _write(to_tree(value, canonical=True), 0)
+    return f"{FINGERPRINT_FORMAT}:{hashlib.sha256(''.join(parts).encode('utf-8', 'surrogatepass')).hexdigest()[:32]}"

@@ -35,9 +35,10 @@ def to_tree(value: Any, *, canonical: bool = False, depth: int = 0) -> Any:
         return value
     if depth > limits.VALUE_NESTING:
         raise Unstorable(f"it is nested more than {limits.VALUE_NESTING} levels deep, or contains itself")
-    # The commonest types first, here and in `_mapping`: replay comes through for the arguments of every call.
     if kind is dict:
-        return _mapping(value, canonical, depth + 1)
+        # The arguments of every call come through here, and most need no closer look.
+        is_plain = not canonical and depth < limits.VALUE_NESTING and is_flat(value)
+        return dict(value) if is_plain else _mapping(value, canonical, depth + 1)
     if isinstance(value, Enum):
         return {"$enum": [kind.__name__, to_tree(value.value, canonical=canonical, depth=depth + 1)]}
     if isinstance(value, int):
@@ -61,22 +62,29 @@ def to_tree(value: Any, *, canonical: bool = False, depth: int = 0) -> Any:
     return _scalar(value, canonical)
 
 
+def is_flat(value: Any) -> bool:
+    """Whether it is a dict that is its own tree, as the arguments of most calls are."""
+    if type(value) is not dict:
+        return False
+    for key, item in value.items():
+        kind = type(item)
+        if type(key) is not str or "$" in key:
+            return False
+        if not (kind is str or (kind is int and -(2**62) < item < 2**62) or kind is bool or item is None):
+            return False
+    return True
+
+
 def _items(values: Iterable[Any], canonical: bool, depth: int) -> list[Any]:
     return [to_tree(item, canonical=canonical, depth=depth) for item in values]
 
 
 def _mapping(value: Mapping[Any, Any], canonical: bool, depth: int) -> Any:
-    for key in value:
-        if type(key) is not str or key[:1] == "$":
-            pairs = [_items(pair, canonical, depth) for pair in value.items()]
-            return {"$dict": sorted(pairs, key=json.dumps) if canonical else pairs}
-    tree = {}
-    for key in sorted(value) if canonical else value:
-        item = value[key]
-        kind = type(item)
-        is_plain = kind is str or (kind is int and item.bit_length() <= LONGEST_PLAIN_INTEGER_BITS)
-        tree[key] = item if is_plain else to_tree(item, canonical=canonical, depth=depth)
-    return tree
+    if all(type(key) is str and not key.startswith("$") for key in value):
+        keys = sorted(value) if canonical else value
+        return {key: to_tree(value[key], canonical=canonical, depth=depth) for key in keys}
+    pairs = [_items(pair, canonical, depth) for pair in value.items()]
+    return {"$dict": sorted(pairs, key=json.dumps) if canonical else pairs}
 
 
 def _fields(value: Any, canonical: bool) -> dict[str, Any] | None:

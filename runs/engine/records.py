@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from datetime import datetime
+from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
@@ -15,9 +16,9 @@ IN_PROGRESS, VERIFIED = Step.Status.IN_PROGRESS.value, Step.Status.VERIFIED.valu
 
 LOAD = """
 SELECT key, kind, name, status, fingerprint, versions::text, failures, failures_forgiven, nullif(marks, '{}'), due_at,
-       CASE WHEN kind = 'source' THEN inputs END, output, digest, via
+       CASE WHEN kind = 'source' THEN inputs END, output, digest, via, id
 FROM runs_step LEFT JOIN runs_checkpoint ON step_id = id
-WHERE run_id = %s AND NOT folded ORDER BY id
+WHERE run_id = %s AND NOT folded
 """
 
 
@@ -39,6 +40,7 @@ class Record:
     output: Any = None
     digest: Any = None
     via: str | None = None
+    id: int | None = None
 
     @property
     def marks(self) -> list[str]:
@@ -66,7 +68,9 @@ def seal(run_id: UUID | str, key: str, status: str, fingerprint: str, stored_out
 
 def load(run: Run) -> tuple[dict[str, Record], list[str]]:
     """The records by key, and a sentence for each damaged one. Two queries at most."""
-    records, run_id = {row[0]: Record(*row) for row in prepared.rows(LOAD, [run.id])}, str(run.id)
+    # They come nearly in order, which Python's sort exploits and PostgreSQL's does not.
+    rows = sorted(prepared.rows(LOAD, [run.id]), key=itemgetter(-1))
+    records, run_id = {row[0]: Record(*row) for row in rows}, str(run.id)
     damage, large, finished = [], [], 0
     for record in records.values():
         if record.output is None:

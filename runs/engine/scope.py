@@ -31,7 +31,8 @@ class Scope:
         self._counts: dict[str, int] = {}
 
     def next_key(self, name: str) -> str:
-        self.check()
+        if self.suspended or self.session.interrupt:
+            self.check()
         count = self._counts.get(name, 0)
         key = f"{self.prefix}{name}#{count}"
         if len(key.encode()) > limits.CALL_KEY_BYTES:

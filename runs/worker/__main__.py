@@ -37,6 +37,8 @@ def main() -> None:
         sys.exit(str(error))
     # All that is loaded so far stays for good, and each full collection would otherwise walk through it.
     gc.freeze()
+    # Loading a long journal makes thousands of objects and no garbage.
+    gc.set_threshold(20_000)
     executor = Executor(
         Board(options.board), options.owner, options.concurrency, options.pool, isolated=options.isolated
     )
