@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from django.db import IntegrityError, transaction
@@ -19,11 +20,14 @@ def checked_input(agent: AgentDefinition, given: Mapping[str, Any] | None) -> di
     if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
         raise Refused(f"The input of {agent.name} must map parameter names to values, not {given!r:.60}.")
     try:
-        return agent.parameters.restore(codec.encode(given, limits.INPUT_BYTES))
+        arguments = agent.parameters.restore(codec.encode(given, limits.INPUT_BYTES))
+        if dropped := list(islice(codec.dropped_fields(dict(given), arguments), 5)):
+            raise codec.Mismatch("; ".join(dropped))
     except codec.Unstorable as error:
         raise Refused(f"The input of {agent.name} cannot be stored: {error}.") from None
     except codec.Mismatch as error:
         raise Refused(f"The input does not fit agent {agent.name}. {error}.") from None
+    return arguments
 
 
 def submit(

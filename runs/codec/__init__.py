@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from runs import limits
+from runs.codec.dropped import dropped_fields
 from runs.codec.readable import differences, overlay, plain
 from runs.codec.tree import Unstorable, is_flat, to_tree
 from runs.codec.typed import Knowing, Mismatch, always_restore, from_tree, json_schema, makes_up_values
@@ -18,6 +19,7 @@ __all__ = [
     "decode",
     "differences",
     "digest",
+    "dropped_fields",
     "dump",
     "encode",
     "fingerprint",

@@ -1,10 +1,13 @@
 import subprocess
 import sys
+from dataclasses import dataclass
 from decimal import Decimal
 
 import pytest
 from django.db import IntegrityError, transaction
 from django.utils import timezone
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, RootModel, model_validator
+from typing_extensions import TypedDict
 
 from runs import limits
 from runs.errors import UsageError
@@ -51,6 +54,70 @@ def test_bad_input_is_refused_by_name(db, work, given, cause):
     with pytest.raises(Refused, match=cause):
         submit(work, given)
     assert not Run.objects.exists()
+
+
+@dataclass
+class Line:
+    amount: int = 0
+
+
+class Terms(TypedDict, total=False):
+    days: int
+
+
+class Lenient(BaseModel, extra="ignore"):
+    line: Line | None = None
+
+
+class Open(BaseModel, extra="allow"): ...
+
+
+class Renaming(BaseModel):
+    new: int = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def rename(cls, data):
+        return {"new": data["old"]} if "old" in data else data
+
+
+class Order(BaseModel):
+    number: int = Field(0, validation_alias=AliasChoices("no", AliasPath("head", "number")))
+    lines: list[Line] = []
+    by_year: dict[int, Line] = {}
+    terms: Terms = {}
+    loose: dict = {}
+    wrapped: RootModel[list[Line]] | None = None
+    lenient: Lenient | None = None
+    open: Open | None = None
+    renaming: Renaming | None = None
+
+
+@pytest.mark.parametrize(
+    ("order", "unknown"),
+    [
+        ({"numbr": 1}, "order.numbr"),
+        ({"lines": [{"amount": 1}, {"amuont": 1}]}, "order.lines.1.amuont"),
+        ({"by_year": {"2026": {"amuont": 1}}}, "order.by_year.2026.amuont"),
+        ({"terms": {"days": 1, "dys": 1}}, "order.terms.dys"),
+        ({"wrapped": [{"amuont": 1}]}, "order.wrapped.0.amuont"),
+        ({"lenient": {"line": {"amuont": 1}}}, "order.lenient.line.amuont"),
+        ({"number": 1, "lines": [Line(1)], "by_year": {"2026": {"amount": 1}}, "loose": {"a": {"b": 1}}}, None),
+        ({"no": 1, "lenient": {"other": 1}, "open": {"other": 1}, "renaming": {"old": 1}}, None),
+        ({"head": {"number": 1}}, None),
+    ],
+    ids=lambda one: str(one)[:30],
+)
+def test_a_field_that_would_be_dropped_is_refused_at_any_depth(db, order, unknown):
+    @agent
+    def place(order: Order): ...
+
+    if unknown:
+        with pytest.raises(Refused, match=f"{unknown}: there is no such field"):
+            submit(place, {"order": order})
+    else:
+        submit(place, {"order": order})
+    assert Run.objects.exists() == (unknown is None)
 
 
 def test_a_submit_takes_part_in_the_callers_transaction(db, work, django_capture_on_commit_callbacks):

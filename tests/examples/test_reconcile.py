@@ -197,7 +197,7 @@ def test_a_bad_path_fails_the_run_at_once_with_its_cause(sandbox, office, tmp_pa
 
 
 def test_a_bad_recipient_is_refused_at_submission(sandbox, office):
-    with pytest.raises(Refused, match="mail_to"):
+    with pytest.raises(Refused, match="mail_to: it must be one mail address"):
         sandbox.run("reconcile", office.input | {"mail_to": "accounts"})
 
 

@@ -9,10 +9,16 @@ from .summary import Summary
 
 
 class _LooksLikeAnAddress:
-    """Does what pydantic's `Field(pattern=)` does. Every `submit` loads this example, and would pay for that import."""
+    """Not pydantic's `Field(pattern=)`: every `submit` loads this example, and would pay for that import."""
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
-        return handler(source) | {"pattern": r"^[A-Za-z0-9_+'-]+(\.[A-Za-z0-9_+'-]+)*@[\w-]+(\.[\w-]+)*$"}
+        from pydantic_core import core_schema
+
+        pattern = r"^[A-Za-z0-9_+'-]+(\.[A-Za-z0-9_+'-]+)*@[\w-]+(\.[\w-]+)*$"
+        message = "it must be one mail address, such as accounts@example.com"
+        return core_schema.custom_error_schema(
+            handler(source) | {"pattern": pattern}, "address", custom_error_message=message
+        )
 
 
 Address = Annotated[str, _LooksLikeAnAddress()]
