@@ -14,6 +14,7 @@ class ApprovalsConfig(AppConfig):
         handlers.wait_due["approval"] = requests.reach_deadline
         handlers.run_stopping.append(requests.withdraw_all)
         handlers.run_ended.append((requests.PENDING, requests.withdraw_all))
+        handlers.calls_left_behind.append(requests.withdraw_left_behind)
         history.ledgers.append(requests.LEDGER)
         post_migrate.connect(_add_roles, sender=self)
 

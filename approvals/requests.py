@@ -7,7 +7,8 @@ from typing import Any
 from approvals import conditions, rules
 from approvals.description import Description
 from approvals.models import Request, Rule
-from runs import blobs, clock, codec, events, history, lifecycle, prepared
+from runs import blobs, clock, codec, events, history, lifecycle, prepared, waits
+from runs.engine.scope import FALLBACK_SCOPE
 from runs.models import Event, Run, Wait
 from runs.text import clean, clean_json
 
@@ -116,6 +117,14 @@ def reach_deadline(run: Run, wait: Wait) -> None:
 def withdraw_all(run: Run) -> None:
     for request in prepared.select(Request, "run_id = %s AND status = 'pending'", [run.id]):
         close(request, Request.Status.WITHDRAWN)
+
+
+def withdraw_left_behind(run: Run, keys: set[str]) -> None:
+    """Approving them would send nothing. If the code comes to such a call after all, it asks again."""
+    for request in run.requests.filter(status=Request.Status.PENDING):
+        if any(request.step_key == key or request.step_key.startswith(key + FALLBACK_SCOPE) for key in keys):
+            close(request, Request.Status.WITHDRAWN, detail="The code no longer makes this call.")
+            waits.close(waits.open_for(run.id).filter(key=request.step_key), "withdrawn")
 
 
 def _apply(state: history.State, event: Event) -> None:

@@ -3,7 +3,8 @@
 from django.db import transaction
 from django.db.models import F, Func, Value
 
-from runs import events, lifecycle, waits
+from runs import events, handlers, lifecycle, waits
+from runs.engine.divergence import UNVISITED
 from runs.errors import Refused
 from runs.explain import explanation
 from runs.models import BLOCKED_REASONS, Reason, Run, Step, Wait, Worker
@@ -62,6 +63,8 @@ def _forgive(run: Run, wait: Wait, accept: bool, actor: str) -> None:
         for key, token in changes:
             mark_step(run, key, token)
         events.log(run.id, "change.accepted", actor=actor, reason=wait.reason, detail=wait.detail)
+        for handler in handlers.calls_left_behind:
+            handler(run, {key for key, token in changes if token == UNVISITED})
 
 
 def mark_step(run: Run, key: str, token: str) -> None:

@@ -17,6 +17,9 @@ run_stopping: list[Callable[[Run], None]] = []
 # Each comes with a query on `%(run)s` that finds a row if the handler has anything to do.
 run_ended: list[tuple[str, Callable[[Run], None]]] = []
 
+# With the run locked: an operator accepted that the code no longer makes the calls with these keys.
+calls_left_behind: list[Callable[[Run, set[str]], None]] = []
+
 # Whether the run has work outside that only a worker can bring to an end.
 has_open_intents: list[Callable[[Run], bool]] = []
 

@@ -3,7 +3,8 @@
 import pytest
 from django.db import connection
 
-from runs import registry
+from approvals.models import Request
+from runs import control, registry
 from runs.engine.replay import rehearse
 from runs.models import Blob, Checkpoint, Event, RetryPolicy, Run, Step
 from tests.support.in_process import forget_local_definitions as deploy
@@ -189,6 +190,34 @@ def test_a_changed_key_blocks_for_an_action_that_replay_would_not_come_to(sandbo
     keys[0] = str.upper
     run.signal("go")
     assert (run.reason, posted) == (reason, [] if reason == "code_changed" else ["b"])
+
+
+@pytest.mark.parametrize("change", ["another key", "an earlier action"])
+def test_accepting_leaves_one_request_for_each_call_that_the_code_still_makes(sandbox, change):
+    posted, changes = [], []
+
+    @tool(approval=True)
+    def post(item):
+        posted.append(item)
+
+    @tool
+    def announce(): ...
+
+    @agent
+    def work():
+        if "an earlier action" in changes:
+            announce()
+        each("a", post, key=str.upper if "another key" in changes else str)
+
+    run = sandbox.run(work)
+    changes.append(change)
+    control.pause(Run.objects.get(id=run.id))
+    run.resume()
+    assert run.reason == "code_changed"
+    run.resume(accept=True)
+    assert sorted(Request.objects.values_list("status", flat=True)) == ["pending", "withdrawn"]
+    run.approve()
+    assert (run.status, posted) == ("succeeded", ["a"])
 
 
 def test_a_source_is_read_again_with_the_arguments_that_were_accepted(sandbox):
