@@ -47,4 +47,5 @@ def test_no_page_or_export_shows_a_secret_of_an_edited_undone_conflicting_or_cha
     admin = signed_in("admin")
     answers = {address: admin.get(address) for address in addresses}
     assert {answer.status_code for answer in answers.values()} == {200}
-    assert [address for address, answer in answers.items() if b"hush" in answer.getvalue()] == []
+    # With the hyphen, since a page's CSRF token is random letters.
+    assert [address for address, answer in answers.items() if b"hush-" in answer.getvalue()] == []
