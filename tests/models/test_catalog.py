@@ -19,7 +19,7 @@ def command(*arguments):
 
 
 @pytest.mark.parametrize(
-    ("spec", "cost"), [("openai:gpt-4o-mini", "0.00021"), ("anthropic:claude-sonnet-4-5", "0.0045")]
+    ("spec", "cost"), [("openai:gpt-4o-mini", "0.00021"), ("anthropic:claude-sonnet-5-5", "0.003")]
 )
 def test_the_environment_alone_sets_the_default_at_its_published_price(
     sandbox, model_server, settings, monkeypatch, spec, cost
