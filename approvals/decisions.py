@@ -177,7 +177,7 @@ def edited_arguments(request: Request, edit: Any) -> bytes:
 
 def tool_of(request: Request) -> Definition | None:
     """The loaded tool with the request's parameters. Another version, or a namesake, would misjudge an edit."""
-    loaded = [tool for tool in registry.everything("tool") if tool.name == request.tool]
+    loaded = [tool for tool in registry.everything("tool") if tool.name == request.tool and tool.is_findable]
     return next((tool for tool in reversed(loaded) if clean_json(tool.parameters.schema) == request.schema), None)
 
 

@@ -25,6 +25,8 @@ class Definition:
     verify: Callable[[Any], Any] | None = None
     # For one of Waypost's own: the user's function that has taken its name.
     displaced_by: str = ""
+    # False for a closure whose name may lead to a twin with other variables.
+    is_findable: bool = True
 
     def __post_init__(self) -> None:
         if not callable(self.function):
@@ -56,7 +58,7 @@ class Definition:
 
     @property
     def may_write(self) -> bool:
-        return self.kind == "agent"
+        return False
 
     @property
     def origin(self) -> str:
@@ -97,8 +99,18 @@ class StepDefinition(Definition):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_functions("fallback")
+        if isinstance(other := definition_of(self.fallback), AgentDefinition):
+            raise TypeError(
+                f"fallback= of {self} is {other}, which could act and then fail. "
+                "Give it one step or tool, or catch StepFailed in the agent."
+            )
         if self.retry is not None and not isinstance(self.retry, str):
             raise TypeError(f"retry= of {self} must be the name of a retry policy, not {self.retry!r}.")
+
+    @property
+    def may_write(self) -> bool:
+        fallback = definition_of(self.fallback)
+        return fallback is not None and fallback.may_write
 
     @cached_property
     def versions(self) -> dict[str, Any]:

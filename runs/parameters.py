@@ -3,8 +3,10 @@
 import inspect
 import typing
 from collections.abc import Callable, Collection, Mapping
+from copy import deepcopy
 from functools import cached_property
 from inspect import Parameter
+from itertools import islice
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,6 +22,18 @@ def masked(arguments: Any, secret: Collection[str]) -> Any:
     if not secret or not isinstance(arguments, dict):
         return arguments
     return {name: MASK if name in secret else value for name, value in arguments.items()}
+
+
+def copied(arguments: Arguments) -> Arguments:
+    """For a function that may change them. Its look-up, its fallback and the agent must see them as recorded."""
+    return arguments if codec.is_flat(arguments) else {name: _copy(value) for name, value in arguments.items()}
+
+
+def _copy(value: Any) -> Any:
+    try:
+        return deepcopy(value)
+    except Exception:
+        return value  # Such as a read-only view, or a model with a client among its private attributes.
 
 
 def _fits(value: Any) -> bool:
@@ -120,8 +134,18 @@ class Parameters:
             return {name: everything[name] for name in wanted}
         return None
 
+    def parse(self, given: Mapping[str, Any], limit: int | None = None) -> Arguments:
+        """Arguments that come from outside. Validators convert them here, and never again."""
+        arguments = self._decode(codec.encode(dict(given), limit), codec.from_tree)
+        if dropped := list(islice(codec.dropped_fields(dict(given), arguments), 5)):
+            raise codec.Mismatch("; ".join(dropped))
+        return arguments
+
     def restore(self, data: bytes) -> Arguments:
-        """Decodes stored arguments, and names every one that is missing, unknown or of the wrong type."""
+        return self._decode(data, codec.as_stored)
+
+    def _decode(self, data: bytes, build: Callable[[Any, Any], Any]) -> Arguments:
+        """Names every argument that is missing, unknown or of the wrong type."""
         tree = codec.load(data)
         given = dict(tree["$dict"]) if "$dict" in tree else tree
         problems = [f"{name}: this is required" for name in self.required if name not in given]
@@ -131,7 +155,7 @@ class Parameters:
                 problems.append(f"{name}: there is no such parameter (it takes {', '.join(self.named) or 'none'})")
                 continue
             try:
-                arguments[name] = codec.from_tree(item, self.hints.get(name, Any))
+                arguments[name] = build(item, self.hints.get(name, Any))
             except codec.Mismatch as error:
                 problems.append(f"{name}: {error}")
         if problems:

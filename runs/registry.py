@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 
+from runs import context
 from runs.definitions import AgentDefinition, Definition
 from runs.errors import Refused, describe
 
@@ -28,6 +29,10 @@ def register(definition: Definition) -> None:
             f"There are two of {definition}, version {definition.version}: {earlier.origin} and {definition.origin}. "
             "Give one another name= or version=."
         )
+    if earlier is not None and earlier.is_closure:
+        earlier.is_findable = False
+    if definition.is_closure and context.session():
+        definition.is_findable = False
     versions[definition.version] = definition
 
 

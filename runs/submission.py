@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 from django.db import IntegrityError, transaction
@@ -20,14 +19,11 @@ def checked_input(agent: AgentDefinition, given: Mapping[str, Any] | None) -> di
     if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
         raise Refused(f"The input of {agent.name} must map parameter names to values, not {given!r:.60}.")
     try:
-        arguments = agent.parameters.restore(codec.encode(given, limits.INPUT_BYTES))
-        if dropped := list(islice(codec.dropped_fields(dict(given), arguments), 5)):
-            raise codec.Mismatch("; ".join(dropped))
+        return agent.parameters.parse(given, limits.INPUT_BYTES)
     except codec.Unstorable as error:
         raise Refused(f"The input of {agent.name} cannot be stored: {error}.") from None
     except codec.Mismatch as error:
         raise Refused(f"The input does not fit agent {agent.name}. {error}.") from None
-    return arguments
 
 
 def submit(
@@ -38,9 +34,10 @@ def submit(
     user: Any = None,
     observe: bool = False,
     policy: str | None = None,
+    checked: bool = False,
 ) -> Run:
-    """A new run, or the one that this agent already has under this key."""
-    arguments = checked_input(agent, given)
+    """A new run, or the one that this agent already has under this key. `checked` input is from `checked_input`."""
+    arguments = dict(given or {}) if checked else checked_input(agent, given)
     if key is not None:
         require_label(key, "A run's key")
         if earlier := Run.objects.filter(agent=agent.name, key=key).first():

@@ -8,7 +8,7 @@ from runs import codec, context, prepared, timing
 from runs.engine.call import Call
 from runs.errors import UsageError
 from runs.models import Reason
-from runs.parameters import Arguments
+from runs.parameters import Arguments, copied
 from tools import ledger
 from tools.definitions import ToolDefinition
 from tools.masking import masking_errors
@@ -72,7 +72,7 @@ class Action:
         return context.InCall(call.session, str(call), max(attempt, call.attempt), str(self.key), writes, keyed)
 
     def invoke(self) -> Any:
-        function = partial(self.tool.parameters.call, self.tool.function, self.arguments)
+        function = partial(self.tool.parameters.call, self.tool.function, copied(self.arguments))
         with masking_errors(self.arguments, self.tool.secret):
             return self.toll.watch(function) if self.toll else function()
 

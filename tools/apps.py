@@ -14,6 +14,7 @@ class ToolsConfig(AppConfig):
 
         handlers.run_stopping.append(ledger.abandon_proposals)
         handlers.run_ended.append((ledger.HELD, ledger.abandon_proposals))
+        handlers.run_ended.append((ledger.UNDOING, ledger.release_what_was_not_undone))
         handlers.has_open_intents.append(ledger.has_open_intents)
         handlers.recheck.append(resuming.recheck_all)
         handlers.settle_intents.append(resuming.settle_all)

@@ -21,6 +21,9 @@ def perform(action: Action) -> Any:
     call, tool, started = action.call, action.tool, time.monotonic()
     error: BaseException | None = retries.timeout_of(call, action.timeout)
     if error is None:
+        # Asked again at the commit. By then the function has run, and its cost is charged.
+        if call.journal.read(Hold.objects.exists):
+            holding.wait_or_hand_back(call)
         try:
             with call.journal.shared_transaction(action.timeout) as commit_with:
                 with call.session.inside(call.key, action.place(), action.timeout):

@@ -30,6 +30,7 @@ def call_tool(scope: Scope, tool: ToolDefinition, arguments: Arguments, given: M
     allowed = scope.session.allowed_tools
     if allowed is not None and tool.name not in allowed:
         raise UsageError(f"This run may not call {tool}: tools= allows only {', '.join(sorted(allowed)) or 'none'}.")
+    tool.require_findable_options()
     call.require_earlier_actions_visited()
     call.go_live(tool.retry)
     tool = tool.in_force(scope.session, call.key)

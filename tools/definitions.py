@@ -12,7 +12,7 @@ from typing import Any
 
 from runs import codec
 from runs.definitions import StepDefinition, definition_of
-from runs.errors import describe
+from runs.errors import UsageError, describe
 from runs.parameters import Arguments
 from runs.text import require_label
 from tools.masking import masking_errors
@@ -88,11 +88,20 @@ class ToolDefinition(StepDefinition):
 
     @property
     def may_write(self) -> bool:
-        return not self.read_only
+        return not self.read_only or super().may_write
 
     @property
     def ledger_version(self) -> int:
-        return self.version
+        return self.version if self.is_findable else UNREGISTERED
+
+    def require_findable_options(self) -> None:
+        """These two run with no call around them, so a worker has only the tool's name to go by."""
+        if not self.is_findable and (self.undo or self.recheck):
+            raise UsageError(
+                f"{self} is declared {'undo' if self.undo else 'recheck'}=, but is made inside a run or more than "
+                "once, so another's variables could be used. Declare it once at the top of a module, and pass what "
+                "varies as arguments."
+            )
 
     def ask(self, option: Option, arguments: Arguments) -> Any:
         with masking_errors(arguments, self.secret):

@@ -5,6 +5,7 @@ from typing import Any
 from runs import clock, codec, timing
 from runs.engine.call import Call
 from runs.engine.interrupts import PASS_THROUGH
+from runs.engine.session import Session
 from runs.engine.steps import UNVERIFIED
 from runs.engine.waiting import deadline
 from runs.errors import TimedOut, describe
@@ -62,15 +63,30 @@ def deliver(action: Action) -> Any:
             f"or an operator can supply another result: `resolve {effect.handle} --happened RESULT`.",
             topic=effect.key,
         )
+    require_verified(action, value, happened)
+    call.finish(output, via=effect.via)
+    return call.conclude(tool.returns)
+
+
+def require_verified(action: Action, value: Any, happened: str) -> None:
     if problem := _verify(action, value):
-        call.wait(
+        action.call.wait(
             Reason.VERIFICATION,
             f"{happened} Its result {problem}. "
             "An operator can check the receiver, then go on with it: `resume --accept`.",
-            changes=[(call.key, UNVERIFIED)],
+            changes=[(action.call.key, UNVERIFIED)],
         )
-    call.finish(output, via=effect.via)
-    return call.conclude(tool.returns)
+
+
+def result_of(session: Session, tool: ToolDefinition, effect: Effect) -> Any:
+    """As typed as the code at hand can make it."""
+    if effect.result is None:
+        return None
+    stored = session.unpack(effect.result)
+    try:
+        return codec.decode(stored, tool.returns)
+    except codec.Mismatch:
+        return codec.decode(stored)
 
 
 def _await_answer(call: Call, effect: Effect) -> Wait | None:

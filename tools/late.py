@@ -6,6 +6,7 @@ from typing import Any
 from django.db import IntegrityError, transaction
 
 from runs import lifecycle, sql, timing, waits
+from runs.engine.scope import FALLBACK_SCOPE
 from runs.models import Run
 from tools import ledger
 from tools.action import Action
@@ -29,6 +30,8 @@ def record(action: Action, attempt: int, outcome: dict[str, Any] | None) -> None
         _report(effect, f"attempt {attempt} landed late, after attempt {effect.attempt} had been sent")
     elif effect.status == Status.ABANDONED:
         _report(effect, f"attempt {attempt} landed late, after the run had gone on as if it had not happened")
+    elif run.effects.filter(step_key__startswith=effect.step_key + FALLBACK_SCOPE, status__in=WENT_OUT).exists():
+        _report(effect, f"attempt {attempt} landed late, after its fallback had been sent")
     is_open = effect.status in (Status.PROPOSED, Status.UNKNOWN, Status.ABANDONED)
     if is_open or (effect.status == Status.SENDING and effect.attempt == attempt):
         _adopt(run, effect, outcome)

@@ -16,6 +16,7 @@ from tools.models.effect import CLAIMING, OPEN, WENT_OUT
 Status = Effect.Status
 
 HELD = "SELECT FROM tools_effect WHERE run_id = %(run)s AND (status = 'proposed' OR once <> '')"
+UNDOING = "SELECT FROM runs_run WHERE id = %(run)s AND stop = 'undo'"
 
 
 def key_for(run_id: UUID, step_key: str) -> UUID:
@@ -91,6 +92,13 @@ def abandon_proposals(run: Run) -> None:
     # A call that will now never finish leaves its rivals nothing to wait for.
     unfinished = run.steps.filter(status=Step.Status.IN_PROGRESS).values("key")
     held = run.effects.exclude(once="").filter(step_key__in=unfinished).select_for_update(no_key=True)
+    for tool, once in held.values_list("tool", "once"):
+        wake_rivals(tool, once)
+
+
+def release_what_was_not_undone(run: Run) -> None:
+    """Rivals have waited to learn whether these effects would stay."""
+    held = went_out(run).exclude(once="").select_for_update(no_key=True)
     for tool, once in held.values_list("tool", "once"):
         wake_rivals(tool, once)
 

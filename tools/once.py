@@ -1,13 +1,16 @@
 """`once`: a business identity that one call, in any run, may act under."""
 
+from uuid import UUID
+
 from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
 
 from runs import blobs, codec, context
 from runs.engine.divergence import UNVISITED
 from runs.errors import UsageError
-from runs.models import Reason, Step, Wait
+from runs.models import Reason, Run, Step, Wait
 from runs.parameters import masked
-from tools import ledger
+from tools import delivery, ledger
 from tools.action import Action
 from tools.models import Effect
 from tools.models.effect import CLAIMING
@@ -42,10 +45,11 @@ def holder(action: Action, once: str) -> Effect | None:
 
 def claim(action: Action) -> None:
     """Returns with the identity held by this call's effect, or with the call finished from the holder's result."""
-    once = identity(action)
+    once, verified = identity(action), set[UUID]()
 
-    def take() -> Wait | None:
+    def take() -> Effect | Wait | None:
         action.call.open()
+        _give_up_other_identity(action, once)
         while (other := holder(action, once)) is None or _take_over(action, other):
             try:
                 with transaction.atomic():
@@ -54,9 +58,19 @@ def claim(action: Action) -> None:
             except IntegrityError as error:
                 if "effect_once" not in str(error):
                     raise
-        return _defer_to(action, other)
+        return _defer_to(action, other, verified)
 
-    action.call.decide(take)
+    while unverified := action.call.decide(take):
+        happened = f"{action.call} was already carried out as effect {unverified.key}, and will not be called again."
+        delivery.require_verified(action, delivery.result_of(action.call.session, action.tool, unverified), happened)
+        verified.add(unverified.id)
+
+
+def _give_up_other_identity(action: Action, once: str) -> None:
+    """After an edit. Were it kept while waiting for the new one, two calls could wait for each other."""
+    for effect in Effect.objects.filter(id=action.key).exclude(once__in=("", once)):
+        Effect.objects.filter(id=effect.id).update(once="")
+        ledger.wake_rivals(effect.tool, effect.once)
 
 
 def _is_left_behind(action: Action, other: Effect) -> bool:
@@ -77,16 +91,18 @@ def _hold(action: Action, once: str) -> Effect:
     effect = Effect.objects.filter(id=action.key).first()
     if effect is None:
         return action.add_effect(Status.PROPOSED, once=once, fingerprints=fingerprints(action))
-    if effect.once != once:
-        ledger.wake_rivals(effect.tool, effect.once)
     effect.once, effect.fingerprints = once, fingerprints(action)
     effect.save(update_fields=["once", "fingerprints"])
     return effect
 
 
-def _defer_to(action: Action, other: Effect) -> Wait | None:
+def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wait | None:
+    """Returns the holder if its result must first pass `verify=`, which cannot run in a transaction."""
     call = action.call
     topic, whose = ledger.once_topic(other.tool, other.once), f"run {other.run_id}" if other.run_id else "a pruned run"
+    if action.tool.undo and _is_being_undone(other):
+        detail = f"{call} was carried out by {whose}, which is being undone. This run goes on by itself after that."
+        return call.add_wait(Reason.TOOL, detail, topic=topic)
     if set(other.fingerprints).isdisjoint(fingerprints(action)) and REUSE_ANYWAY not in call.remember().marks:
         ours = masked(codec.readable(action.encoded_arguments()), action.tool.secret)
         changes = "; ".join(list(codec.differences(other.shown_arguments, ours))[:3]) or "a hidden value or a type"
@@ -100,6 +116,8 @@ def _defer_to(action: Action, other: Effect) -> Wait | None:
         _is_left_behind(action, other) or not _awaits_checks(other)
     )
     if settled and other.status == Status.DONE and other.result is not None:
+        if action.tool.verify and other.id not in verified and not _step_of(other, Step.Status.VERIFIED).exists():
+            return other
         blobs.keep_artifacts(call.session.run.id, result := blobs.unpack(other.result))
         call.finish(result, via="reused")
         call.log("effect.reused", effect=other.key, run=other.run_id, reference=other.reference)
@@ -107,7 +125,8 @@ def _defer_to(action: Action, other: Effect) -> Wait | None:
     if settled:
         detail = (
             f"{call} was already carried out by {whose}, which got no result for it. "
-            f"An operator can supply one: `resolve {other.handle} --happened RESULT`."
+            f"An operator can supply one: `resolve {other.handle} --happened RESULT`"
+            f"{', or say that it came to nothing: `--did-not-happen`' if other.status == Status.PENDING else ''}."
         )
         return call.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic)
     detail = f"{call} is already under way in {whose}. This run goes on by itself when that is settled."
@@ -116,5 +135,21 @@ def _defer_to(action: Action, other: Effect) -> Wait | None:
 
 def _awaits_checks(other: Effect) -> bool:
     """Whether the holder's own run has yet to get, verify or accept the result."""
-    steps = Step.objects.filter(run_id=other.run_id, run__ended_at=None, key=other.step_key)  # type: ignore[misc]
-    return other.run_id is not None and steps.filter(status=Step.Status.IN_PROGRESS).exists()
+    return _step_of(other, Step.Status.IN_PROGRESS).filter(run__ended_at=None).exists()
+
+
+def _step_of(effect: Effect, status: str) -> QuerySet[Step]:
+    if effect.run_id is None:
+        return Step.objects.none()
+    return Step.objects.filter(run_id=effect.run_id, key=effect.step_key, status=status)
+
+
+def _is_being_undone(effect: Effect) -> bool:
+    """By its own run, or by an ancestor that it is attached to."""
+    run_id = effect.run_id
+    while run_id:
+        run = Run.objects.only("stop", "ended_at", "detached", "parent").get(id=run_id)
+        if run.stop == Run.Stop.UNDO and run.ended_at is None:
+            return True
+        run_id = None if run.detached else run.parent_id
+    return False

@@ -6,7 +6,7 @@ from django.db import transaction
 
 from runs import blobs, clock, codec, lifecycle, lookup, waits
 from runs.errors import Refused
-from runs.models import Run
+from runs.models import Reason, Run, Step
 from tools import ledger, resuming
 from tools.models import Effect
 
@@ -33,8 +33,11 @@ def happened(effect: Effect, result: Any, *, actor: str = "", note: str = "") ->
 @transaction.atomic
 def did_not_happen(effect: Effect, attempt: int, *, actor: str = "", note: str = "") -> Effect:
     run, effect = _lock(effect)
-    if effect.status != Status.UNKNOWN or run is None:
+    pending = effect.status == Status.PENDING
+    if not pending and (effect.status != Status.UNKNOWN or run is None):
         raise Refused(_nothing_to_resolve(effect))
+    if pending and run and _still_awaits(run, effect):
+        raise Refused(f"Run {run.id} still waits for the answer to {effect.handle}. Cancel it, or let it time out.")
     if attempt != effect.attempt:
         raise Refused(
             f"That names attempt {attempt}, but attempt {effect.attempt} has been sent since. "
@@ -44,9 +47,16 @@ def did_not_happen(effect: Effect, attempt: int, *, actor: str = "", note: str =
         raise Refused(
             f"The request may still land until {clock.in_words(effect.quiet_at)}. Check the receiver again after that."
         )
-    ledger.change(effect, Status.PROPOSED, actor=actor, why=note or "a person said that it did not happen", note="")
-    _wake(run, effect, actor)
+    why = note or "a person said that it did not happen"
+    ledger.change(effect, Status.ABANDONED if pending else Status.PROPOSED, actor=actor, why=why, note="")
+    if run:
+        _wake(run, effect, actor)
     return effect
+
+
+def _still_awaits(run: Run, effect: Effect) -> bool:
+    wanted = not run.is_final and (not run.stop or effect.undoes_id is not None)
+    return wanted and run.steps.filter(key=effect.step_key, status=Step.Status.IN_PROGRESS).exists()
 
 
 @transaction.atomic
@@ -80,7 +90,7 @@ def _lacks_usable_result(effect: Effect) -> bool:
 def _outcome(effect: Effect, result: Any) -> dict[str, Any]:
     tool = resuming.tool_of(effect)
     try:
-        value = codec.decode(codec.encode(result), tool.returns if tool else Any)
+        value = codec.as_stored(codec.load(codec.encode(result)), tool.returns if tool else Any)
     except codec.Unstorable as error:
         raise Refused(f"The result cannot be stored: {error}.") from None
     except codec.Mismatch as error:
@@ -97,6 +107,8 @@ def _finish(run: Run | None, effect: Effect, result: Any, via: str, actor: str, 
 
 def _wake(run: Run, effect: Effect, actor: str) -> None:
     lifecycle.wake(run, waits.open_for(run.id).filter(key=effect.step_key), "resolved", actor=actor)
+    # An undo, of this run or of an ancestor, may be waiting for it.
+    waits.hasten(Reason.TOOL, effect.key)
 
 
 def _nothing_to_resolve(effect: Effect) -> str:

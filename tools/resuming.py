@@ -22,7 +22,7 @@ def tool_of(effect: Effect) -> ToolDefinition | None:
     if effect.tool_version == UNREGISTERED:
         return None
     found = registry.find("tool", effect.tool, effect.tool_version) or registry.find("tool", effect.tool)
-    return found if isinstance(found, ToolDefinition) else None
+    return found if isinstance(found, ToolDefinition) and found.is_findable else None
 
 
 def arguments_of(session: Session, tool: ToolDefinition | None, effect: Effect) -> Arguments:

@@ -8,29 +8,30 @@ from datetime import timedelta
 
 from django.db.models import Q
 
-from runs import codec, lifecycle, waits
+from runs import clock, codec, lifecycle, waits
 from runs.definitions import definition_of
 from runs.engine.call import Call
 from runs.engine.interrupts import Suspend
 from runs.engine.scope import Scope
 from runs.engine.session import Session
-from runs.errors import Recordable
-from runs.models import Reason, Run, Wait
+from runs.engine.steps import PASSED_OVER
+from runs.errors import Recordable, StepFailed
+from runs.models import Reason, Run, Step, Wait
 from runs.text import clean
-from tools import calling, ledger, resuming, settling
+from tools import calling, delivery, ledger, resuming, settling
 from tools.action import Action
 from tools.definitions import UNREGISTERED, ToolDefinition
 from tools.models import Effect
 
 DESCENDANTS = "undo: descendants"
-PASSED_OVER = "passed over"
+ANSWERS = "undo: answers"
 LOOK_AGAIN_AFTER = timedelta(seconds=30)
 
 
 def undo_all(session: Session) -> None:
     if session.run.stop != Run.Stop.UNDO:
         return
-    if session.journal.transaction(lambda: _wait_for_descendants(session)):
+    if session.journal.transaction(lambda: _wait_for_descendants(session) or _wait_for_answers(session)):
         raise Suspend
     # An undo that a descendant has tried, when it was cancelled itself, is not made a second time.
     due = Q(status=Effect.Status.DONE, undoes=None) & (Q(undo=None) | Q(undo__run=session.run))
@@ -80,12 +81,29 @@ def _wait_for_descendants(session: Session) -> Wait | None:
     return None
 
 
+def _wait_for_answers(session: Session) -> Wait | None:
+    """A call that went out can be undone only once its receiver has said what came of it."""
+    pending = ledger.went_out(session.run).filter(status=Effect.Status.PENDING, undoes=None)
+    # Locked, so that an answer either comes first or finds this wait.
+    for effect in pending.select_for_update(no_key=True):
+        tool, call = resuming.tool_of(effect), Step.objects.filter(run=effect.run, key=effect.step_key)
+        due_at = call.values_list("due_at", flat=True).first()
+        if tool and tool.undo and due_at and due_at > session.journal.now:
+            detail = (
+                f"It waits until {clock.in_words(due_at)} for the answer to tool {effect.step_key}, and then undoes "
+                f"what was done. An operator can give it: `resolve {effect.handle} --happened RESULT` or "
+                "`--did-not-happen`."
+            )
+            return waits.add(session.run.id, ANSWERS, Reason.TOOL, detail, topic=effect.key, due_at=due_at)
+    return None
+
+
 def _undo(session: Session, tool: ToolDefinition, effect: Effect) -> None:
     undoer = _undoer(tool)
     sent = resuming.arguments_of(session, tool, effect)
     # It is stored with the undo's intent, so a default such as a client object is left out.
     original = replace(settling.tool_call(tool, effect, sent), arguments=tool.parameters.completed(sent))
-    arguments = undoer.parameters.bind((original, _result(session, tool, effect)), {})
+    arguments = undoer.parameters.bind((original, delivery.result_of(session, tool, effect)), {})
     scope = Scope(session)
     call = Call(scope, "tool", undoer.name, key=f"undo:{effect.key}", versions=undoer.versions, secret=undoer.secret)
     try:
@@ -93,13 +111,23 @@ def _undo(session: Session, tool: ToolDefinition, effect: Effect) -> None:
             call.outcome()
         else:
             call.go_live(undoer.retry)
-            call.arguments = arguments
-            calling.carry_out(Action(call, undoer, arguments, undoes=effect))
+            call.arguments, call.may_be_passed_over = arguments, True
+            _attempt(Action(call, undoer, arguments, undoes=effect))
     except Recordable as error:
         status, note = Effect.Status.DONE, f"It could not be undone: {error}"
     else:
         status, note = Effect.Status.UNDONE, ""
     session.journal.transaction(lambda: _mark(effect, status, note))
+
+
+def _attempt(action: Action) -> None:
+    call = action.call
+    accepted = call.record and PASSED_OVER in call.record.marks
+    if accepted and ((own := action.reload()) is None or own.status == Effect.Status.PROPOSED):
+        call.on_finish = action.let_go
+        call.fail(StepFailed("Its attempts failed, and an operator passed over it.", step=call.key))
+        call.conclude()
+    calling.carry_out(action)
 
 
 def _mark(effect: Effect, status: str, note: str) -> None:
@@ -124,13 +152,3 @@ def _undoer(tool: ToolDefinition) -> ToolDefinition:
     return ToolDefinition(
         function=without_result, name=f"{tool.name[:95]}.undo", timeout=tool.timeout, retry=tool.retry, secret=hidden
     )
-
-
-def _result(session: Session, tool: ToolDefinition, effect: Effect) -> object:
-    if effect.result is None:
-        return None
-    stored = session.unpack(effect.result)
-    try:
-        return codec.decode(stored, tool.returns)
-    except codec.Mismatch:
-        return codec.decode(stored)

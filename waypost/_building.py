@@ -54,7 +54,7 @@ def call_tool(tool: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     if not isinstance(definition, ToolDefinition):
         raise TypeError(f"call_tool takes a function declared with @tool, not {tool!r}.")
     try:
-        typed = definition.parameters.restore(codec.encode(dict(arguments)))
+        typed = definition.parameters.parse(arguments)
         # NaN is under every threshold, that of an `approval=` too.
         if b'{"$float":' in codec.encode(typed):
             raise codec.Mismatch("Every number must be finite")

@@ -1,10 +1,15 @@
 """Reads finished calls back from the journal, in a fixed number of queries."""
 
+from functools import reduce
+from operator import or_
 from typing import Any
+
+from django.db.models import Q
 
 from approvals.models import Request
 from runs import blobs, codec
 from runs.engine import records
+from runs.engine.scope import FALLBACK_SCOPE
 from runs.engine.session import Session
 from runs.models import Checkpoint, Reason, Step
 from runs.text import clean
@@ -24,6 +29,8 @@ def load(session: Session, keys: list[str]) -> dict[str, Recorded]:
     checkpoints = read(lambda: list(query.all()))
     tool_keys = [one.step.key for one in checkpoints if one.step.kind == "tool"]
     edits, acted = read(lambda: (_edits(session, tool_keys), _acted(session, tool_keys))) if tool_keys else ({}, set())
+    if fell_back := [one.step.key for one in checkpoints if one.via == "fallback"]:
+        acted |= read(lambda: _acted_by_fallback(session, fell_back))
     found = {}
     for checkpoint in checkpoints:
         step, output = checkpoint.step, _checked_output(session, checkpoint)
@@ -55,6 +62,12 @@ def _checked_output(session: Session, checkpoint: Checkpoint) -> bytes:
 def _edits(session: Session, keys: list[str]) -> dict[str, Any]:
     approved = session.run.requests.filter(step_key__in=keys, status=Request.Status.APPROVED)
     return {request.step_key: request.shown_arguments for request in approved.exclude(replaces=None)}
+
+
+def _acted_by_fallback(session: Session, keys: list[str]) -> set[str]:
+    inside = reduce(or_, (Q(step_key__startswith=key + FALLBACK_SCOPE) for key in keys))
+    found = list(session.run.effects.filter(inside, status__in=ACTED).values_list("step_key", flat=True))
+    return {key for key in keys if any(one.startswith(key + FALLBACK_SCOPE) for one in found)}
 
 
 def _acted(session: Session, keys: list[str]) -> set[str]:

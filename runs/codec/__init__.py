@@ -9,13 +9,14 @@ from runs import limits
 from runs.codec.dropped import dropped_fields
 from runs.codec.readable import differences, overlay, plain
 from runs.codec.tree import Unstorable, is_flat, to_tree
-from runs.codec.typed import Knowing, Mismatch, always_restore, from_tree, json_schema, makes_up_values
+from runs.codec.typed import Knowing, Mismatch, always_restore, as_stored, from_tree, json_schema, makes_up_values
 
 __all__ = [
     "Knowing",
     "Mismatch",
     "Unstorable",
     "always_restore",
+    "as_stored",
     "decode",
     "differences",
     "digest",
@@ -24,6 +25,7 @@ __all__ = [
     "encode",
     "fingerprint",
     "from_tree",
+    "is_flat",
     "json_schema",
     "load",
     "overlay",

@@ -11,8 +11,8 @@ def dropped_fields(given: Any, built: Any, path: str = "") -> Iterator[str]:
     if getattr(built, "__pydantic_root_model__", False):
         built = built.root
     if isinstance(given, list | tuple) and isinstance(built, list | tuple | deque):
-        for place, (old, new) in enumerate(zip(given, built, strict=False)):
-            yield from dropped_fields(old, new, f"{path}.{place}")
+        for index, (old, new) in enumerate(zip(given, built, strict=False)):
+            yield from dropped_fields(old, new, f"{path}.{index}")
     elif isinstance(given, dict) and (kept := _kept(given, built)) is not None:
         for key, value in given.items():
             place = f"{path}.{key}".removeprefix(".")

@@ -47,7 +47,17 @@ def from_tree(tree: Any, annotation: Any = Any) -> Any:
         return _restore(tree, _always)
     if annotation is type(tree) and annotation in (str, int, bool):
         return tree
-    value = _restore(tree, _cached(_reachable, annotation))
+    return _fitted(_restore(tree, _cached(_reachable, annotation)), annotation)
+
+
+def as_stored(tree: Any, annotation: Any) -> Any:
+    """Like `from_tree`, for a value that is past its validators: they check it, and do not convert it again."""
+    stored = _restore(tree, _cached(_reachable, annotation))
+    value = stored if annotation is Any else _fitted(stored, annotation)
+    return stored if _was_converted(stored, value) else value
+
+
+def _fitted(value: Any, annotation: Any) -> Any:
     if annotation is type(value) and annotation in EXACT_WITHOUT_VALIDATION:
         return value
     if annotation is Path and isinstance(value, str | Path):
@@ -145,12 +155,15 @@ def _build(cls: type, fields: dict[str, Any]) -> Any:
     built = _validate(fields["root"] if getattr(cls, "__pydantic_root_model__", False) else fields, cls)
     for name, stored in fields.items():
         # A validator or __post_init__ that converts (euros to cents, say) has already run once on this value.
-        now = getattr(built, name, stored)
-        if now is stored or type(now) is not type(stored):
-            continue
-        if not isinstance(stored, CONTAINERS) or (now != stored and _types_in(now) == _types_in(stored)):
+        if _was_converted(stored, getattr(built, name, stored)):
             object.__setattr__(built, name, stored)
     return built
+
+
+def _was_converted(stored: Any, now: Any) -> bool:
+    if now is stored or type(now) is not type(stored):
+        return False
+    return not isinstance(stored, CONTAINERS) or (now != stored and _types_in(now) == _types_in(stored))
 
 
 def _types_in(value: Any) -> set[type]:

@@ -75,6 +75,8 @@ class Call:
         self._inputs = b""
         # Set by a caller that has rows of its own to close in the transaction that finishes the call.
         self.on_finish: Callable[[], object] | None = None
+        # Whether an operator may go on without it once it is out of attempts.
+        self.may_be_passed_over = False
         # Facts for the checkpoint, which whoever makes the call may add to.
         self.context: dict[str, Any] = {}
         try:

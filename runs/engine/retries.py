@@ -2,7 +2,7 @@
 
 import traceback
 from datetime import timedelta
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from runs import policies
 from runs.durations import in_words
@@ -77,10 +77,11 @@ def back_off_unless_spent(call: Call, policy: RetryPolicy, error: BaseException)
     )
 
 
-def block(call: Call, error: BaseException, advice: str = "") -> NoReturn:
+def block(call: Call, error: BaseException, advice: str = "", **data: Any) -> NoReturn:
     failures = failures_in_round(call)
     call.wait(
         Reason.RETRIES_EXHAUSTED,
         f"{call} failed {'once' if failures == 1 else f'{failures} times'}, last with {sentence(describe(error))} "
         f"An operator can resume it for another round of attempts{advice}.",
+        **data,
     )

@@ -14,10 +14,11 @@ from runs.engine.scope import FALLBACK_SCOPE, Scope
 from runs.errors import DoNotRetry, Fail, Skip, StepFailed, TimedOut, UsageError, describe
 from runs.faults import Point
 from runs.models import Reason, RetryPolicy
-from runs.parameters import Arguments
+from runs.parameters import Arguments, copied
 
 FALLING_BACK = "falling back"
 UNVERIFIED = "unverified"
+PASSED_OVER = "passed over"
 
 
 class VerificationFailed(ValueError):
@@ -58,7 +59,7 @@ def perform(
         try:
             with call.session.inside(call.key, context.InCall(call.session, str(call), call.attempt, key), timeout):
                 call.reach(Point.IN_CALL)
-                value = work() if work else step.parameters.call(step.function, call.arguments)
+                value = work() if work else step.parameters.call(step.function, copied(call.arguments))
                 call.reach(Point.AFTER_CALL)
                 output = checked(step, value)
         except PASS_THROUGH:
@@ -146,7 +147,7 @@ def _run_fallback(call: Call, step: StepDefinition, timeout: timedelta) -> bytes
     assert fallback is not None
     if (durable := definition_of(fallback)) is None:
         with call.session.inside(call.key, context.InCall(call.session, f"the fallback of {call}"), timeout):
-            return checked(step, step.parameters.call(fallback, call.arguments))
+            return checked(step, step.parameters.call(fallback, copied(call.arguments)))
     # A durable fallback, such as a second provider's tool, is journaled in a scope of its own.
     inner = Scope(call.session, call.key + FALLBACK_SCOPE, call.scope)
     inner.unvisited = divergence.to_visit(call.session, inner.prefix)
@@ -174,6 +175,8 @@ def _give_up(call: Call, step: StepDefinition, error: BaseException) -> Any:
         call.wait(
             Reason.VERIFICATION, f"The result of {call} did not pass verify=. An operator can resume to try again."
         )
+    if call.may_be_passed_over:
+        retries.block(call, error, ", or go on without it: `resume --accept`", changes=[(call.key, PASSED_OVER)])
     retries.block(call, error)
 
 

@@ -3,7 +3,7 @@ import pytest
 from runs import control, faults, limits, registry
 from runs.models import Run
 from tests.support.receiver import search
-from tools import ledger
+from tools import holding, ledger
 from waypost import DoNotRetry, Refused, agent, sleep, source, spawn, step, tool, wait_for
 
 
@@ -184,3 +184,18 @@ def test_sources_are_read_again_after_a_pause(sandbox, monkeypatch):
     data[0] = 2
     run.resume()
     assert run.reason == "source_changed"
+
+
+def test_an_atomic_tool_that_met_the_hold_is_charged_once(sandbox):
+    @tool(atomic=True, cost=1)
+    def book(): ...
+
+    @agent
+    def work():
+        book()
+
+    holding.hold(actor="admin", reason="audit")
+    run = sandbox.run(work)
+    holding.release(actor="admin")
+    sandbox.settle()
+    assert (run.status, run.report["spend"]["cost"]) == ("succeeded", "1.00")

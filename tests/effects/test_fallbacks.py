@@ -6,7 +6,9 @@ import pytest
 
 from runs.models import RetryPolicy
 from tests.support.in_process import forget_local_definitions
+from tests.support.model_server import calls
 from waypost import Pending, Retry, TimedOut, agent, tool, wait_for
+from waypost.patterns import tool_loop
 
 
 @pytest.fixture(autouse=True)
@@ -124,3 +126,68 @@ def test_an_undo_cannot_fall_back_on_a_tool_since_a_stopped_run_starts_none():
 
         @tool(undo=refund)
         def pay(): ...
+
+
+def test_a_fallback_gets_what_was_approved_though_the_tool_changed_its_argument(sandbox):
+    paid = []
+
+    @tool
+    def pay_elsewhere(payment: dict) -> None:
+        paid.append(payment["amount"])
+
+    @tool(approval=True, fallback=pay_elsewhere)
+    def pay(payment: dict) -> None:
+        payment["amount"] *= 100
+        raise Retry("down")
+
+    @agent
+    def work():
+        pay({"amount": 5})
+
+    sandbox.run(work).approve()
+    assert paid == [5]
+
+
+def test_an_agent_is_no_fallback_since_it_could_act_and_then_fail():
+    @agent
+    def other_way(): ...
+
+    with pytest.raises(TypeError, match="is agent other_way"):
+
+        @tool(fallback=other_way)
+        def pay(): ...
+
+
+def test_once_is_refused_when_a_write_is_two_fallbacks_away():
+    @tool
+    def pay_elsewhere(invoice): ...
+
+    @tool(read_only=True, fallback=pay_elsewhere)
+    def find_earlier_payment(invoice): ...
+
+    with pytest.raises(ValueError, match="would leave the identity free"):
+
+        @tool(once=lambda invoice: invoice, fallback=find_earlier_payment)
+        def pay(invoice): ...
+
+
+def test_a_tool_loop_knows_that_a_fallback_paid(sandbox, model_server):
+    model_server.add_model()
+    paid = []
+
+    @tool
+    def pay_elsewhere(amount: int) -> str:
+        paid.append(amount)
+        return f"receipt-{len(paid)}"
+
+    @tool(fallback=pay_elsewhere)
+    def pay(amount: int) -> str:
+        raise Retry("down")
+
+    @agent
+    def work():
+        return tool_loop("Pay.", [pay], max_turns=10, window=2)
+
+    model_server.respond = lambda request: calls(("pay", {"amount": 5})) if request.tools else "Summary."
+    run = sandbox.run(work)
+    assert len(paid) == 3 and "the same turns 3 times" in run.explanation

@@ -1,6 +1,6 @@
 import pytest
 
-from waypost import DoNotRetry, agent, each, step, tool, wait_for
+from waypost import DoNotRetry, Pending, Refused, Retry, agent, each, spawn, step, tool, wait_for
 
 
 @pytest.fixture
@@ -109,3 +109,119 @@ def test_an_identity_cannot_come_from_a_durable_call_that_replay_would_leave_out
         pay()
 
     assert "step number was called inside once= of tool pay" in sandbox.run(work).explanation
+
+
+@pytest.mark.parametrize("undo_is", ["retrying", "unknown"])
+def test_once_does_not_reuse_a_payment_that_is_being_undone(sandbox, undo_is):
+    world, trouble = [], [True]
+
+    def refund(call, result):
+        if trouble and undo_is == "retrying" and trouble.pop():
+            raise Retry("busy", after=5)
+        world.append("refund")
+        if trouble and trouble.pop():
+            raise ConnectionResetError
+
+    @tool(once=lambda invoice: invoice, undo=refund)
+    def pay(invoice: str) -> str:
+        world.append("pay")
+        return f"payment-{len(world)}"
+
+    @agent
+    def work(linger: bool = False):
+        result = pay("a")
+        return wait_for("never") if linger else result
+
+    first = sandbox.run(work, {"linger": True})
+    first.cancel(undo=True)
+    second = sandbox.run(work)
+    sandbox.advance(600)
+    if undo_is == "unknown":
+        first.resolve(first.effects[-1], happened=True)
+    assert (first.status, second.status) == ("cancelled", "succeeded")
+    assert world == ["pay", "refund", "pay"], second.result
+
+
+def test_a_payment_that_an_ancestor_could_not_undo_is_reused_once_that_is_known(sandbox):
+    paid, troubles = [], [DoNotRetry("too late"), Retry("busy", after=60)]
+
+    def refund(call, result):
+        raise troubles.pop()
+
+    @tool(once=lambda invoice: invoice, undo=refund)
+    def pay(invoice: str) -> str:
+        paid.append(invoice)
+        return "payment-1"
+
+    @agent
+    def work():
+        return pay("a")
+
+    @agent
+    def parent():
+        spawn(work).result(), wait_for("never")
+
+    sandbox.run(parent).cancel(undo=True)
+    second = sandbox.run(work)
+    assert "is being undone" in second.explanation
+    sandbox.advance(61)
+    sandbox.advance(1)
+    assert (second.result, paid) == ("payment-1", ["a"])
+
+
+def test_once_does_not_hand_on_a_result_that_failed_verify(sandbox):
+    @tool(once=lambda invoice: invoice, verify=lambda result: result == "booked")
+    def pay(invoice: str) -> str:
+        return "declined"
+
+    @agent
+    def work():
+        return pay("a")
+
+    first = sandbox.run(work)
+    assert first.reason == "verification"
+    first.cancel()
+    second = sandbox.run(work)
+    assert (second.status, second.reason) == ("blocked", "verification"), second.result
+    second.resume(accept=True)
+    assert (second.result, second.effects) == ("declined", [])
+
+
+def test_a_pending_call_that_never_happened_can_free_its_identity(sandbox):
+    sent = []
+
+    @tool(once=lambda invoice: invoice)
+    def pay(invoice: str) -> str | Pending:
+        sent.append(invoice)
+        return Pending(timeout=10)
+
+    @agent
+    def work():
+        return pay("a")
+
+    first = sandbox.run(work)
+    with pytest.raises(Refused, match="still waits for the answer"):
+        first.resolve(first.effects[0], happened=False)
+    sandbox.advance(600)
+    second = sandbox.run(work)
+    assert "--did-not-happen" in second.explanation
+    first.resolve(first.effects[0], happened=False)
+    assert sent == ["a", "a"]
+
+
+def test_two_edits_that_swap_identities_do_not_wait_for_each_other(sandbox):
+    paid = []
+
+    @tool(once=lambda invoice: invoice, approval=True)
+    def pay(invoice: str):
+        paid.append(invoice)
+
+    @agent
+    def work(invoice: str):
+        pay(invoice)
+
+    first, second = sandbox.run(work, {"invoice": "a"}), sandbox.run(work, {"invoice": "b"})
+    first.approve(edit={"invoice": "b"})
+    second.approve(edit={"invoice": "a"})
+    sandbox.advance(86400)
+    assert sorted(paid) == ["a", "b"]

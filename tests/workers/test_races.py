@@ -11,13 +11,13 @@ from django.db import OperationalError, connection, transaction
 from runs import clock, control, faults, lifecycle, recovery, sql, sweeper
 from runs.engine.execution import execute
 from runs.engine.watch import Host
-from runs.models import Run, Step
+from runs.models import RetryPolicy, Run, Step
 from tests.support.in_process import assert_events_tell_the_truth, wait_until_blocked
 from tests.support.launch import eventually
 from tests.support.receiver import post, search
 from tools import once
 from tools.models import Effect
-from waypost import agent, sleep, spawn, step, submit, tool
+from waypost import ABSENT, Pending, Retry, agent, sleep, spawn, step, submit, tool
 from waypost.testing import Sandbox, SandboxRun
 
 
@@ -193,6 +193,33 @@ def test_a_thawed_workers_late_result_is_kept_and_a_duplicate_is_reported(
     sandbox.settle()
     assert (run.result, Effect.objects.get().duplicated, receiver.booked["rent"]) == ("booking-1", resent, 1 + resent)
     assert ("DUPLICATE EFFECT" in caplog.text) is resent
+
+
+def test_a_late_result_after_a_fallback_went_out_is_a_duplicate(sandbox, monkeypatch):
+    RetryPolicy.objects.update(max_attempts=1)
+    gate, outages = Gate(monkeypatch, "in_call"), [Retry("down")]
+
+    @tool
+    def pay_elsewhere():
+        return Pending()
+
+    @tool(lookup=lambda call: ABSENT, fallback=pay_elsewhere)
+    def pay():
+        if outages:
+            raise outages.pop()
+
+    @agent
+    def work():
+        pay()
+
+    run = SandboxRun(sandbox, submit(work).id)
+    with in_thread(one_pass):
+        assert gate.reached.wait(30)
+        clock.offset += timedelta(minutes=5)
+        sandbox.advance(600)
+        assert run.reason == "tool"
+        gate.open.set()
+    assert Effect.objects.get(tool="pay").duplicated
 
 
 def test_a_stall_after_the_intent_moves_the_time_that_settling_counts_from(sandbox, monkeypatch):

@@ -25,7 +25,7 @@ def read_input(
     agent: AgentDefinition, pairs: list[str], file: str | None, base: dict[str, Any] | None = None
 ) -> dict[str, Any]:
     """Checked against the agent's signature, with paths made absolute, since a worker runs elsewhere."""
-    given = (base or {}) | (_from_file(file) if file is not None else {})
+    given = _from_file(file) if file is not None else {}
     seen = set()
     for pair in pairs:
         name, equals, text = pair.partition("=")
@@ -35,8 +35,12 @@ def read_input(
             raise Refused(f"{name} is given twice.")
         seen.add(name)
         given[name] = _interpret(text, agent.parameters.hints.get(name, Any))
-    arguments = submission.checked_input(agent, given)
-    if empty := [name for name, value in arguments.items() if isinstance(value, Path) and given[name] == ""]:
+    kept = {name: value for name, value in (base or {}).items() if name not in given}
+    arguments = submission.checked_input(agent, kept | given)
+    # A past run's input has been through its validators already.
+    for name, value in kept.items():
+        arguments[name] = codec.as_stored(codec.to_tree(value), agent.parameters.hints.get(name, Any))
+    if empty := [name for name, value in arguments.items() if isinstance(value, Path) and given.get(name) == ""]:
         raise Refused(f"{empty[0]} is empty, and needs a path. `{empty[0]}=.` means the working directory.")
     return {name: _absolute(value) for name, value in arguments.items()}
 

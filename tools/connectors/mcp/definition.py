@@ -38,8 +38,8 @@ class SchemaParameters(Parameters):
             raise TypeError(problem)
         return dict(kwargs)
 
-    def restore(self, data: bytes) -> Arguments:
-        arguments = super().restore(data)
+    def _decode(self, data: bytes, build: Callable[[Any, Any], Any]) -> Arguments:
+        arguments = super()._decode(data, build)
         if problem := self.problem(arguments):
             raise codec.Mismatch(problem)
         return arguments

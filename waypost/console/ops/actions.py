@@ -7,7 +7,7 @@ from typing import Any
 
 from django.contrib import messages
 from django.db import transaction
-from django.db.models import Count
+from django.db.models import Count, Q
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
@@ -53,7 +53,7 @@ ACTIONS = {
             "Accept and resume",
             "Accepted the changes of",
             "The run goes on past the change with the values that it recorded. "
-            "One whose version is not served moves to the newest that is.",
+            "One whose version is not served moves to the newest that is. An undo that is out of attempts is left out.",
             partial(control.resume, accept=True),
         ),
         Action(
@@ -85,11 +85,11 @@ ACTIONS = {
 }
 
 
-def remedies(reason: str) -> list[Action]:
+def remedies(reason: str, *, has_changes: bool = False) -> list[Action]:
     """The actions that can clear a block. An unknown effect and a budget have pages of their own."""
     if reason in ("effect_unknown", "budget_exceeded"):
         return []
-    return [ACTIONS["resume"], *([ACTIONS["accept"]] if reason in ACCEPTABLE else [])]
+    return [ACTIONS["resume"], *([ACTIONS["accept"]] if reason in ACCEPTABLE or has_changes else [])]
 
 
 @require_role(roles.OPERATOR)
@@ -153,6 +153,7 @@ def apply(request: HttpRequest, runs: list[Run], done: str, perform: Callable[[R
 def _perform(action: Action, form: DatedForm, credit: dict[str, str], run: Run) -> None:
     if action.name == "accept":
         lifecycle.lock_below_parent(run)
-        if waits.open_for(run.id).filter(form.later("opened_at"), reason__in=ACCEPTABLE).exists():
+        acceptable = Q(reason__in=ACCEPTABLE) | Q(data__has_key="changes")
+        if waits.open_for(run.id).filter(form.later("opened_at"), acceptable).exists():
             raise Refused(f"Run {run.id} met another change after you opened the page. Read that one first.")
     action.perform(run, **credit)

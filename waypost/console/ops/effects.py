@@ -58,6 +58,11 @@ class Case:
         return self.effect.attempt if self.form.errors else self.form["attempt"].value()
 
     @property
+    def may_not_have_happened(self) -> bool:
+        is_awaited = getattr(self.effect, "holds_up_run", False)
+        return self.effect.status == "unknown" or (self.effect.status == "pending" and not is_awaited)
+
+    @property
     def is_open(self) -> bool:
         needs_result = self.effect.result is None or getattr(self.effect, "holds_up_run", False)
         return self.effect.status in ("unknown", "pending") or (self.effect.status == "done" and needs_result)

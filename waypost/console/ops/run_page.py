@@ -45,7 +45,8 @@ def run_page(request: HttpRequest, id: UUID) -> HttpResponse:
 
 def _remedies(open_waits: list[Wait]) -> list[actions.Action]:
     """Accepting is offered only where there is a change to accept."""
-    offered = {one.name for wait in open_waits if wait.blocks for one in actions.remedies(wait.reason)}
+    blocks = [wait for wait in open_waits if wait.blocks]
+    offered = {one.name for wait in blocks for one in actions.remedies(wait.reason, has_changes="changes" in wait.data)}
     if not any(wait.data.get("changes") or wait.reason == Reason.VERSION_MISSING for wait in open_waits):
         offered.discard("accept")
     return [action for name, action in actions.ACTIONS.items() if name in offered]

@@ -73,7 +73,11 @@ def _input_of(typed: str, agent: AgentDefinition) -> dict[str, Any]:
     run = lookup.run(typed)
     if run.agent != agent.name:
         raise Refused(f"Run {run.id} is a run of {run.agent}, not of {agent.name}.")
-    return codec.decode(blobs.unpack(run.input))
+    stored = blobs.unpack(run.input)
+    try:
+        return agent.parameters.restore(stored)
+    except codec.Mismatch:
+        return codec.decode(stored)  # The pairs may put it right.
 
 
 def _hook(flag: str, name: str | None) -> Callable[..., Any] | None:

@@ -37,7 +37,13 @@ class Command(WaypostCommand):
         given = inputs.read_input(agent, options["pairs"], options["input"])
         user = roles.user_named(options["user"]) if options["user"] else None
         run = submission.submit(
-            agent, given, key=options["key"], user=user, observe=options["observe"], policy=options["policy"]
+            agent,
+            given,
+            key=options["key"],
+            user=user,
+            observe=options["observe"],
+            policy=options["policy"],
+            checked=True,
         )
         if not run.is_final and not Worker.objects.serving(run.agent, run.version).exists():
             self.note(

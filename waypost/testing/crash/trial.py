@@ -50,7 +50,7 @@ class Trial:
 
     def play(self) -> None:
         stage = self.stage
-        self.run = submission.submit(stage.agent, stage.arguments, policy=stage.policy)
+        self.run = submission.submit(stage.agent, stage.arguments, policy=stage.policy, checked=True)
         give_up = time.monotonic() + stage.seconds
         stage.crew.start(self.trace.path, self.window, heir=False)
         while self._supervise():

@@ -1,0 +1,115 @@
+"""Arguments stay as they were recorded: a validator converts them once, and no function changes them for others."""
+
+from typing import Annotated
+
+import pytest
+from django.core.management import call_command
+from pydantic import AfterValidator
+
+from tests.support.model_server import calls
+from waypost import Pending, Retry, agent, complete, spawn, step, tool, wait_for
+from waypost.patterns import tool_loop
+
+Cents = Annotated[int, AfterValidator(lambda euros: euros * 100)]
+
+
+def test_a_converting_parameter_is_sent_as_approved_after_an_edit_of_another(sandbox, model_server):
+    model_server.add_model()
+    tried = []
+
+    @tool(approval=True)
+    def pay(memo: str, amount: Cents) -> str:
+        tried.append(amount)
+        if len(tried) == 1:
+            raise Retry("busy")
+        return "paid"
+
+    @agent
+    def work():
+        return tool_loop("Pay.", [pay])
+
+    model_server.script += [calls(("pay", {"memo": "a", "amount": 5})), "Done."]
+    run = sandbox.run(work)
+    shown = run.approvals[0]["arguments"]["amount"]
+    run.approve(edit={"memo": "b"})
+    sandbox.advance(60)
+    assert [shown, *tried] == [500, 500, 500]
+
+
+def test_an_undo_gets_a_converting_parameter_as_it_was_sent(sandbox):
+    world = []
+
+    @tool(undo=lambda call, result: world.append(call.arguments["amount"]))
+    def pay(amount: Cents) -> None:
+        world.append(amount)
+
+    @agent
+    def work():
+        pay(500), wait_for("never")
+
+    sandbox.run(work).cancel(undo=True)
+    assert world == [500, 500]
+
+
+@pytest.mark.parametrize("how", ["python", "command", "spawn"])
+def test_an_agents_input_is_converted_once(sandbox, how):
+    seen = []
+
+    @agent
+    def work(amount: Cents, parts: list[Cents]):
+        seen.append((amount, parts))
+
+    @agent
+    def parent():
+        spawn(work, {"amount": 5, "parts": [1]}).result()
+
+    if how == "command":
+        call_command("submit", "work", "amount=5", "parts=[1]")
+        sandbox.settle()
+    else:
+        sandbox.run(parent) if how == "spawn" else sandbox.run(work, {"amount": 5, "parts": [1]})
+    assert seen == [(500, [100])]
+
+
+def test_a_late_answer_is_converted_once(sandbox):
+    @tool
+    def pay() -> Cents | Pending:
+        return Pending()
+
+    @agent
+    def work():
+        return pay()
+
+    run = sandbox.run(work)
+    complete(run.effects[0]["key"], 5)
+    sandbox.settle()
+    assert run.result == 500
+
+
+@pytest.mark.parametrize("declare", [step, tool])
+def test_the_agent_sees_no_change_that_replay_would_not_make(sandbox, declare):
+    @declare
+    def spoil(payment):
+        payment["lines"].clear()
+
+    @agent
+    def work():
+        spoil(payment := {"lines": [5]})
+        return payment
+
+    assert sandbox.run(work).result == {"lines": [5]}
+
+
+def test_a_look_up_gets_the_arguments_as_they_were_sent(sandbox):
+    asked = []
+
+    @tool(lookup=lambda call: asked.append(call.arguments) or "booked")
+    def pay(payment: dict) -> str:
+        payment["amount"] *= 100
+        raise ConnectionResetError
+
+    @agent
+    def work():
+        return pay({"amount": 5})
+
+    assert (sandbox.run(work).result, asked) == ("booked", [{"payment": {"amount": 5}}])

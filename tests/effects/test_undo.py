@@ -1,0 +1,69 @@
+"""`cancel --undo` where an answer is still to come, or an undo cannot work."""
+
+import pytest
+
+from runs.models import RetryPolicy
+from tests.support.troubles import signed_in
+from tools import resolving
+from tools.models import Effect
+from waypost import Pending, agent, complete, spawn, tool, wait_for
+
+
+@pytest.mark.parametrize("where", ["own", "child"])
+@pytest.mark.parametrize("answer", ["paid", "did not happen", "none"])
+def test_an_undo_waits_for_an_answer_that_is_still_to_come(sandbox, where, answer):
+    undone = []
+
+    @tool(undo=lambda call, result: undone.append(result))
+    def pay() -> str | Pending:
+        return Pending(timeout=3600)
+
+    @agent
+    def helper():
+        return pay()
+
+    @agent
+    def work():
+        return pay() if where == "own" else spawn(helper).result()
+
+    run = sandbox.run(work)
+    run.cancel(undo=True)
+    sandbox.advance(1000)
+    assert "for the answer to tool pay#0" in run.explanation
+    if answer == "paid":
+        complete(Effect.objects.get().key, "payment-1")
+    elif answer == "did not happen":
+        resolving.did_not_happen(Effect.objects.get(), 1)
+    sandbox.advance(3600 if answer == "none" else 1)
+    assert (run.status, undone) == ("cancelled", ["payment-1"] * (answer == "paid"))
+    assert ("1 effect was not undone" in run.explanation) == (answer == "none")
+
+
+def test_an_undo_that_is_out_of_attempts_can_be_passed_over(sandbox):
+    undone = []
+
+    def refund(call, result):
+        if result == "flight":
+            raise ValueError("400: the flight has left")
+        undone.append(result)
+
+    @tool(undo=refund)
+    def book(what: str) -> str:
+        return what
+
+    @agent
+    def work():
+        book("hotel"), book("flight"), wait_for("never")
+
+    RetryPolicy.objects.update(max_attempts=1)
+    run = sandbox.run(work)
+    run.cancel(undo=True)
+    sandbox.advance(3600)
+    run.resume(accept=True)
+    assert (run.reason, undone) == ("effect_unknown", [])
+    run.resolve(run.effects[-1], happened=False)
+    assert run.reason == "retries_exhausted"
+    assert "/runs/do/accept/" in signed_in("operator").get(f"/runs/{run.id}/").text
+    run.resume(accept=True)
+    assert (run.status, undone) == ("cancelled", ["hotel"])
+    assert "1 effect was undone. 1 effect was not undone" in run.explanation
