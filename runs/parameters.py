@@ -122,6 +122,19 @@ class Parameters:
         named = self.named_by(option, arguments)
         return self.call(option, arguments) if named is None else option(**named)
 
+    def cannot_ask(self, option: Callable[..., Any]) -> bool:
+        """Whether it surely takes neither all the arguments in order nor some of them by name."""
+        everything = dict.fromkeys(self.named)
+        if not self._all_positional or self.named_by(option, everything) is not None:
+            return False
+        try:
+            inspect.signature(option).bind(*everything)
+        except ValueError:
+            return False  # It has no signature, like some built-in functions.
+        except TypeError:
+            return True
+        return False
+
     def named_by(self, option: Callable[..., Any], arguments: Arguments) -> Arguments | None:
         """The arguments that an option takes by name, or None if it takes them all in order."""
         everything = self.with_defaults(arguments)

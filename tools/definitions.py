@@ -1,5 +1,6 @@
 """What `@tool` declares. Importable before Django is set up."""
 
+import inspect
 import re
 import types
 import typing
@@ -59,6 +60,12 @@ class ToolDefinition(StepDefinition):
             raise TypeError(f"approval= of {self} must be True, False or a function, not {self.approval!r}.")
         if unknown := [name for name in self.secret if name not in self.parameters.named]:
             raise ValueError(f"secret= of {self} names {unknown[0]!r}, which is not one of its parameters.")
+        for name in ("approval", "describe", "once", "simulate", "cost"):
+            if callable(option := getattr(self, name)) and self.parameters.cannot_ask(option):
+                raise TypeError(
+                    f"{name}= of {self} takes {inspect.signature(option)}. It must take all of the tool's parameters "
+                    f"in order, or some of them by name: {', '.join(self.parameters.named) or 'there are none'}."
+                )
         self._refuse_beside("read_only", "repeatable", "atomic", "idempotent_for", "lookup", "once", "undo", "recheck")
         self._refuse_beside("atomic", "repeatable", "idempotent_for", "lookup", "provider")
         self._check_stand_ins()

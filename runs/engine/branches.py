@@ -1,19 +1,25 @@
 """`each`: one branch per item, none of which holds up the others."""
 
 import contextvars
+import logging
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from django.db import connection
 
-from runs import branching
+from runs import branching, events
 from runs.branching import Branch
+from runs.context import logged
 from runs.definitions import definition_of
 from runs.engine.call import Call
+from runs.engine.retries import frames_of
 from runs.engine.scope import Scope
 from runs.engine.watch import Activity
-from runs.errors import Skip
+from runs.errors import Recordable, Skip, describe
+from runs.text import clean
+
+logger = logging.getLogger(__name__)
 
 
 def each(
@@ -35,7 +41,23 @@ def each(
     scope.session.check()
     if any(branch.waiting for branch in branches):
         scope.suspend()
-    return branching.results(branches, errors)
+    results = branching.results(branches, errors)
+    for branch, inner in zip(branches, scopes, strict=True):
+        if branch.error is not None and not isinstance(branch.error, Recordable) and not scope.session.rehearsal:
+            _log_returned_error(inner, branch.error)
+    return results
+
+
+def _log_returned_error(scope: Scope, error: BaseException) -> None:
+    """No call has recorded it, and it may be a bug that the agent never looks at."""
+    run, key = scope.session.run, scope.prefix.removesuffix("/")
+
+    def write() -> None:
+        if not run.events.filter(kind="agent.error", key=key, data__error=clean(describe(error))).exists():
+            events.log(run.id, "agent.error", key, error=describe(error), traceback=frames_of(error))
+            logger.warning("Branch %s of run %s raised %s", key, run.short_id, describe(error), extra=logged(run))
+
+    scope.session.journal.transaction(write)
 
 
 def scope_name(construct: str, function: object) -> str:

@@ -1,5 +1,8 @@
 """Runs an agent from the top, and turns whatever it does into an ending or an interrupt."""
 
+import os
+import sys
+import sysconfig
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
@@ -98,15 +101,23 @@ def _block_on_error(session: Session, error: BaseException) -> NoReturn:
     if isinstance(error, codec.Unstorable):
         problem = f"The agent's result cannot be stored: {error}"
     else:
-        own = [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_ours(frame.filename)]
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_ours(frame.filename)]
+        # The agent may itself be installed as a library.
+        home = os.path.dirname(getattr(sys.modules.get(session.agent.function.__module__), "__file__", None) or "<")
+        own = [frame for frame in frames if not _is_library(frame.filename)]
+        own = own or [frame for frame in frames if os.path.dirname(frame.filename) == home]
         place = f" at {own[-1].filename}, line {own[-1].lineno}," if own else ""
         problem = f"The agent's code raised{place} {describe(error)}"
     if not session.rehearsal:
-        frames = retries.frames_of(error)
+        trace = retries.frames_of(error)
         session.journal.transaction(
-            lambda: events.log(session.run.id, "agent.error", error=describe(error), traceback=frames)
+            lambda: events.log(session.run.id, "agent.error", error=describe(error), traceback=trace)
         )
     session.halt(Reason.ERROR, f"{sentence(problem)} A developer can fix the code; then an operator can resume.")
+
+
+def _is_library(filename: str) -> bool:
+    return filename.startswith(("<", *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))))
 
 
 def _is_ours(filename: str) -> bool:

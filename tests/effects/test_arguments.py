@@ -113,3 +113,13 @@ def test_a_look_up_gets_the_arguments_as_they_were_sent(sandbox):
         return pay({"amount": 5})
 
     assert (sandbox.run(work).result, asked) == ("booked", [{"payment": {"amount": 5}}])
+
+
+@pytest.mark.parametrize("option", ["approval", "describe", "once", "simulate", "cost"])
+def test_an_option_with_a_misspelt_parameter_is_refused_as_the_tool_is_declared(option):
+    def pay(name, amount): ...
+
+    for fitting in (lambda name: 1, lambda first, second: 1, lambda *all: 1, lambda: 1, max):
+        tool(**{option: fitting})(pay)
+    with pytest.raises(TypeError, match=rf"{option}= of tool pay takes \(nme\).*by name: name, amount"):
+        tool(**{option: lambda nme: 1})(pay)

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from runs.models import Run, Step
+from runs.models import Event, Run, Step
 from waypost import Done, DoNotRetry, Skip, StepFailed, agent, each, loop, step, tool, wait_for
 from waypost.testing import Sandbox
 
@@ -212,3 +212,15 @@ def test_the_first_turn_changes_no_state_that_the_agent_still_holds(sandbox):
 
     sandbox.run(work).signal("go")
     assert seen == [[], []]
+
+
+def test_an_error_of_a_branchs_own_code_that_each_returns_is_logged_once(sandbox):
+    @agent
+    def work():
+        each(["a"], lambda item: {}["typo"], key=str, errors="return")
+        wait_for("go")
+
+    run = sandbox.run(work)
+    run.signal("go")
+    logged = Event.objects.filter(kind="agent.error").values_list("key", "data__error")
+    assert (run.status, list(logged)) == ("succeeded", [("each#0[a]", "KeyError: 'typo'")])

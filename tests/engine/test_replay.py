@@ -1,3 +1,4 @@
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -224,3 +225,12 @@ def test_progress_and_the_current_run_are_reported(sandbox):
     run = sandbox.run(work, user="submitter")
     assert run.result == (run.id, "submitter")
     assert run.report["progress"] == {"done": 3, "total": 4}
+
+
+def test_an_error_inside_a_library_is_placed_at_the_agents_own_line(sandbox):
+    @agent
+    def work():
+        json.loads("oops")
+
+    line = work.__wrapped__.__code__.co_firstlineno + 2
+    assert f"raised at {__file__}, line {line}, JSONDecodeError" in sandbox.run(work).explanation
