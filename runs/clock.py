@@ -9,6 +9,7 @@ from runs import prepared
 
 # Only in-process tests move this, to let days pass at once.
 offset = timedelta(0)
+_MOMENT: DateTimeField = DateTimeField()
 
 
 def now() -> datetime:
@@ -17,7 +18,7 @@ def now() -> datetime:
 
 def expression(later_by: timedelta = timedelta(0)) -> RawSQL:
     """The time as part of a query, which saves a round trip."""
-    return RawSQL("statement_timestamp() + %s", [offset + later_by], output_field=DateTimeField())
+    return RawSQL("statement_timestamp() + %s", [offset + later_by], output_field=_MOMENT)
 
 
 def in_words(moment: datetime) -> str:

@@ -14,6 +14,7 @@ from django.db.models import QuerySet
 
 from runs import broker, clock, events, handlers, prepared, timing, waits
 from runs.models import BLOCKED_REASONS, WAITING_REASONS, Reason, Run, Status, Wait
+from runs.sql import NO_WAIT_FOR_DISK
 from runs.text import clean
 
 PRECEDENCE = {reason: place for place, reason in enumerate(BLOCKED_REASONS + WAITING_REASONS)}
@@ -22,6 +23,8 @@ OPEN_WAITS = "SELECT FROM runs_wait WHERE run_id = %(run)s AND closed_at IS NULL
 OPEN_CHILDREN = "SELECT FROM runs_run WHERE parent_id = %(run)s AND ended_at IS NULL"
 
 # One index probe per agent served, so a backlog that nobody can serve costs the others nothing.
+# The epoch comes from the clock, so that it is new even where a crash or a failover has undone an earlier claim.
+# That claim's owner is then fenced out like any other.
 CLAIM = f"""
 WITH served AS MATERIALIZED (
     SELECT agent, version, route.max_running
@@ -39,7 +42,8 @@ WITH served AS MATERIALIZED (
     ORDER BY candidate.priority, candidate.changed_at LIMIT 1
 ), claimed AS (
     UPDATE runs_run AS run
-    SET status = 'running', epoch = epoch + 1, owner = %(owner)s, woken = false, had_neighbours = false,
+    SET status = 'running', owner = %(owner)s, woken = false, had_neighbours = false,
+        epoch = greatest(epoch + 1, (extract(epoch FROM clock_timestamp()) * 1e6)::bigint),
         changed_at = statement_timestamp() + %(offset)s, lease_until = statement_timestamp() + %(offset)s + %(lease)s,
         slot = (SELECT min(place) FROM generate_series(1, next.max_running) AS place
                 WHERE NOT EXISTS (SELECT FROM runs_run WHERE agent = next.agent AND slot = place))
@@ -61,7 +65,7 @@ SELECT {prepared.columns(Run)}, EXISTS (
         ORDER BY priority, changed_at LIMIT 1
     ) AS other
 ) AS others_queued
-FROM claimed
+FROM claimed WHERE {NO_WAIT_FOR_DISK}
 """
 
 

@@ -11,6 +11,8 @@ IDLE_LIMIT = (
     "set_config('idle_in_transaction_session_timeout', "
     "least(extract(epoch FROM %(idle)s::interval) * 1000, 2e9)::int::text, true)"
 )
+# For a write that is harmless to lose in a crash of PostgreSQL. Any later commit that waits takes it to disk too.
+NO_WAIT_FOR_DISK = "set_config('synchronous_commit', 'off', true) IS NOT NULL"
 # Set by a sandbox inside the transaction of a whole test, with its slow steps and breakpoints.
 may_idle = False
 

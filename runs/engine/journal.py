@@ -84,6 +84,11 @@ class Journal:
             self._writes += done
             return done
 
+    def jot(self, sql: str, values: dict[str, Any]) -> None:
+        """Commits a fenced statement that may be lost or made twice, and so does not count as a write."""
+        with self._writing():
+            self._persist(lambda: self._execute(sql, values, self._writes, counts=False) or self._committed_earlier())
+
     def transaction(self, work: Callable[[], T], *, may_end_run: bool = False) -> T:
         """Commits `work` behind the fence. It may be run again after a lost connection, so it must only write rows."""
         results: list[T] = []
@@ -158,12 +163,12 @@ class Journal:
         finally:
             self._fenced_thread = None
 
-    def _execute(self, sql: str, values: dict[str, Any], last_write: int) -> bool:
+    def _execute(self, sql: str, values: dict[str, Any], last_write: int, *, counts: bool = True) -> bool:
         fenced = {
             "run": self.run.id,
             "epoch": self.run.epoch,
             "last_write": last_write,
-            "next_write": self._writes + 1,
+            "next_write": self._writes + counts,
             "offset": clock.offset,
             "lease": self._lease,
             "idle": idle_limit(self._lease),

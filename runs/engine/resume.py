@@ -10,10 +10,12 @@ from runs.engine.interrupts import Halt, Suspend
 from runs.engine.journal import fence
 from runs.engine.session import Session
 from runs.models import Reason
+from runs.sql import NO_WAIT_FOR_DISK
 
 Log = list[tuple[str, dict[str, Any]]]
 
-WRITE_LOG = f"{fence()}, event AS ({events.APPEND} WHERE EXISTS (SELECT FROM fence)) SELECT * FROM fence"
+WRITE_LOG = f"""{fence()}, event AS ({events.APPEND} WHERE EXISTS (SELECT FROM fence))
+SELECT * FROM fence WHERE {NO_WAIT_FOR_DISK}"""
 
 
 def load(session: Session) -> list[str]:
@@ -108,4 +110,4 @@ def _record_change(session: Session, record: records.Record, token: str, what: s
 def _write(session: Session, log: Log) -> None:
     if not session.rehearsal:
         entries = [events.build(session.run.id, kind, **data) for kind, data in log]
-        session.journal.statement(WRITE_LOG, {"entries": json.dumps(entries)})
+        session.journal.jot(WRITE_LOG, {"entries": json.dumps(entries)})

@@ -73,13 +73,14 @@ def test_a_write_that_races_a_takeover_is_either_seen_by_the_new_owner_or_refuse
     run = submit(work)
     with in_thread(one_pass):
         assert gate.reached.wait(30)
+        epoch = Run.objects.get().epoch
         # The old owner's statement passes its fence, and is then held before it can commit.
         with transaction.atomic():
             Step.objects.create(run_id=run.id, key="think#0", started_at=clock.now())
             gate.open.set()
             wait_until_blocked()
             takeover = threading.Thread(
-                target=lambda: (recovery.revoke(run.id, 1, recovery.Loss.LEASE_EXPIRED), connection.close())
+                target=lambda: (recovery.revoke(run.id, epoch, recovery.Loss.LEASE_EXPIRED), connection.close())
             )
             takeover.start()
             wait_until_blocked(2)
@@ -220,6 +221,60 @@ def test_a_late_result_after_a_fallback_went_out_is_a_duplicate(sandbox, monkeyp
         assert run.reason == "tool"
         gate.open.set()
     assert Effect.objects.get(tool="pay").duplicated
+
+
+def test_the_owner_of_a_claim_that_postgresql_lost_sends_nothing(sandbox):
+    paid = []
+
+    @tool
+    def pay():
+        paid.append(1)
+        if len(paid) == 1:
+            with in_thread(lambda: execute(forgotten, Host())):
+                pass
+
+    @agent
+    def work():
+        pay()
+
+    run = submit(work)
+    with transaction.atomic():
+        forgotten = lifecycle.claim("test", [("work", 1)])
+        transaction.set_rollback(True)
+    one_pass()
+    assert (paid, Run.objects.get(id=run.id).status) == ([1], "succeeded")
+
+
+def test_only_the_claim_and_the_log_of_a_resume_do_not_wait_for_the_disk(sandbox):
+    @tool
+    def pay(): ...
+
+    @agent
+    def work():
+        sleep(1), pay()
+
+    sandbox.run(work)
+    sql.rows("""
+        SET synchronous_commit = on;
+        CREATE TEMPORARY TABLE commits (what text, waits text);
+        CREATE FUNCTION pg_temp.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO commits SELECT concat_ws(' ', NEW.kind, NEW.data ->> 'status'),
+                                       current_setting('synchronous_commit');
+            RETURN NULL;
+        END $$;
+        CREATE CONSTRAINT TRIGGER note AFTER INSERT ON runs_event INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION pg_temp.note()""")
+    try:
+        sandbox.advance(2)
+        commits = sql.rows("SELECT what, waits FROM commits")
+    finally:
+        sql.rows("DROP TRIGGER note ON runs_event")
+        connection.close()
+    assert {what.partition(".")[0] if "resume" in what else what for what, waits in commits if waits == "off"} == {
+        "run.status running",
+        "resume",
+    }
+    assert ("effect.status sending", "on") in commits
 
 
 def test_a_stall_after_the_intent_moves_the_time_that_settling_counts_from(sandbox, monkeypatch):
