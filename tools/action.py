@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, partial
@@ -32,6 +33,8 @@ class Action:
     undoes: Effect | None = None
     # Of the current attempt, if the tool has a cost or a provider.
     toll: Toll | None = None
+    # The caller's own check, once any approval has fixed the arguments. It stops the call by raising.
+    vet: Callable[["Action"], None] | None = None
 
     @cached_property
     def key(self) -> UUID:

@@ -1,6 +1,6 @@
 """A tool call from start to end: settle what came before, claim its identity, get approval, send, deliver."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from approvals import gate
@@ -23,7 +23,13 @@ Status = Effect.Status
 SPENT = "out of attempts"
 
 
-def call_tool(scope: Scope, tool: ToolDefinition, arguments: Arguments, given: Mapping[str, Any] | None = None) -> Any:
+def call_tool(
+    scope: Scope,
+    tool: ToolDefinition,
+    arguments: Arguments,
+    given: Mapping[str, Any] | None = None,
+    vet: Callable[[Action], None] | None = None,
+) -> Any:
     call = Call(scope, tool.kind, tool.name, arguments, versions=tool.versions, secret=tool.secret, given=given)
     if call.finished:
         return call.outcome(delivery.annotation(call, tool))
@@ -34,7 +40,7 @@ def call_tool(scope: Scope, tool: ToolDefinition, arguments: Arguments, given: M
     call.require_earlier_actions_visited()
     call.go_live(tool.retry)
     tool = tool.in_force(scope.session, call.key)
-    action = Action(call, tool, arguments)
+    action = Action(call, tool, arguments, vet=vet)
     if scope.session.run.observe and (not tool.read_only or approval.needs(action)):
         return observing.simulate(action)
     return carry_out(action)
@@ -83,6 +89,8 @@ def _authorise(action: Action) -> None:
     """Only reuse of a finished result skips approval."""
     call = action.call
     approved = _adopt_approved(action)
+    if action.vet:
+        action.vet(action)
     if action.tool.once:
         once.claim(action)
     if not approved and not call.finished:
