@@ -5,33 +5,15 @@ from uuid import UUID, uuid4
 
 import pytest
 from pydantic import BaseModel, Field
-from pydantic_ai import Agent, ApprovalRequired, ModelRetry, RunContext, Tool, ToolReturn
+from pydantic_ai import ApprovalRequired, ModelRetry, RunContext, Tool, ToolReturn
 from pydantic_ai.models.test import TestModel as OfflineModel
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
 from approvals.models import Rule
 from runs.models import BudgetPolicy, Charge
+from tests.own_agent.clerks import clerk, running
 from tests.support.model_server import Answer, calls
 from waypost import agent, idempotency_key, sleep, step, tool
-from waypost.pydantic_ai import WaypostDurability
-
-
-@pytest.fixture
-def model(sandbox, model_server):
-    model_server.add_model()
-    return model_server
-
-
-def clerk(*tools, **options):
-    return Agent(name="clerk", tools=tools, capabilities=[WaypostDurability()], **options)
-
-
-def running(own):
-    @agent
-    def work():
-        return own.run_sync("Go.").output
-
-    return work
 
 
 def replies(request):

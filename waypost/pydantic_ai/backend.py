@@ -1,7 +1,7 @@
 """Maps each of pydantic-ai's durable operations to a model call, a tool call or a step."""
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -14,15 +14,20 @@ from pydantic_ai.durable_exec import (
     ModelCountTokensId,
     ModelRequestId,
     ToolsetCallToolId,
+    ToolsetValidateToolArgumentsId,
+    WorkspaceCallParams,
     durable_unit_scope,
     is_non_retryable,
 )
 from pydantic_ai.exceptions import UserError
+from pydantic_ai.toolsets import WrapperToolset
 
+from runs import context
 from runs.definitions import StepDefinition
 from runs.engine import steps
 from runs.errors import DoNotRetry, describe
 from waypost.pydantic_ai.bridge import Bridge
+from waypost.pydantic_ai.refusals import refuse_workspace_write
 from waypost.pydantic_ai.tool_calls import ToolCall
 
 # The calls of the current agent run that pydantic-ai wants approved, and that Waypost has undertaken to ask about.
@@ -34,11 +39,12 @@ def step_name(name: str) -> str:
 
 
 class Backend(DurableOperationBackend[dict[str, Any]]):
-    def __init__(self, agent_name: str) -> None:
+    def __init__(self, agent_name: str, toolsets: Mapping[str, WrapperToolset[Any]]) -> None:
+        self._toolsets = toolsets
         self._namer = JournalOperationNamer(agent_name)
 
     def bind(self, operation: DurableOperation[Any, Any, Any]) -> Any:
-        return _Bound(operation, step_name(self._namer.operation_name(operation.operation_id)))
+        return _Bound(operation, step_name(self._namer.operation_name(operation.operation_id)), self._toolsets)
 
     def config_for_tool(self, operation: Any, *, tool: object | None, tool_name: str) -> dict[str, Any]:
         return {}
@@ -51,6 +57,7 @@ class Backend(DurableOperationBackend[dict[str, Any]]):
 class _Bound:
     operation: DurableOperation[Any, Any, Any]
     name: str
+    toolsets: Mapping[str, WrapperToolset[Any]]
 
     async def __call__(self, params: Any, *, config: object | None = None) -> Any:
         match self.operation.operation_id:
@@ -62,9 +69,14 @@ class _Bound:
                     "Waypost sends no request to an Agent's own model, so the provider can neither compact its "
                     "messages nor count their tokens. Use a history processor, and a Waypost budget."
                 )
-            case ToolsetCallToolId():
+            case ToolsetCallToolId(toolset_id=toolset):
                 needs_approval = params.ctx.tool_call_approved and params.ctx.tool_call_id in awaiting_approval.get()
-                return await ToolCall(self.operation, params, needs_approval).make()
+                return await ToolCall(self.operation, self.toolsets[toolset].wrapped, params, needs_approval).make()
+            case ToolsetValidateToolArgumentsId() if isinstance(context.place(), context.InCall):
+                # The check of an edit is part of the tool's call.
+                return await self.operation.handler(params)
+        if isinstance(params, WorkspaceCallParams):
+            refuse_workspace_write(params.call)
         return self.operation.result_codec.load(await _as_step(self.name, lambda: self._body(params)))
 
     async def _body(self, params: Any) -> Any:

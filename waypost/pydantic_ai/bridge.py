@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 
@@ -14,6 +15,9 @@ from runs.engine.scope import Scope
 from runs.engine.watch import Activity
 
 T = TypeVar("T")
+
+# A call's key counts the calls before it, so those that tasks start together are made in the order they were started.
+_turns: WeakValueDictionary[tuple[Scope, asyncio.AbstractEventLoop], asyncio.Lock] = WeakValueDictionary()
 
 
 class Bridge:
@@ -25,6 +29,10 @@ class Bridge:
         self._context = contextvars.copy_context()
 
     async def run(self, work: Callable[[], T]) -> T:
+        async with _turns.setdefault((self.scope, self._loop), asyncio.Lock()):
+            return await self._run(work)
+
+    async def _run(self, work: Callable[[], T]) -> T:
         session = self.scope.session
         session.host.report(Activity())
         with ThreadPoolExecutor(1) as pool:

@@ -1,5 +1,6 @@
 """The capability that a user adds to an Agent."""
 
+from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext
@@ -14,6 +15,8 @@ from runs.engine.interrupts import Interrupt
 from runs.engine.scope import Scope
 from waypost.pydantic_ai.backend import Backend, awaiting_approval, step_name
 from waypost.pydantic_ai.bridge import Bridge
+from waypost.pydantic_ai.overlap import alone_in
+from waypost.pydantic_ai.refusals import refuse_output_functions, rule_naming, waypost_options
 from waypost.pydantic_ai.serving import NoModel, Served
 
 NO_MODEL = "waypost"
@@ -49,7 +52,7 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
         return isinstance(context.place(), Scope)
 
     def get_durable_operation_backend(self) -> Backend:
-        return Backend(self.name)
+        return Backend(self.name, self._toolsets_by_id)
 
     def get_model(self) -> Any:
         return NO_MODEL if self.agent is None or self.agent.model is None else None
@@ -60,10 +63,17 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
         return Served(model, self._entry, step_name(f"{self.name}.request"))
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
-        durable = super().get_wrapper_toolset(toolset)
-        if self.in_durable_context:
-            toolset.apply(self._require_journaled)
+        if not self.in_durable_context:
+            return super().get_wrapper_toolset(toolset)
+        durable = super().get_wrapper_toolset(toolset.visit_and_replace(self._marked))
+        toolset.apply(self._require_journaled)
         return durable
+
+    def _marked(self, leaf: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        """A tool under a prefix or another name would not say which toolset carries it out."""
+        if leaf.id not in self._toolsets_by_id:
+            return leaf
+        return leaf.prepared(lambda ctx, tools: [replace(tool, toolset_id=leaf.id) for tool in tools])
 
     def _require_journaled(self, leaf: AbstractToolset[Any]) -> None:
         if leaf.id not in self._toolsets_by_id and leaf._executes_tools:
@@ -74,12 +84,36 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
         # Inside a step or tool its requests would pass the budget by.
-        context.scope_or_none(f"The agent {self.name}")
+        if (scope := context.scope_or_none(f"The agent {self.name}")) is None:
+            return await super().wrap_run(ctx, handler=handler)
         token = awaiting_approval.set(set())
         try:
-            return await super().wrap_run(ctx, handler=handler)
+            with alone_in(scope, self.name):
+                return await super().wrap_run(ctx, handler=handler)
         finally:
             awaiting_approval.reset(token)
+
+    async def before_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
+        if self.in_durable_context:
+            refuse_output_functions(ctx)
+        return await super().before_model_request(ctx, request_context)
+
+    async def before_output_process(self, ctx: RunContext[Any], *, output_context: Any, output: Any) -> Any:
+        # A run that is given a history may reach its output with no request.
+        if self.in_durable_context:
+            refuse_output_functions(ctx)
+        return output
+
+    async def before_tool_execute(self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any) -> Any:
+        if self.in_durable_context and tool_def.durable is False:
+            bridge = Bridge(f"The tool {call.tool_name}")
+            rule = await bridge.run(lambda: rule_naming(bridge.scope.session, call.tool_name))
+            if rule or waypost_options(tool_def).get("approval"):
+                raise UserError(
+                    f"{f'Rule {rule}' if rule else 'Its metadata'} asks for approval of {call.tool_name}, "
+                    "but with durable=False that tool is agent code, which Waypost cannot hold."
+                )
+        return args
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests

@@ -12,6 +12,7 @@ from pydantic_ai.settings import ModelSettings
 
 from tools.llm import calls
 from waypost.pydantic_ai.bridge import Bridge
+from waypost.pydantic_ai.refusals import refuse_providers_actions
 
 
 class Served(WrapperModel):
@@ -29,6 +30,7 @@ class Served(WrapperModel):
     ) -> ModelResponse:
         bridge = Bridge("A model request")
         settings = {**(self.wrapped.settings or {}), **(model_settings or {})}
+        refuse_providers_actions(model_request_parameters, settings)
         return await bridge.run(
             lambda: calls.request(
                 bridge.scope, messages, model_request_parameters, settings, model=self._entry, name=self._step

@@ -1,26 +1,32 @@
 """Sends a pydantic-ai tool call through Waypost's permissions, approvals and effect ledger."""
 
 import dataclasses
-import inspect
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_ai import ModelRetry, Tool
+from pydantic_ai import ApprovalRequired, CallDeferred, ModelRetry
 from pydantic_ai.durable_exec import DurableOperation, durable_unit_scope
 from pydantic_ai.exceptions import ToolFailed, UserError
 from pydantic_ai.messages import ModelResponse
-from pydantic_ai.toolsets import FunctionToolset
-from pydantic_core import to_jsonable_python
+from pydantic_ai.toolsets import AbstractToolset
 
-from runs import codec
-from runs.definitions import StepDefinition, definition_of
+from runs import codec, context
+from runs.definitions import definition_of
 from runs.durations import optional_timedelta
 from runs.errors import DoNotRetry, Rejected, Skip, StepFailed, TimedOut
+from runs.models import Reason
+from runs.parameters import Arguments
 from tools import calling
+from tools.action import Action
 from tools.definitions import UNREGISTERED, ToolDefinition
 from waypost._building import last_call, recorded
+from waypost.pydantic_ai.arguments import Unfaithful, flattened, rebuilt, shown
+from waypost.pydantic_ai.attempts import Attempt, declared_with_waypost
 from waypost.pydantic_ai.bridge import Bridge
+from waypost.pydantic_ai.refusals import rule_naming, waypost_options
 
 OPTIONS = ("read_only", "repeatable", "approval", "timeout", "retry")
 # Marks a result that is more than a value, such as a request to retry. A plain value is stored as itself.
@@ -34,18 +40,27 @@ class AgentsOwnTool(ToolDefinition):
 @dataclass
 class ToolCall:
     operation: DurableOperation[Any, Any, Any]
+    toolset: AbstractToolset[Any]
     params: Any
     needs_approval: bool
 
     def __post_init__(self) -> None:
+        ctx = self.params.ctx
+        offered: Any = ctx.tool_manager.tools.get(ctx._dispatched_tool_name) if ctx.tool_manager else None
+        # Otherwise a wrapping toolset makes this call on the way, for a tool of its own.
+        self.by_model = offered is not None and offered.tool_def.toolset_id == self.toolset.id
+        # As the model knows it, before prefixes and renamings were taken off.
+        self.name = ctx._dispatched_tool_name if self.by_model else self.params.name
         # A dynamic toolset's call comes with a definition alone.
-        self.tool = getattr(self.params, "tool", None)
-        self.tool_def = self.tool.tool_def if self.tool else self.params.tool_def
-        self.bridge = Bridge(f"The tool {self.params.name}")
+        self.tool: Any = getattr(self.params, "tool", offered if self.by_model else None)
+        self.tool_def = getattr(self.params, "tool_def", None) or self.tool.tool_def
+        self.schema = self.tool_def.parameters_json_schema
+        self.declared = declared_with_waypost(self.tool)
+        self.bridge = Bridge(f"The tool {self.name}")
 
     async def make(self) -> Any:
         try:
-            value, edited = await self.bridge.run(self._call)
+            value, edited = await self.bridge.run(self._call_declared if self.declared else self._call_own)
         except Rejected as error:
             raise ToolFailed(
                 f"A reviewer rejected this call, so it was not made. Their reason: {error.reason}"
@@ -56,40 +71,40 @@ class ToolCall:
         payload = value[ENVELOPE] if wrapped else _returned(value)
         return self.operation.result_codec.load(_telling_of(edited, payload) if edited else payload)
 
-    def _call(self) -> tuple[Any, Any]:
-        function: Any = declared.function if (declared := self._declared()) else None
-        definition = definition_of(function)
-        if not isinstance(definition, StepDefinition):
-            value = calling.call_tool(self.bridge.scope, self._definition(), self._plain_arguments(), self._given())
-            return value, recorded([key := last_call()])[key].edited
-        if self.needs_approval:
+    def _call_own(self) -> tuple[Any, Any]:
+        value = calling.call_tool(self.bridge.scope, self._definition(), self._shown(), self._given(), self._vet)
+        return value, recorded([key := last_call()])[key].edited
+
+    def _call_declared(self) -> tuple[Any, Any]:
+        definition, function = self.declared, self.tool.call_func.__self__.function
+        if definition_of(getattr(function, "__wrapped__", None)):
+            raise UserError(f"A decorator around {definition} would be skipped. Put it below Waypost's own.")
+        if self.needs_approval or waypost_options(self.tool_def).get("approval"):
             raise UserError(f"{definition} is Waypost's, so it asks for approval through @tool(approval=) alone.")
         if isinstance(definition, ToolDefinition):
             arguments = definition.parameters.bind((), self.params.tool_args)
-            calling.call_tool(self.bridge.scope, definition, arguments, self._given())
+            calling.call_tool(self.bridge.scope, definition, arguments, self._given(), self._vet)
         else:
             function(**self.params.tool_args)
         call = recorded([key := last_call()])[key]
         return call.json, call.edited
+
+    def _shown(self) -> Arguments:
+        return shown(flattened(self.params.tool_args, self.schema))
 
     def _given(self) -> dict[str, Any] | None:
         """The arguments as the model wrote them. pydantic-ai builds its objects from these anew at each replay."""
         ctx = self.params.ctx
         said = next((one for one in reversed(ctx.messages) if isinstance(one, ModelResponse)), None)
         found = [part for part in (said.tool_calls if said else ()) if part.tool_call_id == ctx.tool_call_id]
-        return found[0].args_as_dict() if len(found) == 1 else None
-
-    def _declared(self) -> Tool[Any] | None:
-        """The tool as the user gave it to the Agent, if it is a function."""
-        toolset = self.tool.toolset if self.tool else None
-        return toolset.tools.get(self.params.name) if isinstance(toolset, FunctionToolset) else None
+        return found[0].args_as_dict() if self.by_model and len(found) == 1 else None
 
     def _definition(self) -> ToolDefinition:
         """With nothing declared, the tool counts as one that writes, and is never repeated on a guess."""
-        options = dict((self.tool_def.metadata or {}).get("waypost", {}))
+        options = waypost_options(self.tool_def)
         if unknown := [name for name in options if name not in OPTIONS]:
             raise UserError(
-                f"The waypost metadata of {self.params.name} takes {', '.join(OPTIONS)}, not {unknown[0]}. "
+                f"The waypost metadata of {self.name} takes {', '.join(OPTIONS)}, not {unknown[0]}. "
                 "For the other options, declare the function with waypost.tool."
             )
         options["timeout"] = optional_timedelta(options.get("timeout"), "timeout")
@@ -97,45 +112,59 @@ class ToolCall:
             options["approval"] = True
 
         def function(**arguments: Any) -> Any:
-            return self.bridge.wait(lambda: self._body(arguments))
+            return self.bridge.wait(lambda: self._body(arguments, writes=not options.get("read_only")))
 
-        definition = AgentsOwnTool(function=function, name=self.params.name, **options)
-        definition.parameters.schema = self.tool_def.parameters_json_schema
+        definition = AgentsOwnTool(function=function, name=self.name, **options)
+        definition.parameters.schema = self.schema
         return definition
 
-    def _plain_arguments(self) -> dict[str, Any]:
-        arguments = to_jsonable_python(self.params.tool_args)
-        # A function whose one parameter is a model shows that model's fields as its own.
-        if len(arguments) == 1 and arguments.keys().isdisjoint(
-            self.tool_def.parameters_json_schema.get("properties", arguments)
-        ):
-            (only,) = arguments.values()
-            return only if isinstance(only, dict) else arguments
-        return arguments
+    def _vet(self, action: Action) -> None:
+        """Before the intent, so that a call which is turned down leaves no effect and starts no fallback."""
+        call = action.call
+        if self.name != action.tool.name and (rule := rule_naming(call.session, self.name)):
+            call.wait(
+                Reason.ERROR,
+                f"Rule {rule} names {self.name}, but that is only what the model calls {action.tool}. "
+                f"An admin must make the rule name {action.tool.name}. Then resume.",
+            )
+        try:
+            with context.entered(context.InCall(call.session, f"the validation of {call}")):
+                self.bridge.wait(lambda: self._check(action.arguments))
+        except (Unfaithful, ValidationError, ModelRetry, ToolFailed, CallDeferred) as error:
+            message = f"This call was not made, because the tool does not accept it as the reviewer left it. {error}"
+            call.fail(StepFailed(message, step=call.key, error_type=type(error).__name__))
+            call.conclude()
 
-    async def _body(self, arguments: dict[str, Any]) -> Any:
-        params, results = self.params, self.operation.result_codec
-        if codec.fingerprint(arguments) != codec.fingerprint(self._plain_arguments()):
-            params = dataclasses.replace(params, tool_args=await self._validated(arguments))
-        with durable_unit_scope():
-            payload: Any = results.dump(await self.operation.handler(params))
-        value = payload.get("result")
+    async def _check(self, approved: Arguments) -> None:
+        """A reviewer's edit passes the same checks as the model's arguments did."""
+        arguments = approved if self.declared else self._objects(approved)
+        if self.tool and self.tool.args_validator_func and arguments != self.params.tool_args:
+            with durable_unit_scope(), suppress(ApprovalRequired):
+                ctx = dataclasses.replace(self.params.ctx, tool_call_approved=True)
+                await self.tool.args_validator_func(ctx, **arguments)
+
+    def _objects(self, arguments: Arguments) -> Arguments:
+        """What the tool gets, for arguments as the ledger has them."""
+        if codec.fingerprint(arguments) == codec.fingerprint(self._shown()):
+            return self.params.tool_args
+        if self.tool is None:
+            return arguments
+
+        def validate(plain: Any) -> Arguments:
+            return self.tool.args_validator.validate_json(json.dumps(plain), context=self.params.ctx.validation_context)
+
+        return rebuilt(self.params.tool_args, self._given(), arguments, self.schema, validate)
+
+    async def _body(self, arguments: Arguments, *, writes: bool) -> Any:
+        try:
+            params = dataclasses.replace(self.params, tool_args=self._objects(arguments))
+        except Unfaithful as error:
+            raise DoNotRetry(f"The tool does not accept the arguments that were recorded. {error}") from None
+        payload = await Attempt(self.operation, self.toolset, writes).make(params)
+        results, value = self.operation.result_codec, payload.get("result")
         ambiguous = isinstance(value, dict) and list(value) == [ENVELOPE]
         is_plain = payload["kind"] == "tool_return" and results.dump(results.load(_returned(value))) == payload
         return value if is_plain and not ambiguous else {ENVELOPE: payload}
-
-    async def _validated(self, edited: dict[str, Any]) -> dict[str, Any]:
-        """A reviewer's edit passes the same checks as the model's arguments did."""
-        if self.tool is None:
-            return edited
-        try:
-            arguments = self.tool.args_validator.validate_python(edited)
-            check = declared.args_validator if (declared := self._declared()) else None
-            if check and inspect.isawaitable(checking := check(self.params.ctx, **arguments)):
-                await checking
-        except (ValidationError, ModelRetry) as error:
-            raise DoNotRetry(f"A reviewer edited this call, but the tool does not accept the edit: {error}") from None
-        return arguments
 
 
 def _returned(value: Any) -> dict[str, Any]:

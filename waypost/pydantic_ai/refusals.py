@@ -1,0 +1,69 @@
+"""What an Agent can do that would act outside with no intent, no approval and no regard for observe mode."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic_ai import RunContext
+from pydantic_ai.durable_exec import WorkspaceCall
+from pydantic_ai.exceptions import UserError
+from pydantic_ai.models import ModelRequestParameters
+
+from approvals import gate
+from runs.engine.session import Session
+
+# These only read, stay in the provider's sandbox, or are carried out by a tool of the Agent's.
+HARMLESS_NATIVE_TOOLS = {
+    *("web_search", "x_search", "web_fetch", "file_search", "tool_search", "advisor"),
+    *("code_execution", "image_generation"),
+    *("memory", "computer"),
+}
+WORKSPACE_READS = {"ensure", "read_bytes", "stat", "list_dir", "exists", "realpath"}
+
+
+def refuse_output_functions(ctx: RunContext[Any]) -> None:
+    # Nothing public has the output type of this very run, which may not be the Agent's.
+    submitter: Any = ctx._output_submitter
+    schema = submitter.deps().output_schema
+    for processor in _leaves([schema.toolset, schema.text_processor]):
+        actions = getattr(processor, "_choice_values", None) or {}
+        function = getattr(getattr(processor, "_function_schema", None), "function", None)
+        if function := function or next(filter(callable, actions.values()), None):
+            raise UserError(
+                f"Waypost cannot journal the output function {getattr(function, '__name__', function)}, so replay "
+                "would repeat it. Make it a tool, or have the Agent return data and call it with that afterwards."
+            )
+
+
+def _leaves(processors: Any) -> Iterator[Any]:
+    for one in processors:
+        yield from _leaves(one.processors.values()) if hasattr(one, "processors") else [one]
+
+
+def refuse_providers_actions(parameters: ModelRequestParameters, settings: Mapping[str, Any]) -> None:
+    found = [type(tool).__name__ for tool in parameters.native_tools if tool.kind not in HARMLESS_NATIVE_TOOLS]
+    found += [f"the setting {name}" for name, value in settings.items() if name.endswith("_native_tools") and value]
+    found += [
+        f"{name} in extra_body" for name in ("tools", "mcp_servers") if name in (settings.get("extra_body") or ())
+    ]
+    if found:
+        raise UserError(
+            f"With {found[0]} the provider would call tools itself, where Waypost can neither record nor hold them. "
+            "Offer an MCP server as an MCPToolset, and the provider's own search or sandbox as a NativeTool."
+        )
+
+
+def refuse_workspace_write(call: WorkspaceCall) -> None:
+    if call.method not in WORKSPACE_READS:
+        raise UserError(
+            f"workspace.{call.method} was called outside a tool, where nothing would keep it from being repeated. "
+            "Call it from a tool that does not have durable=False."
+        )
+
+
+def rule_naming(session: Session, name: str) -> str:
+    """For a name under which no call reaches the gate, so that a rule on it would hold nothing."""
+    return next((rule.name for rule in gate.rules_for(session, name, writes=False)), "")
+
+
+def waypost_options(tool_def: Any) -> dict[str, Any]:
+    return dict((tool_def.metadata or {}).get("waypost", {}))
