@@ -102,3 +102,21 @@ def test_steps_that_one_run_starts_together_keep_their_results(sandbox, model, t
     sandbox.run(work)
     sandbox.advance(5)
     assert seen == [[b"a", b"b"]] * 2
+
+
+def test_an_overlap_stops_both_runs_even_if_the_agent_catches_it(sandbox, model):
+    paid = []
+
+    def pay() -> None:
+        paid.append("paid")
+
+    async def both():
+        await asyncio.gather(clerk(pay).run("alice"), clerk(pay).run("bob"), return_exceptions=True)
+
+    @agent
+    def work():
+        asyncio.run(both())
+
+    model.respond = lambda request: calls(("pay", {}))
+    run = sandbox.run(work)
+    assert (run.status, paid) == ("blocked", []) and "waypost.each" in run.explanation

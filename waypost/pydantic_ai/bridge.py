@@ -30,6 +30,10 @@ class Bridge:
 
     async def run(self, work: Callable[[], T]) -> T:
         async with _turns.setdefault((self.scope, self._loop), asyncio.Lock()):
+            # A task can outlive its pass, because run_sync keeps its loop for the thread's next run.
+            self.scope.check()
+            if self.scope.ended:
+                raise asyncio.CancelledError
             return await self._run(work)
 
     async def _run(self, work: Callable[[], T]) -> T:

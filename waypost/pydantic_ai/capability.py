@@ -88,7 +88,7 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
             return await super().wrap_run(ctx, handler=handler)
         token = awaiting_approval.set(set())
         try:
-            with alone_in(scope, self.name):
+            async with alone_in(scope, self.name):
                 return await super().wrap_run(ctx, handler=handler)
         finally:
             awaiting_approval.reset(token)

@@ -52,8 +52,8 @@ class ToolCall:
         # As the model knows it, before prefixes and renamings were taken off.
         self.name = ctx._dispatched_tool_name if self.by_model else self.params.name
         # A dynamic toolset's call comes with a definition alone.
-        self.tool: Any = getattr(self.params, "tool", offered if self.by_model else None)
-        self.tool_def = getattr(self.params, "tool_def", None) or self.tool.tool_def
+        self.tool: Any = self.params.tool if hasattr(self.params, "tool") else offered if self.by_model else None
+        self.tool_def = self.tool.tool_def if self.tool else self.params.tool_def
         self.schema = self.tool_def.parameters_json_schema
         self.declared = declared_with_waypost(self.tool)
         self.bridge = Bridge(f"The tool {self.name}")
