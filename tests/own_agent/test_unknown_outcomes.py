@@ -102,7 +102,7 @@ def test_the_model_is_told_of_invalid_arguments_and_of_the_tools_own_refusal(san
 
 
 class Remote(AbstractToolset):
-    """Fails as an MCPToolset does, for where fastmcp is not installed."""
+    """Fails as an MCPToolset does, with no server to start."""
 
     id = "remote"
 
@@ -147,7 +147,7 @@ bank.run()
 
 @pytest.mark.parametrize("server", ["hangs", "dies", "fails", "answers"])
 def test_an_mcp_write_with_no_result_is_unknown(sandbox, model, tmp_path, server):
-    transports = pytest.importorskip("fastmcp.client.transports")
+    from fastmcp.client import transports
     from pydantic_ai.mcp import MCPToolset
 
     ledger = tmp_path / "ledger"
