@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from runs.errors import UsageError
 
@@ -30,6 +30,8 @@ class InCall:
     deadline: float = 0
     # The call's key, for log lines.
     key: str = ""
+    # For the apps above. Threads that the call starts share it, which they would not a context variable.
+    memo: dict[str, Any] = field(default_factory=dict)
 
 
 _place: ContextVar[Scope | InCall | None] = ContextVar("waypost_place", default=None)

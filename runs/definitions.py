@@ -25,8 +25,10 @@ class Definition:
     verify: Callable[[Any], Any] | None = None
     # For one of Waypost's own: the user's function that has taken its name.
     displaced_by: str = ""
-    # False for a closure whose name may lead to a twin with other variables.
+    # False where its name may lead to a twin with other variables.
     is_findable: bool = True
+    # Whether it decorates a function at the top of a module, which every process then has alike.
+    is_fixed: bool = False
 
     def __post_init__(self) -> None:
         if not callable(self.function):
@@ -39,6 +41,9 @@ class Definition:
         if any(test(self.function) for test in lazy):
             raise TypeError(f"{self} must be a plain function, not async and not a generator.")
         self.require_functions("verify")
+        if inspect.isfunction(self.function) and not self.is_closure:
+            # Under a decorator, the module does not have the function yet.
+            self.is_fixed = self.function.__globals__.get(self.function.__name__) is not self.function
 
     def require_functions(self, *options: str) -> None:
         for option in options:

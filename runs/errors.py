@@ -22,6 +22,10 @@ class Retry(Exception):
         self.after: timedelta | None = None if after is None else to_timedelta(after, "after", allow_zero=True)
 
 
+class Unanswered(Retry):
+    """A connector's read went out and got no answer. It changed nothing, but its provider may bill it."""
+
+
 class DoNotRetry(Exception):
     """Raised by a step or tool: this attempt surely did nothing, and another would not help."""
 

@@ -36,6 +36,17 @@ def _copy(value: Any) -> Any:
         return value  # Such as a read-only view, or a model with a client among its private attributes.
 
 
+def takes(function: Callable[..., Any], count: int) -> bool:
+    """Whether it can be called with that many arguments in order."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except ValueError:
+        return True  # It has no signature, like some built-in functions.
+    except TypeError:
+        return False
+    return True
+
+
 def _fits(value: Any) -> bool:
     try:
         codec.to_tree(value)
@@ -122,18 +133,12 @@ class Parameters:
         named = self.named_by(option, arguments)
         return self.call(option, arguments) if named is None else option(**named)
 
+    def cannot_call(self, function: Callable[..., Any]) -> bool:
+        """Whether it surely does not take all the arguments in order."""
+        return self._all_positional and not takes(function, len(self.named))
+
     def cannot_ask(self, option: Callable[..., Any]) -> bool:
-        """Whether it surely takes neither all the arguments in order nor some of them by name."""
-        everything = dict.fromkeys(self.named)
-        if not self._all_positional or self.named_by(option, everything) is not None:
-            return False
-        try:
-            inspect.signature(option).bind(*everything)
-        except ValueError:
-            return False  # It has no signature, like some built-in functions.
-        except TypeError:
-            return True
-        return False
+        return self.cannot_call(option) and self.named_by(option, dict.fromkeys(self.named)) is None
 
     def named_by(self, option: Callable[..., Any], arguments: Arguments) -> Arguments | None:
         """The arguments that an option takes by name, or None if it takes them all in order."""
@@ -152,6 +157,12 @@ class Parameters:
         arguments = self._decode(codec.encode(dict(given), limit), codec.from_tree)
         if dropped := list(islice(codec.dropped_fields(dict(given), arguments), 5)):
             raise codec.Mismatch("; ".join(dropped))
+        if arguments != given:
+            try:
+                self.restore(codec.encode(arguments))
+            except codec.Mismatch as error:
+                why = "A validator must accept what it returns, since stored values are checked again"
+                raise codec.Mismatch(f"{why} ({error})") from None
         return arguments
 
     def restore(self, data: bytes) -> Arguments:

@@ -29,9 +29,9 @@ def register(definition: Definition) -> None:
             f"There are two of {definition}, version {definition.version}: {earlier.origin} and {definition.origin}. "
             "Give one another name= or version=."
         )
-    if earlier is not None and earlier.is_closure:
+    if earlier is not None and not earlier.is_fixed:
         earlier.is_findable = False
-    if definition.is_closure and context.session():
+    if not definition.is_fixed and context.session():
         definition.is_findable = False
     versions[definition.version] = definition
 

@@ -12,7 +12,6 @@ from runs.models import Reason
 from runs.parameters import Arguments, copied
 from tools import ledger
 from tools.definitions import ToolDefinition
-from tools.masking import masking_errors
 from tools.models import Effect
 from tools.providers.toll import Toll
 
@@ -76,7 +75,7 @@ class Action:
 
     def invoke(self) -> Any:
         function = partial(self.tool.parameters.call, self.tool.function, copied(self.arguments))
-        with masking_errors(self.arguments, self.tool.secret):
+        with self.tool.masking_errors(self.arguments):
             return self.toll.watch(function) if self.toll else function()
 
     def reload(self) -> Effect | None:

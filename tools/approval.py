@@ -42,7 +42,8 @@ def description_fields(tool: ToolDefinition, arguments: Arguments) -> dict[str, 
     try:
         description = tool.ask(tool.describe, arguments)
         fields = requests.described(Description(description) if isinstance(description, str) else description)
-        return {name: masked_in(value, arguments, tool.secret) for name, value in fields.items()}
+        everything = tool.parameters.with_defaults(arguments)
+        return {name: masked_in(value, everything, tool.secret) for name, value in fields.items()}
     except Exception as error:
         logger.warning("describe= of %s failed: %s", tool, describe(error))
         return {}

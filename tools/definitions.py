@@ -5,6 +5,7 @@ import re
 import types
 import typing
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal, InvalidOperation
@@ -14,7 +15,7 @@ from typing import Any
 from runs import codec
 from runs.definitions import StepDefinition, definition_of
 from runs.errors import UsageError, describe
-from runs.parameters import Arguments
+from runs.parameters import Arguments, takes
 from runs.text import require_label
 from tools.masking import masking_errors
 from tools.values import Pending, ToolCall
@@ -29,6 +30,13 @@ NAN = re.compile(rb'\{"\$(?:float|decimal)":"-?s?nan', re.IGNORECASE)
 UNREGISTERED = 0
 
 Option = Callable[..., Any]
+CALLED_WITH = {
+    "lookup": ["call"],
+    "undo": ["call", "result"],
+    "recheck": ["call", "result"],
+    "reference": ["result"],
+    "verify": ["result"],
+}
 
 
 @dataclass(kw_only=True, eq=False)
@@ -66,6 +74,11 @@ class ToolDefinition(StepDefinition):
                     f"{name}= of {self} takes {inspect.signature(option)}. It must take all of the tool's parameters "
                     f"in order, or some of them by name: {', '.join(self.parameters.named) or 'there are none'}."
                 )
+        for name, given in CALLED_WITH.items():
+            if (option := getattr(self, name)) and not takes(option, len(given)):
+                raise TypeError(f"{name}= of {self} must take ({', '.join(given)}), not {inspect.signature(option)}.")
+        if self.fallback and self.parameters.cannot_call(self.fallback):
+            raise TypeError(f"fallback= of {self} must take the tool's parameters, in the same order.")
         self._refuse_beside("read_only", "repeatable", "atomic", "idempotent_for", "lookup", "once", "undo", "recheck")
         self._refuse_beside("atomic", "repeatable", "idempotent_for", "lookup", "provider")
         self._check_stand_ins()
@@ -106,13 +119,17 @@ class ToolDefinition(StepDefinition):
         if not self.is_findable and (self.undo or self.recheck):
             raise UsageError(
                 f"{self} is declared {'undo' if self.undo else 'recheck'}=, but is made inside a run or more than "
-                "once, so another's variables could be used. Declare it once at the top of a module, and pass what "
-                "varies as arguments."
+                "once, so another's variables could be used. Declare it once at the top of a module, under a name of "
+                "its own, and pass what varies as arguments."
             )
 
     def ask(self, option: Option, arguments: Arguments) -> Any:
-        with masking_errors(arguments, self.secret):
+        with self.masking_errors(arguments):
             return self.parameters.ask(option, arguments)
+
+    def masking_errors(self, arguments: Arguments) -> AbstractContextManager[None]:
+        """A default may be a secret too."""
+        return masking_errors(self.parameters.with_defaults(arguments) if self.secret else arguments, self.secret)
 
     @property
     def settle_time(self) -> timedelta:

@@ -13,19 +13,20 @@ SHORTEST_SECRET = 3
 
 
 def masked_in(value: Any, arguments: Mapping[str, Any], secret: Collection[str]) -> Any:
-    """In all the text of a plain JSON value."""
+    """In all the text and numbers of a plain JSON value."""
     if isinstance(value, dict):
         return {name: masked_in(item, arguments, secret) for name, item in value.items()}
     if isinstance(value, list):
         return [masked_in(item, arguments, secret) for item in value]
-    if not secret or not isinstance(value, str):
+    if not secret or type(value) not in (str, int, float):
         return value
     redactor = Redactor()
     for name in secret:
         with suppress(codec.Unstorable):
             for leaf in _leaves(codec.plain(codec.to_tree(arguments.get(name)))):
                 redactor.hide(leaf)
-    return redactor.text(value, SHORTEST_SECRET)
+    text = redactor.text(str(value), SHORTEST_SECRET)
+    return value if text == str(value) else text
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from runs.engine.divergence import UNVISITED
 from runs.errors import UsageError
 from runs.models import Reason, Run, Step, Wait
 from runs.parameters import masked
+from runs.text import clean_json
 from tools import delivery, ledger
 from tools.action import Action
 from tools.models import Effect
@@ -18,6 +19,8 @@ from tools.models.effect import CLAIMING
 Status = Effect.Status
 
 REUSE_ANYWAY = "reuse despite other arguments"
+# In the checkpoint of a reuse: the holder's arguments, where they are not this call's.
+SENT_WITH = "sent_with"
 
 
 def identity(action: Action) -> str:
@@ -103,6 +106,12 @@ def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wa
     if action.tool.undo and _is_being_undone(other):
         detail = f"{call} was carried out by {whose}, which is being undone. This run goes on by itself after that."
         return call.add_wait(Reason.TOOL, detail, topic=topic)
+    if undo := Effect.objects.filter(undoes=other, status=Status.PENDING).first():
+        detail = (
+            f"{call} was carried out by {whose}, and its undo went out but got no answer. An operator must check "
+            f"the receiver, then: `resolve {undo.handle} --happened RESULT` or `--did-not-happen`."
+        )
+        return call.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic)
     if set(other.fingerprints).isdisjoint(fingerprints(action)) and REUSE_ANYWAY not in call.remember().marks:
         ours = masked(codec.readable(action.encoded_arguments()), action.tool.secret)
         changes = "; ".join(list(codec.differences(other.shown_arguments, ours))[:3]) or "a hidden value or a type"
@@ -119,6 +128,8 @@ def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wa
         if action.tool.verify and other.id not in verified and not _step_of(other, Step.Status.VERIFIED).exists():
             return other
         blobs.keep_artifacts(call.session.run.id, result := blobs.unpack(other.result))
+        if other.run_id and other.fingerprints[-1] != fingerprints(action)[-1]:
+            call.context[SENT_WITH] = clean_json(other.shown_arguments)
         call.finish(result, via="reused")
         call.log("effect.reused", effect=other.key, run=other.run_id, reference=other.reference)
         return None

@@ -51,6 +51,9 @@ def did_not_happen(effect: Effect, attempt: int, *, actor: str = "", note: str =
     ledger.change(effect, Status.ABANDONED if pending else Status.PROPOSED, actor=actor, why=why, note="")
     if run:
         _wake(run, effect, actor)
+    if pending and effect.undoes_id:
+        original = Effect.objects.select_for_update(no_key=True).get(id=effect.undoes_id)
+        ledger.wake_rivals(original.tool, original.once)
     return effect
 
 
@@ -89,13 +92,15 @@ def _lacks_usable_result(effect: Effect) -> bool:
 
 def _outcome(effect: Effect, result: Any) -> dict[str, Any]:
     tool = resuming.tool_of(effect)
+    returns = tool.returns if tool else Any
     try:
-        value = codec.as_stored(codec.load(codec.encode(result)), tool.returns if tool else Any)
+        value = codec.decode(given := codec.encode(result), returns)
     except codec.Unstorable as error:
         raise Refused(f"The result cannot be stored: {error}.") from None
     except codec.Mismatch as error:
         raise Refused(f"The result does not fit what tool {effect.tool} returns: {error}.") from None
-    return ledger.outcome_of(tool, value)
+    # As it was given, like a tool's own result: validators convert it on its way to the agent.
+    return ledger.outcome_of(tool, value) | {"result": codec.pinned(given, returns), "note": ""}
 
 
 def _finish(run: Run | None, effect: Effect, result: Any, via: str, actor: str, note: str) -> None:
@@ -103,6 +108,14 @@ def _finish(run: Run | None, effect: Effect, result: Any, via: str, actor: str, 
     if run:
         blobs.keep_artifacts(run.id, outcome["result"] or b"")
         _wake(run, effect, actor)
+    if effect.undoes and not (run and _still_awaits(run, effect)):
+        _mark_undone_after_all(effect.undoes, actor)
+
+
+def _mark_undone_after_all(original: Effect, actor: str) -> None:
+    _, original = _lock(original)
+    if original.status == Status.DONE:
+        ledger.change(original, Status.UNDONE, actor=actor, why="its undo was confirmed late", note="")
 
 
 def _wake(run: Run, effect: Effect, actor: str) -> None:

@@ -11,7 +11,6 @@ from runs.parameters import Arguments
 from tools import settling
 from tools.action import timeout_of
 from tools.definitions import UNREGISTERED, ToolDefinition
-from tools.masking import masking_errors
 from tools.models import Effect
 from tools.models.effect import OPEN
 
@@ -122,7 +121,7 @@ def _recheck(session: Session, effect: Effect) -> str:
     call = settling.tool_call(tool, effect, arguments_of(session, tool, effect))
 
     def work() -> Any:
-        with masking_errors(call.arguments, tool.secret):
+        with tool.masking_errors(call.arguments):
             return recheck(call, codec.decode(session.records[effect.step_key].output, tool.returns))
 
     try:

@@ -17,7 +17,6 @@ from runs.text import clean
 from tools import ledger
 from tools.action import Action, timeout_of
 from tools.definitions import ToolDefinition
-from tools.masking import masking_errors
 from tools.models import Effect
 from tools.values import ABSENT, ToolCall
 
@@ -100,7 +99,7 @@ def _look_up(session: Session, tool: ToolDefinition, effect: Effect, arguments: 
         return None, "it timed out"
 
     def work() -> tuple[Any, str]:
-        with masking_errors(arguments, tool.secret):
+        with tool.masking_errors(arguments):
             found = lookup(tool_call(tool, effect, arguments))
         return _judge(tool, found)
 

@@ -1,6 +1,8 @@
 """Reads finished calls back from the journal, in a fixed number of queries."""
 
+from collections import defaultdict
 from functools import reduce
+from itertools import accumulate
 from operator import or_
 from typing import Any
 
@@ -11,10 +13,12 @@ from runs import blobs, codec
 from runs.engine import records
 from runs.engine.scope import FALLBACK_SCOPE
 from runs.engine.session import Session
+from runs.errors import TimedOut
 from runs.models import Checkpoint, Reason, Step
 from runs.text import clean
 from tools import ledger
 from tools.models import Effect
+from tools.once import SENT_WITH
 from waypost._building import Recorded
 
 ACTED = (Effect.Status.DONE, Effect.Status.PENDING, Effect.Status.UNDONE, Effect.Status.SIMULATED)
@@ -27,21 +31,20 @@ def load(session: Session, keys: list[str]) -> dict[str, Recorded]:
     storable = [key for key in keys if key == clean(key)]
     query = Checkpoint.objects.filter(step__run=run, step__key__in=storable).select_related("step")
     checkpoints = read(lambda: list(query.all()))
-    tool_keys = [one.step.key for one in checkpoints if one.step.kind == "tool"]
-    edits, acted = read(lambda: (_edits(session, tool_keys), _acted(session, tool_keys))) if tool_keys else ({}, set())
-    if fell_back := [one.step.key for one in checkpoints if one.via == "fallback"]:
-        acted |= read(lambda: _acted_by_fallback(session, fell_back))
+    may_act = [one for one in checkpoints if one.step.kind == "tool" or one.via == "fallback"]
+    edits, effects = read(lambda: _edits_and_effects(session, may_act)) if may_act else ({}, {})
     found = {}
     for checkpoint in checkpoints:
         step, output = checkpoint.step, _checked_output(session, checkpoint)
+        error = None if step.status == Step.Status.VERIFIED else codec.decode(output)
         found[step.key] = Recorded(
             key=step.key,
             kind=step.kind,
             name=step.name,
             arguments=read(lambda stored=step.inputs: blobs.readable(stored)),  # type: ignore[misc]
-            edited=edits.get(step.key),
-            error=None if step.status == Step.Status.VERIFIED else codec.decode(output),
-            acted=step.key in acted or checkpoint.via == "reused",
+            edited=edits.get(step.key, checkpoint.context.get(SENT_WITH)),
+            error=error,
+            acted=checkpoint.via == "reused" or any(_acted(one, error) for one in effects.get(step.key, ())),
             _output=output,
         )
     return found
@@ -59,17 +62,29 @@ def _checked_output(session: Session, checkpoint: Checkpoint) -> bytes:
     return session.unpack(stored) if blobs.pointee(stored) else stored
 
 
-def _edits(session: Session, keys: list[str]) -> dict[str, Any]:
-    approved = session.run.requests.filter(step_key__in=keys, status=Request.Status.APPROVED)
-    return {request.step_key: request.shown_arguments for request in approved.exclude(replaces=None)}
-
-
-def _acted_by_fallback(session: Session, keys: list[str]) -> set[str]:
-    inside = reduce(or_, (Q(step_key__startswith=key + FALLBACK_SCOPE) for key in keys))
-    found = list(session.run.effects.filter(inside, status__in=ACTED).values_list("step_key", flat=True))
-    return {key for key in keys if any(one.startswith(key + FALLBACK_SCOPE) for one in found)}
-
-
-def _acted(session: Session, keys: list[str]) -> set[str]:
+def _edits_and_effects(
+    session: Session, checkpoints: list[Checkpoint]
+) -> tuple[dict[str, Any], dict[str, list[Effect]]]:
+    """By a call's key: its own, and those of its fallbacks."""
+    keys = {one.step.key for one in checkpoints}
+    fell_back = [Q(step_key__startswith=one.step.key + FALLBACK_SCOPE) for one in checkpoints if one.via == "fallback"]
     ids = [ledger.key_for(session.run.id, key) for key in keys]
-    return set(Effect.objects.filter(id__in=ids, status__in=ACTED).values_list("step_key", flat=True))
+    edits: dict[str, Any] = {}
+    effects = defaultdict(list)
+    approved = session.run.requests.filter(reduce(or_, fell_back, Q(step_key__in=keys)), status=Request.Status.APPROVED)
+    for request in approved.exclude(replaces=None).order_by("created_at"):
+        edits |= dict.fromkeys(_callers(request.step_key), request.shown_arguments)
+    for effect in session.run.effects.filter(reduce(or_, fell_back, Q(id__in=ids))).defer("arguments", "result"):
+        for key in _callers(effect.step_key):
+            effects[key].append(effect)
+    return edits, effects
+
+
+def _callers(key: str) -> list[str]:
+    """The call, and each that it is the fallback of."""
+    return list(accumulate(key.split(FALLBACK_SCOPE), lambda outer, inner: outer + FALLBACK_SCOPE + inner))
+
+
+def _acted(effect: Effect, error: object) -> bool:
+    """One that timed out counts for good, or a later word that it came to nothing would change the replay."""
+    return effect.status in ACTED or (isinstance(error, TimedOut) and effect.attempt > 0)

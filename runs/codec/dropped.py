@@ -35,6 +35,8 @@ def _kept(given: dict[Any, Any], built: Any) -> dict[Any, Any] | None:
         return None
     names = dict.fromkeys(getattr(cls, "__dataclass_fields__", ())) | (fields or {})
     kept = {key: getattr(built, name, None) for name, field in names.items() for key in (name, *_aliases(field))}
+    # A model's own dump has these, and they are computed again.
+    kept |= dict.fromkeys(getattr(cls, "__pydantic_computed_fields__", ()))
     return kept | (getattr(built, "__pydantic_extra__", None) or {})
 
 

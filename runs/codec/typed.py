@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from runs.codec import keeping
 from runs.errors import RECORDABLE, describe
 
 T = TypeVar("T")
@@ -53,8 +54,7 @@ def from_tree(tree: Any, annotation: Any = Any) -> Any:
 def as_stored(tree: Any, annotation: Any) -> Any:
     """Like `from_tree`, for a value that is past its validators: they check it, and do not convert it again."""
     stored = _restore(tree, _cached(_reachable, annotation))
-    value = stored if annotation is Any else _fitted(stored, annotation)
-    return stored if _was_converted(stored, value) else value
+    return stored if annotation is Any else _kept(stored, _fitted(stored, annotation))
 
 
 def _fitted(value: Any, annotation: Any) -> Any:
@@ -153,22 +153,15 @@ def _ours_or_plain(cls: type, content: Any) -> Any:
 
 def _build(cls: type, fields: dict[str, Any]) -> Any:
     built = _validate(fields["root"] if getattr(cls, "__pydantic_root_model__", False) else fields, cls)
-    for name, stored in fields.items():
-        # A validator or __post_init__ that converts (euros to cents, say) has already run once on this value.
-        if _was_converted(stored, getattr(built, name, stored)):
-            object.__setattr__(built, name, stored)
-    return built
+    # A validator or __post_init__ that converts (euros to cents, say) has already run once on these values.
+    return _kept(fields, built)
 
 
-def _was_converted(stored: Any, now: Any) -> bool:
-    if now is stored or type(now) is not type(stored):
-        return False
-    return not isinstance(stored, CONTAINERS) or (now != stored and _types_in(now) == _types_in(stored))
-
-
-def _types_in(value: Any) -> set[type]:
-    items = value.items() if isinstance(value, dict) else value if isinstance(value, CONTAINERS) else ()
-    return {type(value)}.union(*map(_types_in, items))
+def _kept(stored: Any, built: Any) -> Any:
+    try:
+        return keeping.kept(stored, built)
+    except ValueError as error:
+        raise Mismatch(str(error)) from None
 
 
 def _validate(value: Any, annotation: Any, adapter: Any = None) -> Any:

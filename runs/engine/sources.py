@@ -42,7 +42,7 @@ def read_all_again(session: Session) -> int:
     changes = []
     for record in recorded:
         source = registry.find("source", record.name, record.version)
-        if isinstance(source, SourceDefinition) and not source.is_closure:
+        if isinstance(source, SourceDefinition) and source.is_findable and not source.is_closure:
             inputs = session.unpack(record.inputs)
             if (arguments := source.parameters.restore_exactly(inputs)) is not None:
                 changes.append(_read_again(session, source, record, arguments))

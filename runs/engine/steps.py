@@ -11,7 +11,7 @@ from runs.engine import divergence, retries
 from runs.engine.call import Call
 from runs.engine.interrupts import PASS_THROUGH
 from runs.engine.scope import FALLBACK_SCOPE, Scope
-from runs.errors import DoNotRetry, Fail, Skip, StepFailed, TimedOut, UsageError, describe
+from runs.errors import DoNotRetry, Fail, Rejected, Skip, StepFailed, TimedOut, UsageError, describe
 from runs.faults import Point
 from runs.models import Reason, RetryPolicy
 from runs.parameters import Arguments, copied
@@ -129,8 +129,9 @@ def fall_back(call: Call, step: StepDefinition) -> Any:
             output = _run_fallback(call, step, timeout)
         except PASS_THROUGH:
             raise
-        except TimedOut as unanswered:  # It may have gone out, so the step's own function must not follow it.
-            call.fail(unanswered, via="fallback")
+        except (TimedOut, Rejected) as final:
+            # It may have gone out, or a person said no. The step's own function must not follow either.
+            call.fail(final, via="fallback")
             return call.conclude()
         except BaseException as failure:
             error = failure

@@ -1,13 +1,14 @@
 """Arguments stay as they were recorded: a validator converts them once, and no function changes them for others."""
 
+from decimal import Decimal
 from typing import Annotated
 
 import pytest
 from django.core.management import call_command
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, computed_field, field_validator
 
 from tests.support.model_server import calls
-from waypost import Pending, Retry, agent, complete, spawn, step, tool, wait_for
+from waypost import Pending, Refused, Retry, agent, call_tool, complete, spawn, step, tool, wait_for
 from waypost.patterns import tool_loop
 
 Cents = Annotated[int, AfterValidator(lambda euros: euros * 100)]
@@ -123,3 +124,120 @@ def test_an_option_with_a_misspelt_parameter_is_refused_as_the_tool_is_declared(
         tool(**{option: fitting})(pay)
     with pytest.raises(TypeError, match=rf"{option}= of tool pay takes \(nme\).*by name: name, amount"):
         tool(**{option: lambda nme: 1})(pay)
+
+
+class Line(BaseModel):
+    amount: int
+
+    @field_validator("amount")
+    @classmethod
+    def to_cents(cls, euros):
+        return euros * 100
+
+
+class Capped(Line):
+    amount: int = Field(le=1000)
+
+
+class Order(BaseModel):
+    price: int
+    count: int
+
+    @computed_field
+    @property
+    def total(self) -> int:
+        return self.price * self.count
+
+
+@pytest.mark.parametrize(
+    ("annotation", "given"),
+    [(Annotated[Decimal, BeforeValidator(lambda text: text.replace(",", ""))], "1,200.50"), (Capped, {"amount": 400})],
+)
+def test_input_that_no_worker_could_load_is_refused_at_once(sandbox, annotation, given):
+    @agent
+    def work(value: annotation): ...
+
+    with pytest.raises(Refused, match="A validator must accept what it returns"):
+        sandbox.run(work, {"value": given})
+
+
+def test_a_line_that_a_reviewer_adds_is_sent_as_approved(sandbox):
+    sent = []
+
+    @tool(approval=True)
+    def pay(lines: list[Line]) -> None:
+        sent.extend(line.amount for line in lines)
+
+    @agent
+    def work():
+        call_tool(pay, {"lines": [{"amount": 4}]})
+
+    run = sandbox.run(work)
+    assert run.approvals[0]["arguments"] == {"lines": [{"amount": 400}]}
+    run.approve(edit={"lines": [{"amount": 300}, {"amount": 100}]})
+    assert sent == [300, 100]
+
+
+def test_an_optional_model_that_a_reviewer_fills_in_is_sent_as_approved(sandbox):
+    sent = []
+
+    @tool(approval=True)
+    def pay(line: Line, tip: Line | None = None) -> None:
+        sent.extend([line.amount, tip.amount])
+
+    @agent
+    def work():
+        call_tool(pay, {"line": {"amount": 4}})
+
+    sandbox.run(work).approve(edit={"tip": {"amount": 50}})
+    assert sent == [400, 50]
+
+
+@pytest.mark.parametrize("kind", [int, float, Decimal])
+def test_an_edited_number_is_sent_as_approved(sandbox, kind):
+    sent = []
+
+    @tool(approval=True)
+    def pay(cents: Annotated[kind, AfterValidator(lambda euros: euros * 100)]) -> None:
+        sent.append(cents)
+
+    @agent
+    def work():
+        call_tool(pay, {"cents": 4})
+
+    sandbox.run(work).approve(edit={"cents": 300})
+    assert sent == [300]
+
+
+def test_an_edit_of_another_argument_leaves_a_plain_number_alone(sandbox):
+    sent = []
+
+    @tool(approval=True)
+    def pay(cents: Annotated[Decimal, AfterValidator(lambda euros: euros * 100)], memo: str) -> None:
+        sent.append(cents)
+
+    @agent
+    def work():
+        pay(400, "rent")
+
+    sandbox.run(work).approve(edit={"memo": "June"})
+    assert sent == [400]
+
+
+def test_a_models_own_dump_is_valid_input(sandbox):
+    @agent
+    def work(order: Order):
+        return order.total
+
+    assert sandbox.run(work, {"order": Order(price=2, count=3).model_dump()}).result == 6
+
+
+@pytest.mark.parametrize("option", ["lookup", "undo", "recheck", "reference", "verify", "fallback"])
+def test_an_option_that_could_never_be_called_is_refused_as_the_tool_is_declared(option):
+    @tool
+    def other(one, two, three): ...
+
+    with pytest.raises(TypeError, match=f"{option}= of tool book must take"):
+
+        @tool(**{option: other})
+        def book(): ...

@@ -77,3 +77,22 @@ def test_an_edit_that_repeats_the_mask_keeps_it(sandbox):
     run = start(sandbox, lambda card: charged.append(card) or "paid", approval=True)
     run.approve(edit=run.approvals[0]["arguments"] | {"amount": 40})
     assert (charged, run.effects[0]["arguments"]["amount"]) == ([CARD], 40)
+
+
+def test_a_default_and_a_number_are_masked_too(sandbox):
+    def describe(pin, card):
+        return Description(f"Pay with {card}", evidence={"Card": {"PIN": pin, "Tries": 3}})
+
+    @tool(secret=["pin", "card"], approval=True, describe=describe)
+    def pay(pin: int, card: str = CARD) -> None:
+        fail(DoNotRetry, card)
+
+    @agent
+    def work():
+        pay(9876543219876)
+
+    run = sandbox.run(work)
+    run.approve()
+    shown = all_that_is_shown(run) + Request.objects.get().summary
+    assert '["Tries", 3]' in shown and "no such card" in shown
+    assert CARD not in shown and "9876543219876" not in shown

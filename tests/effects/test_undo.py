@@ -67,3 +67,32 @@ def test_an_undo_that_is_out_of_attempts_can_be_passed_over(sandbox):
     run.resume(accept=True)
     assert (run.status, undone) == ("cancelled", ["hotel"])
     assert "1 effect was undone. 1 effect was not undone" in run.explanation
+
+
+@pytest.mark.parametrize("reversed_", [True, False])
+def test_a_rerun_waits_for_word_of_an_undo_that_got_no_answer(sandbox, reversed_):
+    paid = []
+
+    @tool
+    def reverse(call, result) -> str | Pending:
+        return Pending(timeout=60)
+
+    @tool(once=lambda invoice: invoice, undo=reverse)
+    def pay(invoice: str) -> str:
+        paid.append(invoice)
+        return f"payment-{len(paid)}"
+
+    @agent
+    def work(linger: bool):
+        result = pay("a")
+        return wait_for("never") if linger else result
+
+    first = sandbox.run(work, {"linger": True})
+    first.cancel(undo=True)
+    sandbox.advance(600)
+    second = sandbox.run(work, {"linger": False})
+    assert (first.status, second.reason) == ("cancelled", "effect_conflict")
+    undo = Effect.objects.get(tool="reverse")
+    complete(undo.key, "reversed") if reversed_ else resolving.did_not_happen(undo, 1)
+    sandbox.advance(1)
+    assert second.result == ("payment-2" if reversed_ else "payment-1")

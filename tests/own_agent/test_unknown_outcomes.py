@@ -12,6 +12,7 @@ from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, FunctionToolse
 
 from tests.own_agent.clerks import clerk, dynamic, running
 from tests.support.model_server import calls
+from waypost.connectors import Http
 
 TWICE = [calls(("pay", {"amount": 5})), calls(("pay", {"amount": 5})), "Done."]
 OFFERS = {
@@ -156,3 +157,18 @@ def test_an_mcp_write_with_no_result_is_unknown(sandbox, model, tmp_path, server
     run = sandbox.run(running(clerk(toolsets=[MCPToolset(launch, id="bank", read_timeout=8)])))
     assert ledger.read_text() == "5"
     assert [effect["status"] for effect in run.effects] == ["done" if server == "answers" else "unknown"]
+
+
+def test_model_retry_does_not_hide_the_connectors_own_unknown_outcome(sandbox, web, model):
+    api = Http(web.url)
+
+    def refund() -> str:
+        try:
+            return api.post("refunds", json={}).json()["id"]
+        except Exception as error:
+            raise ModelRetry(str(error)) from error
+
+    model.script += [calls(("refund", {})), calls(("refund", {})), "Done."]
+    web.script += [504]
+    run = sandbox.run(running(clerk(refund)))
+    assert (len(web.seen), run.effects[0]["status"]) == (1, "unknown")

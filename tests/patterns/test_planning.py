@@ -3,7 +3,7 @@ import pytest
 from runs import blobs
 from runs.models import Checkpoint
 from tests.support.model_server import calls
-from waypost import agent, tool
+from waypost import Pending, agent, tool
 from waypost.patterns import Executed, Plan, PlanStep, plan_and_execute
 
 
@@ -103,3 +103,40 @@ def test_a_step_that_goes_nowhere_is_replanned_only_so_often(sandbox, model, boo
     assert run.status == "failed" and "max_replans=2" in run.explanation
     reasons = [one["reason"] for one in versions(run)]
     assert len(reasons) == 3 and "needs boat" in reasons[1] and "same turns" in reasons[2]
+
+
+def test_the_planner_hears_how_much_a_diverged_step_did(sandbox, model, booked):
+    @tool
+    def book(what: str) -> str:
+        return "ok"
+
+    @agent
+    def work():
+        return plan_and_execute("Refund all.", [book]).results
+
+    orders = [f"order-{number:03}" for number in range(60)]
+    model.script += [steps("Refund each."), calls(*(("book", {"what": one}) for one in orders))]
+    model.script += [report("One is odd.", "diverged"), steps()]
+    assert sandbox.run(work).status == "succeeded"
+    text = planner_requests(model)[1].text
+    assert orders[-1] in text and "In all: book 60 times." in text
+
+
+def test_resolving_a_timed_out_call_does_not_change_the_replay(sandbox, model, booked):
+    @tool(timeout=5)
+    def book(what: str) -> str | Pending:
+        return Pending(timeout=60)
+
+    @agent
+    def work():
+        return plan_and_execute("Book it.", [book], approve=True).results
+
+    model.script += [steps("Book."), calls(("book", {"what": "room"})), report("No answer.", "diverged")]
+    model.script += [steps("Tell them."), report("told")]
+    run = sandbox.run(work)
+    run.approve()
+    sandbox.advance(120)
+    assert run.reason == "approval"
+    run.resolve(run.effects[0], happened=False)
+    run.approve()
+    assert run.status == "succeeded", run.explanation

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from tests.support.model_server import Answer, calls
-from waypost import Artifact, DoNotRetry, agent, step, tool
+from waypost import Artifact, DoNotRetry, Retry, agent, step, tool
 from waypost.patterns import tool_loop
 
 
@@ -171,3 +171,62 @@ def test_a_loop_stops_on_repeating_itself_or_at_its_turn_limit(sandbox, model, n
     run = sandbox.run(looping(tools, max_turns=8))
     assert (run.status, len(model.requests)) == ("failed", requests)
     assert ending in run.explanation
+
+
+def test_the_model_hears_of_an_edit_of_the_fallback(sandbox, model):
+    sent = []
+
+    @tool(approval=True)
+    def by_cheque(amount: int) -> str:
+        sent.append(amount)
+        return "ok"
+
+    @tool(fallback=by_cheque)
+    def pay(amount: int) -> str:
+        raise Retry("down")
+
+    @agent
+    def work():
+        return tool_loop("Pay.", [pay])
+
+    model.script += [calls(("pay", {"amount": 900})), "Done."]
+    run = sandbox.run(work)
+    sandbox.advance(60)
+    run.approve(edit={"amount": 123})
+    assert sent == [123]
+    assert '{"amount": 123}' in model.requests[-1].text
+
+
+def test_the_model_hears_of_a_rejection_of_the_fallback(sandbox, model):
+    @tool(approval=True)
+    def by_cheque(amount: int) -> str:
+        return "ok"
+
+    @tool(fallback=by_cheque)
+    def pay(amount: int) -> str:
+        raise Retry("down")
+
+    @agent
+    def work():
+        return tool_loop("Pay.", [pay])
+
+    model.script += [calls(("pay", {"amount": 900})), "Done."]
+    run = sandbox.run(work)
+    sandbox.advance(60)
+    run.reject(reason="Do not pay.")
+    assert run.status == "succeeded" and "Do not pay." in model.requests[-1].text
+
+
+def test_the_model_hears_that_a_reused_result_was_for_other_arguments(sandbox, model):
+    @tool(approval=True, once=lambda order: order)
+    def refund(order: str, amount: int) -> str:
+        return "ok"
+
+    @agent
+    def work():
+        return tool_loop("Refund.", [refund])
+
+    model.script += [calls(("refund", {"order": "a", "amount": 900})), "Done."] * 2
+    sandbox.run(work).approve(edit={"amount": 123})
+    second = sandbox.run(work)
+    assert second.status == "succeeded" and '"amount": 123' in model.requests[-1].text

@@ -1,10 +1,10 @@
 """What connectors know of the attempt around them: whether it may write, its time, and what it has sent so far."""
 
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 
 from runs import context
 from runs.errors import DoNotRetry, OutcomeUnknown, Retry, UsageError
@@ -24,6 +24,7 @@ class Attempt:
     place: context.InCall | None
     writes_done: int = 0
     may_have_acted: bool = False
+    writing: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def may_write(self) -> bool:
@@ -50,26 +51,32 @@ class Attempt:
         self.writes_done += 1
         self.may_have_acted = True
 
-
-_latest: ContextVar[Attempt | None] = ContextVar("waypost_connector_attempt", default=None)
+    @contextmanager
+    def turn_to_write(self) -> Iterator[None]:
+        """One write at a time, so that each has its own key."""
+        if self.writing.locked():
+            # Whichever of the two fails, the other may go out.
+            self.may_have_acted = True
+        with self.writing:
+            yield
 
 
 @contextmanager
-def current(what: str) -> Iterator[Attempt]:
+def current(what: str, *, only_reads: bool = False) -> Iterator[Attempt]:
     """Retry and DoNotRetry speak for the whole attempt, so after its first write neither may be raised."""
     place = context.place()
     if place is not None and not isinstance(place, context.InCall):
         raise UsageError(f"{what} was used in an agent's own code, where every replay would repeat it. Use a @tool.")
-    attempt = _latest.get()
-    if attempt is None or place is None or attempt.place is not place:
-        _latest.set(attempt := Attempt(place))
-    try:
-        yield attempt
-    except (Retry, DoNotRetry) as error:
-        if not attempt.may_have_acted:
+    attempt = place.memo.setdefault("connectors", Attempt(place)) if place else Attempt(None)
+    writes = attempt.may_write and not only_reads
+    with attempt.turn_to_write() if writes else nullcontext():
+        try:
+            yield attempt
+        except (Retry, DoNotRetry) as error:
+            if not attempt.may_have_acted and (writes or not attempt.writing.locked()):
+                raise
+            after = error.after if isinstance(error, Retry) else None
+            raise OutcomeUnknown(f"An earlier write of this call went out, and then: {error}", after=after) from None
+        except OutcomeUnknown:
+            attempt.may_have_acted = True
             raise
-        after = error.after if isinstance(error, Retry) else None
-        raise OutcomeUnknown(f"An earlier write of this call went out, and then: {error}", after=after) from None
-    except OutcomeUnknown:
-        attempt.may_have_acted = True
-        raise

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import httpx2 as httpx
 
 from runs import limits
-from runs.errors import DoNotRetry, OutcomeUnknown, Retry, describe
+from runs.errors import DoNotRetry, OutcomeUnknown, Retry, Unanswered, describe
 from tools.connectors import urls
 from tools.connectors.attempt import Attempt, Misuse
 from tools.connectors.http import Http, HttpRefused, HttpResponse
@@ -125,7 +125,8 @@ class Exchange:
         except NEVER_SENT as error:
             raise Retry(f"{self.label} was not sent: {self.redactor.text(describe(error))}") from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise self._failure(f"got no complete answer: {self.redactor.text(describe(error))}") from None
+            what = f"{self.label} got no complete answer: {self.redactor.text(describe(error))}"
+            raise (OutcomeUnknown if self.writes else Unanswered)(what) from None
         headers = self.redactor.data(dict(response.headers))
         onward = str(response.next_request.url) if response.next_request else ""
         return HttpResponse(response.status_code, headers, self.redactor.data(content)), onward
@@ -159,6 +160,7 @@ class Exchange:
         # To a key that was sent before, 409 means that the earlier request is still under way.
         in_flight = status == 409 and self.keyed and self.attempt.place and self.attempt.place.attempt > 1
         if 400 <= status < 500 and not in_flight:
+            self.attempt.writes_done += self.writes
             raise HttpRefused(f"{self.label} {what}", response)
         # 503 too: a proxy sends it when its server goes away in the middle of a request.
         raise self._failure(what, after)

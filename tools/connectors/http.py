@@ -84,7 +84,7 @@ class Http:
         from tools.connectors.exchange import Exchange
 
         method = method.upper()
-        with attempt.current("The HTTP connector") as now:
+        with attempt.current("The HTTP connector", only_reads=method in SAFE_METHODS) as now:
             # Searches and GraphQL queries are POSTs too, so outside a writing tool one counts as a read.
             if method not in SAFE_METHODS and (method != "POST" or now.place is None):
                 now.require_writing(method)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from runs.budgets import charging, stopping
 from runs.engine.interrupts import JournalError, LeaseLost
-from runs.errors import DoNotRetry, Retry, describe
+from runs.errors import DoNotRetry, Retry, Unanswered, describe
 from runs.models import Charge, Reason, Wait
 from tools.providers import queue, trouble
 from tools.providers.trouble import Trouble
@@ -114,6 +114,8 @@ def _trouble(error: BaseException) -> Trouble:
     detail = describe(error)[:500].rstrip(".")
     if isinstance(error, AccountRefused):
         return Trouble(Outcome.ACCOUNT, detail)
+    if isinstance(error, Unanswered):
+        return Trouble(Outcome.OUTAGE, detail, maybe_billed=True)
     if isinstance(error, Retry):
         return Trouble(Outcome.OUTAGE if error.after is None else Outcome.THROTTLED, detail, retry_after=error.after)
     if isinstance(error, DoNotRetry):

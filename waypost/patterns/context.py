@@ -89,10 +89,7 @@ class Context:
 
     def _done(self, state: State) -> str:
         lines = [wording.action(self.record(key)) for key in state.actions]
-        if sum(state.action_counts.values()) > len(lines):
-            totals = ", ".join(f"{name} {count:,} times" for name, count in state.action_counts.items())
-            lines.append(f"Those are only the latest. In all: {totals}.")
-        return bullets(lines)
+        return bullets(wording.latest_actions(lines, state.action_counts))
 
 
 def size(messages: list[Message]) -> int:

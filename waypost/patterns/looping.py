@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -108,6 +109,11 @@ class ToolLoop:
         self._context.load(self.state)
         earlier = [self._context.record(key) for key in self.state.actions]
         return [wording.action(one) for one in (*earlier, *self._context.actions_in(self.state.turns))]
+
+    def action_counts(self) -> Counter[str]:
+        """After `actions`: all that it did, by tool."""
+        latest = self._context.actions_in(self.state.turns)
+        return Counter(self.state.action_counts) + Counter(one.name for one in latest)
 
     def _turn(self, state: State) -> State | Done[State]:
         if state.count == 0:

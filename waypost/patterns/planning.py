@@ -1,5 +1,6 @@
 """Plan, then execute: one model writes the steps, a cheaper one carries them out, and only the tail is replanned."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -7,7 +8,7 @@ from typing import Any, Literal
 from waypost import Description, StepFailed, current_run, generate, progress, step, tool, tool_spec
 from waypost.patterns.looping import ToolLoop
 from waypost.patterns.toolbox import Function, permitted
-from waypost.patterns.wording import as_text, bullets, joined, section, shortened
+from waypost.patterns.wording import as_text, bullets, joined, latest_actions, section, shortened
 
 MAX_STEPS = 50
 RESULT_CHARACTERS = 2000
@@ -122,6 +123,7 @@ class _Work:
     results: list[str] = field(default_factory=list)
     # What was done to the world so far, by steps that diverged too.
     actions: list[str] = field(default_factory=list)
+    action_counts: Counter[str] = field(default_factory=Counter)
 
     def draft(self, earlier: Plan | None = None, divergence: str = "") -> Sequence[PlanStep]:
         """The steps that remain."""
@@ -167,6 +169,7 @@ class _Work:
                 raise
             report = StepReport("diverged", str(error))
         self.actions += work.actions()
+        self.action_counts += work.action_counts()
         if report.outcome == "diverged":
             return f"Step {number} diverged: {shortened(report.result, RESULT_CHARACTERS)}"
         self.finished.append(current)
@@ -178,7 +181,7 @@ class _Work:
         lines = [f"{number}. {_line(one)}" for number, one in enumerate(plan.steps, 1)]
         for place, result in enumerate(self.results):
             lines[place] += f" DONE: {shortened(result, RESULT_CHARACTERS)}"
-        done = bullets(self.actions[-MAX_STEPS:])
+        done = bullets(latest_actions(self.actions[-MAX_STEPS:], self.action_counts))
         return joined("\n".join(lines), done and f"Already done, and not to be repeated:\n{done}")
 
 

@@ -1,7 +1,7 @@
 """How a recorded call is put to a model."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from waypost import Artifact, Recorded, Rejected, Skip
@@ -47,6 +47,14 @@ def reply(call: Recorded) -> str:
         outcome = "was skipped" if isinstance(call.error, Skip) else "failed"
         return joined(edit or "", f"The call {outcome}: {shortened(str(call.error), RESULT_CHARACTERS)}")
     return joined(edit or "", page(as_text(call.json), call.key))
+
+
+def latest_actions(lines: list[str], counts: Mapping[str, int]) -> list[str]:
+    """With the totals, where the lines are not all that was done."""
+    if sum(counts.values()) <= len(lines):
+        return lines
+    totals = ", ".join(f"{name} {count:,} times" for name, count in counts.items())
+    return [*lines, f"Those are only the latest. In all: {totals}."]
 
 
 def action(call: Recorded) -> str:

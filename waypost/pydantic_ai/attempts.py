@@ -16,7 +16,15 @@ from runs.errors import DoNotRetry, OutcomeUnknown
 
 FAILURES = ("model_retry", "tool_failed", "validation_error", "run_cancelled")
 # The request may have arrived. By name, because each client library has classes of its own.
-LOST_ANSWERS = {"TimeoutError", "Timeout", "CancelledError", "ConnectionError", "TransportError", "APIConnectionError"}
+LOST_ANSWERS = {
+    OutcomeUnknown.__name__,
+    "TimeoutError",
+    "Timeout",
+    "CancelledError",
+    "ConnectionError",
+    "TransportError",
+    "APIConnectionError",
+}
 
 
 def declared_with_waypost(tool: Any) -> StepDefinition | None:

@@ -10,7 +10,7 @@ from mcp import Client, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from runs.errors import DoNotRetry, OutcomeUnknown, Retry, describe
+from runs.errors import DoNotRetry, OutcomeUnknown, Retry, Unanswered, describe
 from tools.connectors.attempt import Misuse
 from tools.connectors.exchange import tls
 from tools.connectors.mcp.catalog import Catalog, Entry
@@ -79,7 +79,7 @@ class Conversation:
         cause = self.redactor.text(describe(error))[:500]
         if not self.called:
             return Retry(f"{self.server} could not be reached: {cause}")
-        return (OutcomeUnknown if writes else Retry)(f"{self.server} gave no result: {cause}")
+        return (OutcomeUnknown if writes else Unanswered)(f"{self.server} gave no result: {cause}")
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[Client]:
