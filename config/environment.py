@@ -23,19 +23,6 @@ class Timeouts(NamedTuple):
     run: float
 
 
-def load_env_file() -> None:
-    path = Path(text("WAYPOST_ENV_FILE", ".env"))
-    if not text("WAYPOST_ENV_FILE") and not os.path.isfile(path):
-        return
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            Env.read_env(file)
-    except OSError as error:
-        raise ImproperlyConfigured(f"The settings file {path} cannot be read: {error.strerror}.") from None
-    except ValueError:
-        raise ImproperlyConfigured(f"The settings file {path} is not UTF-8 text. Save it as UTF-8.") from None
-
-
 def text(name: str, default: str = "") -> str:
     return os.environ.get(name, "").strip() or default
 

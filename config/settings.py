@@ -5,11 +5,11 @@ from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
 
+from config import env_file, security, telemetry
 from config import environment as env
-from config import security, telemetry
 from config.local.home import Home
 
-env.load_env_file()
+env_file.load()
 
 WAYPOST_HOME = Path(os.path.expanduser(env.text("WAYPOST_HOME", ".waypost"))).resolve()
 WAYPOST_AGENTS = env.names("WAYPOST_AGENTS")

@@ -84,3 +84,30 @@ def test_email_url_chooses_smtp(load):
     settings = load(EMAIL_URL="smtp+tls://user:secret@mail.invalid:587")
     assert settings["EMAIL_BACKEND"] == "django.core.mail.backends.smtp.EmailBackend"
     assert (settings["EMAIL_HOST"], settings["EMAIL_PORT"], settings["EMAIL_USE_TLS"]) == ("mail.invalid", 587, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("SECRET_KEY = a=b", "a=b"),
+        ("  export\tSECRET_KEY=a#b  # a note", "a#b"),
+        ("SECRET_KEY=#it's", "#it's"),
+        (r"SECRET_KEY = 'a # \"b' # it's a note", r"a # \"b"),
+        (r'SECRET_KEY="a \"b\" \\ \d $HOME" ', r'a "b" \ \d $HOME'),
+        ("SECRET_KEY=first\rSECRET_KEY=a\u2028b", "a\u2028b"),
+    ],
+)
+def test_a_line_of_an_env_file_is_read_as_it_was_meant(load, tmp_path, line, value):
+    (tmp_path / ".env").write_bytes(f"{line}\r\n \r\n  # A note\r\nWAYPOST_PRODUCTION = true".encode("utf-8-sig"))
+    settings = load()
+    assert (settings["SECRET_KEY"], settings["WAYPOST_PRODUCTION"]) == (value, True)
+
+
+@pytest.mark.parametrize(
+    "line", ["hunter2", "KEY: hunter2", "MY KEY=hunter2", "=hunter2", 'KEY="hunter2\nx"', "KEY='a'hunter2", "K=hunter2\0"]
+)
+def test_any_other_line_is_refused_by_its_number_and_never_shown(load, tmp_path, line, caplog):
+    (tmp_path / ".env").write_text(f"# A note\n\n{line}\n")
+    with pytest.raises(ImproperlyConfigured, match="Line 3 of the settings file .env") as refusal:
+        load()
+    assert "hunter2" not in str(refusal.value) + caplog.text
