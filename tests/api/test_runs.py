@@ -1,3 +1,4 @@
+import re
 from decimal import Decimal
 
 import pytest
@@ -183,3 +184,33 @@ def test_what_does_not_exist_is_a_404_in_json(operator):
     assert refusal(operator.post(f"/effects/{NOBODY}/complete", {"result": 1}))[0] == 404
     assert refusal(operator.get("/nothing"))[0] == 404
     assert refusal(operator.get(f"/runs/{NOBODY}/cancel")) == (405, "This address takes only POST.")
+
+
+def test_a_signal_that_is_retried_with_the_header_is_sent_once(sandbox, operator):
+    run = sandbox.run(awaits_go)
+
+    def send(header="k", **body):
+        body = {"name": "go", "payload": 1} | body
+        return operator.post(f"/runs/{run.id}/signals", body, headers={"Idempotency-Key": header})
+
+    assert [one.json()["sent"] for one in (send(), send(), send(key="k"))] == [True, False, False]
+    assert [one.status_code for one in (send(payload=2), send(key="other"), send(""))] == [409, 422, 422]
+    assert Run.objects.get().signals.count() == 1
+
+
+def test_every_route_refuses_a_query_parameter_that_it_does_not_take(sandbox, operator):
+    run = sandbox.run(awaits_go)
+    paths = operator.get("/openapi.json").json()["paths"] | {"/api/v1/openapi.json": ["get"]}
+    for path, methods in paths.items():
+        for method in methods:
+            address = re.sub("{.*}", run.id, path) + "?undo=true"
+            status, detail = refusal(operator.client.generic(method.upper(), address))
+            assert status == 422 and detail.startswith("undo: there is no such query parameter"), (method, path)
+
+    assert "JSON body" in refusal(operator.post("/runs?observe=true", {"agent": "squares"}))[1]
+    assert operator.post("/runs?status=failed", {"agent": "squares"}).status_code == 422
+    assert "status, agent" in refusal(operator.get("/runs", stauts="failed"))[1]
+    assert "given 2 times" in refusal(operator.get("/runs", status=["failed", "waiting"]))[1]
+    assert operator.get("/runs", status=["failed"] * 1001).status_code == 422
+    assert (operator.post("/agents?x=1").status_code, operator.get("/nothing", x=1).status_code) == (405, 404)
+    assert (Run.objects.count(), run.status) == (1, "waiting")

@@ -104,7 +104,8 @@ def test_a_line_of_an_env_file_is_read_as_it_was_meant(load, tmp_path, line, val
 
 
 @pytest.mark.parametrize(
-    "line", ["hunter2", "KEY: hunter2", "MY KEY=hunter2", "=hunter2", 'KEY="hunter2\nx"', "KEY='a'hunter2", "K=hunter2\0"]
+    "line",
+    ["hunter2", "KEY: hunter2", "MY KEY=hunter2", "=hunter2", 'KEY="hunter2\nx"', "KEY='a'hunter2", "K=hunter2\0"],
 )
 def test_any_other_line_is_refused_by_its_number_and_never_shown(load, tmp_path, line, caplog):
     (tmp_path / ".env").write_text(f"# A note\n\n{line}\n")

@@ -35,6 +35,16 @@ def _run(id: UUID) -> Run:
     return found(Run.objects.defer("input", "result"), id, "run")
 
 
+def _header() -> Any:
+    return Header(None, alias="Idempotency-Key", description="Instead of `key`")
+
+
+def _key(header: str | None, field: str | None) -> str | None:
+    if header and field and header != field:
+        raise Problem(422, "Idempotency-Key and `key` differ. One of them is enough.")
+    return header or field
+
+
 @router.get("/agents", response=reading(shapes.page_of(shapes.Agent)))
 def list_agents(request: HttpRequest) -> HttpResponse:
     """The agents that can be submitted."""
@@ -43,26 +53,19 @@ def list_agents(request: HttpRequest) -> HttpResponse:
 
 
 @router.post("/runs", response=writing(shapes.Run, 201), url_name="runs")
-def submit_run(
-    request: HttpRequest,
-    body: shapes.Submission,
-    header: shapes.Label | None = Header(None, alias="Idempotency-Key", description="Instead of `key`"),
-) -> HttpResponse:
+def submit_run(request: HttpRequest, body: shapes.Submission, header: shapes.Label | None = _header()) -> HttpResponse:
     """Starts a run, or gives the one that this agent already has under this key. For operators."""
     require(request, roles.OPERATOR)
     if body.policy:
         require(request, roles.ADMIN, "Choosing a budget policy")
-    if header and body.key and header != body.key:
-        raise Problem(422, "Idempotency-Key and `key` differ. One of them is enough.")
+    key = _key(header, body.key)
     load_agents()
     with refusing(422):
         agent = registry.agent(body.agent)
         submission.checked_input(agent, body.input)
         policies.named(BudgetPolicy, body.policy or agent.policy)
     with refusing(409):
-        run = submission.submit(
-            agent, body.input, key=header or body.key, user=request.user, observe=body.observe, policy=body.policy
-        )
+        run = submission.submit(agent, body.input, key=key, user=request.user, observe=body.observe, policy=body.policy)
     return reply(reports.run_details(run), 201, Location=reverse("api:read_run", args=[run.id]))
 
 
@@ -109,17 +112,19 @@ def list_charges(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> 
 
 
 @router.post("/runs/{id}/signals", response=writing(shapes.SignalReceipt))
-def send_signal(request: HttpRequest, id: UUID, body: shapes.Signal) -> HttpResponse:
+def send_signal(
+    request: HttpRequest, id: UUID, body: shapes.Signal, header: shapes.Label | None = _header()
+) -> HttpResponse:
     """It is kept until a `wait_for` takes it. For operators."""
-    actor, run = require(request, roles.OPERATOR), _run(id)
+    actor, run, key = require(request, roles.OPERATOR), _run(id), _key(header, body.key)
 
     def status() -> int:
         now = _run(id)
-        key_taken = body.key and now.signals.filter(name=body.name, key=body.key).exists()
+        key_taken = key and now.signals.filter(name=body.name, key=key).exists()
         return 409 if now.is_final or now.stop or key_taken else 422
 
     with refusing(status):
-        sent = signals.send(run, body.name, body.payload, key=body.key, actor=actor)
+        sent = signals.send(run, body.name, body.payload, key=key, actor=actor)
     return reply({"run": str(id), "name": body.name, "sent": sent})
 
 

@@ -29,7 +29,9 @@ class Submission(Body):
 class Signal(Body):
     name: Label
     payload: Any = None
-    key: Label | None = Field(default=None, description="A second signal of this name with this key is dropped")
+    key: Label | None = Field(
+        default=None, description="The same name, key and payload are sent once. Another payload is refused"
+    )
 
 
 class Intervention(Body):

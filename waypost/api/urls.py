@@ -1,9 +1,11 @@
 """Puts the routes together, each behind the gate."""
 
+import re
+from functools import cache
 from typing import Any, NoReturn
 
 from django.http import HttpRequest, HttpResponse
-from django.urls import path, re_path
+from django.urls import URLPattern, path, re_path
 from django.views.decorators.http import require_GET
 from ninja import NinjaAPI
 from ninja.errors import HttpError, ValidationError
@@ -11,8 +13,8 @@ from ninja.parser import Parser
 from ninja.security import HttpBearer
 
 from runs.errors import Refused
-from waypost.api import approval_routes, run_routes
-from waypost.api.gate import Problem, guarded
+from waypost.api import approval_routes, queries, run_routes
+from waypost.api.gate import Problem, View, guarded
 from waypost.api.routing import reply
 from waypost.management.base import parse_json
 
@@ -63,9 +65,19 @@ def unknown(request: HttpRequest) -> NoReturn:
     raise Problem(404, "There is no such address. /api/v1/openapi.json lists those that there are.")
 
 
+@cache
+def _addresses() -> dict[str, Any]:
+    return api.get_openapi_schema(path_prefix="/")["paths"] | {"/openapi.json": {"get": {}}}
+
+
+def _served(pattern: str, view: View, name: str) -> URLPattern:
+    address = "/" + re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", pattern)
+    return path(pattern, guarded(queries.checked(view, lambda: _addresses()[address])), name=name)
+
+
 _routes: list[Any] = [route for route in api.urls[0] if getattr(route, "name", "") != "api-root"]
 urlpatterns = [
-    *(path(str(route.pattern), guarded(route.callback), name=route.name) for route in _routes),
-    path("openapi.json", guarded(openapi), name="openapi"),
+    *(_served(str(route.pattern), route.callback, route.name) for route in _routes),
+    _served("openapi.json", openapi, "openapi"),
     re_path("", guarded(unknown), name="unknown"),
 ]

@@ -12,11 +12,16 @@ class Command(WaypostCommand):
         parser.add_argument("run", metavar="RUN")
         parser.add_argument("name", metavar="NAME")
         parser.add_argument("payload", nargs="?", default="null", metavar="JSON")
-        parser.add_argument("--key", metavar="K", help="a second signal of this name with this key is dropped")
+        parser.add_argument(
+            "--key", metavar="K", help="the same name, key and payload are sent once; another payload is refused"
+        )
+        parser.add_argument("--as", dest="user", metavar="USER", help="the operator, for the audit trail")
 
     def handle(self, *, name: str, payload: str, key: str | None, **options: Any) -> None:
         run = lookup.run(options["run"])
-        sent = signals.send(run, name, parse_json(payload, "The payload"), key=key, actor=operator_name(None))
+        sent = signals.send(
+            run, name, parse_json(payload, "The payload"), key=key, actor=operator_name(options["user"])
+        )
         line = (
             f"Signal {name} is queued for run {run.id}." if sent else f"Signal {name} was already sent with this key."
         )
