@@ -1,7 +1,7 @@
 """Keeps large values out of the journal's rows: a column holds either the JSON itself or `@` and a blob's digest."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 from uuid import UUID
 
@@ -84,3 +84,10 @@ def readable(stored: bytes | memoryview | None) -> Any:
         return None if stored is None else codec.readable(unpack(stored))
     except (LookupError, TypeError, ValueError):
         return "(damaged: this value cannot be read)"
+
+
+def readable_all(values: Sequence[bytes | memoryview]) -> list[Any]:
+    """In at most one query."""
+    digests = [pointee(bytes(value)) for value in values]
+    large = read_all(filter(None, digests))
+    return [readable(large.get(digest, value)) for value, digest in zip(values, digests, strict=True)]

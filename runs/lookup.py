@@ -6,6 +6,8 @@ from uuid import UUID
 
 from django.db.models import Model, QuerySet
 
+from runs import sql
+from runs.budgets.caps import SUBTREE
 from runs.errors import Refused
 from runs.models import Run
 
@@ -26,3 +28,7 @@ def by_id(rows: QuerySet[M], typed: object, what: str) -> M:
 
 def run(typed: object) -> Run:
     return typed if isinstance(typed, Run) else by_id(Run.objects.all(), typed, "run")
+
+
+def with_descendants(run_id: UUID) -> list[UUID]:
+    return [id for (id,) in sql.rows(f"{SUBTREE} SELECT id FROM tree", {"owner": run_id})]

@@ -1,18 +1,21 @@
 """Runs, steps, effects and requests as plain JSON. These fields are public: add to them, never take away."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from approvals.models import Request
+from approvals.models import Decision, Request
 from runs import blobs, codec, registry, waits
 from runs.budgets import spend
 from runs.definitions import AgentDefinition
 from runs.explain import explanation
 from runs.models import Checkpoint, Run, Step, Wait
+from runs.parameters import masked
 from tools.models import Effect
 
 Report = dict[str, Any]
@@ -63,12 +66,11 @@ def run_details(run: Run, open_waits: Sequence[Wait] | None = None) -> Report:
 
 def run_report(run: Run) -> Report:
     open_waits = list(waits.open_for(run.id).order_by("id"))
-    requests = run.requests.prefetch_related("decisions__user").order_by("created_at")
     return run_details(run, open_waits) | {
         "waits": [wait_report(wait) for wait in open_waits],
         "steps": [step_report(step) for step in steps_of(run)],
         "effects": [effect_report(effect) for effect in effects_of(run)],
-        "approvals": [request_report(request) for request in requests],
+        "approvals": request_reports(list(run.requests.order_by("created_at"))),
         "charges": [spend.charge_report(charge) for charge in run.charges.order_by("id")],
         "children": [str(child) for child in run.children.order_by("created_at").values_list("id", flat=True)],
     }
@@ -159,23 +161,53 @@ def effect_report(effect: Effect) -> Report:
 
 
 def request_report(request: Request) -> Report:
+    return request_reports([request])[0]
+
+
+def request_reports(requests: Sequence[Request]) -> list[Report]:
+    """In a fixed number of queries."""
+    votes = defaultdict(list)
+    for vote in Decision.objects.filter(request__in=requests).select_related("user"):
+        votes[vote.request_id].append(_decision_report(vote))
+    edited = [one for one in requests if one.status == Request.Status.EDITED]
+    replacements = dict(Request.objects.filter(replaces__in=edited).values_list("replaces", "id"))
+    values = blobs.readable_all([stored for one in requests for stored in (one.arguments, one.answer or b"null")])
+    return [
+        {
+            "id": str(one.id),
+            "run": str(one.run_id),
+            "tool": one.tool,
+            "arguments": masked(arguments, one.secret),
+            "due": moment(one.due_at),
+            "kind": str(one.kind),
+            "status": str(one.status),
+            "step": one.step_key,
+            "summary": one.summary or None,
+            "amount": None if one.amount is None else _without_padding(one.amount),
+            "currency": one.currency or None,
+            "evidence": [
+                {"title": str(title), "facts": [{"label": str(label), "value": value} for label, value in facts]}
+                for title, facts in one.evidence
+            ],
+            # A tool's schema may hold the default of a secret.
+            "answer_schema": one.schema if one.kind == Request.Kind.QUESTION else None,
+            "answer": answer,
+            "replaces": str(one.replaces_id) if one.replaces_id else None,
+            "replaced_by": str(replacements[one.id]) if one.id in replacements else None,
+            "decisions": votes[one.id],
+        }
+        for one, arguments, answer in zip(requests, values[::2], values[1::2], strict=True)
+    ]
+
+
+def _decision_report(vote: Decision) -> Report:
     return {
-        "id": str(request.id),
-        "run": str(request.run_id),
-        "tool": request.tool,
-        "arguments": request.shown_arguments,
-        "due": moment(request.due_at),
-        "kind": str(request.kind),
-        "status": str(request.status),
-        "step": request.step_key,
-        "summary": request.summary or None,
-        "decisions": [
-            {
-                "by": vote.user.get_username(),
-                "verdict": vote.verdict,
-                "reason": vote.reason or None,
-                "at": moment(vote.at),
-            }
-            for vote in request.decisions.all()
-        ],
+        "by": vote.user.get_username(),
+        "verdict": vote.verdict,
+        "reason": vote.reason or None,
+        "at": moment(vote.at),
     }
+
+
+def _without_padding(amount: Decimal) -> str:
+    return f"{amount:.10f}".rstrip("0").rstrip(".")

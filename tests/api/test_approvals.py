@@ -1,5 +1,9 @@
+from decimal import Decimal
+from uuid import uuid4
+
 from approvals.models import Request
 from tests.agents.front_desk import asks_how_many, refunds
+from waypost import Description, agent, spawn, tool
 
 
 def path_of(run):
@@ -24,7 +28,9 @@ def test_an_edit_is_checked_and_is_what_goes_out(sandbox, reviewer):
     path = path_of(run)
     for bad in ({"edit": {"amount": "plenty"}}, {"edits": {"amount": 4}}):
         assert reviewer.post(f"{path}/approve", bad).status_code == 422
-    assert reviewer.post(f"{path}/approve", {"edit": {"amount": 4}}).json()["id"] not in path
+    new, old = reviewer.post(f"{path}/approve", {"edit": {"amount": 4}}).json(), reviewer.get(path).json()
+    assert (old["status"], old["replaced_by"], old["replaces"]) == ("edited", new["id"], None)
+    assert (new["status"], new["replaced_by"], new["replaces"]) == ("approved", None, old["id"])
     sandbox.settle()
     assert run.result == [4]
 
@@ -50,6 +56,29 @@ def test_a_question_takes_only_an_answer_of_its_type(sandbox, reviewer):
     run = sandbox.run(asks_how_many)
     assert reviewer.post(f"{path_of(run)}/approve").status_code == 422
     assert reviewer.post(f"{path_of(run)}/answer", {"value": "few"}).status_code == 422
-    assert reviewer.post(f"{path_of(run)}/answer", {"value": 3}).json()["status"] == "answered"
+    answered = reviewer.post(f"{path_of(run)}/answer", {"value": 3}).json()
+    assert (answered["status"], answered["answer_schema"], answered["answer"]) == ("answered", {"type": "integer"}, 3)
     sandbox.settle()
     assert run.result == 3
+
+
+def test_a_request_has_what_its_page_shows_and_no_secret(sandbox, reviewer):
+    def describe(amount, card):
+        return Description("Pay", amount, "EUR", {"Invoice": {"Total": amount, "Card": f"no. {card}"}})
+
+    @tool(approval=True, describe=describe, secret=["card"])
+    def pay(amount: Decimal, card: str = "hunter2"): ...
+
+    response = reviewer.get(path_of(sandbox.run(agent(name="pays")(lambda: pay(Decimal("100.00"))))))
+    shown = response.json()
+    assert (shown["amount"], shown["currency"], shown["answer_schema"], shown["answer"]) == ("100", "EUR", None, None)
+    [evidence] = shown["evidence"]
+    assert (evidence["title"], evidence["facts"][0]) == ("Invoice", {"label": "Total", "value": "100.00"})
+    assert "hunter2" not in response.text
+
+
+def test_the_requests_of_a_run_include_those_of_its_descendants(sandbox, reviewer):
+    sandbox.run(asks_how_many)
+    parent = sandbox.run(agent(name="delegates")(lambda: spawn(asks_how_many, {}).result()))
+    assert [one["run"] for one in reviewer.everything("/approvals", run=parent.id)] == parent.report["children"]
+    assert reviewer.get("/approvals", run=uuid4()).status_code == 404

@@ -11,14 +11,14 @@ from tests.support.in_process import make_user
 from tools.connectors.mcp import server
 from tools.connectors.mcp.catalog import Entry
 from tools.models import Provider
-from waypost import agent, ask, each, progress, spawn, tool, wait_for
+from waypost import Description, agent, ask, each, progress, spawn, tool, wait_for
 from waypost.connectors import McpServer
 from waypost.testing import CrashReport
 from waypost.testing.crash.report import Row
 from waypost.testing.crash.session import CrashTest
 
 # These hold a user's values.
-OPAQUE = ("arguments", "input", "inputs", "output", "result")
+OPAQUE = ("answer", "answer_schema", "arguments", "input", "inputs", "output", "result", "value")
 TYPES = {str: "text", bool: "a boolean", int: "a number", float: "a number", list: "a list", dict: "an object"}
 
 
@@ -45,7 +45,10 @@ class Printed(dict):
 
 
 def define():
-    @tool(approval=True, cost="0.01", provider="bank")
+    def describe(amount):
+        return Description("Pay", amount, "EUR", {"Invoice": {"Total": amount}})
+
+    @tool(approval=True, cost="0.01", provider="bank", describe=describe)
     def pay(amount: int) -> str:
         if amount == 2:
             raise ValueError
@@ -82,6 +85,11 @@ def _deciding(show, run):
     first, second, third, question = (one["id"] for one in run.approvals)
     show("approvals")
     show("approve", first, second, "--as=ann")
+    # Two approvers leave the edit pending.
+    rule = Rule.objects.create(name="twice", tool="pay", approvers=2)
+    third = show("approve", third, "--as=ann", '--edit={"amount": 4}')[0]["id"]
+    rule.delete()
+    show("approvals")
     show("reject", third, "--as=ann", "--reason=no")
     show("answer", question, '"yes"', "--as=ann")
 

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from uuid import UUID
 
-from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from ninja import Query, Router
+from pydantic import Field
 
 from approvals import decisions, roles
 from approvals.models import Request
-from runs import registry
+from runs import lookup, registry
 from runs.errors import Refused
+from runs.models import Run
 from waypost import reports
 from waypost.api import pages, shapes
 from waypost.api.gate import Problem, require
@@ -22,23 +23,21 @@ router = Router(tags=["approvals"])
 
 class RequestFilter(pages.Paging):
     status: Request.Status | None = None
-    run: UUID | None = None
-
-
-def _requests() -> QuerySet[Request]:
-    return Request.objects.prefetch_related("decisions__user")
+    run: UUID | None = Field(None, description="This run and its descendants")
 
 
 @router.get("/approvals", response=reading(shapes.page_of(shapes.Request)))
 def list_requests(request: HttpRequest, query: Query[RequestFilter]) -> HttpResponse:
     """Oldest first. `status=pending` gives those that wait for a decision."""
-    rows = _requests().filter(**query.model_dump(include={"status", "run"}, exclude_none=True))
-    return pages.by_age(rows, query, pages.each(reports.request_report))
+    rows = Request.objects.filter(status=query.status) if query.status else Request.objects.all()
+    if query.run:
+        rows = rows.filter(run__in=lookup.with_descendants(found(Run.objects.only("id"), query.run, "run").id))
+    return pages.by_age(rows, query, reports.request_reports)
 
 
 @router.get("/approvals/{id}", response=reading(shapes.Request))
 def read_request(request: HttpRequest, id: UUID) -> HttpResponse:
-    return reply(reports.request_report(found(_requests(), id, "request")))
+    return reply(reports.request_report(found(Request.objects.all(), id, "request")))
 
 
 @router.post("/approvals/{id}/approve", response=writing(shapes.Request))
@@ -73,4 +72,4 @@ def _decide(
         raise Problem(409, error) from None
     except Refused as error:
         raise Problem(403 if decisions.obstacle(asked, request.user, approving=approving) else 422, error) from None
-    return reply(reports.request_report(found(_requests(), standing.id, "request")))
+    return reply(reports.request_report(found(Request.objects.all(), standing.id, "request")))

@@ -179,6 +179,16 @@ class Decision(BaseModel):
     at: datetime
 
 
+class Fact(BaseModel):
+    label: str
+    value: Any
+
+
+class Evidence(BaseModel):
+    title: str
+    facts: list[Fact]
+
+
 class Request(BaseModel):
     id: UUID
     run: UUID
@@ -189,6 +199,13 @@ class Request(BaseModel):
     status: str
     step: str
     summary: str | None
+    amount: str | None = Field(description="A decimal")
+    currency: str | None
+    evidence: list[Evidence]
+    answer_schema: dict[str, Any] | None = Field(description="The JSON Schema of a question's answer")
+    answer: Any
+    replaces: UUID | None = Field(description="The request of which this is an edit")
+    replaced_by: UUID | None = Field(description="The request that an edit of this one made")
     decisions: list[Decision]
 
 

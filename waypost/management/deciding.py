@@ -29,7 +29,7 @@ class DecidingCommand(WaypostCommand):
             except Refused as error:
                 refusals.append(str(error))
         if decided:
-            self.emit([reports.request_report(one) for one in decided], lambda: _lines(decided))
+            self.emit(reports.request_reports(decided), lambda: _lines(decided))
         if refusals:
             raise Refused("\n".join(refusals))
 

@@ -76,7 +76,7 @@ def _finished(run: Run) -> QuerySet[Step]:
 
 def _plans(run: Run, page: Page) -> Context:
     steps = [step for step in page if hasattr(step, "checkpoint")]
-    return {"rows": list(zip(steps, stored.readable_all([step.checkpoint.output for step in steps]), strict=True))}
+    return {"rows": list(zip(steps, blobs.readable_all([step.checkpoint.output for step in steps]), strict=True))}
 
 
 def _data(run: Run, page: Page) -> Context:

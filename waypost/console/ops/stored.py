@@ -27,14 +27,8 @@ def hint(stored: Stored, secret: Iterable[str] = ()) -> Any:
     return "(a large value)" if blobs.pointee(bytes(stored)) else masked(blobs.readable(stored), list(secret))
 
 
-def readable_all(values: Sequence[Stored]) -> list[Any]:
-    digests = [blobs.pointee(bytes(value)) for value in values]
-    large = blobs.read_all(digests)
-    return [blobs.readable(large.get(digest, value)) for value, digest in zip(values, digests, strict=True)]
-
-
 def arguments_of(effects: Sequence[Effect]) -> list[Any]:
-    values = readable_all([effect.arguments for effect in effects])
+    values = blobs.readable_all([effect.arguments for effect in effects])
     return [bounded(masked(value, effect.secret)) for effect, value in zip(effects, values, strict=True)]
 
 

@@ -3,8 +3,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from approvals.models import Request
-from runs import lookup, sql
-from runs.budgets.caps import SUBTREE
+from runs import lookup
 from waypost import reports
 from waypost.management import text
 from waypost.management.base import WaypostCommand
@@ -17,11 +16,10 @@ class Command(WaypostCommand):
         parser.add_argument("--run", metavar="RUN", help="only those of this run and its descendants")
 
     def handle(self, **options: Any) -> None:
-        pending = Request.objects.filter(status=Request.Status.PENDING).prefetch_related("decisions__user")
+        pending = Request.objects.filter(status=Request.Status.PENDING)
         if options["run"] is not None:
-            tree = sql.rows(f"{SUBTREE} SELECT id FROM tree", {"owner": lookup.run(options["run"]).id})
-            pending = pending.filter(run__in=[id for (id,) in tree])
-        data = [reports.request_report(request) for request in pending.order_by("due_at", "created_at")]
+            pending = pending.filter(run__in=lookup.with_descendants(lookup.run(options["run"]).id))
+        data = reports.request_reports(list(pending.order_by("due_at", "created_at")))
         self.emit(data, lambda: _lines(data))
 
 
