@@ -19,7 +19,11 @@ def served_in(pools: Collection[str]) -> list[tuple[str, int]]:
     ]
 
 
-def pool_note(agent: str) -> str:
+def pools() -> dict[str, str]:
+    """By agent, for those that are not in the default pool."""
+    return dict(Route.objects.exclude(pool=DEFAULT_POOL).values_list("agent", "pool"))
+
+
+def worker_command(pool: str | None) -> str:
     """For a sentence about a run that nobody serves."""
-    pool = Route.objects.filter(agent=agent).exclude(pool=DEFAULT_POOL).values_list("pool", flat=True).first()
-    return f" in the pool {pool}" if pool else ""
+    return f"`waypost worker --pool {pool}`" if pool else "`waypost worker`"

@@ -111,13 +111,20 @@ def match_versions() -> int:
 
 def _block_unserved(run: Run) -> None:
     if run.status == Status.QUEUED:
-        lifecycle.halt(
-            run,
-            Reason.VERSION_MISSING,
-            f"No live worker serves version {run.version} of {run.agent}{routing.pool_note(run.agent)}. "
-            "It goes on by itself once one does, or an operator can move it to the newest version: `resume --accept`.",
-            topic=f"{run.agent}@{run.version}",
-        )
+        lifecycle.halt(run, Reason.VERSION_MISSING, _why_unserved(run), topic=f"{run.agent}@{run.version}")
+
+
+def _why_unserved(run: Run) -> str:
+    pool = routing.pools().get(run.agent)
+    where = f" in the pool {pool}" if pool else ""
+    lack = (
+        f"No live worker serves version {run.version} of {run.agent}{where}. "
+        f"It goes on by itself once an operator starts one that does, with {routing.worker_command(pool)}."
+    )
+    # With no worker for any version, there is none to move the run to.
+    if not any(entry.rpartition("@")[0] == run.agent for entry in served_now()):
+        return lack
+    return f"{lack} Or they can move it to the newest version: `resume --accept`."
 
 
 def _each_locked(run_ids: Iterable[UUID], handle: Callable[[Run], None], *, parent_first: bool = False) -> int:

@@ -1,19 +1,24 @@
 """The commands, called in-process through the same entry point as from a shell."""
 
+import io
 import json
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
 import pytest
 from django.contrib.auth import authenticate
-from django.core.management import load_command_class
+from django.core.management import call_command, load_command_class
 from pydantic import Field
 
-from runs.models import Run
+from runs import clock, sweeper
+from runs.explain import explanation, explanations
+from runs.models import Route, Run, Worker
 from tests.support.in_process import make_user
 from waypost import Fail, agent, ask, source, spawn, step, tool, wait_for
+from waypost.checks import health
 
 
 @pytest.fixture
@@ -227,3 +232,38 @@ def test_explain_runs_no_tool_from_an_agents_thread_and_keeps_its_prints_out_of_
     deployed.append(True)
     assert "no run around it" in waypost.json("resume", run.id, "--explain")["blocks"][0]["detail"]
     assert sent == []
+
+
+@pytest.mark.parametrize("others", [[], ["other@1"]])
+def test_all_advice_for_an_empty_pool_names_the_pool(db, others):
+    Route.objects.create(agent="pays", pool="finance")
+    now = clock.now()
+    times = {"started_at": now, "heartbeat_at": now, "expires_at": now + timedelta(days=1)}
+    Worker.objects.create(host="elsewhere", pid=1, concurrency=1, serves=others, **times)
+    notes = io.StringIO()
+    call_command("submit", "pays", stdout=io.StringIO(), stderr=notes)
+    run = Run.objects.get()
+    with pytest.raises(health.Unwell) as unwell:
+        health._served()
+    said = [notes.getvalue(), explanation(run), explanations([run])[run.id], str(unwell.value)]
+
+    Run.objects.update(changed_at=now - timedelta(hours=1))
+    sweeper.match_versions()
+    run.refresh_from_db()
+    assert run.status == ("blocked" if others else "queued")
+    for text in [*said, explanation(run)]:
+        assert "`waypost worker --pool finance`" in text and "--accept" not in text
+
+
+def test_a_run_that_waits_for_a_blocked_descendant_says_that_an_operator_is_needed(waypost, sandbox):
+    leaf = agent(name="leaf")(lambda: wait_for("go"))
+    middle = agent(name="middle")(lambda: spawn(leaf, {}).result())
+    top = sandbox.run(agent(name="top")(lambda: spawn(middle, {}).result()))
+    aside = sandbox.run(agent(name="aside")(lambda: (spawn(leaf, {}), wait_for("go"))))
+    assert "operator" not in top.explanation
+
+    for run in Run.objects.filter(agent="leaf"):
+        waypost("pause", run.id)
+    needed = f"An operator is needed, because leaf {Run.objects.get(agent='leaf', root=top.id).id} is blocked (paused)."
+    assert needed in top.explanation and "operator" not in aside.explanation
+    assert {one["agent"] for one in waypost.json("runs") if needed in one["explanation"]} == {"top", "middle"}

@@ -16,7 +16,7 @@ from django.db.models import Count, Max, Q
 
 from config.diagnosis import explain_database_error
 from config.local.redis import client_for
-from runs import blobs, clock, history, lifecycle, registry, sql, submission, timing
+from runs import blobs, clock, history, lifecycle, registry, routing, sql, submission, timing
 from runs.durations import in_words
 from runs.errors import describe
 from runs.explain import served_now
@@ -147,17 +147,16 @@ def _sweeper() -> str:
 
 
 def _served() -> str:
-    served = served_now()
+    served, pools = served_now(), routing.pools()
     groups = (
         Run.objects.filter(ended_at=None).exclude(agent=PROBE).values_list("agent", "version").annotate(Count("id"))
     )
-    unserved = [
-        f"{agent} version {version} ({count} open)"
-        for agent, version, count in sorted(groups)
-        if f"{agent}@{version}" not in served
-    ]
-    if unserved:
-        raise Unwell(f"No live worker serves {_some(unserved)}. Start one with that code in WAYPOST_AGENTS.")
+    if unserved := [group for group in sorted(groups) if f"{group[0]}@{group[1]}" not in served]:
+        named = [f"{agent} version {version} ({count} open)" for agent, version, count in unserved]
+        commands = sorted({routing.worker_command(pools.get(agent)) for agent, _, _ in unserved})
+        raise Unwell(
+            f"No live worker serves {_some(named)}. Start {_some(commands, ' and ')} with that code in WAYPOST_AGENTS."
+        )
     return "Every open run has a live worker for its agent and version."
 
 

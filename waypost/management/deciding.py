@@ -7,7 +7,7 @@ from typing import Any
 
 from approvals import decisions, roles
 from approvals.models import Request
-from runs import lookup, registry
+from runs import lookup, registry, routing
 from runs.errors import Refused
 from runs.models import Worker
 from waypost import reports
@@ -49,4 +49,5 @@ def _lines(requests: list[Request]) -> Iterator[str]:
             yield f"Request {request.id} ({request.tool}) is {request.status}.{edit}"
     for agent, version in sorted({(one.run.agent, one.run.version) for one in requests}):
         if not Worker.objects.serving(agent, version).exists():
-            yield f"No live worker serves {agent}, so nothing follows from this until one does."
+            command = routing.worker_command(routing.pools().get(agent))
+            yield f"No live worker serves {agent}, so nothing follows from this until one does: {command}."

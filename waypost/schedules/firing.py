@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import OuterRef, Subquery
 
-from runs import clock, events, registry, submission
+from runs import clock, events, registry, routing, submission
 from runs.errors import Refused, describe
 from runs.explain import served_now
 from runs.models import Run
@@ -58,16 +58,18 @@ def troubles(schedules: Sequence[Schedule]) -> dict[int, str]:
     listed = Schedule.objects.filter(id__in=[one.id for one in schedules])
     last_ticks = Tick.objects.filter(id__in=listed.annotate(last=Subquery(newest)).values("last"))
     last = {tick.schedule_id: tick for tick in last_ticks}
-    return {one.id: _trouble(one, agents, last.get(one.id)) for one in schedules}
+    pools = routing.pools()
+    return {one.id: _trouble(one, agents, pools.get(one.agent), last.get(one.id)) for one in schedules}
 
 
-def _trouble(schedule: Schedule, served_agents: set[str], last: Tick | None) -> str:
+def _trouble(schedule: Schedule, served_agents: set[str], pool: str | None, last: Tick | None) -> str:
     if not schedule.enabled:
         return ""
     if schedule.is_orphaned:
         return f"It starts no runs, because {_orphaned(schedule)}. An admin who saves it becomes its owner."
     if schedule.agent not in served_agents:
-        return f"No live worker serves {schedule.agent}, so nothing runs until one does."
+        where = f" in the pool {pool}" if pool else ""
+        return f"No live worker serves {schedule.agent}{where}, so nothing runs until one does."
     if last and last.outcome in (Outcome.FAILED, Outcome.SKIPPED):
         return f"Its last tick, at {clock.in_words(last.at)}, started no run. {last.detail}"
     return ""

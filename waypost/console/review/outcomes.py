@@ -7,6 +7,7 @@ from typing import Any
 from django.db.models import Q
 
 from approvals.models import Request
+from runs import routing
 from runs.explain import served_now
 from runs.models import Step, Wait
 from runs.text import sentence
@@ -47,7 +48,7 @@ class Facts:
         self.effects = {(one.run_id, one.step_key): one for one in effects}
         self.steps = {(one.run_id, one.key): one for one in steps.select_related("checkpoint")}
         self.waits = {(one.run_id, "!" if one.halts else one.key): one for one in waits.defer("data")}
-        self.served = served_now()
+        self.served, self.pools = served_now(), routing.pools()
         self.held = Hold.objects.exists()
 
     def outcome(self, request: Request) -> Outcome:
@@ -101,7 +102,8 @@ class Facts:
         if run.is_final or f"{run.agent}@{run.version}" in self.served:
             return ""
         lack = f"No live worker serves version {run.version} of {run.agent}" if self.served else "No worker is running"
-        return f"{lack}. The decision is kept, and takes effect when an operator starts one."
+        command = routing.worker_command(self.pools.get(run.agent))
+        return f"{lack}. The decision is kept, and takes effect when an operator starts one with {command}."
 
 
 def _ended(request: Request, step: Step) -> Outcome:

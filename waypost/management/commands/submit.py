@@ -7,7 +7,7 @@ from django.db import OperationalError, connection
 from django.db.models import Q
 
 from approvals import roles
-from runs import registry, submission
+from runs import registry, routing, submission
 from runs.explain import explanation
 from runs.models import BLOCKED_REASONS, Reason, Run, Status, Wait, Worker
 from waypost import reports
@@ -46,9 +46,8 @@ class Command(WaypostCommand):
             checked=True,
         )
         if not run.is_final and not Worker.objects.serving(run.agent, run.version).exists():
-            self.note(
-                f"No live worker serves {run.agent}. The run is saved, and starts when one does: `waypost worker`."
-            )
+            command = routing.worker_command(routing.pools().get(run.agent))
+            self.note(f"No live worker serves {run.agent}. The run is saved, and starts when one does: {command}.")
         if options["wait"]:
             run = self._follow(run)
         report = reports.run_report(run)
