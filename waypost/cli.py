@@ -80,8 +80,9 @@ def _overview() -> str:
 
     commands = sorted(get_commands().items())
     own = {name: load_command_class(app, name) for name, app in commands if app in search_path.OUR_PACKAGES}
+    width = max(map(len, own)) + 2
     summaries = [
-        f"  {name:<11}{command.help.partition('. ')[0].rstrip('.')}"
+        f"  {name:<{width}}{command.help.partition('. ')[0].rstrip('.')}"
         for name, command in own.items()
         if not getattr(command, "hidden", False)
     ]

@@ -267,3 +267,18 @@ def test_a_run_that_waits_for_a_blocked_descendant_says_that_an_operator_is_need
     needed = f"An operator is needed, because leaf {Run.objects.get(agent='leaf', root=top.id).id} is blocked (paused)."
     assert needed in top.explanation and "operator" not in aside.explanation
     assert {one["agent"] for one in waypost.json("runs") if needed in one["explanation"]} == {"top", "middle"}
+
+
+def test_a_new_provider_is_announced_with_a_warning_if_nothing_uses_it(waypost, settings):
+    settings.WAYPOST_MODEL = "openai:any"
+    tool(name="wire", provider="bank")(lambda: None)
+    notes = [waypost("providers", name, "max_concurrent=2")[2] for name in ("opnai", "openai", "bank", "bank")]
+    assert "created, but no model and no tool" in notes[0] and "Did you mean openai?" in notes[0]
+    assert notes[1:] == ["Provider openai was created.\n", "Provider bank was created.\n", ""]
+
+
+def test_a_signal_is_credited_to_the_operator_who_is_named(waypost, sandbox):
+    make_user("olga", "operator"), make_user("vera", "viewer")
+    run = sandbox.run("pays")
+    assert [waypost("signal", run.id, "closed", "--as", name)[0] for name in ("vera", "olga")] == [2, 0]
+    assert Run.objects.get().events.get(kind="signal.sent").actor == "olga"

@@ -77,5 +77,6 @@ def test_the_header_marks_one_link(db, path, link):
 
 def test_a_command_in_an_explanation_is_shown_as_code_and_a_long_one_ends_with_a_sentence():
     assert told("Run `waypost resume <b>`, not `this`.") == "Run <code>waypost resume &lt;b&gt;</code>, not `this`."
+    assert told("Or `--did-not-happen`, `reject`.") == "Or <code>--did-not-happen</code>, <code>reject</code>."
     assert told("The cap is reached. An admin can raise it.", 30) == "The cap is reached."
     assert told("x" * 40, 30) == "x" * 29 + "…"

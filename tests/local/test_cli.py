@@ -9,6 +9,7 @@ AGENT = "from waypost import agent\n\n@agent\ndef greet(name: str) -> str:\n    
 def test_help_lists_waypost_commands_before_djangos(installation):
     result = installation.run("--help")
     assert result.returncode == 0
+    assert "\n  deploycheck  Replay" in result.stdout
     assert result.stdout.index("\n  up ") < result.stdout.index("migrate,")
     assert not installation.home.path.exists()
 

@@ -13,7 +13,7 @@ from waypost.console.text import visible
 from waypost.templatetags.console import badge
 
 UUID = re.compile(r"\b([0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b(?![.\d]* --)")
-COMMAND = re.compile(r"`((?:waypost|resume|resolve|cancel) [^`]*)`")
+COMMAND = re.compile(r"`((?:waypost|resume|resolve|cancel|approve|reject|--[a-z-]+)(?: [^`]*)?)`")
 
 register = template.Library()
 

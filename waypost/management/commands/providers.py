@@ -1,11 +1,14 @@
 from argparse import ArgumentParser
+from contextlib import suppress
+from difflib import get_close_matches
 from typing import Any
 
 from django.db import transaction
 
 from approvals import roles
+from runs import registry
 from runs.errors import Refused
-from tools.models import Provider
+from tools.models import LanguageModel, Provider
 from tools.providers import health, queue
 from waypost import reports
 from waypost.management import editing, text
@@ -29,8 +32,10 @@ class Command(WaypostCommand):
             raise Refused("--resume needs the name of a provider. `waypost providers` lists them.")
         if name and changes:
             row = Provider.objects.select_for_update(no_key=True).filter(name=name).first() or Provider(name=name)
-            values = editing.parse(changes, FIELDS)
+            values, is_new = editing.parse(changes, FIELDS), row.pk is None
             editing.save(row, values, actor=operator_name(options["user"], roles.ADMIN), note=options["reason"])
+            if is_new:
+                self.note(_created(name))
         if name and resume:
             health.resume(name, actor=operator_name(options["user"]), note=options["reason"])
         found = [_report(provider) for provider in ([health.named(name)] if name else Provider.objects.all())]
@@ -38,6 +43,28 @@ class Command(WaypostCommand):
         header = [column.upper().replace("_", " ") for column in columns]
         rows = [[one[column] for column in columns] for one in found]
         self.emit(found, lambda: text.table(header, rows) if rows else ["No provider has been called yet."])
+
+
+def _created(name: str) -> str:
+    """Limits may be set before the first call, so a new name is no error. But it may be a typo."""
+    used = _names_in_use()
+    if name in used:
+        return f"Provider {name} was created."
+    others = used | set(Provider.objects.exclude(name=name).values_list("name", flat=True))
+    guess = "".join(f" Did you mean {match}?" for match in get_close_matches(name, others, n=1))
+    return f"Provider {name} was created, but no model and no tool that is loaded here uses it.{guess}"
+
+
+def _names_in_use() -> set[str]:
+    from tools.llm import catalog
+
+    models: list[LanguageModel | None] = list(LanguageModel.objects.select_related("service"))
+    with suppress(Refused):
+        models.append(catalog.from_environment())
+    with suppress(Refused):
+        registry.load()
+    of_tools = {getattr(tool, "provider", None) for tool in registry.everything("tool")}
+    return {model.service_name for model in models if model} | {name for name in of_tools if name}
 
 
 def _report(provider: Provider) -> reports.Report:
