@@ -4,10 +4,11 @@ from typing import Any
 
 from django.db import transaction
 
-from runs import blobs, clock, codec, events, lifecycle, limits, schemas, waits
+from runs import artifacts, blobs, clock, codec, events, lifecycle, limits, nesting, schemas, waits
 from runs.errors import Refused
-from runs.models import Reason, Run, Signal
+from runs.models import Reason, Run, Signal, Wait
 from runs.text import require_label
+from runs.values import Artifact
 
 
 @transaction.atomic
@@ -32,6 +33,7 @@ def send(run: Run, name: str, payload: Any = None, *, key: str | None = None, ac
     problems = [schemas.problem(wait.data.get("schema", {}), codec.readable(data)) for wait in listeners]
     if problems and all(problems):
         raise Refused(f"The payload is not what the run expects of signal {name}. {problems[0]}.")
+    artifacts.admit(run.id, _artifacts_in(payload, listeners))
     Signal.objects.create(
         run=run, name=name, key=key or "", payload=blobs.pack(run.id, data), sent_at=clock.expression()
     )
@@ -39,3 +41,10 @@ def send(run: Run, name: str, payload: Any = None, *, key: str | None = None, ac
     events.log(run.id, "signal.sent", actor=actor, name=name)
     lifecycle.wake(run, listeners, "signalled")
     return True
+
+
+def _artifacts_in(payload: Any, listeners: list[Wait]) -> list[Artifact]:
+    """Plain JSON becomes an artifact only where the run asks for one."""
+    expected = [wait.data.get("schema", {}) for wait in listeners]
+    wanted = any(Artifact.__name__ in (schema.get("title"), *schema.get("$defs", ())) for schema in expected)
+    return [*nesting.instances(payload, Artifact), *(artifacts.in_plain(payload) if wanted else ())]

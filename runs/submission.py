@@ -6,11 +6,12 @@ from typing import Any
 
 from django.db import IntegrityError, transaction
 
-from runs import blobs, clock, codec, lifecycle, limits, policies, prepared, timing
+from runs import artifacts, blobs, clock, codec, lifecycle, limits, nesting, policies, prepared, timing
 from runs.definitions import AgentDefinition
 from runs.errors import Refused
 from runs.models import BudgetPolicy, Run
 from runs.text import require_label
+from runs.values import Artifact
 
 
 def checked_input(agent: AgentDefinition, given: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -19,11 +20,18 @@ def checked_input(agent: AgentDefinition, given: Mapping[str, Any] | None) -> di
     if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
         raise Refused(f"The input of {agent.name} must map parameter names to values, not {given!r:.60}.")
     try:
-        return agent.parameters.parse(given, limits.INPUT_BYTES)
+        arguments = agent.parameters.parse(given, limits.INPUT_BYTES)
     except codec.Unstorable as error:
         raise Refused(f"The input of {agent.name} cannot be stored: {error}.") from None
     except codec.Mismatch as error:
         raise Refused(f"The input does not fit agent {agent.name}. {error}.") from None
+    if place := next(nesting.empty_paths(given, arguments), ""):
+        raise Refused(f"{place:.200} is empty, and needs a path. `.` means the working directory.")
+    return arguments
+
+
+def artifacts_in(arguments: dict[str, Any]) -> list[Artifact]:
+    return [] if codec.is_flat(arguments) else nesting.instances(arguments, Artifact)
 
 
 def submit(
@@ -41,15 +49,16 @@ def submit(
     if key is not None:
         require_label(key, "A run's key")
         if earlier := Run.objects.filter(agent=agent.name, key=key).first():
-            return _same_submission(earlier, agent, arguments, observe)
+            return _same_submission(earlier, agent, arguments, observe, policy)
     try:
         with transaction.atomic():
             actor = user.get_username() if user else ""
             run = create(agent, arguments, policy, actor=actor, key=key or "", submitted_by=user, observe=observe)
+            artifacts.admit(run.id, artifacts_in(arguments))
     except IntegrityError:
         if key is None:
             raise
-        return _same_submission(Run.objects.get(agent=agent.name, key=key), agent, arguments, observe)
+        return _same_submission(Run.objects.get(agent=agent.name, key=key), agent, arguments, observe, policy)
     return run
 
 
@@ -77,10 +86,15 @@ def create(
     return run
 
 
-def _same_submission(run: Run, agent: AgentDefinition, arguments: dict[str, Any], observe: bool) -> Run:
+def _same_submission(
+    run: Run, agent: AgentDefinition, arguments: dict[str, Any], observe: bool, policy: str | None
+) -> Run:
     taken = f"The key {run.key!r} already belongs to run {run.id}"
     if run.observe != observe:
         raise Refused(f"{taken}, which {'only observes' if run.observe else 'is not in observe mode'}.")
+    # Only one that is asked for: a deploy may change the agent's own between a submission and its retry.
+    if policy and policies.named(BudgetPolicy, policy).id != run.policy_id:
+        raise Refused(f"{taken}, which has the budget policy {run.policy.name!r}, not {policy!r}.")
     if run.input_fingerprint != codec.fingerprint(arguments):
         parameters = agent.parameters
         new = parameters.completed(arguments)

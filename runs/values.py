@@ -60,17 +60,10 @@ class Artifact:
     @classmethod
     def create(cls, data: bytes | str, *, name: str = "artifact", media_type: str | None = None) -> "Artifact":
         """Stores the bytes. Equal bytes are stored once, so this is safe to repeat anywhere."""
-        import mimetypes
-
         from runs import blobs
-        from runs.text import require_label
 
         content = data.encode() if isinstance(data, str) else bytes(data)
-        if len(content) > limits.VALUE_BYTES:
-            raise ValueError(f"An artifact may take {limits.VALUE_BYTES:,} bytes, and {name} takes {len(content):,}.")
-        guess = mimetypes.MimeTypes().guess_type(require_label(name, "An artifact's name"))[0]
-        media_type = require_label(media_type or guess or "application/octet-stream", "A media type")
-        artifact = cls(codec.digest(content), len(content), name, media_type)
+        artifact = artifact_of(content, name, media_type)
         session = context.session()
         if session is None:
             blobs.save(None, content)
@@ -83,3 +76,16 @@ class Artifact:
 
         session = context.session()
         return session.journal.read(lambda: blobs.read(self.digest)) if session else blobs.read(self.digest)
+
+
+def artifact_of(content: bytes, name: str, media_type: str | None = None) -> Artifact:
+    """The reference alone. Storing the bytes is left to the caller."""
+    import mimetypes
+
+    from runs.text import require_label
+
+    if len(content) > limits.VALUE_BYTES:
+        raise ValueError(f"An artifact may take {limits.VALUE_BYTES:,} bytes, and {name} takes {len(content):,}.")
+    guess = mimetypes.MimeTypes().guess_type(require_label(name, "An artifact's name"))[0]
+    media_type = require_label(media_type or guess or "application/octet-stream", "A media type")
+    return Artifact(codec.digest(content), len(content), name, media_type)

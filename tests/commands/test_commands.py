@@ -3,6 +3,7 @@
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -11,13 +12,13 @@ from typing import Annotated
 import pytest
 from django.contrib.auth import authenticate
 from django.core.management import call_command, load_command_class
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from runs import clock, sweeper
 from runs.explain import explanation, explanations
-from runs.models import Route, Run, Worker
+from runs.models import Blob, BudgetPolicy, Route, Run, Worker
 from tests.support.in_process import make_user
-from waypost import Fail, agent, ask, source, spawn, step, tool, wait_for
+from waypost import Artifact, Fail, agent, ask, source, spawn, step, tool, wait_for
 from waypost.checks import health
 
 
@@ -282,3 +283,53 @@ def test_a_signal_is_credited_to_the_operator_who_is_named(waypost, sandbox):
     run = sandbox.run("pays")
     assert [waypost("signal", run.id, "closed", "--as", name)[0] for name in ("vera", "olga")] == [2, 0]
     assert Run.objects.get().events.get(kind="signal.sent").actor == "olga"
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path
+    scan: Artifact | None = None
+
+
+class Batch(BaseModel):
+    jobs: dict[str, Job]
+    logs: frozenset[Path] = Field(default=frozenset(), alias="logFiles")
+
+
+def test_paths_are_made_absolute_and_files_become_artifacts_at_any_depth(waypost, tmp_path, monkeypatch):
+    @agent
+    def files(one: Artifact, more: tuple[Artifact, ...], pair: tuple[str, Path], batch: Batch, either: str | Artifact):
+        job = batch.jobs["a"]
+        return [file.read().decode() for file in (one, *more, job.scan)], [pair[1], job.source, *batch.logs], either
+
+    monkeypatch.chdir(tmp_path)
+    Path("2024").write_text("year"), Path("a.pdf").write_text("pdf")
+    batch = {"jobs": {"a": {"source": "in", "scan": "a.pdf"}}, "logFiles": ["log"]}
+    given = {"one": "2024", "more": '["a.pdf"]', "pair": '["", "p"]', "batch": json.dumps(batch), "either": "a.pdf"}
+
+    def submit(*flags, **changes):
+        return waypost("submit", "files", *(f"{name}={text}" for name, text in (given | changes).items()), *flags)
+
+    for changes, said in (
+        ({"one": "gone.pdf"}, "one: the file gone.pdf cannot be read"),
+        ({"more": '["."]'}, "more.0: the file . cannot be read"),
+        ({"one": ""}, "one is empty"),
+        ({"pair": '["a", ""]'}, "pair.1 is empty"),
+        ({"batch": '{"jobs": {"a": {"source": ""}}}'}, "batch.jobs.a.source is empty"),
+        ({"batch": '{"jobs": {}, "logFiles": [""]}'}, "batch.logFiles is empty"),
+    ):
+        code, _, notes = submit(**changes)
+        assert code == 2 and said in notes
+    assert submit("--policy=missing")[0] == 2 and not Blob.objects.exists()
+
+    shown = json.loads(submit("--wait", "--json", "--key=k")[1])
+    assert shown["result"] == [["year", "pdf", "pdf"], [str(tmp_path / name) for name in ("p", "in", "log")], "a.pdf"]
+    assert shown["input"]["more"][0]["media_type"] == "application/pdf"
+    assert json.loads(submit("--json", "--key=k")[1])["id"] == shown["id"]
+
+
+def test_a_key_is_not_reused_under_another_policy(waypost):
+    BudgetPolicy.objects.create(name="lavish")
+    outcomes = [waypost("submit", "pays", "--key=k", f"--policy={name}") for name in ("default", "lavish", "gone")]
+    assert [code for code, _, _ in outcomes] == [0, 2, 2] and waypost("submit", "pays", "--key=k")[0] == 0
+    assert "policy 'default', not 'lavish'" in outcomes[1][2] and "no budget policy named 'gone'" in outcomes[2][2]

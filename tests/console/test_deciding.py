@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import pytest
@@ -9,7 +10,7 @@ from runs.models import Run, Worker
 from tests.console.desk import TOKEN, add_rule, bill, bills, filled, letter, negotiation, request_for, words
 from tests.support.in_process import make_user
 from tools import holding
-from waypost import agent, tool
+from waypost import Artifact, agent, spawn, tool
 
 
 @pytest.fixture
@@ -241,3 +242,21 @@ def test_a_selection_tells_what_needs_another_approver_and_leads_back_to_its_fil
     assert "Approved 2 of 2. 1 of them must also be approved by somebody else." in words(result)
     assert words(result).count("It still waits for a decision.") == 1
     assert 'href="/inbox/?q=Pay&amp;sort=-amount"' in result.text
+
+
+def test_a_reviewer_can_download_the_files_of_a_call_but_not_a_secret_one(sandbox, as_reviewer):
+    @tool(approval=True, secret=["key"])
+    def file_away(files: list[Artifact], key: Artifact): ...
+
+    @agent
+    def clerk(files: list[Artifact]):
+        file_away(files, Artifact.create("secret", name="key.pem"))
+
+    @agent
+    def office(given: Artifact):
+        spawn(clerk, {"files": [given, Artifact.create("made", name="made.txt")]}).result()
+
+    run = sandbox.run(office, {"given": Artifact.create("given", name="given.txt")})
+    page = as_reviewer.get(f"/approvals/{run.approvals[0]['id']}/").text
+    links = re.findall(r'href="([^"]+)" download', page)
+    assert [as_reviewer.get(link).content for link in links] == [b"given", b"made"] and "key.pem" not in page

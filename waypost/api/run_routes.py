@@ -10,7 +10,7 @@ from ninja import Header, Query, Router
 from pydantic import Field
 
 from approvals import roles
-from runs import control, policies, registry, signals, submission, waits
+from runs import artifacts, control, policies, registry, signals, submission, waits
 from runs.budgets import spend
 from runs.explain import explanations
 from runs.models import BudgetPolicy, Run, Status
@@ -62,10 +62,13 @@ def submit_run(request: HttpRequest, body: shapes.Submission, header: shapes.Lab
     load_agents()
     with refusing(422):
         agent = registry.agent(body.agent)
-        submission.checked_input(agent, body.input)
+        arguments = submission.checked_input(agent, body.input)
+        artifacts.require_stored(submission.artifacts_in(arguments))
         policies.named(BudgetPolicy, body.policy or agent.policy)
     with refusing(409):
-        run = submission.submit(agent, body.input, key=key, user=request.user, observe=body.observe, policy=body.policy)
+        run = submission.submit(
+            agent, arguments, key=key, user=request.user, observe=body.observe, policy=body.policy, checked=True
+        )
     return reply(reports.run_details(run), 201, Location=reverse("api:read_run", args=[run.id]))
 
 

@@ -13,7 +13,7 @@ from ninja.parser import Parser
 from ninja.security import HttpBearer
 
 from runs.errors import Refused
-from waypost.api import approval_routes, queries, run_routes
+from waypost.api import approval_routes, artifact_routes, queries, run_routes
 from waypost.api.gate import Problem, View, guarded
 from waypost.api.routing import reply
 from waypost.management.base import parse_json
@@ -54,6 +54,7 @@ def _fault(error: dict[str, Any]) -> str:
 api = Api(title="Waypost", version="1", urls_namespace=app_name, auth=Token(), parser=ExactNumbers(), openapi_url=None)
 api.add_router("", run_routes.router)
 api.add_router("", approval_routes.router)
+api.add_router("", artifact_routes.router)
 
 
 @require_GET

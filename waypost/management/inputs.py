@@ -5,12 +5,14 @@ import re
 import sys
 from argparse import ArgumentParser
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from runs import codec, limits, submission
+from runs import codec, limits, nesting, submission
 from runs.definitions import AgentDefinition
 from runs.errors import Refused
+from runs.values import Artifact
 from waypost.management.base import parse_json
+from waypost.management.files import Files, fits
 
 
 def add_input_arguments(parser: ArgumentParser) -> None:
@@ -23,8 +25,8 @@ def add_input_arguments(parser: ArgumentParser) -> None:
 
 def read_input(
     agent: AgentDefinition, pairs: list[str], file: str | None, base: dict[str, Any] | None = None
-) -> dict[str, Any]:
-    """Checked against the agent's signature, with paths made absolute, since a worker runs elsewhere."""
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The checked arguments, with paths made absolute since a worker runs elsewhere, and their files by digest."""
     given = _from_file(file) if file is not None else {}
     seen = set()
     for pair in pairs:
@@ -35,14 +37,14 @@ def read_input(
             raise Refused(f"{name} is given twice.")
         seen.add(name)
         given[name] = _interpret(text, agent.parameters.hints.get(name, Any))
+    files = Files()
+    given = {name: files.read_in(value, agent.parameters.hints.get(name, Any), name) for name, value in given.items()}
     kept = {name: value for name, value in (base or {}).items() if name not in given}
     arguments = submission.checked_input(agent, kept | given)
     # A past run's input has been through its validators already.
     for name, value in kept.items():
         arguments[name] = codec.as_stored(codec.to_tree(value), agent.parameters.hints.get(name, Any))
-    if empty := [name for name, value in arguments.items() if isinstance(value, Path) and given.get(name) == ""]:
-        raise Refused(f"{empty[0]} is empty, and needs a path. `{empty[0]}=.` means the working directory.")
-    return {name: _absolute(value) for name, value in arguments.items()}
+    return nesting.mapped(arguments, Path, _absolute), files.contents
 
 
 def _from_file(file: str) -> dict[str, Any]:
@@ -65,21 +67,16 @@ def _interpret(text: str, hint: Any) -> Any:
     """Text where the parameter takes it, so that 007 and 1.10 keep their digits. Otherwise JSON."""
     if hint is int and re.fullmatch("[0-9]{1,18}", text):
         return int(text)  # The check below would import pydantic.
-    if hint is not Any:
-        try:
-            codec.from_tree(text, hint)
-        except codec.Mismatch:
-            pass
-        else:
-            return text
+    if hint is not Any and fits(text, hint):
+        return text
     try:
-        return parse_json(text, "")
+        value = parse_json(text, "")
     except Refused:
         return text
+    names_a_file = Artifact in (hint, *get_args(hint)) and not isinstance(value, dict | list | str | None)
+    return text if names_a_file and not fits(codec.to_tree(value), hint) else value
 
 
-def _absolute(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_absolute(item) for item in value]
+def _absolute(path: Path) -> Path:
     # Path.expanduser would raise for a name such as ~$orders.xlsx.
-    return Path(os.path.expanduser(value)).absolute() if isinstance(value, Path) else value
+    return Path(os.path.expanduser(path)).absolute()

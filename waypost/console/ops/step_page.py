@@ -1,13 +1,11 @@
 """One step with its checkpoint, and the download of an artifact."""
 
 import json
-import re
 from uuid import UUID
 
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
-from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_safe
 
 from approvals import roles
@@ -16,7 +14,7 @@ from runs.models import BlobUse, Step
 from waypost import reports
 from waypost.console.access import require_role
 from waypost.console.ops import stored
-from waypost.console.text import spelled_out
+from waypost.downloads import download
 
 EVENTS_PER_PAGE = 50
 
@@ -28,7 +26,7 @@ def step_page(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
     step = get_object_or_404(steps, run_id=run_id, id=id)
     report = reports.checkpoint_report(step)
     if "download" in request.GET:
-        return _download(json.dumps(report, indent=2).encode(), f"checkpoint-{step.id}.json")
+        return download(json.dumps(report, indent=2).encode(), f"checkpoint-{step.id}.json")
     events = step.run.events.filter(key=step.key).order_by("id")
     context = {
         "run": step.run,
@@ -45,17 +43,6 @@ def step_page(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
 def artifact(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
     use = get_object_or_404(BlobUse.objects.exclude(name=""), run_id=run_id, id=id)
     try:
-        return _download(blobs.read(use.blob_id), use.name)
+        return download(blobs.read(use.blob_id), use.name)
     except blobs.BlobDamaged as error:
         return render(request, "console/ops/damaged.html", {"error": error}, status=410)
-
-
-def _download(data: bytes, name: str) -> HttpResponse:
-    """An agent wrote these bytes, so no browser may take them for a page or a script of ours."""
-    response = HttpResponse(data, content_type="application/octet-stream")
-    response["Content-Disposition"] = (
-        content_disposition_header(True, re.sub(r"[/\\\t\r\n]", "_", spelled_out(name))) or ""
-    )
-    response["Content-Security-Policy"] = "sandbox; default-src 'none'"
-    response["X-Content-Type-Options"] = "nosniff"
-    return response

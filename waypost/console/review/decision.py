@@ -11,7 +11,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from approvals import decisions, roles
 from approvals.models import Decision, Request
-from runs import blobs, clock
+from runs import artifacts, blobs, clock
 from runs.errors import Refused
 from tools.models import Effect
 from tools.models.effect import WENT_OUT
@@ -103,6 +103,7 @@ def show(
         "run": asked.run,
         "problem": problem,
         "arguments": arguments,
+        "files": artifacts.with_uses(list(artifacts.in_plain([arguments, asked.evidence]))),
         "comparison": comparison(asked.evidence),
         "answer": blobs.readable(asked.answer),
         "form": (form or SchemaForm(asked.schema, None)) if row.is_question and row.is_pending else None,

@@ -42,9 +42,11 @@ class Command(WaypostCommand):
         agent = registry.agent(options["agent"])
         past = _input_of(options["past_run"], agent) if options["past_run"] else {}
         answer = NO_ANSWER if options["answer"] is None else parse_json(options["answer"], "--answer")
+        arguments, files = inputs.read_input(agent, options["pairs"], options["input"], past)
         test = CrashTest(
             agent=agent,
-            arguments=inputs.read_input(agent, options["pairs"], options["input"], past),
+            arguments=arguments,
+            files=files,
             policy=options["policy"],
             reset=_hook("--reset", options["reset"]),
             read=_hook("--read", options["read"]),

@@ -1,13 +1,14 @@
 import sys
 import time
 from argparse import ArgumentParser
+from contextlib import nullcontext
 from typing import Any
 
-from django.db import OperationalError, connection
+from django.db import OperationalError, connection, transaction
 from django.db.models import Q
 
 from approvals import roles
-from runs import registry, routing, submission
+from runs import blobs, registry, routing, submission
 from runs.explain import explanation
 from runs.models import BLOCKED_REASONS, Reason, Run, Status, Wait, Worker
 from waypost import reports
@@ -34,17 +35,13 @@ class Command(WaypostCommand):
     def handle(self, **options: Any) -> None:
         registry.load()
         agent = registry.agent(options["agent"])
-        given = inputs.read_input(agent, options["pairs"], options["input"])
+        given, files = inputs.read_input(agent, options["pairs"], options["input"])
         user = roles.user_named(options["user"]) if options["user"] else None
-        run = submission.submit(
-            agent,
-            given,
-            key=options["key"],
-            user=user,
-            observe=options["observe"],
-            policy=options["policy"],
-            checked=True,
-        )
+        chosen = {name: options[name] for name in ("key", "observe", "policy")}
+        with transaction.atomic() if files else nullcontext():
+            for content in files.values():
+                blobs.save(None, content)
+            run = submission.submit(agent, given, user=user, checked=True, **chosen)
         if not run.is_final and not Worker.objects.serving(run.agent, run.version).exists():
             command = routing.worker_command(routing.pools().get(run.agent))
             self.note(f"No live worker serves {run.agent}. The run is saved, and starts when one does: {command}.")

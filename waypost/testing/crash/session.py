@@ -14,9 +14,10 @@ from django.conf import settings
 from django.db import OperationalError
 from django.db.models import Model
 
-from runs import broker, clock, codec
+from runs import blobs, broker, clock, codec, submission
 from runs.definitions import AgentDefinition
 from runs.errors import Refused, describe
+from runs.models import Blob
 from waypost.testing import scratch
 from waypost.testing.crash import judging, outcome, windows
 from waypost.testing.crash.cast import Script
@@ -39,6 +40,8 @@ Hook = Callable[..., Any]
 class CrashTest:
     agent: AgentDefinition
     arguments: dict[str, Any]
+    # By digest, the bytes of artifacts in the arguments that the real database does not have.
+    files: dict[str, bytes] = field(default_factory=dict)
     policy: str | None = None
     reset: Hook | None = None
     read: Hook | None = None
@@ -86,6 +89,7 @@ class CrashTest:
     @contextmanager
     def _stage(self) -> Iterator[Stage]:
         rows, before = self._configuration(), (broker.muted, clock.offset)
+        files = self._files(has_database=rows is not None)
         broker.muted, clock.offset = True, timedelta(0)
         try:
             with (
@@ -93,7 +97,7 @@ class CrashTest:
                 scratch.empty_database(private=rows is None),
                 closing(Crew(self.agent, Path(folder))) as crew,
             ):
-                database = scratch.Scratch(rows or ())  # While the crew starts.
+                database = scratch.Scratch([*(rows or ()), *files])  # While the crew starts.
                 yield Stage(
                     self.agent, self.arguments, self.policy, self.script, self.seconds, database, crew, Path(folder)
                 )
@@ -108,6 +112,11 @@ class CrashTest:
                 raise
         self.say("Waypost's database is not running, so this test has the default policies and no approval rules.")
         return None
+
+    def _files(self, *, has_database: bool) -> list[Blob]:
+        digests = [artifact.digest for artifact in submission.artifacts_in(self.arguments)]
+        stored = blobs.read_all(digests) if has_database else {}
+        return [Blob(digest=digest, data=data) for digest, data in (stored | self.files).items()]
 
     def _undisturbed(self, stage: Stage) -> Outcome:
         _, found = self._try(stage, None)
