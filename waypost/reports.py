@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
@@ -16,6 +17,7 @@ from runs.definitions import AgentDefinition
 from runs.explain import explanation
 from runs.models import Checkpoint, Run, Step, Wait
 from runs.parameters import masked
+from tools.masking import masked_in
 from tools.models import Effect
 
 Report = dict[str, Any]
@@ -173,31 +175,40 @@ def request_reports(requests: Sequence[Request]) -> list[Report]:
     replacements = dict(Request.objects.filter(replaces__in=edited).values_list("replaces", "id"))
     values = blobs.readable_all([stored for one in requests for stored in (one.arguments, one.answer or b"null")])
     return [
-        {
-            "id": str(one.id),
-            "run": str(one.run_id),
-            "tool": one.tool,
-            "arguments": masked(arguments, one.secret),
-            "due": moment(one.due_at),
-            "kind": str(one.kind),
-            "status": str(one.status),
-            "step": one.step_key,
-            "summary": one.summary or None,
-            "amount": None if one.amount is None else _without_padding(one.amount),
-            "currency": one.currency or None,
-            "evidence": [
-                {"title": str(title), "facts": [{"label": str(label), "value": value} for label, value in facts]}
-                for title, facts in one.evidence
-            ],
-            # A tool's schema may hold the default of a secret.
-            "answer_schema": one.schema if one.kind == Request.Kind.QUESTION else None,
-            "answer": answer,
-            "replaces": str(one.replaces_id) if one.replaces_id else None,
-            "replaced_by": str(replacements[one.id]) if one.id in replacements else None,
-            "decisions": votes[one.id],
-        }
+        _request_report(one, arguments, answer, replacements.get(one.id), votes[one.id])
         for one, arguments, answer in zip(requests, values[::2], values[1::2], strict=True)
     ]
+
+
+def _request_report(
+    request: Request, arguments: Any, answer: Any, replacement: UUID | None, votes: list[Report]
+) -> Report:
+    # The stored arguments include a secret that was left at its default. Damaged ones are only a sentence.
+    known = arguments if isinstance(arguments, dict) else {}
+    summary, evidence = masked_in([request.summary, request.evidence], known, request.secret)
+    return {
+        "id": str(request.id),
+        "run": str(request.run_id),
+        "tool": request.tool,
+        "arguments": masked(arguments, request.secret),
+        "due": moment(request.due_at),
+        "kind": str(request.kind),
+        "status": str(request.status),
+        "step": request.step_key,
+        "summary": summary or None,
+        "amount": None if request.amount is None else _without_padding(request.amount),
+        "currency": request.currency or None,
+        "evidence": [
+            {"title": str(title), "facts": [{"label": str(label), "value": value} for label, value in facts]}
+            for title, facts in evidence
+        ],
+        # A tool's schema may hold the default of a secret.
+        "answer_schema": request.schema if request.kind == Request.Kind.QUESTION else None,
+        "answer": answer,
+        "replaces": str(request.replaces_id) if request.replaces_id else None,
+        "replaced_by": str(replacement) if replacement else None,
+        "decisions": votes,
+    }
 
 
 def _decision_report(vote: Decision) -> Report:
