@@ -9,9 +9,10 @@ class RunsConfig(AppConfig):
     name = "runs"
 
     def ready(self) -> None:
-        from runs import handlers
+        from runs import handlers, readiness
         from runs.budgets import charging, raising
 
+        readiness.require_settings()
         handlers.sweeps.append(charging.settle_lost)
         post_save.connect(raising.policy_changed, sender=self.get_model("BudgetPolicy"))
         post_migrate.connect(_add_default_policies, sender=self)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from runs import codec, context, limits
+from runs import codec, context, limits, readiness
 from runs.durations import Duration, optional_timedelta
 
 T = TypeVar("T")
@@ -60,6 +60,7 @@ class Artifact:
     @classmethod
     def create(cls, data: bytes | str, *, name: str = "artifact", media_type: str | None = None) -> "Artifact":
         """Stores the bytes. Equal bytes are stored once, so this is safe to repeat anywhere."""
+        readiness.require_django("Artifact.create")
         from runs import blobs
 
         content = data.encode() if isinstance(data, str) else bytes(data)
@@ -72,6 +73,7 @@ class Artifact:
         return artifact
 
     def read(self) -> bytes:
+        readiness.require_django("Artifact.read")
         from runs import blobs
 
         session = context.session()

@@ -10,6 +10,7 @@ from tools.values import ABSENT, AccountRefused, Pending, ToolCall
 from waypost._building import Recorded, block, call_tool, last_call, recorded, tool_spec
 from waypost._decorators import agent, source, step, tool
 from waypost._generating import generate, model_info
+from waypost._hosting import extend_settings
 from waypost._inside import ask, current_run, each, idempotency_key, loop, now, progress, sleep, spawn, wait_for
 from waypost._outside import complete, signal, submit
 from waypost.notes import Notes
@@ -45,6 +46,7 @@ __all__ = [
     "complete",
     "current_run",
     "each",
+    "extend_settings",
     "generate",
     "idempotency_key",
     "last_call",

@@ -15,9 +15,10 @@ def _refuse_namesakes() -> None:
         path = Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
         if path.resolve() == (OUR_ROOT / name).resolve():
             continue
+        advice = f"{advise_renaming(path)} Or keep Waypost in a folder of its own, and use its HTTP API from here."
         if Path(sys.argv[0]).name not in ("waypost", "manage.py", "-m"):  # Not our command: the importer decides.
-            raise ImportError(advise_renaming(path))
-        print(advise_renaming(path), file=sys.stderr)
+            raise ImportError(advice)
+        print(advice, file=sys.stderr)
         sys.exit(2)
 
 

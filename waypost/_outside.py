@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from runs import context
+from runs import context, readiness
 from runs.errors import UsageError
 from waypost._inside import agent_definition
 
@@ -59,6 +59,7 @@ def complete(key: str, result: Any = None) -> bool:
 
 
 def _require_outside_or_in_tool(what: str, advice: str) -> None:
+    readiness.require_django(what)
     place = context.place()
     if context.session() and not (isinstance(place, context.InCall) and place.may_write):
         raise UsageError(f"{what} changes something outside this run, and would do so again on replay. {advice}.")

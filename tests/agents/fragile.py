@@ -10,6 +10,7 @@ from django.contrib.auth.models import Group
 from tests.support.receiver import post, search
 from waypost import (
     ABSENT,
+    Artifact,
     Done,
     Pending,
     agent,
@@ -77,7 +78,9 @@ def book_in_a_step(folder: str) -> None:
 
 
 @agent
-def writes_in_a_step(folder: str) -> None:
+def writes_in_a_step(folder: str, files: tuple[Artifact, ...] = ()) -> None:
+    for file in files:
+        file.read()
     book_in_a_step(folder)
 
 

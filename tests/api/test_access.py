@@ -24,6 +24,7 @@ ROUTES = {
     "GET /runs/{id}/waits": ("viewer", None),
     "GET /runs/{id}/effects": ("viewer", None),
     "GET /runs/{id}/charges": ("viewer", None),
+    "GET /artifacts/{digest}": ("viewer", None),
     "GET /approvals": ("viewer", None),
     "GET /approvals/{id}": ("viewer", None),
     "POST /runs": ("operator", {"agent": "none"}),

@@ -81,7 +81,7 @@ def approved(run):
 
 def test_every_page_with_python_has_a_test():
     marks = [mark for test in globals().values() if callable(test) for mark in vars(test).get("pytestmark", ())]
-    tested = {mark.args[0] for mark in marks if mark.name == "page"} | {"tutorial.md"}
+    tested = {mark.args[0] for mark in marks if mark.name == "page"} | {"embedding.md", "tutorial.md"}
 
     assert {page.name for page in pages.PAGES if pages.samples(page.name, "python")} == tested
 

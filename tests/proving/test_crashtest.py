@@ -7,7 +7,7 @@ from approvals.models import Rule
 from runs import sql
 from runs.models import RetryPolicy, Run
 from tests.agents import fragile
-from waypost import Refused, agent, submit
+from waypost import Artifact, Refused, agent, submit
 from waypost.testing import CrashtestFailed, crashtest
 from waypost.testing.crash import windows
 
@@ -175,7 +175,8 @@ def test_the_command_takes_a_past_runs_input_beside_a_real_worker_and_exits_by_w
     assert "[power]/book_row#0" in json.loads(passed.stdout)["windows"][0]["call"]
     assert "FOR REAL" in passed.stderr
 
-    failed = cluster.command("crashtest", "writes_in_a_step", f"folder={folder['folder']}", *hooks, "--sample=1")
+    files = "files=" + json.dumps([__file__, vars(Artifact.create("stored"))])
+    failed = cluster.command("crashtest", "writes_in_a_step", f"folder={folder['folder']}", files, *hooks, "--sample=1")
     assert (failed.returncode, "DIFFERS" in failed.stdout) == (1, True), failed.stderr
     assert list(Run.objects.all()) == [past]
 
