@@ -22,10 +22,25 @@ def add_working_directory() -> None:
         # After the standard library, so that a stray queue.py or email.py breaks nothing.
         packages = sysconfig.get_path("purelib")
         sys.path.insert(sys.path.index(packages) if packages in sys.path else len(sys.path), os.getcwd())
-    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    if (OUR_ROOT / "manage.py").is_file() and str(OUR_ROOT) not in inherited:
+    if (OUR_ROOT / "manage.py").is_file():
         # Child processes must find this checkout even when it was never installed.
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(OUR_ROOT), *inherited]))
+        _pass_on(OUR_ROOT)
+
+
+def pass_on_project(settings_module: str) -> None:
+    """Child processes must find the settings and apps of a project that includes Waypost."""
+    top = sys.modules[settings_module.partition(".")[0]]
+    if top.__name__ not in OUR_PACKAGES:
+        place = next(iter(getattr(top, "__path__", ())), None) or str(top.__file__)
+        folder = Path(place).resolve().parent
+        if folder != Path(sysconfig.get_path("purelib")).resolve():
+            _pass_on(folder)
+
+
+def _pass_on(folder: Path) -> None:
+    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if str(folder) not in inherited:
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), *inherited]))
 
 
 def explain_failed_import(error: BaseException | None) -> str | None:

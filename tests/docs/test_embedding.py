@@ -9,6 +9,7 @@ from django.core.management import call_command
 
 from runs.models import Run
 from tests.docs import pages
+from tests.support.launch import eventually
 from waypost import extend_settings
 
 SCRIPT, LAST_SETTINGS = pages.samples("embedding.md", "python")
@@ -38,8 +39,13 @@ def python(tmp_path, waypost_env):
     (tmp_path / "shop.py").write_text(AGENT)
     (tmp_path / ".env").write_text("WAYPOST_AGENTS=shop")
     env = {name: value for name, value in waypost_env.items() if name != "DJANGO_SETTINGS_MODULE"}
-    options = {"cwd": tmp_path, "env": env | {"WAYPOST_ENV_FILE": ""}, "capture_output": True, "text": True}
-    return lambda *arguments: subprocess.run([sys.executable, *arguments], **options)
+    options = {"cwd": tmp_path, "env": env | {"WAYPOST_ENV_FILE": ""}, "text": True}
+
+    def run(*arguments):
+        return subprocess.run([sys.executable, *arguments], capture_output=True, **options)
+
+    run.start = lambda *arguments: subprocess.Popen([sys.executable, *arguments], **options)
+    return run
 
 
 @pytest.fixture
@@ -55,7 +61,7 @@ def test_a_script_submits_once_django_is_set_up(python):
     assert (done.stderr, done.stdout.strip()) == ("", str(Run.objects.get().id))
 
 
-def test_a_project_submits_in_its_own_transaction(python, settings_file):
+def test_a_project_submits_in_its_own_transaction_and_runs_a_worker(python, settings_file):
     as_generated = settings_file.read_text()
     early = python("manage.py", "shell", "-c", "import waypost; waypost.submit('refund_order')")
     assert "end its settings with waypost.extend_settings" in early.stderr
@@ -65,7 +71,11 @@ def test_a_project_submits_in_its_own_transaction(python, settings_file):
     settings_file.write_text(f'{as_generated}del DATABASES["default"]\n{LAST_SETTINGS}')
     done = python("manage.py", "shell", "-c", VIEW)
     assert (done.returncode, done.stderr) == (0, "")
-    assert Run.objects.get().signals.count() == 1
+    with python.start("manage.py", "worker", "--concurrency=1") as worker:
+        try:
+            eventually(lambda: Run.objects.get().status == "succeeded")
+        finally:
+            worker.terminate()
 
 
 def test_a_project_with_its_own_config_package_is_pointed_to_the_api(python, tmp_path):

@@ -2,9 +2,12 @@ import re
 from argparse import ArgumentParser
 from typing import Any
 
+from django.conf import settings
+
 from runs import registry
 from runs.errors import Refused
 from runs.models.route import DEFAULT_POOL
+from waypost import search_path
 from waypost.management.base import WaypostCommand
 
 MOST_RUNS = 1000
@@ -28,4 +31,5 @@ class Command(WaypostCommand):
         if wrong := [name for name in pool or () if not re.fullmatch(r"[-\w]{1,100}", name, re.ASCII)]:
             raise Refused(f"{wrong[0]!r} cannot name a pool: use letters, digits, - and _.")
         registry.load()
+        search_path.pass_on_project(settings.SETTINGS_MODULE)
         Supervisor(concurrency, pool or [DEFAULT_POOL]).run()
