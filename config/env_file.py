@@ -6,12 +6,14 @@ from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
 
+from config.environment import text
+
 ASSIGNMENT = re.compile(r"(?:export\s+)?([A-Za-z0-9_]+)\s*=(.*)")
 QUOTED = re.compile(r"""(?:'(?P<single>[^']*)'|"(?P<double>(?:[^"\\]|\\.)*)")(?P<rest>.*)""")
 
 
 def load() -> None:
-    named = os.environ.get("WAYPOST_ENV_FILE", "").strip()
+    named = text("WAYPOST_ENV_FILE")
     if named or os.path.isfile(".env"):
         for name, value in _read(Path(named or ".env")).items():
             os.environ.setdefault(name, value)
