@@ -143,7 +143,8 @@ def _operation(operation):
         yield from [f"{DEMAND}a body"] * body["required"]
     for status, response in operation["responses"].items():
         if int(status) < 300:
-            yield f"answers {status} with {_types(response['content']['application/json']['schema'])[0]}"
+            [content] = response["content"].values()
+            yield f"answers {status} with {_types(content['schema'])[0]}"
 
 
 def _request_fields(schema):
