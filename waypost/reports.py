@@ -17,7 +17,6 @@ from runs.definitions import AgentDefinition
 from runs.explain import explanation
 from runs.models import Checkpoint, Run, Step, Wait
 from runs.parameters import masked
-from tools.masking import masked_in
 from tools.models import Effect
 
 Report = dict[str, Any]
@@ -183,9 +182,6 @@ def request_reports(requests: Sequence[Request]) -> list[Report]:
 def _request_report(
     request: Request, arguments: Any, answer: Any, replacement: UUID | None, votes: list[Report]
 ) -> Report:
-    # The stored arguments include a secret that was left at its default. Damaged ones are only a sentence.
-    known = arguments if isinstance(arguments, dict) else {}
-    summary, evidence = masked_in([request.summary, request.evidence], known, request.secret)
     return {
         "id": str(request.id),
         "run": str(request.run_id),
@@ -195,12 +191,12 @@ def _request_report(
         "kind": str(request.kind),
         "status": str(request.status),
         "step": request.step_key,
-        "summary": summary or None,
+        "summary": request.summary or None,
         "amount": None if request.amount is None else _without_padding(request.amount),
         "currency": request.currency or None,
         "evidence": [
             {"title": str(title), "facts": [{"label": str(label), "value": value} for label, value in facts]}
-            for title, facts in evidence
+            for title, facts in request.evidence
         ],
         # A tool's schema may hold the default of a secret.
         "answer_schema": request.schema if request.kind == Request.Kind.QUESTION else None,

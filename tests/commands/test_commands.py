@@ -4,14 +4,14 @@ import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
 import pytest
 from django.contrib.auth import authenticate
-from django.core.management import call_command, load_command_class
+from django.core.management import CommandError, call_command, load_command_class
 from pydantic import BaseModel, Field
 
 from runs import clock, sweeper
@@ -333,3 +333,11 @@ def test_a_key_is_not_reused_under_another_policy(waypost):
     outcomes = [waypost("submit", "pays", "--key=k", f"--policy={name}") for name in ("default", "lavish", "gone")]
     assert [code for code, _, _ in outcomes] == [0, 2, 2] and waypost("submit", "pays", "--key=k")[0] == 0
     assert "policy 'default', not 'lavish'" in outcomes[1][2] and "no budget policy named 'gone'" in outcomes[2][2]
+
+
+def test_a_date_without_hyphens_is_not_taken_for_a_unix_time(db):
+    @agent
+    def remind(when: datetime | None = None): ...
+
+    with pytest.raises(CommandError, match="Write a date with hyphens"):
+        call_command("submit", "remind", "when=20300101")

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from argparse import ArgumentParser
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any, get_args
 
@@ -67,6 +68,8 @@ def _interpret(text: str, hint: Any) -> Any:
     """Text where the parameter takes it, so that 007 and 1.10 keep their digits. Otherwise JSON."""
     if hint is int and re.fullmatch("[0-9]{1,18}", text):
         return int(text)  # The check below would import pydantic.
+    if hint in (date, datetime, date | None, datetime | None) and text.isdecimal():
+        raise Refused(f"{text} would be read as seconds since 1970. Write a date with hyphens, as in 2030-01-31.")
     if hint is not Any and fits(text, hint):
         return text
     try:
