@@ -68,14 +68,24 @@ def complete(key: str, result: Any, *, actor: str = "") -> bool:
     if len(str(key).replace("-", "")) != 32:
         raise Refused(f"There is no tool call with the key {str(key)[:80]!r}.")
     run, effect = _lock(lookup.by_id(Effect.objects.all(), key, "tool call with the key"))
-    if effect.status == Status.DONE and blobs.readable(effect.result) == codec.readable(
-        _outcome(effect, result)["result"]
-    ):
+    if effect.status == Status.DONE and _already_has(effect, result):
         return False
     if effect.status not in (Status.SENDING, Status.UNKNOWN, Status.PENDING):
         raise Refused(f"The call {effect.key} is {effect.status}, so it takes no other answer.")
     _finish(run, effect, result, "completed", actor, "")
     return True
+
+
+def _already_has(effect: Effect, result: Any) -> bool:
+    """As the agent would get them, so that "7" repeats 7 where the tool returns an int."""
+    tool, given = resuming.tool_of(effect), _outcome(effect, result)["result"]
+    if effect.result is None:
+        return False
+    try:
+        old, new = (codec.decode(one, tool.returns if tool else Any) for one in (blobs.unpack(effect.result), given))
+    except codec.Mismatch:
+        return False
+    return codec.plain(codec.to_tree(old)) == codec.plain(codec.to_tree(new))
 
 
 def _lock(effect: Effect) -> tuple[Run | None, Effect]:
