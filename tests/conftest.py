@@ -1,3 +1,5 @@
+import gc
+
 from hypothesis import settings
 
 pytest_plugins = [
@@ -18,3 +20,9 @@ pytest_plugins = [
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
+
+
+def pytest_collection_finish():
+    """What the tests import stays for good, so looking for garbage in it only costs time."""
+    gc.freeze()
+    gc.set_threshold(20_000)

@@ -6,6 +6,7 @@ import shutil
 import sys
 
 NAMES = (
+    "chromium-headless-shell",  # First, because it draws the same pages with less work.
     "chromium",
     "chromium-browser",
     "google-chrome",
