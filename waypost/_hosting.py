@@ -8,7 +8,7 @@ from waypost.search_path import OUR_PACKAGES
 
 # The console and the workers share the project's tables, so these cannot differ.
 AGREED = {"AUTH_USER_MODEL": "auth.User", "USE_TZ": True, "DEFAULT_AUTO_FIELD": "django.db.models.BigAutoField"}
-NEEDED_APPS = ("django.contrib.auth", "django.contrib.contenttypes")
+NEEDED_APPS = ("django.contrib.auth", "django.contrib.contenttypes", "django.contrib.postgres")
 OTHER_WAY = "A project that cannot do that can use Waypost's HTTP API."
 
 
