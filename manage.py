@@ -9,6 +9,7 @@ if __name__ == "__main__":
     python = Path(__file__).resolve().parent / ".venv" / "bin" / "python"
     if sys.prefix == sys.base_prefix and python.exists():  # Nobody has to activate the environment.
         os.execv(python, [str(python), *sys.argv])
+    sys.path.append(sys.path.pop(0))  # So that a user's tools.py comes before the folders here.
     try:
         from waypost.cli import main
     except ModuleNotFoundError as error:

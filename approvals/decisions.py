@@ -6,17 +6,18 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
-from approvals import fields, requests, roles, rules
-from approvals.models import Decision, Request
-from runs import blobs, clock, codec, events, lifecycle, limits, prepared, registry, schemas, waits
-from runs.definitions import Definition
-from runs.errors import Refused
-from runs.models import Run, Wait
-from runs.parameters import MASK
-from runs.text import clean, clean_json
-
-# Filled by the tools app: the fields that describe edited arguments, where this process has the tool's code.
-describe_edit: list[Callable[[Definition | None, bytes], dict[str, Any]]] = []
+from waypost.approvals import fields, requests, roles, rules
+from waypost.approvals.models import Decision, Request
+from waypost.runs import codec, limits
+from waypost.runs.codec import schemas
+from waypost.runs.database import clock, prepared
+from waypost.runs.declarations import registry
+from waypost.runs.declarations.definitions import Definition
+from waypost.runs.declarations.parameters import MASK
+from waypost.runs.errors import Refused
+from waypost.runs.models import Run, Wait
+from waypost.runs.state import blobs, events, lifecycle, seam, waits
+from waypost.runs.text import clean, clean_json
 
 
 class AlreadyDecided(Refused):
@@ -206,7 +207,7 @@ def _replace(run: Run, old: Request, user: Any, arguments: bytes, note: str) -> 
     needs = [rules.Need(need["why"]) for need in old.requirements if not need["rule"]]
     needs += rules.needs(rules.for_tool(rules.enabled(), old.tool), codec.readable(arguments))
     # The old sentence and amount would describe another call.
-    words = {name: value for describe in describe_edit for name, value in describe(tool_of(old), arguments).items()}
+    words = seam.above.describe_edit(tool_of(old), arguments)
     new = requests.create(
         run,
         old.step_key,

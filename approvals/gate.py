@@ -6,15 +6,16 @@ from typing import Any, NoReturn
 
 from django.contrib.auth.models import Group
 
-from approvals import requests, rules
-from approvals.models import Decision, Request, Rule
-from runs import codec, prepared
-from runs.engine.call import Call
-from runs.engine.scope import Scope
-from runs.engine.session import Session
-from runs.errors import Rejected, Skip, TimedOut, UsageError
-from runs.models import Reason, Wait
-from runs.text import clean, clean_json
+from waypost.approvals import requests, rules
+from waypost.approvals.models import Decision, Request, Rule
+from waypost.runs import codec
+from waypost.runs.database import prepared
+from waypost.runs.engine.call import Call
+from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.session import Session
+from waypost.runs.errors import Rejected, Skip, TimedOut, UsageError
+from waypost.runs.models import Reason, Wait
+from waypost.runs.text import clean, clean_json
 
 # How long a busy pass may go by the rules that it loaded.
 RULES_FRESH_SECONDS = 0.25

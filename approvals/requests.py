@@ -4,20 +4,22 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from approvals import conditions, rules
-from approvals.description import Description
-from approvals.models import Request, Rule
-from runs import blobs, clock, codec, events, history, lifecycle, prepared, waits
-from runs.engine.scope import FALLBACK_SCOPE
-from runs.models import Event, Run, Wait
-from runs.text import clean, clean_json
+from waypost.approvals import conditions, rules
+from waypost.approvals.description import Description
+from waypost.approvals.models import Request, Rule
+from waypost.runs import codec
+from waypost.runs.database import clock, prepared
+from waypost.runs.engine.scope import FALLBACK_SCOPE
+from waypost.runs.models import Run, Wait
+from waypost.runs.state import blobs, events, lifecycle, waits
+from waypost.runs.text import clean, clean_json
 
 
 def digest(tool: str, arguments: bytes) -> str:
     return codec.digest(tool.encode() + b"\0" + arguments)
 
 
-PENDING = "SELECT FROM approvals_request WHERE run_id = %(run)s AND status = 'pending'"
+PENDING = "SELECT FROM waypost_request WHERE run_id = %(run)s AND status = 'pending'"
 
 
 def create(run: Run, step_key: str, tool: str, arguments: bytes, needs: list[rules.Need], **fields: Any) -> Request:
@@ -125,13 +127,3 @@ def withdraw_left_behind(run: Run, keys: set[str]) -> None:
         if any(request.step_key == key or request.step_key.startswith(key + FALLBACK_SCOPE) for key in keys):
             close(request, Request.Status.WITHDRAWN, detail="The code no longer makes this call.")
             waits.close(waits.open_for(run.id).filter(key=request.step_key), "withdrawn")
-
-
-def _apply(state: history.State, event: Event) -> None:
-    if event.kind in ("approval.requested", "approval.closed"):
-        state[f"request {event.data['request']}"] = event.data["status"]
-
-
-LEDGER = history.Ledger(
-    _apply, lambda run: {f"request {one.id}": one.status for one in run.requests.only("status", "run")}
-)

@@ -4,9 +4,9 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 
-from runs import prepared
-from runs.errors import Refused
-from runs.text import clean
+from waypost.runs.database import prepared
+from waypost.runs.errors import Refused
+from waypost.runs.text import clean
 
 VIEWER, REVIEWER, OPERATOR, ADMIN = ROLES = ("viewer", "reviewer", "operator", "admin")
 GROUPS = "SELECT name FROM auth_group JOIN auth_user_groups ON group_id = auth_group.id WHERE user_id = %s"

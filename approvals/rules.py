@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from approvals import conditions
-from approvals.models import Rule
-from runs import prepared, timing
+from waypost.approvals import conditions
+from waypost.approvals.models import Rule
+from waypost.runs import conf
+from waypost.runs.database import prepared
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def needs(rules: Iterable[Rule], arguments: Any) -> list[Need]:
 def deadlines(all_needs: list[Need]) -> list[tuple[timedelta, str, str]]:
     """Where a rule applies, its deadline replaces the default one that the tool's own `approval=` brings."""
     deciding = [need for need in all_needs if need.rule] or all_needs
-    return sorted({(need.deadline or timing.human_timeout(), need.on_deadline, need.escalate_to) for need in deciding})
+    return sorted({(need.deadline or conf.human_timeout(), need.on_deadline, need.escalate_to) for need in deciding})
 
 
 def _why(rule: Rule, arguments: Any) -> str:

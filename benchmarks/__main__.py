@@ -14,7 +14,7 @@ from benchmarks import site, table, workloads
 from benchmarks.sizes import FULL, TINY, Sizes
 from benchmarks.systems import System
 from benchmarks.workloads import WORKLOADS
-from config.local import SetupError
+from waypost.local import SetupError
 
 PEER_PACKAGES = ("dbos", "langgraph", "langgraph-checkpoint-postgres")
 INSTALL_PEERS = ".venv/bin/uv pip install --python .venv/bin/python -c constraints.txt --group peers"

@@ -3,10 +3,10 @@
 from django.db import transaction
 from django.db.models import DateTimeField, Field, Model, UUIDField
 
-from approvals.models import Request
-from runs import sql
-from runs.models import Event, Run, Step, Wait
-from tools.models import Effect
+from waypost.approvals.models import Request
+from waypost.runs.database import sql
+from waypost.runs.models import Event, Run, Step, Wait
+from waypost.tools.models import Effect
 
 
 def clone(run_id: str, count: int) -> None:

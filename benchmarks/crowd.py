@@ -8,23 +8,25 @@ from django.db import transaction
 from django.test import Client
 
 import waypost
-from approvals import decisions
-from approvals.models import Request
 from benchmarks.cloning import clone
 from benchmarks.programs import for_waypost
-from runs import lifecycle, sql, sweeper
-from runs.engine.execution import execute
-from runs.engine.watch import Host
-from runs.models import Event
+from waypost.approvals import decisions
+from waypost.approvals.models import Request
+from waypost.runs.database import sql
+from waypost.runs.engine.execution import execute
+from waypost.runs.engine.watch import Host
+from waypost.runs.models import Event
+from waypost.runs.state import lifecycle
+from waypost.runs.worker import sweeper
 
 EVENTS_PER_RUN = 10
 SERVED = [("steps", 1), ("decision", 1), ("parked", 1)]
 PAGES = {"inbox": "/inbox/", "run_list": "/runs/", "overview": "/overview/"}
 
 PAD_EVENTS = """
-INSERT INTO runs_event (run_id, at, kind, key, data)
+INSERT INTO waypost_event (run_id, at, kind, key, data)
 SELECT id, created_at, 'step.finished', 'nothing#' || n, '{"status": "verified"}'
-FROM generate_series(1, %s) AS n, runs_run LIMIT %s
+FROM generate_series(1, %s) AS n, waypost_run LIMIT %s
 """
 
 

@@ -28,7 +28,7 @@ ANSWER = {
 def crowd(system: System, sizes: Sizes) -> Figures:
     """Two databases, one ten times the other, take turns. No worker runs on them."""
     from benchmarks import crowd
-    from runs import sql
+    from waypost.runs.database import sql
 
     databases = {"small": sizes.waiting // 10, "large": sizes.waiting}
     work, samples = {}, dict[str, list[float]]()
@@ -69,7 +69,7 @@ def _using(database: str) -> Iterator[None]:
 def backlog(system: System, sizes: Sizes) -> Figures:
     """The runs are submitted while no worker is up. Others are approved, one at a time, as the backlog drains."""
     import waypost
-    from runs import broker
+    from waypost.runs.state import broker
 
     decisions = {}
     for tag in (new_tag() for _ in range(DECISIONS)):
@@ -81,7 +81,7 @@ def backlog(system: System, sizes: Sizes) -> Figures:
     system.start_worker("waypost", "worker")
     started, lengths, delays = time.monotonic(), [], []
     with system.site.redis.client() as redis:
-        while left := system.ask("SELECT count(*) FROM runs_run WHERE status = 'queued'"):
+        while left := system.ask("SELECT count(*) FROM waypost_run WHERE status = 'queued'"):
             lengths.append(redis.llen(broker.queue_name("one_step", 1)))
             if decisions and left < sizes.backlog * len(decisions) / (DECISIONS + 1):
                 delays.append(_seconds_to_act(system, *decisions.popitem()))
@@ -127,7 +127,7 @@ class Question(BaseHTTPRequestHandler):
 
 def slow_calls(system: System, sizes: Sizes) -> Figures:
     import waypost
-    from tools.models import LanguageModel
+    from waypost.tools.models import LanguageModel
 
     with SlowModel() as model:
         threading.Thread(target=model.serve_forever, daemon=True).start()

@@ -14,9 +14,9 @@ from typing import Any
 import psutil
 
 from benchmarks import marks
-from config.local.home import Home
-from config.local.postgres import Postgres
-from config.local.redis import Redis
+from waypost.local.home import Home
+from waypost.local.postgres import Postgres
+from waypost.local.redis import Redis
 
 ROOT = Path(__file__).resolve().parent.parent
 DURABLE = {"fsync": "on", "synchronous_commit": "on", "full_page_writes": "on"}

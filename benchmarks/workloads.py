@@ -94,7 +94,7 @@ def commands(system: System, sizes: Sizes) -> Figures:
         subprocess.run([sys.executable, "-m", *arguments], check=True, stdout=subprocess.DEVNULL)
         return 1000 * (time.monotonic() - started)
 
-    run = system.ask("SELECT id::text FROM runs_run WHERE steps_done = 1 LIMIT 1")
+    run = system.ask("SELECT id::text FROM waypost_run WHERE steps_done = 1 LIMIT 1")
     return {
         "empty_command": milliseconds("benchmarks.empty_command"),
         "show_command": milliseconds("waypost", "show", run),

@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "waypost.config.settings")
 
 from celery import Celery
 from django.conf import settings
 
-from runs.nudges import LONGEST_QUEUE, TASK, TIMEOUT_SECONDS
+from waypost.runs.state.nudges import LONGEST_QUEUE, TASK, TIMEOUT_SECONDS
 
 PUBLISHER_OPTIONS = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS, "max_retries": 0}
 # A lost nudge is harmless, so Redis need not keep one until it is acknowledged.

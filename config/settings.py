@@ -5,9 +5,11 @@ from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
 
-from config import env_file, security, telemetry
-from config import environment as env
-from config.local.home import Home
+from waypost.console import security
+from waypost.local.home import Home
+from waypost.runs import env_file
+from waypost.runs import environment as env
+from waypost.telemetry import configuration
 
 env_file.load()
 
@@ -48,14 +50,6 @@ globals().update(security.THROTTLING | (security.PRODUCTION if WAYPOST_PRODUCTIO
 
 INSTALLED_APPS = [
     "waypost",
-    "waypost.api",
-    "waypost.notes",
-    "waypost.notify",
-    "waypost.schedules",
-    "waypost.telemetry",
-    "tools",
-    "approvals",
-    "runs",
     "axes",
     "django_htmx",
     "django.contrib.admin.apps.SimpleAdminConfig",
@@ -69,7 +63,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
-    "config.health.answer_health_checks",
+    "waypost.console.health.answer_health_checks",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "waypost.console.middleware.protect_pages",
@@ -90,8 +84,8 @@ if WAYPOST_SSO_HEADER:
     _place = MIDDLEWARE.index("django.contrib.auth.middleware.LoginRequiredMiddleware")
     MIDDLEWARE.insert(_place, "waypost.console.sso.trust_proxy_header")
 
-ROOT_URLCONF = "config.urls"
-WSGI_APPLICATION = "config.wsgi.application"
+ROOT_URLCONF = "waypost.config.urls"
+WSGI_APPLICATION = "waypost.config.wsgi.application"
 
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = "/"
@@ -101,14 +95,9 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
 
-# templates/ and static/ are at the top of a checkout, and inside the `waypost` package once installed.
-_root = Path(__file__).resolve().parent.parent
-_assets = _root / "waypost" if (_root / "waypost" / "templates").is_dir() else _root
-
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [_assets / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
@@ -122,7 +111,6 @@ TEMPLATES = [
 ]
 
 STATIC_URL = "/static/"
-STATICFILES_DIRS = [_assets / "static"]
 WHITENOISE_USE_FINDERS = True  # No collectstatic step.
 
 USE_TZ = True
@@ -132,17 +120,17 @@ DEFAULT_FROM_EMAIL = env.text("DEFAULT_FROM_EMAIL", "waypost@localhost")
 EMAIL_TIMEOUT = 20
 globals().update(env.mail(WAYPOST_HOME / "mail"))
 
-EXPORTS_TRACES = telemetry.exports_traces()
+EXPORTS_TRACES = configuration.exports_traces()
 
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"lines": telemetry.log_formatter()},
+    "formatters": {"lines": configuration.log_formatter()},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "lines"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "WARNING"},
         "django.request": {"level": "ERROR"},
-        **{package: {"level": "INFO"} for package in ("approvals", "runs", "tools", "waypost")},
+        "waypost": {"level": "INFO"},
     },
 }

@@ -3,9 +3,9 @@ import os
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 
-from config.local.home import Home
+from waypost.local.home import Home
 
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "waypost.config.settings")
 
 _home = Home(settings.WAYPOST_HOME)  # Loading the settings also brings .env into the environment.
 if not os.environ.get("SECRET_KEY", "").strip():

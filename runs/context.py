@@ -8,11 +8,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from runs.errors import UsageError
+from waypost.runs.errors import UsageError
 
 if TYPE_CHECKING:
-    from runs.engine.scope import Scope
-    from runs.engine.session import Session
+    from waypost.runs.engine.scope import Scope
+    from waypost.runs.engine.session import Session
 
 
 @dataclass(slots=True)

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from runs.durations import Duration, to_timedelta
+from waypost.runs.durations import Duration, to_timedelta
 
 
 class Refused(ValueError):

@@ -3,7 +3,7 @@
 from django.core.exceptions import ImproperlyConfigured
 
 ADVICE = (
-    'In a script, first set DJANGO_SETTINGS_MODULE to "config.settings" and call django.setup(). '
+    'In a script, first set DJANGO_SETTINGS_MODULE to "waypost.config.settings" and call django.setup(). '
     "In a Django project of your own, end its settings with waypost.extend_settings(globals())."
 )
 
@@ -18,5 +18,5 @@ def require_settings() -> None:
 def require_django(what: str) -> None:
     from django.apps import apps
 
-    if not (apps.models_ready and apps.is_installed("runs")):
+    if not (apps.models_ready and apps.is_installed("waypost")):
         raise ImproperlyConfigured(f"{what} needs Django set up with Waypost's apps and settings. {ADVICE}")

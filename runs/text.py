@@ -4,8 +4,8 @@ import math
 import re
 from typing import Any
 
-from runs import limits
-from runs.errors import Refused
+from waypost.runs import limits
+from waypost.runs.errors import Refused
 
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 

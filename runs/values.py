@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from runs import codec, context, limits, readiness
-from runs.durations import Duration, optional_timedelta
+from waypost.runs import codec, context, limits, readiness
+from waypost.runs.durations import Duration, optional_timedelta
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class Child:
     def result(self, timeout: Duration | None = None) -> Any:
         """Waits for the child. Raises ChildFailed if it failed or was cancelled, and TimedOut at the timeout."""
         scope = context.scope("A child's result")
-        from runs.engine import children
+        from waypost.runs.engine import children
 
         return children.result(scope, self, optional_timedelta(timeout, "timeout", allow_zero=True))
 
@@ -61,7 +61,7 @@ class Artifact:
     def create(cls, data: bytes | str, *, name: str = "artifact", media_type: str | None = None) -> "Artifact":
         """Stores the bytes. Equal bytes are stored once, so this is safe to repeat anywhere."""
         readiness.require_django("Artifact.create")
-        from runs import blobs
+        from waypost.runs.state import blobs
 
         content = data.encode() if isinstance(data, str) else bytes(data)
         artifact = artifact_of(content, name, media_type)
@@ -74,7 +74,7 @@ class Artifact:
 
     def read(self) -> bytes:
         readiness.require_django("Artifact.read")
-        from runs import blobs
+        from waypost.runs.state import blobs
 
         session = context.session()
         return session.journal.read(lambda: blobs.read(self.digest)) if session else blobs.read(self.digest)
@@ -84,7 +84,7 @@ def artifact_of(content: bytes, name: str, media_type: str | None = None) -> Art
     """The reference alone. Storing the bytes is left to the caller."""
     import mimetypes
 
-    from runs.text import require_label
+    from waypost.runs.text import require_label
 
     if len(content) > limits.VALUE_BYTES:
         raise ValueError(f"An artifact may take {limits.VALUE_BYTES:,} bytes, and {name} takes {len(content):,}.")

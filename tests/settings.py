@@ -8,7 +8,7 @@ from tests.support.sandbox import isolate_environment  # noqa: E402
 
 isolate_environment()
 
-from config.settings import *  # noqa: E402, F403
+from waypost.config.settings import *  # noqa: E402, F403
 
 SECRET_KEY = "only-for-tests"
 # The first hashes quickly; the second reads the passwords that real commands set.

@@ -12,16 +12,16 @@ from decimal import Decimal, InvalidOperation
 from functools import cached_property
 from typing import Any
 
-from runs import codec
-from runs.definitions import StepDefinition, definition_of
-from runs.errors import UsageError, describe
-from runs.parameters import Arguments, takes
-from runs.text import require_label
-from tools.masking import masking_errors
-from tools.values import Pending, ToolCall
+from waypost.runs import codec
+from waypost.runs.declarations.definitions import StepDefinition, definition_of
+from waypost.runs.declarations.parameters import Arguments, takes
+from waypost.runs.errors import UsageError, describe
+from waypost.runs.text import require_label
+from waypost.tools.masking import masking_errors
+from waypost.tools.values import Pending, ToolCall
 
 if typing.TYPE_CHECKING:
-    from runs.engine.session import Session
+    from waypost.runs.engine.session import Session
 
 DEFAULT_SETTLE = timedelta(seconds=30)
 MOST_COST = 10**9

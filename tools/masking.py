@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from runs import codec
-from runs.errors import reword
-from tools.connectors.secrets import Redactor
+from waypost.runs import codec
+from waypost.runs.errors import reword
+from waypost.tools.secrets import Redactor
 
 # Masking a shorter value wherever it stands in a sentence would give it away by the holes.
 SHORTEST_SECRET = 3

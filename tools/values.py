@@ -5,9 +5,9 @@ from datetime import datetime
 from enum import Enum
 from typing import Any
 
-from runs import codec
-from runs.durations import Duration, optional_timedelta
-from runs.errors import Retry
+from waypost.runs import codec
+from waypost.runs.durations import Duration, optional_timedelta
+from waypost.runs.errors import Retry
 
 
 class Absent(Enum):

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from runs import codec, context
-from runs.definitions import AgentDefinition, definition_of
-from runs.errors import Refused, UsageError
-from tools.definitions import ToolDefinition
-from tools.llm.values import ToolSpec, spec_of
+from waypost.runs import codec, context
+from waypost.runs.declarations.definitions import AgentDefinition, definition_of
+from waypost.runs.errors import Refused, UsageError
+from waypost.tools.definitions import ToolDefinition
+from waypost.tools.llm.values import ToolSpec, spec_of
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def call_tool(tool: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         raise Refused(f"The arguments do not fit {definition}. {error}.") from None
     if (scope := context.scope_or_none(str(definition))) is None:
         return definition.parameters.call(tool, typed)
-    from tools import calling
+    from waypost.tools.effects import calling
 
     return calling.call_tool(scope, definition, typed, given=arguments)
 
@@ -87,8 +87,8 @@ def recorded(keys: Iterable[str]) -> dict[str, Recorded]:
 def block(message: str) -> None:
     """Blocks this branch with that explanation, and returns once an operator has resumed the run."""
     scope = context.scope("block")
-    from runs.engine.call import Call
-    from runs.models import Reason
+    from waypost.runs.engine.call import Call
+    from waypost.runs.models import Reason
 
     call = Call(scope, "block", "block")
     if call.finished:

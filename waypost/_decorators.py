@@ -6,12 +6,20 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any, Literal, TypeVar, overload
 
-from runs import context, registry
-from runs.definitions import ATTRIBUTE, AgentDefinition, Definition, SourceDefinition, StepDefinition, definition_of
-from runs.durations import Duration, optional_timedelta
-from runs.errors import UsageError
-from tools.definitions import ToolDefinition
-from tools.values import ToolCall
+from waypost.runs import context
+from waypost.runs.declarations import registry
+from waypost.runs.declarations.definitions import (
+    ATTRIBUTE,
+    AgentDefinition,
+    Definition,
+    SourceDefinition,
+    StepDefinition,
+    definition_of,
+)
+from waypost.runs.durations import Duration, optional_timedelta
+from waypost.runs.errors import UsageError
+from waypost.tools.definitions import ToolDefinition
+from waypost.tools.values import ToolCall
 
 F = TypeVar("F", bound=Callable[..., Any])
 Option = Callable[..., Any]
@@ -53,9 +61,9 @@ def _call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any])
 @functools.cache
 def _callers() -> dict[str, Callable[..., Any]]:
     """Imported at the first call, since agents are declared before Django is set up."""
-    from runs.engine.sources import call_source
-    from runs.engine.steps import call_step
-    from tools.calling import call_tool
+    from waypost.runs.engine.sources import call_source
+    from waypost.runs.engine.steps import call_step
+    from waypost.tools.effects.calling import call_tool
 
     return {"step": call_step, "source": call_source, "tool": call_tool}
 

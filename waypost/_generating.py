@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from runs import context
-from runs.durations import Duration, optional_timedelta
-from runs.errors import UsageError
-from runs.values import Artifact
-from tools.llm.values import Message, ModelInfo, ToolSpec
+from waypost.runs import context
+from waypost.runs.durations import Duration, optional_timedelta
+from waypost.runs.errors import UsageError
+from waypost.runs.values import Artifact
+from waypost.tools.llm.values import Message, ModelInfo, ToolSpec
 
 MOST_REPAIRS = 20
 
@@ -34,8 +34,8 @@ def generate(
     With `tools` it returns the model's Message, and carrying out the calls in it is up to the caller.
     """
     scope = context.scope("generate")
-    from tools.llm import calls
-    from tools.llm.question import Question
+    from waypost.tools.llm import calls
+    from waypost.tools.llm.question import Question
 
     _require_name(model)
     if max_tokens is not None and (type(max_tokens) is not int or not 1 <= max_tokens < 2**31):
@@ -60,7 +60,7 @@ def model_info(name: str = "default") -> ModelInfo:
 
     If there is no such model it blocks the run there; inside a step, or outside a run, it raises Refused.
     """
-    from tools.llm import calls
+    from waypost.tools.llm import calls
 
     return calls.model_info(_require_name(name))
 

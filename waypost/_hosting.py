@@ -4,8 +4,6 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from waypost.search_path import OUR_PACKAGES
-
 # The console and the workers share the project's tables, so these cannot differ.
 AGREED = {"AUTH_USER_MODEL": "auth.User", "USE_TZ": True, "DEFAULT_AUTO_FIELD": "django.db.models.BigAutoField"}
 NEEDED_APPS = ("django.contrib.auth", "django.contrib.contenttypes", "django.contrib.postgres")
@@ -14,16 +12,15 @@ OTHER_WAY = "A project that cannot do that can use Waypost's HTTP API."
 
 def extend_settings(settings: dict[str, Any]) -> None:
     """Call it with `globals()` at the end of a project's settings. It adds Waypost's apps, database and settings."""
-    from config import settings as own
+    from waypost.config import settings as own
 
     added = {name: value for name, value in vars(own).items() if name.startswith("WAYPOST_")}
     _check(settings, added)
     apps = list(settings.get("INSTALLED_APPS", ()))
-    ours = [app for app in own.INSTALLED_APPS if app.partition(".")[0] in OUR_PACKAGES]
     installed = {app.partition(".apps.")[0] for app in apps}
     settings.update(
         added,
-        INSTALLED_APPS=apps + [app for app in (*NEEDED_APPS, *ours) if app not in installed],
+        INSTALLED_APPS=apps + [app for app in (*NEEDED_APPS, "waypost") if app not in installed],
         DATABASES={**settings.get("DATABASES", {}), "default": dict(own.DATABASES["default"])},
     )
     for name in ("REDIS_URL", "DATABASE_IS_PRIVATE", "REDIS_IS_PRIVATE", "EXPORTS_TRACES"):

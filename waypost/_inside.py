@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
 
-from runs import context, registry
-from runs.definitions import AgentDefinition, definition_of
-from runs.durations import Duration, optional_timedelta, to_timedelta
-from runs.errors import UsageError
-from runs.values import Child, Done, RunInfo
+from waypost.runs import context
+from waypost.runs.declarations import registry
+from waypost.runs.declarations.definitions import AgentDefinition, definition_of
+from waypost.runs.durations import Duration, optional_timedelta, to_timedelta
+from waypost.runs.errors import UsageError
+from waypost.runs.values import Child, Done, RunInfo
 
 T = TypeVar("T")
 State = TypeVar("State")
@@ -23,10 +24,10 @@ def each(
 ) -> list[Any]:
     """Calls `fn` on every item, each in a branch that holds up no other. The results are in the items' order."""
     if (scope := context.scope_or_none("each")) is None:
-        from runs.branching import each_without_a_run
+        from waypost.runs.engine.branching import each_without_a_run
 
         return each_without_a_run(items, fn, key, concurrency, errors)
-    from runs.engine import branches
+    from waypost.runs.engine import branches
 
     return branches.each(scope, items, fn, key, concurrency, errors)
 
@@ -36,10 +37,10 @@ def loop(fn: Callable[[State], State | Done[T]], state: State, max_turns: int | 
     if max_turns is not None and (type(max_turns) is not int or max_turns < 1):
         raise UsageError(f"max_turns= of loop must be a whole number from 1 up, not {max_turns!r}.")
     if (scope := context.scope_or_none("loop")) is None:
-        from runs.branching import loop_without_a_run
+        from waypost.runs.engine.branching import loop_without_a_run
 
         return loop_without_a_run(fn, state, max_turns)
-    from runs.engine import loops
+    from waypost.runs.engine import loops
 
     return loops.loop(scope, fn, state, max_turns)
 
@@ -47,7 +48,7 @@ def loop(fn: Callable[[State], State | Done[T]], state: State, max_turns: int | 
 def sleep(duration: Duration) -> None:
     """Parks the run for that long. A negative duration is over already."""
     scope = context.scope("sleep")
-    from runs.engine import waiting
+    from waypost.runs.engine import waiting
 
     is_past = isinstance(duration, Duration) and duration < duration * 0  # type: ignore[operator]
     waiting.sleep(scope, to_timedelta(0 if is_past else duration, "The duration of sleep", allow_zero=True))
@@ -56,7 +57,7 @@ def sleep(duration: Duration) -> None:
 def wait_for(name: str, schema: Any = None, timeout: Duration | None = None) -> Any:
     """Parks the run until that signal comes, and returns its payload as `schema`. Raises TimedOut at the timeout."""
     scope = context.scope("wait_for")
-    from runs.engine import waiting
+    from waypost.runs.engine import waiting
 
     limit = optional_timedelta(timeout, "timeout", allow_zero=True)
     return waiting.wait_for(scope, name, Any if schema is None else schema, limit)
@@ -65,7 +66,7 @@ def wait_for(name: str, schema: Any = None, timeout: Duration | None = None) -> 
 def ask(question: str, schema: Any = str, group: str | None = None, timeout: Duration | None = None) -> Any:
     """Parks the run until a reviewer answers. Raises Rejected if they decline, and TimedOut if nobody does."""
     scope = context.scope("ask")
-    from approvals import gate
+    from waypost.approvals import gate
 
     return gate.ask(scope, question, Any if schema is None else schema, group, optional_timedelta(timeout, "timeout"))
 
@@ -79,7 +80,7 @@ def spawn(
 ) -> Child:
     """Starts a child run. Unless it is detached, it is cancelled when this run ends."""
     scope = context.scope("spawn")
-    from runs.engine import children
+    from waypost.runs.engine import children
 
     return children.spawn(scope, agent_definition(agent), input, key, policy, detach)
 
@@ -98,7 +99,7 @@ def now() -> datetime:
     """The time in UTC, recorded so that replay sees the same."""
     if (scope := context.scope_or_none("now")) is None:
         return datetime.now(UTC)
-    from runs.engine import waiting
+    from waypost.runs.engine import waiting
 
     return waiting.now(scope)
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from runs import context, readiness
-from runs.errors import UsageError
 from waypost._inside import agent_definition
+from waypost.runs import context, readiness
+from waypost.runs.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ def submit(
 ) -> Submitted:
     """Starts a run, or returns the one that has this key and input. Raises Refused for bad input."""
     _require_outside_or_in_tool("submit", "Use spawn")
-    from approvals import roles
-    from runs import submission
+    from waypost.approvals import roles
+    from waypost.runs.control import submission
 
     submitter = roles.user_named(user) if isinstance(user, str) else user
     run = submission.submit(agent_definition(agent), input, key=key, user=submitter, observe=observe, policy=policy)
@@ -43,7 +43,7 @@ def submit(
 def signal(run: Any, name: str, payload: Any = None, key: str | None = None) -> bool:
     """Queues a signal for a run or a run's id. Returns False if one with this key was already sent."""
     _require_outside_or_in_tool("signal", "Call it from a tool")
-    from runs import lookup, signals
+    from waypost.runs.control import lookup, signals
 
     return signals.send(lookup.run(getattr(run, "id", run)), name, payload, key=key)
 
@@ -51,8 +51,8 @@ def signal(run: Any, name: str, payload: Any = None, key: str | None = None) -> 
 def complete(key: str, result: Any = None) -> bool:
     """Answers a tool call that returned Pending. Returns False if it already has this answer."""
     _require_outside_or_in_tool("complete", "Call it from a tool")
-    from runs import registry
-    from tools import resolving
+    from waypost.runs.declarations import registry
+    from waypost.tools.effects import resolving
 
     registry.load()
     return resolving.complete(key, result)

@@ -8,18 +8,19 @@ from typing import Any
 
 from django.db.models import Q
 
-from approvals.models import Request
-from runs import blobs, codec
-from runs.engine import records
-from runs.engine.scope import FALLBACK_SCOPE
-from runs.engine.session import Session
-from runs.errors import TimedOut
-from runs.models import Checkpoint, Reason, Step
-from runs.text import clean
-from tools import ledger
-from tools.models import Effect
-from tools.once import SENT_WITH
 from waypost._building import Recorded
+from waypost.approvals.models import Request
+from waypost.runs import codec
+from waypost.runs.engine import records
+from waypost.runs.engine.scope import FALLBACK_SCOPE
+from waypost.runs.engine.session import Session
+from waypost.runs.errors import TimedOut
+from waypost.runs.models import Checkpoint, Reason, Step
+from waypost.runs.state import blobs
+from waypost.runs.text import clean
+from waypost.tools.effects import ledger
+from waypost.tools.effects.once import SENT_WITH
+from waypost.tools.models import Effect
 
 ACTED = (Effect.Status.DONE, Effect.Status.PENDING, Effect.Status.UNDONE, Effect.Status.SIMULATED)
 

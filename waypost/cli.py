@@ -38,7 +38,7 @@ def _settings_module() -> str:
             return argument.partition("=")[2]
         if argument == "--settings" and index + 1 < len(sys.argv):
             return sys.argv[index + 1]
-    return "config.settings"
+    return "waypost.config.settings"
 
 
 def _run(arguments: list[str]) -> None:
@@ -79,7 +79,7 @@ def _overview() -> str:
     from django.core.management import load_command_class
 
     commands = sorted(get_commands().items())
-    own = {name: load_command_class(app, name) for name, app in commands if app in search_path.OUR_PACKAGES}
+    own = {name: load_command_class(app, name) for name, app in commands if app == "waypost"}
     width = max(map(len, own)) + 2
     summaries = [
         f"  {name:<{width}}{command.help.partition('. ')[0].rstrip('.')}"
@@ -107,11 +107,9 @@ def _unknown_command(name: str) -> str:
 
 def _explain(error: Exception) -> str | None:
     """One sentence for a fault in the set-up, or None for a bug, which deserves its traceback."""
-    if clash := search_path.explain_failed_import(error):
-        return clash
     if isinstance(error, ImproperlyConfigured):
         return str(error)
-    from config.diagnosis import explain_database_error
+    from waypost.management.diagnosis import explain_database_error
 
     return explain_database_error(error, _program())
 

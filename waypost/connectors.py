@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tools.connectors.http import Http, HttpRefused, HttpResponse
-from tools.connectors.mail import Mail, SentMail
-from tools.connectors.mcp.definition import McpDefinition
-from tools.connectors.mcp.server import Server
-from tools.connectors.secrets import Secret
 from waypost._decorators import declare_tool
+from waypost.tools.connectors.http import Http, HttpRefused, HttpResponse
+from waypost.tools.connectors.mail import Mail, SentMail
+from waypost.tools.connectors.mcp.definition import McpDefinition
+from waypost.tools.connectors.mcp.server import Server
+from waypost.tools.secrets import Secret
 
 __all__ = ["Http", "HttpRefused", "HttpResponse", "Mail", "McpServer", "Secret", "SentMail"]
 

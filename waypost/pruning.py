@@ -11,11 +11,12 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from approvals.models import Decision, Request
-from runs import blobs, sql
-from runs.models import Blob, BlobUse, Charge, Event, Run
-from tools.models import Effect
-from tools.models.effect import OPEN
+from waypost.approvals.models import Decision, Request
+from waypost.runs.database import sql
+from waypost.runs.models import Blob, BlobUse, Charge, Event, Run
+from waypost.runs.state import blobs
+from waypost.tools.models import Effect
+from waypost.tools.models.effect import OPEN
 
 TREES_PER_BATCH = 100
 STEPS_PER_BATCH = 20_000
@@ -24,24 +25,24 @@ UNRESOLVED = [*OPEN, Effect.Status.PENDING]
 
 # An operator's or reviewer's act is any event with an actor. Signals carry data, not decisions.
 ARCHIVE = f"""
-INSERT INTO runs_event (run_id, at, kind, key, actor, data)
+INSERT INTO waypost_event (run_id, at, kind, key, actor, data)
 SELECT NULL, event.at, '{ARCHIVED}', event.key, event.actor,
        jsonb_strip_nulls((event.data - 'detail') || jsonb_build_object(
            'event', event.kind, 'run', run.id, 'agent', run.agent,
            'digest', request.digest, 'amount', request.amount::text, 'currency', nullif(request.currency, '')))
-FROM runs_event AS event JOIN runs_run AS run ON run.id = event.run_id
-LEFT JOIN approvals_request AS request ON request.id = (event.data ->> 'request')::uuid
+FROM waypost_event AS event JOIN waypost_run AS run ON run.id = event.run_id
+LEFT JOIN waypost_request AS request ON request.id = (event.data ->> 'request')::uuid
 WHERE event.run_id = ANY(%s) AND event.actor <> '' AND event.kind NOT IN ('signal.sent', 'wait.closed', 'run.status')
 ORDER BY event.id
 """
 DELETE_JOURNAL = (
-    "DELETE FROM runs_checkpoint USING runs_step WHERE step_id = runs_step.id AND run_id = ANY(%s)",
-    "DELETE FROM runs_step WHERE run_id = ANY(%s)",
-    "DELETE FROM runs_event WHERE run_id = ANY(%s)",
+    "DELETE FROM waypost_checkpoint USING waypost_step WHERE step_id = waypost_step.id AND run_id = ANY(%s)",
+    "DELETE FROM waypost_step WHERE run_id = ANY(%s)",
+    "DELETE FROM waypost_event WHERE run_id = ANY(%s)",
 )
 DELETE_ARCHIVED = f"""
-DELETE FROM runs_event WHERE id = ANY(ARRAY(
-    SELECT id FROM runs_event WHERE run_id IS NULL AND kind = '{ARCHIVED}' AND at < %s LIMIT 5000
+DELETE FROM waypost_event WHERE id = ANY(ARRAY(
+    SELECT id FROM waypost_event WHERE run_id IS NULL AND kind = '{ARCHIVED}' AND at < %s LIMIT 5000
 )) RETURNING id
 """
 

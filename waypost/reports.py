@@ -10,14 +10,16 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
-from approvals.models import Decision, Request
-from runs import blobs, codec, registry, waits
-from runs.budgets import spend
-from runs.definitions import AgentDefinition
-from runs.explain import explanation
-from runs.models import Checkpoint, Run, Step, Wait
-from runs.parameters import masked
-from tools.models import Effect
+from waypost.approvals.models import Decision, Request
+from waypost.runs import codec
+from waypost.runs.budgets import spend
+from waypost.runs.control.explain import explanation
+from waypost.runs.declarations import registry
+from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.declarations.parameters import masked
+from waypost.runs.models import Checkpoint, Run, Step, Wait
+from waypost.runs.state import blobs, waits
+from waypost.tools.models import Effect
 
 Report = dict[str, Any]
 

@@ -1,4 +1,4 @@
-from approvals.models.request import Decision, Request
-from approvals.models.rule import Rule
+from waypost.approvals.models.request import Decision, Request
+from waypost.approvals.models.rule import Rule
 
 __all__ = ["Decision", "Request", "Rule"]

@@ -6,9 +6,9 @@ from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import F, Q
 
-from runs import blobs
-from runs.models import Run
-from runs.parameters import masked
+from waypost.runs.declarations.parameters import masked
+from waypost.runs.models import Run
+from waypost.runs.state import blobs
 
 
 class Request(models.Model):
@@ -66,7 +66,7 @@ class Request(models.Model):
             models.UniqueConstraint(
                 fields=["run", "step_key"],
                 condition=~Q(status__in=["edited", "withdrawn"]),
-                name="request_one_per_call",
+                name="wp_request_one_per_call",
             ),
             models.CheckConstraint(
                 condition=Q(status="pending", closed_at__isnull=True)
@@ -76,17 +76,22 @@ class Request(models.Model):
         )
         indexes = (
             # One for each order of the inbox, and two for a reviewer's few requests among many for other groups.
-            models.Index(fields=["due_at", "created_at"], condition=Q(status="pending"), name="request_inbox"),
-            models.Index(fields=["created_at"], condition=Q(status="pending"), name="request_oldest"),
-            models.Index(fields=["amount", "created_at"], condition=Q(status="pending"), name="request_smallest"),
+            models.Index(fields=["due_at", "created_at"], condition=Q(status="pending"), name="wp_request_inbox"),
+            models.Index(fields=["created_at"], condition=Q(status="pending"), name="wp_request_oldest"),
+            models.Index(fields=["amount", "created_at"], condition=Q(status="pending"), name="wp_request_smallest"),
             models.Index(
-                F("amount").desc(nulls_last=True), "created_at", condition=Q(status="pending"), name="request_largest"
+                F("amount").desc(nulls_last=True),
+                "created_at",
+                condition=Q(status="pending"),
+                name="wp_request_largest",
             ),
-            GinIndex(fields=["requirements"], condition=Q(status="pending"), fastupdate=False, name="request_groups"),
             GinIndex(
-                fields=["escalated_to"], condition=Q(status="pending"), fastupdate=False, name="request_called_in"
+                fields=["requirements"], condition=Q(status="pending"), fastupdate=False, name="wp_request_groups"
             ),
-            models.Index(fields=["-closed_at"], condition=Q(closed_at__isnull=False), name="request_decided"),
+            GinIndex(
+                fields=["escalated_to"], condition=Q(status="pending"), fastupdate=False, name="wp_request_called_in"
+            ),
+            models.Index(fields=["-closed_at"], condition=Q(closed_at__isnull=False), name="wp_request_decided"),
         )
 
     def __str__(self) -> str:
@@ -117,7 +122,7 @@ class Decision(models.Model):
     class Meta:
         ordering = ("id",)
         constraints = (
-            models.UniqueConstraint(fields=["request", "user", "verdict"], name="decision_once_per_person"),
+            models.UniqueConstraint(fields=["request", "user", "verdict"], name="wp_decision_once_per_person"),
             models.CheckConstraint(condition=~Q(verdict="reject", reason=""), name="decision_rejection_has_reason"),
         )
 

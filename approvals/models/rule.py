@@ -6,7 +6,7 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import Q
 
-from approvals import conditions
+from waypost.approvals import conditions
 
 
 class Rule(models.Model):

@@ -11,7 +11,7 @@ import django
 
 from benchmarks.chaos.receiver import Receiver
 from benchmarks.chaos.site import Site
-from config.local import SetupError
+from waypost.local import SetupError
 
 
 def main() -> int:

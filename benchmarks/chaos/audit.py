@@ -2,10 +2,11 @@
 
 from collections import Counter
 
-from runs import blobs, history
-from runs.explain import explanation
-from runs.models import Run, Status
-from tools.models import Effect
+from waypost.checks import history
+from waypost.runs.control.explain import explanation
+from waypost.runs.models import Run, Status
+from waypost.runs.state import blobs
+from waypost.tools.models import Effect
 
 Order = tuple[str, str]
 

@@ -12,18 +12,19 @@ from django.core.management import call_command
 from django.db import connection
 from django.db.models import Count
 
-from approvals.models import Request
 from benchmarks.chaos import agents
 from benchmarks.chaos.audit import Order, audit
 from benchmarks.chaos.receiver import Receiver
 from benchmarks.chaos.site import FAULTS, Site
-from runs import control, sql
-from runs.errors import Refused
-from runs.models import Event, Reason, Run, Wait
-from tools import resolving
-from tools.models import Effect
 from waypost import submit
+from waypost.approvals.models import Request
+from waypost.runs.control import operating
+from waypost.runs.database import sql
+from waypost.runs.errors import Refused
+from waypost.runs.models import Event, Reason, Run, Wait
 from waypost.testing.sandbox import approve_fully
+from waypost.tools.effects import resolving
+from waypost.tools.models import Effect
 
 # With no progress for this long, whatever is still open counts as stuck.
 PATIENCE_SECONDS = 120
@@ -123,5 +124,5 @@ class Drive:
             self.people["resolved"] += 1
         for wait in blocks.filter(reason=Reason.CRASH_LOOP):
             with suppress(Refused):
-                control.resume(wait.run)
+                operating.resume(wait.run)
                 self.people["resumed_after_crash_loop"] += 1

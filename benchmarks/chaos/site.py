@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from config.local.home import Home
-from config.local.postgres import Postgres
-from config.local.redis import Redis
+from waypost.local.home import Home
+from waypost.local.postgres import Postgres
+from waypost.local.redis import Redis
 
 ROOT = Path(__file__).resolve().parents[2]
 WORKERS = 2
@@ -33,7 +33,7 @@ class Site:
         for name in [name for name in os.environ if name.startswith(("WAYPOST_", "CELERY_", "PG", "EMAIL_"))]:
             del os.environ[name]
         os.environ.update(
-            DJANGO_SETTINGS_MODULE="config.settings",
+            DJANGO_SETTINGS_MODULE="waypost.config.settings",
             DATABASE_URL=self.postgres.url,
             REDIS_URL=self.redis.url,
             WAYPOST_HOME=str(self.home.path),

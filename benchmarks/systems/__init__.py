@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks import marks
 from benchmarks.site import Site
-from config.local.process import Process
+from waypost.local.process import Process
 
 TABLE_BYTES = """
 SELECT coalesce(sum(pg_total_relation_size(relid)), 0)::bigint FROM pg_stat_user_tables

@@ -20,7 +20,9 @@ class Waypost(System):
     packages = ("waypost", "django")
 
     def start(self) -> None:
-        os.environ.update(DATABASE_URL=self.url, WAYPOST_AGENTS=AGENTS, DJANGO_SETTINGS_MODULE="config.settings")
+        os.environ.update(
+            DATABASE_URL=self.url, WAYPOST_AGENTS=AGENTS, DJANGO_SETTINGS_MODULE="waypost.config.settings"
+        )
         subprocess.run([sys.executable, "-m", "waypost", "migrate", "-v", "0"], check=True)
         self.start_worker("waypost", "worker")
         django.setup()
@@ -33,13 +35,13 @@ class Waypost(System):
         self.runs[tag] = waypost.submit(program, {"tag": tag, **arguments}).id
 
     def is_idle(self) -> bool:
-        if stuck := self.ask("SELECT reason FROM runs_run WHERE status IN ('blocked', 'failed') LIMIT 1"):
+        if stuck := self.ask("SELECT reason FROM waypost_run WHERE status IN ('blocked', 'failed') LIMIT 1"):
             raise RuntimeError(f"A Waypost run stopped: {stuck}.")
-        return not self.ask("SELECT 1 FROM runs_run WHERE status IN ('queued', 'running') LIMIT 1")
+        return not self.ask("SELECT 1 FROM waypost_run WHERE status IN ('queued', 'running') LIMIT 1")
 
     def decision(self, tag: str) -> Callable[[], object]:
-        from approvals import decisions, roles
-        from approvals.models import Request
+        from waypost.approvals import decisions, roles
+        from waypost.approvals.models import Request
 
         wait_until(self.is_idle)
         request, reviewer = Request.objects.get(run_id=self.runs[tag]), roles.user_named("reviewer")
@@ -59,8 +61,8 @@ class Waypost(System):
         clone(self.runs["parked"], count)
         self._observer.execute("ANALYZE")
         # A copy must be as good as a run that parked by itself.
-        copy = self.ask("SELECT id FROM runs_run WHERE agent = 'parked' AND id <> %s LIMIT 1", self.runs["parked"])
+        copy = self.ask("SELECT id FROM waypost_run WHERE agent = 'parked' AND id <> %s LIMIT 1", self.runs["parked"])
         waypost.signal(str(copy), "go")
         self.site.marks.take("parked", "next")
         wait_until(self.is_idle)
-        return self.ask("SELECT count(*) FROM runs_run WHERE agent = 'parked' AND status = 'waiting'")
+        return self.ask("SELECT count(*) FROM waypost_run WHERE agent = 'parked' AND status = 'waiting'")

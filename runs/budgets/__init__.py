@@ -1,6 +1,6 @@
 """Caps on money, tokens, steps and time, which hold across a whole tree of runs."""
 
-from runs.budgets.caps import CAPS, Cap, dollars, usage
-from runs.budgets.raising import raise_cap
+from waypost.runs.budgets.caps import CAPS, Cap, dollars, usage
+from waypost.runs.budgets.raising import raise_cap
 
 __all__ = ["CAPS", "Cap", "dollars", "raise_cap", "usage"]

@@ -9,9 +9,9 @@ from uuid import UUID
 
 from django.db.models import F, Sum
 
-from runs import clock, sql
-from runs.durations import in_words
-from runs.models import BudgetPolicy, Meter, Run
+from waypost.runs.database import clock, sql
+from waypost.runs.durations import in_words
+from waypost.runs.models import BudgetPolicy, Meter, Run
 
 COST, TOKENS, STEPS, SECONDS = "cost", "tokens", "steps", "seconds"
 # Each cap's unit. A policy holds the limit in the field `max_` and the name.
@@ -28,20 +28,20 @@ SMALLEST = Decimal("1e-9")
 
 # The no-op update locks a meter that exists.
 LOCK_METERS = """
-INSERT INTO runs_meter (key, run_id)
+INSERT INTO waypost_meter (key, run_id)
 SELECT key, CASE WHEN key LIKE 'run %%' THEN substr(key, 5)::uuid END FROM unnest(%s::text[]) AS key
 ON CONFLICT (key) DO UPDATE SET key = excluded.key RETURNING *
 """
 
 SUBTREE = """
 WITH RECURSIVE tree AS (
-    SELECT id, steps_done, epoch FROM runs_run WHERE id = %(owner)s
+    SELECT id, steps_done, epoch FROM waypost_run WHERE id = %(owner)s
     UNION ALL
-    SELECT run.id, run.steps_done, run.epoch FROM runs_run AS run JOIN tree ON run.parent_id = tree.id
+    SELECT run.id, run.steps_done, run.epoch FROM waypost_run AS run JOIN tree ON run.parent_id = tree.id
 )"""
 STEPS_IN_SUBTREE = f"""{SUBTREE}
 SELECT sum(steps_done)::bigint, coalesce(sum(greatest(steps_granted - steps_done, 0)), 0)::bigint
-FROM tree LEFT JOIN runs_meter ON run_id = id AND granted_epoch = epoch AND id IS DISTINCT FROM %(asking)s::uuid
+FROM tree LEFT JOIN waypost_meter ON run_id = id AND granted_epoch = epoch AND id IS DISTINCT FROM %(asking)s::uuid
 """
 
 Amount = Decimal | int

@@ -1,24 +1,21 @@
 """Reserves a call's worst case before it starts, and settles it once afterwards."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.db import transaction
 from django.db.models import F, Sum
 from django.db.models.functions import Collate
 
-from runs import clock, events, waits
-from runs.budgets import caps, warning
-from runs.budgets.caps import COST, TOKENS, Amount, Cap, Member
-from runs.models import BudgetPolicy, Charge, Meter, Reason, Run, Wait
-from runs.text import clean
-
-if TYPE_CHECKING:
-    from runs.engine.call import Call
-    from runs.engine.session import Session
+from waypost.runs.budgets import caps, warning
+from waypost.runs.budgets.caps import COST, TOKENS, Amount, Cap, Member
+from waypost.runs.database import clock
+from waypost.runs.engine.call import Call
+from waypost.runs.engine.session import Session
+from waypost.runs.models import BudgetPolicy, Charge, Meter, Reason, Run, Wait
+from waypost.runs.state import events, waits
+from waypost.runs.text import clean
 
 # Of the calls that wait for room, how many try again each time that some comes free.
 WOKEN_AT_ONCE = 10

@@ -7,12 +7,12 @@ from typing import Any
 
 from django.db import transaction
 
-from runs import events, lifecycle, waits
-from runs.budgets import caps
-from runs.budgets.caps import CAPS, COST, Amount, Cap
-from runs.durations import LONGEST
-from runs.errors import Refused
-from runs.models import BudgetPolicy, Meter, Reason, Run, Wait
+from waypost.runs.budgets import caps
+from waypost.runs.budgets.caps import CAPS, COST, Amount, Cap
+from waypost.runs.durations import LONGEST
+from waypost.runs.errors import Refused
+from waypost.runs.models import BudgetPolicy, Meter, Reason, Run, Wait
+from waypost.runs.state import events, lifecycle, waits
 
 LARGEST = 10**12 - 1
 

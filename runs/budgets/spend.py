@@ -4,9 +4,9 @@ from typing import Any
 
 from django.db.models import Sum
 
-from runs.budgets import caps
-from runs.budgets.caps import COST, Amount, Cap
-from runs.models import Charge, Meter, Run, Step
+from waypost.runs.budgets import caps
+from waypost.runs.budgets.caps import COST, Amount, Cap
+from waypost.runs.models import Charge, Meter, Run, Step
 
 
 def spend_report(run: Run) -> dict[str, Any]:

@@ -1,21 +1,21 @@
 """The cap on steps. A worker is granted them in batches, so that a step under the cap still costs one statement."""
 
-from __future__ import annotations
-
 import threading
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from runs.budgets import caps, charging, stopping
-from runs.models import Meter, Run
-
-if TYPE_CHECKING:
-    from runs.engine.call import Call
-    from runs.engine.scope import Scope
+from waypost.runs.budgets import caps, charging, stopping
+from waypost.runs.engine.call import Call
+from waypost.runs.engine.scope import Scope
+from waypost.runs.models import Meter, Run
 
 LARGEST_BATCH = 1000
 # Of what is left, so that other runs of the tree seldom have to wait for a grant to lapse.
 SHARE = 8
+
+
+def count(call: Call) -> None:
+    memo = call.session.memo
+    (memo.get("allowance") or memo.setdefault("allowance", Allowance())).take(call)
 
 
 class Allowance:

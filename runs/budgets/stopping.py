@@ -1,21 +1,18 @@
 """What becomes of a call that does not fit: it waits for room, blocks for an admin, or fails its run."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from django.db import transaction
 
-from runs import clock, lifecycle
-from runs.budgets import charging
-from runs.budgets.caps import STEPS
-from runs.budgets.charging import Shortfall
-from runs.models import BudgetPolicy, Reason, Run, Wait
-
-if TYPE_CHECKING:
-    from runs.engine.call import Call
+from waypost.runs.budgets import charging
+from waypost.runs.budgets.caps import STEPS
+from waypost.runs.budgets.charging import Shortfall
+from waypost.runs.database import clock
+from waypost.runs.engine.call import Call
+from waypost.runs.models import BudgetPolicy, Reason, Run, Wait
+from waypost.runs.state import lifecycle
 
 T = TypeVar("T")
 

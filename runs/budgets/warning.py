@@ -2,10 +2,10 @@
 
 from decimal import Decimal
 
-from runs import events
-from runs.budgets import caps
-from runs.budgets.caps import COST, TOKENS
-from runs.models import Charge, Meter, Run
+from waypost.runs.budgets import caps
+from waypost.runs.budgets.caps import COST, TOKENS
+from waypost.runs.models import Charge, Meter, Run
+from waypost.runs.state import events
 
 SHARE = Decimal("0.8")
 

@@ -5,11 +5,19 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from runs import limits
-from runs.codec.dropped import dropped_fields
-from runs.codec.readable import differences, overlay, plain
-from runs.codec.tree import Unstorable, is_flat, to_tree
-from runs.codec.typed import Knowing, Mismatch, always_restore, as_stored, from_tree, json_schema, makes_up_values
+from waypost.runs import limits
+from waypost.runs.codec.dropped import dropped_fields
+from waypost.runs.codec.readable import differences, overlay, plain
+from waypost.runs.codec.tree import Unstorable, is_flat, to_tree
+from waypost.runs.codec.typed import (
+    Knowing,
+    Mismatch,
+    always_restore,
+    as_stored,
+    from_tree,
+    json_schema,
+    makes_up_values,
+)
 
 __all__ = [
     "Knowing",

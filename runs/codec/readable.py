@@ -6,8 +6,8 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
-from runs.codec.tree import to_tree
-from runs.codec.typed import LEAVES, Mismatch, tag_of
+from waypost.runs.codec.tree import to_tree
+from waypost.runs.codec.typed import LEAVES, Mismatch, tag_of
 
 MISSING = object()
 

@@ -16,8 +16,8 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from runs import limits
-from runs.errors import RECORDABLE, Recordable
+from waypost.runs import limits
+from waypost.runs.errors import RECORDABLE, Recordable
 
 # Python refuses to turn much longer integers into decimal text and back.
 LONGEST_PLAIN_INTEGER_BITS = 4000

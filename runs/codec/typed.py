@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from runs.codec import keeping
-from runs.errors import RECORDABLE, describe
+from waypost.runs.codec import keeping
+from waypost.runs.errors import RECORDABLE, describe
 
 T = TypeVar("T")
 Classes = dict[str, type]

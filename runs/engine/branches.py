@@ -8,16 +8,17 @@ from typing import Any
 
 from django.db import connection
 
-from runs import branching, events
-from runs.branching import Branch
-from runs.context import logged
-from runs.definitions import definition_of
-from runs.engine.call import Call
-from runs.engine.retries import frames_of
-from runs.engine.scope import Scope
-from runs.engine.watch import Activity
-from runs.errors import Recordable, Skip, describe
-from runs.text import clean
+from waypost.runs.context import logged
+from waypost.runs.declarations.definitions import definition_of
+from waypost.runs.engine import branching
+from waypost.runs.engine.branching import Branch
+from waypost.runs.engine.call import Call
+from waypost.runs.engine.retries import frames_of
+from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.watch import Activity
+from waypost.runs.errors import Recordable, Skip, describe
+from waypost.runs.state import events
+from waypost.runs.text import clean
 
 logger = logging.getLogger(__name__)
 

@@ -7,14 +7,15 @@ from typing import Any, NoReturn, TypeVar
 
 from django.db.models import QuerySet
 
-from runs import blobs, codec, events, faults, limits, waits
-from runs.engine import crashes, divergence, records
-from runs.engine.journal import NOW, fence
-from runs.engine.records import Record
-from runs.engine.scope import Scope
-from runs.errors import Recordable, Skip, UsageError
-from runs.models import Reason, Step, Wait
-from runs.parameters import Arguments, masked
+from waypost.runs import codec, limits
+from waypost.runs.declarations.parameters import Arguments, masked
+from waypost.runs.engine import crashes, divergence, faults, records
+from waypost.runs.engine.journal import NOW, fence
+from waypost.runs.engine.records import Record
+from waypost.runs.engine.scope import Scope
+from waypost.runs.errors import Recordable, Skip, UsageError
+from waypost.runs.models import Reason, Step, Wait
+from waypost.runs.state import blobs, events, seam, waits
 
 T = TypeVar("T")
 
@@ -22,12 +23,13 @@ T = TypeVar("T")
 RECORDED_ARGUMENT_BYTES = 2048
 
 INSERT_STEP = f"""
-    INSERT INTO runs_step (run_id, key, kind, name, status, inputs, fingerprint, versions, started_at, due_at, ended_at)
+    INSERT INTO waypost_step AS step
+        (run_id, key, kind, name, status, inputs, fingerprint, versions, started_at, due_at, ended_at)
     SELECT id, %(key)s, %(kind)s, %(name)s, %(status)s, %(inputs)s, %(fingerprint)s, %(versions)s::jsonb,
            {NOW} - %(took)s, %(due_at)s::timestamptz, CASE WHEN %(status)s <> 'in_progress' THEN now END
     FROM fence"""
 OPEN_STEP = f"""{INSERT_STEP}
-    ON CONFLICT (run_id, key) DO UPDATE SET due_at = coalesce(runs_step.due_at, excluded.due_at) RETURNING id"""
+    ON CONFLICT (run_id, key) DO UPDATE SET due_at = coalesce(step.due_at, excluded.due_at) RETURNING id"""
 
 OPEN = f"{fence()}, step AS ({OPEN_STEP}) SELECT * FROM fence"
 
@@ -38,13 +40,13 @@ FINISH_PARTS = f"""{fence(PROGRESS)}, step AS (
     {INSERT_STEP} ON CONFLICT (run_id, key) DO UPDATE
     SET status = excluded.status, ended_at = excluded.ended_at, fingerprint = excluded.fingerprint,
         versions = excluded.versions,
-        inputs = CASE WHEN runs_step.fingerprint = excluded.fingerprint THEN runs_step.inputs ELSE excluded.inputs END
+        inputs = CASE WHEN step.fingerprint = excluded.fingerprint THEN step.inputs ELSE excluded.inputs END
     RETURNING id
 ), checkpoint AS (
-    INSERT INTO runs_checkpoint (step_id, output, digest, via, agent_version, context)
+    INSERT INTO waypost_checkpoint (step_id, output, digest, via, agent_version, context)
     SELECT id, %(output)s, %(digest)s, %(via)s, %(agent_version)s, %(context)s::jsonb FROM step
 ), event AS (
-    INSERT INTO runs_event (run_id, at, kind, key, data)
+    INSERT INTO waypost_event (run_id, at, kind, key, data)
     SELECT id, now, 'step.finished', %(key)s, %(facts)s::jsonb FROM fence
 )"""
 FINISH = f"{FINISH_PARTS} SELECT * FROM fence"
@@ -178,8 +180,8 @@ class Call:
                 f"The run has made {limits.STEPS_PER_RUN:,} steps, which is the limit. An operator can cancel it; "
                 "a developer can spread the work over child runs.",
             )
-        if session.allowance and not session.winding_down:
-            session.allowance.take(self)
+        if session.may_have_step_cap and not session.winding_down:
+            seam.above.count_step(self)
         self.reach(faults.Point.BEFORE_CALL)
 
     def reach(self, point: faults.Point) -> None:

@@ -5,14 +5,19 @@ from datetime import timedelta
 from typing import Any, Optional
 from uuid import uuid5
 
-from runs import blobs, branching, clock, codec, limits, policies, registry, submission
-from runs.definitions import AgentDefinition
-from runs.engine.call import Call
-from runs.engine.scope import Scope
-from runs.engine.waiting import deadline
-from runs.errors import ChildFailed, Refused, StepFailed, TimedOut, UsageError
-from runs.models import BudgetPolicy, Reason, Run, Status, Wait
-from runs.values import Child
+from waypost.runs import codec, limits
+from waypost.runs.control import submission
+from waypost.runs.database import clock
+from waypost.runs.declarations import registry
+from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.engine import branching
+from waypost.runs.engine.call import Call
+from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.waiting import deadline
+from waypost.runs.errors import ChildFailed, Refused, StepFailed, TimedOut, UsageError
+from waypost.runs.models import BudgetPolicy, Reason, Run, Status, Wait
+from waypost.runs.state import blobs, policies
+from waypost.runs.values import Child
 
 
 def spawn(

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, NoReturn
 
 from django.db.models import Max
 
-from runs import policies
-from runs.errors import Refused
-from runs.models import Reason, RetryPolicy
+from waypost.runs.errors import Refused
+from waypost.runs.models import Reason, RetryPolicy
+from waypost.runs.state import policies
 
 if TYPE_CHECKING:
-    from runs.engine.session import Session
+    from waypost.runs.engine.session import Session
 
 
 def stop_loop_at_start(session: Session) -> None:

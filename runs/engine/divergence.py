@@ -9,11 +9,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from runs.engine.scope import FALLBACK_SCOPE
-from runs.models import Reason, Step
+from waypost.runs.engine.scope import FALLBACK_SCOPE
+from waypost.runs.models import Reason, Step
 
 if TYPE_CHECKING:
-    from runs.engine.session import Session
+    from waypost.runs.engine.session import Session
 
 ACTIONS = ("tool", "spawn")
 # A loop's last turn stands for the actions of all its finished turns, which replay does not load.

@@ -4,15 +4,16 @@ import logging
 from contextlib import suppress
 from typing import Any
 
-from runs import blobs, faults, handlers, lifecycle, registry, waits
-from runs.context import logged
-from runs.engine import crashes, replay, resume
-from runs.engine.interrupts import Halt, HandBack, Interrupt, JournalError, LeaseLost, Suspend
-from runs.engine.replay import Ending
-from runs.engine.session import Session
-from runs.engine.watch import Activity, Host
-from runs.errors import describe
-from runs.models import Reason, Run
+from waypost.runs.context import logged
+from waypost.runs.declarations import registry
+from waypost.runs.engine import crashes, faults, replay, resume
+from waypost.runs.engine.interrupts import Halt, HandBack, Interrupt, JournalError, LeaseLost, Suspend
+from waypost.runs.engine.replay import Ending
+from waypost.runs.engine.session import Session
+from waypost.runs.engine.watch import Activity, Host
+from waypost.runs.errors import describe
+from waypost.runs.models import Reason, Run
+from waypost.runs.state import blobs, lifecycle, seam, waits
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +44,7 @@ def _advance(session: Session) -> None:
     session.host.report(Activity())
     session.winding_down = True
     if ending is None or any(not record.finished for record in session.records.values()):
-        for handler in handlers.wind_down:
-            handler(session)
+        seam.above.wind_down(session)
     session.journal.transaction(lambda: _end(session, ending), may_end_run=True)
 
 

@@ -15,13 +15,15 @@ from typing import Any, TypeVar
 from django.db import Error as DatabaseError
 from django.db import InterfaceError, OperationalError, connection, transaction
 
-from runs import clock, lifecycle, prepared, timing
-from runs.context import logged
-from runs.engine.interrupts import Interrupt, JournalError, LeaseLost
-from runs.engine.watch import Activity, Host
-from runs.errors import describe
-from runs.models import Run
-from runs.sql import IDLE_LIMIT, idle_limit, limit_idling
+from waypost.runs import conf
+from waypost.runs.context import logged
+from waypost.runs.database import clock, prepared
+from waypost.runs.database.sql import IDLE_LIMIT, idle_limit, limit_idling
+from waypost.runs.engine.interrupts import Interrupt, JournalError, LeaseLost
+from waypost.runs.engine.watch import Activity, Host
+from waypost.runs.errors import describe
+from waypost.runs.models import Run
+from waypost.runs.state import lifecycle
 
 T = TypeVar("T")
 
@@ -37,7 +39,7 @@ def fence(changes: str = "", condition: str = "") -> str:
     """The first part of a fenced statement, which must end with `SELECT * FROM fence`."""
     return f"""
     WITH fence AS (
-        UPDATE runs_run SET writes = %(next_write)s, lease_until = {NOW} + %(lease)s,
+        UPDATE waypost_run SET writes = %(next_write)s, lease_until = {NOW} + %(lease)s,
             journal_seconds = %(journal_seconds)s {changes}
         WHERE id = %(run)s AND epoch = %(epoch)s AND writes = %(last_write)s {condition}
         RETURNING id, stop <> '' OR paused AS called_off, woken, {NOW} AS now
@@ -65,7 +67,7 @@ class Journal:
         # The database's time at the latest write.
         self.now = run.changed_at
         self._fail = fail
-        self._lease = timing.lease()
+        self._lease = conf.lease()
         self._writes = run.writes
         self._lock = threading.RLock()
         self._fenced_thread: int | None = None
@@ -96,7 +98,7 @@ class Journal:
         def attempt() -> T:
             with transaction.atomic():
                 if may_end_run and self.run.parent_id:
-                    limit_idling(timing.lease())
+                    limit_idling(conf.lease())
                     lifecycle.lock(self.run.parent_id)
                 if self._execute(FENCE_ONLY, {}, self._writes):
                     results.append(self._behind_fence(work))
@@ -137,7 +139,7 @@ class Journal:
 
         try:
             with self.host.holding_connection(), transaction.atomic():
-                limit_idling(timeout + timing.lease())
+                limit_idling(timeout + conf.lease())
                 transaction.on_commit(committed.set)
                 yield finish
         except Exception as error:

@@ -9,14 +9,15 @@ from typing import Any
 
 from django.db.models import F
 
-from runs import branching, codec
-from runs.engine.branches import scope_name
-from runs.engine.call import Call
-from runs.engine.scope import Scope
-from runs.errors import UsageError
-from runs.models import Run, Step
-from runs.parameters import Parameters
-from runs.values import Done
+from waypost.runs import codec
+from waypost.runs.declarations.parameters import Parameters
+from waypost.runs.engine import branching
+from waypost.runs.engine.branches import scope_name
+from waypost.runs.engine.call import Call
+from waypost.runs.engine.scope import Scope
+from waypost.runs.errors import UsageError
+from waypost.runs.models import Run, Step
+from waypost.runs.values import Done
 
 
 def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: int | None) -> Any:

@@ -8,8 +8,9 @@ from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
-from runs import blobs, prepared
-from runs.models import Run, Step
+from waypost.runs.database import prepared
+from waypost.runs.models import Run, Step
+from waypost.runs.state import blobs
 
 # As plain text, since reading an enum's member is slow enough to show in a long replay.
 IN_PROGRESS, VERIFIED = Step.Status.IN_PROGRESS.value, Step.Status.VERIFIED.value
@@ -17,7 +18,7 @@ IN_PROGRESS, VERIFIED = Step.Status.IN_PROGRESS.value, Step.Status.VERIFIED.valu
 LOAD = """
 SELECT key, kind, name, status, fingerprint, versions::text, failures, failures_forgiven, nullif(marks, '{}'), due_at,
        CASE WHEN kind = 'source' THEN inputs END, output, digest, via, id
-FROM runs_step LEFT JOIN runs_checkpoint ON step_id = id
+FROM waypost_step LEFT JOIN waypost_checkpoint ON step_id = id
 WHERE run_id = %s AND NOT folded
 """
 

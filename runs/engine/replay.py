@@ -8,16 +8,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from runs import codec, context, events
-from runs.definitions import AgentDefinition
-from runs.engine import divergence, resume, retries
-from runs.engine.interrupts import PASS_THROUGH, Halt, Suspend
-from runs.engine.scope import Scope
-from runs.engine.session import Rehearsal, Session
-from runs.engine.watch import Host
-from runs.errors import Recordable, Skip, describe
-from runs.models import Reason, Run, Status
-from runs.text import sentence
+from waypost.runs import codec, context
+from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.engine import divergence, resume, retries
+from waypost.runs.engine.interrupts import PASS_THROUGH, Halt, Suspend
+from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.session import Rehearsal, Session
+from waypost.runs.engine.watch import Host
+from waypost.runs.errors import Recordable, Skip, describe
+from waypost.runs.models import Reason, Run, Status
+from waypost.runs.state import events
+from waypost.runs.text import sentence
 
 
 @dataclass
@@ -121,6 +122,4 @@ def _is_library(filename: str) -> bool:
 
 
 def _is_ours(filename: str) -> bool:
-    root = __file__.removesuffix("runs/engine/replay.py")
-    ours = tuple(f"{root}{package}/" for package in ("runs", "approvals", "tools", "waypost"))
-    return filename.startswith(ours) and "/examples/" not in filename
+    return filename.startswith(__file__.removesuffix("runs/engine/replay.py")) and "/examples/" not in filename

@@ -3,14 +3,16 @@
 import json
 from typing import Any
 
-from runs import control, events, handlers, registry, waits
-from runs.definitions import StepDefinition
-from runs.engine import crashes, records, sources
-from runs.engine.interrupts import Halt, Suspend
-from runs.engine.journal import fence
-from runs.engine.session import Session
-from runs.models import Reason
-from runs.sql import NO_WAIT_FOR_DISK
+from waypost.runs.control import operating
+from waypost.runs.database.sql import NO_WAIT_FOR_DISK
+from waypost.runs.declarations import registry
+from waypost.runs.declarations.definitions import StepDefinition
+from waypost.runs.engine import crashes, records, sources
+from waypost.runs.engine.interrupts import Halt, Suspend
+from waypost.runs.engine.journal import fence
+from waypost.runs.engine.session import Session
+from waypost.runs.models import Reason
+from waypost.runs.state import events, seam, waits
 
 Log = list[tuple[str, dict[str, Any]]]
 
@@ -64,9 +66,8 @@ def _check_everything(session: Session, damage: list[str], log: Log) -> None:
             "An operator can restore those rows from a backup and resume, or cancel the run.",
         )
     read = sources.read_all_again(session)
-    rechecked = [line for handler in handlers.recheck for line in handler(session)]
-    log.append(("resume.sources", {"read": read, "rechecked": rechecked}))
-    log.append(("resume.intents", {"open": [line for handler in handlers.settle_intents for line in handler(session)]}))
+    log.append(("resume.sources", {"read": read, "rechecked": seam.above.recheck(session)}))
+    log.append(("resume.intents", {"open": seam.above.settle_intents(session)}))
     log.append(("resume.versions", {"changes": _compare_versions(session)}))
 
 
@@ -97,7 +98,7 @@ def note_changes(session: Session, record: records.Record, versions: dict[str, A
 
 def _record_change(session: Session, record: records.Record, token: str, what: str, detail: str) -> None:
     def write() -> None:
-        control.mark_step(session.run, record.key, token)
+        operating.mark_step(session.run, record.key, token)
         events.log(session.run.id, "version.changed", record.key, what=what, detail=detail)
 
     if session.rehearsal:

@@ -4,12 +4,12 @@ import traceback
 from datetime import timedelta
 from typing import Any, NoReturn
 
-from runs import policies
-from runs.durations import in_words
-from runs.engine.call import Call
-from runs.errors import OutcomeUnknown, Refused, Retry, describe
-from runs.models import Reason, RetryPolicy
-from runs.text import clean, sentence
+from waypost.runs.durations import in_words
+from waypost.runs.engine.call import Call
+from waypost.runs.errors import OutcomeUnknown, Refused, Retry, describe
+from waypost.runs.models import Reason, RetryPolicy
+from waypost.runs.state import policies
+from waypost.runs.text import clean, sentence
 
 
 class AttemptTimedOut(TimeoutError):

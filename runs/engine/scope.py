@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from runs import context, limits
-from runs.engine.interrupts import Suspend
-from runs.errors import UsageError
+from waypost.runs import context, limits
+from waypost.runs.engine.interrupts import Suspend
+from waypost.runs.errors import UsageError
 
 if TYPE_CHECKING:
-    from runs.engine.session import Session
+    from waypost.runs.engine.session import Session
 
 FALLBACK_SCOPE = "[!fallback]/"
 

@@ -9,15 +9,15 @@ from typing import Any, NoReturn
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 
-from runs import blobs, context, timing, waits
-from runs.budgets.steps import Allowance
-from runs.definitions import AgentDefinition
-from runs.engine.divergence import Divergence
-from runs.engine.interrupts import Halt, HandBack, Interrupt, JournalError, LeaseLost
-from runs.engine.journal import Journal
-from runs.engine.records import Record
-from runs.engine.watch import Activity, Host
-from runs.models import Reason, Run, Wait
+from waypost.runs import conf, context
+from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.engine.divergence import Divergence
+from waypost.runs.engine.interrupts import Halt, HandBack, Interrupt, JournalError, LeaseLost
+from waypost.runs.engine.journal import Journal
+from waypost.runs.engine.records import Record
+from waypost.runs.engine.watch import Activity, Host
+from waypost.runs.models import Reason, Run, Wait
+from waypost.runs.state import blobs, waits
 
 SLICE_SECONDS = 10.0
 # A long replay earns a longer slice, so that replay never takes most of a run's time.
@@ -59,7 +59,7 @@ class Session:
         self.winding_down = False
         self.made_progress = False
         self.steps_done = run.steps_done
-        self.allowance = Allowance() if getattr(run, "may_have_step_cap", False) else None
+        self.may_have_step_cap = getattr(run, "may_have_step_cap", False)
         self.resume_seconds = run.resume_seconds
         # Recorded sources that this pass has yet to read again.
         self.stale_sources: set[str] = set()
@@ -68,7 +68,7 @@ class Session:
         self.started = time.monotonic()
         self.replay_seconds: float | None = None
         self._slice_end = 0.0
-        self._agent_code_seconds = timing.step_timeout().total_seconds()
+        self._agent_code_seconds = conf.step_timeout().total_seconds()
         self._forgot_timeouts = False
 
     @property

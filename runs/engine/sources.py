@@ -2,18 +2,21 @@
 
 from typing import Any, NoReturn
 
-from runs import blobs, codec, context, control, events, policies, registry, timing, waits
-from runs.definitions import SourceDefinition
-from runs.durations import in_words
-from runs.engine import steps
-from runs.engine.call import Call
-from runs.engine.interrupts import PASS_THROUGH, Halt
-from runs.engine.records import Record
-from runs.engine.scope import Scope
-from runs.engine.session import Session
-from runs.errors import DoNotRetry, Refused, describe
-from runs.models import Reason, RetryPolicy, Run, Step
-from runs.parameters import Arguments
+from waypost.runs import codec, conf, context
+from waypost.runs.control import operating
+from waypost.runs.declarations import registry
+from waypost.runs.declarations.definitions import SourceDefinition
+from waypost.runs.declarations.parameters import Arguments
+from waypost.runs.durations import in_words
+from waypost.runs.engine import steps
+from waypost.runs.engine.call import Call
+from waypost.runs.engine.interrupts import PASS_THROUGH, Halt
+from waypost.runs.engine.records import Record
+from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.session import Session
+from waypost.runs.errors import DoNotRetry, Refused, describe
+from waypost.runs.models import Reason, RetryPolicy, Run, Step
+from waypost.runs.state import blobs, events, policies, waits
 
 UNREADABLE = "unreadable"
 # These say that the data is gone, not that the way to it is down for a moment.
@@ -26,7 +29,7 @@ def call_source(scope: Scope, source: SourceDefinition, arguments: Arguments) ->
     call = Call(scope, source.kind, source.name, arguments, versions=source.versions)
     if not call.finished:
         call.go_live(source.retry)
-        return steps.perform(call, source, source.timeout or timing.step_timeout())
+        return steps.perform(call, source, source.timeout or conf.step_timeout())
     if call.record and call.key in session.stale_sources:
         _block_on(session, [_read_again(session, source, call.record, arguments)])
     return call.outcome(source.returns)
@@ -55,7 +58,7 @@ def _read_again(
 ) -> tuple[str, str, str] | None:
     """The key, a token for the new value and a description, if the source has changed in a way that blocks."""
     session.stale_sources.discard(record.key)
-    timeout, returns = source.timeout or timing.step_timeout(), source.returns
+    timeout, returns = source.timeout or conf.step_timeout(), source.returns
     try:
         before = codec.decode(record.output, returns)
     except codec.Mismatch:
@@ -89,7 +92,7 @@ def _read_again(
 
 def _log_change(session: Session, record: Record, token: str, description: str) -> None:
     def write() -> None:
-        control.mark_step(session.run, record.key, token)
+        operating.mark_step(session.run, record.key, token)
         events.log(session.run.id, "source.changed", record.key, detail=description, kept=True)
 
     if session.rehearsal:

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from runs import codec, context, timing
-from runs.definitions import StepDefinition, definition_of
-from runs.engine import divergence, retries
-from runs.engine.call import Call
-from runs.engine.interrupts import PASS_THROUGH
-from runs.engine.scope import FALLBACK_SCOPE, Scope
-from runs.errors import DoNotRetry, Fail, Rejected, Skip, StepFailed, TimedOut, UsageError, describe
-from runs.faults import Point
-from runs.models import Reason, RetryPolicy
-from runs.parameters import Arguments, copied
+from waypost.runs import codec, conf, context
+from waypost.runs.declarations.definitions import StepDefinition, definition_of
+from waypost.runs.declarations.parameters import Arguments, copied
+from waypost.runs.engine import divergence, retries
+from waypost.runs.engine.call import Call
+from waypost.runs.engine.faults import Point
+from waypost.runs.engine.interrupts import PASS_THROUGH
+from waypost.runs.engine.scope import FALLBACK_SCOPE, Scope
+from waypost.runs.errors import DoNotRetry, Fail, Rejected, Skip, StepFailed, TimedOut, UsageError, describe
+from waypost.runs.models import Reason, RetryPolicy
 
 FALLING_BACK = "falling back"
 UNVERIFIED = "unverified"
@@ -44,7 +44,7 @@ def call_step(scope: Scope, step: StepDefinition, arguments: Arguments) -> Any:
     if call.finished:
         return call.outcome(step.returns)
     call.go_live(step.retry)
-    return perform(call, step, step.timeout or timing.step_timeout())
+    return perform(call, step, step.timeout or conf.step_timeout())
 
 
 def perform(
@@ -121,7 +121,7 @@ def fall_back(call: Call, step: StepDefinition) -> Any:
     if step.fallback is None:
         detail = f"The fallback of {call} had begun, and is gone. A developer must restore it; then resume."
         call.wait(Reason.CODE_CHANGED, detail)
-    timeout = step.timeout or timing.step_timeout()
+    timeout = step.timeout or conf.step_timeout()
     error: BaseException | None = retries.timeout_of(call, timeout)
     if error is None:
         call.mark(FALLING_BACK)

@@ -3,12 +3,15 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from runs import blobs, branching, clock, codec
-from runs.engine.call import Call
-from runs.engine.scope import Scope
-from runs.errors import TimedOut
-from runs.models import Reason, Signal, Step, Wait
-from runs.text import require_label
+from waypost.runs import codec
+from waypost.runs.database import clock
+from waypost.runs.engine import branching
+from waypost.runs.engine.call import Call
+from waypost.runs.engine.scope import Scope
+from waypost.runs.errors import TimedOut
+from waypost.runs.models import Reason, Signal, Step, Wait
+from waypost.runs.state import blobs
+from waypost.runs.text import require_label
 
 
 def now(scope: Scope) -> datetime:

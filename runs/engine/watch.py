@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from django.db import connection
 
-from runs.models import Run
+from waypost.runs.models import Run
 
 
 class Activity(NamedTuple):

@@ -1,14 +1,14 @@
-from runs.models.blob import Blob, BlobUse
-from runs.models.budget import Charge, Meter
-from runs.models.event import Event
-from runs.models.policies import BudgetPolicy, RetryPolicy
-from runs.models.route import Route
-from runs.models.run import Run
-from runs.models.signal import Signal
-from runs.models.states import BLOCKED_REASONS, FINAL, WAITING_REASONS, Reason, Status
-from runs.models.step import Checkpoint, Step
-from runs.models.wait import Wait
-from runs.models.worker import Worker
+from waypost.runs.models.blob import Blob, BlobUse
+from waypost.runs.models.budget import Charge, Meter
+from waypost.runs.models.event import Event
+from waypost.runs.models.policies import BudgetPolicy, RetryPolicy
+from waypost.runs.models.route import Route
+from waypost.runs.models.run import Run
+from waypost.runs.models.signal import Signal
+from waypost.runs.models.states import BLOCKED_REASONS, FINAL, WAITING_REASONS, Reason, Status
+from waypost.runs.models.step import Checkpoint, Step
+from waypost.runs.models.wait import Wait
+from waypost.runs.models.worker import Worker
 
 __all__ = [
     "BLOCKED_REASONS",

@@ -1,7 +1,7 @@
 from django.db import models
 from django.db.models import Q
 
-from runs.models.run import Run
+from waypost.runs.models.run import Run
 
 
 class Blob(models.Model):
@@ -27,7 +27,7 @@ class BlobUse(models.Model):
 
     class Meta:
         constraints = (
-            models.UniqueConstraint(fields=["run", "blob", "name"], name="blob_use_unique"),
+            models.UniqueConstraint(fields=["run", "blob", "name"], name="wp_blob_use_unique"),
             models.CheckConstraint(condition=Q(size__gte=0), name="blob_use_size"),
         )
 

@@ -4,8 +4,8 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
-from runs.models.policies import money_field
-from runs.models.run import Run
+from waypost.runs.models.policies import money_field
+from waypost.runs.models.run import Run
 
 
 class Meter(models.Model):
@@ -104,11 +104,11 @@ class Charge(models.Model):
             ),
         )
         indexes = (
-            models.Index(fields=["run", "step_key"], name="charge_by_step"),
-            models.Index(fields=["run", "name", "id"], name="charge_by_name"),
-            models.Index(fields=["at"], name="charge_by_time"),
-            models.Index(fields=["provider", "at"], name="charge_by_provider"),
-            models.Index(fields=["provider"], condition=Q(status="reserved"), name="charge_under_way"),
+            models.Index(fields=["run", "step_key"], name="wp_charge_by_step"),
+            models.Index(fields=["run", "name", "id"], name="wp_charge_by_name"),
+            models.Index(fields=["at"], name="wp_charge_by_time"),
+            models.Index(fields=["provider", "at"], name="wp_charge_by_provider"),
+            models.Index(fields=["provider"], condition=Q(status="reserved"), name="wp_charge_under_way"),
         )
 
     def __str__(self) -> str:

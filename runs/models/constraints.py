@@ -18,12 +18,12 @@ class CheckOnChange(models.CheckConstraint):
         schema_editor.deferred_sql.append(self.create_sql(model, schema_editor))
 
     def create_sql(self, model: Any, schema_editor: Any) -> Any:
-        condition = self._get_check_sql(model, schema_editor)  # type: ignore[attr-defined]
+        condition = str(super().constraint_sql(model, schema_editor)).partition(" CHECK ")[2]
         columns = ", ".join(sorted(set(COLUMN.findall(condition))))
         on_new_row = COLUMN.sub(lambda column: f"NEW.{column[0]}", condition)
         return (
             f"CREATE CONSTRAINT TRIGGER {self.name} AFTER INSERT OR UPDATE OF {columns} ON {model._meta.db_table} "
-            f"FOR EACH ROW WHEN (NOT ({on_new_row})) EXECUTE FUNCTION runs_refuse_row()"
+            f"FOR EACH ROW WHEN (NOT ({on_new_row})) EXECUTE FUNCTION waypost_refuse_row()"
         )
 
     def remove_sql(self, model: Any, schema_editor: Any) -> Any:

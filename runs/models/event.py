@@ -1,7 +1,7 @@
 from django.db import models
 from django.db.models import Q
 
-from runs.models.run import Run
+from waypost.runs.models.run import Run
 
 
 class Event(models.Model):
@@ -17,10 +17,10 @@ class Event(models.Model):
 
     class Meta:
         indexes = (
-            models.Index(fields=["run", "id"], name="event_by_run"),
+            models.Index(fields=["run", "id"], name="wp_event_by_run"),
             # Partial, so that a step's events cost nothing here.
-            models.Index(fields=["at"], condition=Q(kind="run.crashed"), name="event_crashes"),
-            models.Index(fields=["id"], condition=~Q(actor=""), name="event_by_people"),
+            models.Index(fields=["at"], condition=Q(kind="run.crashed"), name="wp_event_crashes"),
+            models.Index(fields=["id"], condition=~Q(actor=""), name="wp_event_by_people"),
         )
 
     def __str__(self) -> str:

@@ -5,9 +5,9 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
-from runs.models.constraints import CheckOnChange
-from runs.models.policies import BudgetPolicy
-from runs.models.states import BLOCKED_REASONS, FAILED_REASONS, FINAL, WAITING_REASONS, Reason, Status
+from waypost.runs.models.constraints import CheckOnChange
+from waypost.runs.models.policies import BudgetPolicy
+from waypost.runs.models.states import BLOCKED_REASONS, FAILED_REASONS, FINAL, WAITING_REASONS, Reason, Status
 
 
 class Run(models.Model):
@@ -94,8 +94,10 @@ class Run(models.Model):
 
     class Meta:
         constraints = (
-            models.UniqueConstraint(fields=["agent", "key"], condition=~Q(key=""), name="run_key_unique"),
-            models.UniqueConstraint(fields=["agent", "slot"], condition=Q(slot__isnull=False), name="run_slot_unique"),
+            models.UniqueConstraint(fields=["agent", "key"], condition=~Q(key=""), name="wp_run_key_unique"),
+            models.UniqueConstraint(
+                fields=["agent", "slot"], condition=Q(slot__isnull=False), name="wp_run_slot_unique"
+            ),
             CheckOnChange(
                 condition=Q(status__in=["running", "queued", "succeeded", "cancelled"], reason="")
                 | Q(status="blocked", reason__in=BLOCKED_REASONS)
@@ -123,12 +125,12 @@ class Run(models.Model):
             models.Index(
                 fields=["agent", "version", "isolated", "priority", "changed_at"],
                 condition=Q(status="queued"),
-                name="run_queue",
+                name="wp_run_queue",
             ),
-            models.Index(fields=["deadline"], condition=Q(ended_at__isnull=True, stop=""), name="run_deadline"),
-            models.Index(fields=["status", "reason", "-created_at"], name="run_by_status"),
-            models.Index(fields=["agent", "status", "reason", "-created_at"], name="run_by_agent"),
-            models.Index(fields=["-created_at"], name="run_newest"),
+            models.Index(fields=["deadline"], condition=Q(ended_at__isnull=True, stop=""), name="wp_run_deadline"),
+            models.Index(fields=["status", "reason", "-created_at"], name="wp_run_by_status"),
+            models.Index(fields=["agent", "status", "reason", "-created_at"], name="wp_run_by_agent"),
+            models.Index(fields=["-created_at"], name="wp_run_newest"),
         )
 
     def __str__(self) -> str:

@@ -1,7 +1,7 @@
 from django.db import models
 from django.db.models import Q
 
-from runs.models.run import Run
+from waypost.runs.models.run import Run
 
 
 class Signal(models.Model):
@@ -15,9 +15,9 @@ class Signal(models.Model):
 
     class Meta:
         constraints = (
-            models.UniqueConstraint(fields=["run", "name", "key"], condition=~Q(key=""), name="signal_once"),
+            models.UniqueConstraint(fields=["run", "name", "key"], condition=~Q(key=""), name="wp_signal_once"),
         )
-        indexes = (models.Index(fields=["run", "name", "id"], condition=Q(consumed_by=""), name="signal_backlog"),)
+        indexes = (models.Index(fields=["run", "name", "id"], condition=Q(consumed_by=""), name="wp_signal_backlog"),)
 
     def __str__(self) -> str:
         return self.name

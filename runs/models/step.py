@@ -2,7 +2,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
-from runs.models.run import Run
+from waypost.runs.models.run import Run
 
 
 class Step(models.Model):
@@ -38,14 +38,14 @@ class Step(models.Model):
 
     class Meta:
         constraints = (
-            models.UniqueConstraint(fields=["run", "key"], name="step_key_unique"),
+            models.UniqueConstraint(fields=["run", "key"], name="wp_step_key_unique"),
             models.CheckConstraint(
                 condition=Q(status="in_progress", ended_at__isnull=True)
                 | Q(status__in=["verified", "failed", "skipped"], ended_at__isnull=False),
                 name="step_ended_only_when_final",
             ),
         )
-        indexes = (models.Index(fields=["run"], condition=Q(folded=False), name="step_replayed"),)
+        indexes = (models.Index(fields=["run"], condition=Q(folded=False), name="wp_step_replayed"),)
 
     def __str__(self) -> str:
         return self.key

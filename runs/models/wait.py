@@ -1,8 +1,8 @@
 from django.db import models
 from django.db.models import Q
 
-from runs.models.run import Run
-from runs.models.states import BLOCKED_REASONS, WAITING_REASONS, Reason
+from waypost.runs.models.run import Run
+from waypost.runs.models.states import BLOCKED_REASONS, WAITING_REASONS, Reason
 
 
 class Wait(models.Model):
@@ -23,7 +23,9 @@ class Wait(models.Model):
 
     class Meta:
         constraints = (
-            models.UniqueConstraint(fields=["run", "key"], condition=Q(closed_at=None), name="wait_one_open_per_call"),
+            models.UniqueConstraint(
+                fields=["run", "key"], condition=Q(closed_at=None), name="wp_wait_one_open_per_call"
+            ),
             models.CheckConstraint(condition=Q(reason__in=BLOCKED_REASONS + WAITING_REASONS), name="wait_known_reason"),
             models.CheckConstraint(
                 condition=Q(closed_at__isnull=True, outcome="") | (Q(closed_at__isnull=False) & ~Q(outcome="")),
@@ -31,8 +33,10 @@ class Wait(models.Model):
             ),
         )
         indexes = (
-            models.Index(fields=["due_at", "id"], condition=Q(closed_at=None, due_at__isnull=False), name="wait_due"),
-            models.Index(fields=["reason", "topic"], condition=Q(closed_at=None), name="wait_by_topic"),
+            models.Index(
+                fields=["due_at", "id"], condition=Q(closed_at=None, due_at__isnull=False), name="wp_wait_due"
+            ),
+            models.Index(fields=["reason", "topic"], condition=Q(closed_at=None), name="wp_wait_by_topic"),
         )
 
     def __str__(self) -> str:

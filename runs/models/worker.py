@@ -3,7 +3,7 @@ import uuid
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
-from runs import clock
+from waypost.runs.database import clock
 
 
 class WorkerQuerySet(models.QuerySet["Worker"]):

@@ -25,10 +25,11 @@ def main() -> None:
     _die_with_supervisor(options.lifeline)
     django.setup()
 
-    from runs import context, registry
-    from runs.errors import Refused
-    from runs.worker.board import Board
-    from runs.worker.executor import Executor
+    from waypost.runs import context
+    from waypost.runs.declarations import registry
+    from waypost.runs.errors import Refused
+    from waypost.runs.worker.board import Board
+    from waypost.runs.worker.executor import Executor
 
     context.in_worker = True
     try:

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from uuid import UUID
 
-from runs import limits
-from runs.engine.watch import Activity
+from waypost.runs import limits
+from waypost.runs.engine.watch import Activity
 
 # When the executor's main thread last ran, how many slots were ever used, and when the supervisor last looked.
 HEADER = struct.Struct("dId")

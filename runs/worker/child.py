@@ -17,8 +17,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from uuid import UUID
 
-from runs.recovery import Loss
-from runs.worker.board import Board, Post
+from waypost.runs.worker.board import Board, Post
+from waypost.runs.worker.recovery import Loss
 
 Lease = tuple[UUID, int]
 
@@ -54,7 +54,7 @@ class Child:
         self._suspended = False
         self._board = Board.create()
         lifeline, self._lifeline = os.pipe()
-        command = [sys.executable, "-P", "-m", "runs.worker", f"--board={self._board.descriptor}"]
+        command = [sys.executable, "-P", "-m", "waypost.runs.worker", f"--board={self._board.descriptor}"]
         command += [f"--lifeline={lifeline}", f"--owner={name}/{secrets.token_hex(3)}", f"--concurrency={concurrency}"]
         self.process = subprocess.Popen(
             command + [f"--pool={pool}" for pool in pools] + ["--isolated"] * isolated,

@@ -11,11 +11,13 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db import Error as DatabaseError
 
-from runs import broker, lifecycle, registry, routing, timing
-from runs.engine.execution import execute
-from runs.engine.watch import Activity, Host
-from runs.models import Run, Status
-from runs.worker.board import Board
+from waypost.runs import conf
+from waypost.runs.declarations import registry
+from waypost.runs.engine.execution import execute
+from waypost.runs.engine.watch import Activity, Host
+from waypost.runs.models import Run, Status
+from waypost.runs.state import broker, lifecycle, routing
+from waypost.runs.worker.board import Board
 
 PULSE_SECONDS = 0.05
 FULL_POLL_SECONDS = 0.02
@@ -63,7 +65,7 @@ class Executor(Host):
             if (now := time.monotonic()) >= next_poll:
                 # The poll is what makes a lost nudge, or all of Redis, cost only a moment.
                 self.look_for_work()
-                next_poll = now + timing.sweep_seconds()
+                next_poll = now + conf.sweep_seconds()
             if self.isolated and not any(self.board.posts()) and now > self._last_run + ISOLATED_IDLE_SECONDS:
                 self.stopping = True
             time.sleep(PULSE_SECONDS)
@@ -92,7 +94,7 @@ class Executor(Host):
 
     def _claim(self) -> Run | None:
         # A supervisor that is frozen would renew no lease and enforce no timeout.
-        if self.board.unwatched_for() > timing.lease().total_seconds() / 2:
+        if self.board.unwatched_for() > conf.lease().total_seconds() / 2:
             return None
         return lifecycle.claim(self.owner, self.served, isolated=self.isolated, pools=self.pools)
 
@@ -112,7 +114,7 @@ class Executor(Host):
             time.sleep(FULL_POLL_SECONDS)
 
     def _consume_nudges(self) -> None:
-        from config.celery import app, listeners
+        from waypost.config.celery import app, listeners
 
         listeners.append(self._take_nudge)
         app.WorkController(

@@ -16,20 +16,23 @@ from functools import partial
 from django.db import Error as DatabaseError
 from django.db import connection
 
-from runs import clock, recovery, routing, sql, sweeper, timing
-from runs.models import Run, Worker
-from runs.worker.child import Lease, Revocation
+from waypost.runs import conf
+from waypost.runs.database import clock, sql
+from waypost.runs.models import Run, Worker
+from waypost.runs.state import routing
+from waypost.runs.worker import recovery, sweeper
+from waypost.runs.worker.child import Lease, Revocation
 
 # A row that is locked is being written by its owner, and that write renews the lease too.
 RENEW = """
-UPDATE runs_run SET lease_until = statement_timestamp() + %s WHERE id IN (
-    SELECT id FROM runs_run JOIN unnest(%s::uuid[], %s::bigint[]) AS held (id, epoch) USING (id, epoch)
-    WHERE status = 'running' FOR NO KEY UPDATE OF runs_run SKIP LOCKED
+UPDATE waypost_run SET lease_until = statement_timestamp() + %s WHERE id IN (
+    SELECT id FROM waypost_run JOIN unnest(%s::uuid[], %s::bigint[]) AS held (id, epoch) USING (id, epoch)
+    WHERE status = 'running' FOR NO KEY UPDATE OF waypost_run SKIP LOCKED
 )
 """
 SUSPECTS = """
 SELECT count(*) FROM unnest(%s::text[], %s::int[]) AS served (agent, version), LATERAL (
-    SELECT FROM runs_run WHERE status = 'queued' AND agent = served.agent AND version = served.version AND isolated
+    SELECT FROM waypost_run WHERE status = 'queued' AND agent = served.agent AND version = served.version AND isolated
     LIMIT 1
 ) AS suspect
 """
@@ -53,7 +56,7 @@ class Presence:
             serves=_serves(pools),
             started_at=now,
             heartbeat_at=now,
-            expires_at=now + timing.lease(),
+            expires_at=now + conf.lease(),
         )
         self.row.save()
         Worker.objects.filter(expires_at__lt=now - FORGOTTEN_AFTER).delete()
@@ -69,11 +72,11 @@ class Presence:
 
     def holds(self, lease: Lease) -> bool:
         """Whether nobody else can have that run yet."""
-        return lease not in self._lost and time.monotonic() - self._renewed < timing.lease().total_seconds() * 0.6
+        return lease not in self._lost and time.monotonic() - self._renewed < conf.lease().total_seconds() * 0.6
 
     def start(self) -> None:
-        self._repeat("heartbeat", self._beat, timing.heartbeat_seconds())
-        self._repeat("sweeper", self._sweep, timing.sweep_seconds())
+        self._repeat("heartbeat", self._beat, conf.heartbeat_seconds())
+        self._repeat("sweeper", self._sweep, conf.sweep_seconds())
         threading.Thread(target=self._revoke_for_ever, name="revocations", daemon=True).start()
 
     def revoke(self, revocation: Revocation) -> None:
@@ -96,11 +99,11 @@ class Presence:
     def _beat(self) -> bool:
         started, leases = time.monotonic(), self._leases()
         if leases:
-            sql.rows(RENEW, [timing.lease(), [run for run, _ in leases], [epoch for _, epoch in leases]])
+            sql.rows(RENEW, [conf.lease(), [run for run, _ in leases], [epoch for _, epoch in leases]])
             current = Run.objects.filter(id__in=[run for run, _ in leases]).values_list("id", "epoch")
             self._lost = set(leases) - set(current)
         self._renewed = started
-        times = {"heartbeat_at": clock.expression(), "expires_at": clock.expression(timing.lease())}
+        times = {"heartbeat_at": clock.expression(), "expires_at": clock.expression(conf.lease())}
         if self._swept:
             times["swept_at"], self._swept = clock.expression(), False
         self.row.serves = _serves(self.row.pools)
@@ -121,7 +124,7 @@ class Presence:
             one = self._revocations.get()
             write = partial(recovery.revoke, *one.lease, one.loss, keys=one.keys, had_neighbours=one.had_neighbours)
             while not self._attempt("revocation", write)[0]:
-                time.sleep(timing.sweep_seconds())
+                time.sleep(conf.sweep_seconds())
             self._revocations.task_done()
 
     def _repeat(self, name: str, duty: Callable[[], bool], seconds: float) -> None:

@@ -4,8 +4,8 @@ import logging
 import signal
 import time
 
-from runs.worker.child import Child, Lease
-from runs.worker.presence import Presence
+from waypost.runs.worker.child import Child, Lease
+from waypost.runs.worker.presence import Presence
 
 TICK_SECONDS = 0.05
 # Processes for runs suspected of killing theirs, one run each.

@@ -1,5 +1,5 @@
 """Leaves a worker only Celery to learn of work from."""
 
-from runs import timing
+from waypost.runs import conf
 
-timing.sweep_seconds = lambda: 3600
+conf.sweep_seconds = lambda: 3600

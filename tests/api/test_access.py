@@ -6,12 +6,12 @@ from datetime import timedelta
 import pytest
 from django.core.management import CommandError, call_command
 
-from approvals.roles import ROLES
-from runs import clock
-from runs.models import Event, Run
 from waypost.api import gate, tokens
 from waypost.api.models import Token
 from waypost.api.urls import api
+from waypost.approvals.roles import ROLES
+from waypost.runs.database import clock
+from waypost.runs.models import Event, Run
 
 NOBODY = "00000000-0000-4000-8000-000000000000"
 

@@ -1,9 +1,9 @@
 from decimal import Decimal
 from uuid import uuid4
 
-from approvals.models import Request
 from tests.agents.front_desk import asks_how_many, refunds
 from waypost import Description, agent, spawn, tool
+from waypost.approvals.models import Request
 
 
 def path_of(run):

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from runs.models import Blob, Run
 from waypost import Artifact, agent, wait_for
+from waypost.runs.models import Blob, Run
 
 
 @pytest.fixture(autouse=True)

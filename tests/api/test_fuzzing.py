@@ -7,14 +7,14 @@ import sys
 
 import pytest
 
-from approvals.models import Request
-from runs.models import Run
 from tests.agents.front_desk import asks_how_many, awaits_check, awaits_go, refunds, squares
 from tests.support.in_process import assert_events_tell_the_truth, make_user
 from tests.support.web import serving
-from tools.models import Effect
 from waypost.api import tokens
+from waypost.approvals.models import Request
+from waypost.runs.models import Run
 from waypost.testing import Sandbox
+from waypost.tools.models import Effect
 
 EXAMPLES = int(os.environ.get("WAYPOST_TEST_EXAMPLES", "4"))
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"

@@ -5,10 +5,10 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from runs import clock
-from runs.models import BudgetPolicy, Event, Run
 from tests.agents.front_desk import awaits_check, awaits_go, refunds, squares
 from waypost import agent, ask, submit, tool
+from waypost.runs.database import clock
+from waypost.runs.models import BudgetPolicy, Event, Run
 
 NOBODY = "00000000-0000-4000-8000-000000000000"
 

@@ -7,13 +7,13 @@ import pytest
 from django.contrib.auth.models import Group
 from pydantic import BaseModel, field_validator
 
-from approvals import decisions
-from approvals.models import Request, Rule
-from runs import clock
-from runs.models import Event
 from tests.support.in_process import forget_local_definitions as deploy
 from tests.support.in_process import make_user
 from waypost import Description, Refused, Rejected, TimedOut, agent, ask, tool, wait_for
+from waypost.approvals import decisions
+from waypost.approvals.models import Request, Rule
+from waypost.runs.database import clock
+from waypost.runs.models import Event
 
 
 @dataclass

@@ -4,9 +4,9 @@ from typing import Any
 import pytest
 from pydantic import BaseModel
 
-from approvals import fields
-from runs import codec
 from waypost import Fixed
+from waypost.approvals import fields
+from waypost.runs import codec
 
 
 @dataclass

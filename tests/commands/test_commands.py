@@ -14,12 +14,13 @@ from django.contrib.auth import authenticate
 from django.core.management import CommandError, call_command, load_command_class
 from pydantic import BaseModel, Field
 
-from runs import clock, sweeper
-from runs.explain import explanation, explanations
-from runs.models import Blob, BudgetPolicy, Route, Run, Worker
 from tests.support.in_process import make_user
 from waypost import Artifact, Fail, agent, ask, source, spawn, step, tool, wait_for
 from waypost.checks import health
+from waypost.runs.control.explain import explanation, explanations
+from waypost.runs.database import clock
+from waypost.runs.models import Blob, BudgetPolicy, Route, Run, Worker
+from waypost.runs.worker import sweeper
 
 
 @pytest.fixture

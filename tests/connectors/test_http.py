@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runs import clock
-from runs.models import Charge
 from tests.connectors.journal import everything_stored
-from tools.connectors import exchange, urls
-from tools.connectors.retry_after import retry_after
 from waypost import ABSENT, DoNotRetry, StepFailed, agent, step, tool
 from waypost.connectors import Http, HttpRefused, Secret
+from waypost.runs.database import clock
+from waypost.runs.models import Charge
+from waypost.tools.connectors import exchange, urls
+from waypost.tools.connectors.retry_after import retry_after
 
 TOKEN = "tok/en+with=odd-characters"
 

@@ -6,18 +6,18 @@ from pathlib import Path
 import pytest
 import uvicorn
 
-from runs.definitions import definition_of
-from runs.errors import Refused, UsageError
-from runs.models import Charge, Event
 from tests.connectors import desk as desk_module
 from tests.connectors.journal import everything_stored
 from tests.console.test_ops_admin import save
 from tests.support.launch import eventually
 from tests.support.troubles import signed_in, text
-from tools.connectors.mcp import catalog, server, trust
-from tools.models import McpTool, Provider
 from waypost import StepFailed, agent, call_tool, sleep
 from waypost.connectors import McpServer, Secret
+from waypost.runs.declarations.definitions import definition_of
+from waypost.runs.errors import Refused, UsageError
+from waypost.runs.models import Charge, Event
+from waypost.tools.connectors.mcp import catalog, server, trust
+from waypost.tools.models import McpTool, Provider
 
 TICKET = {"id": "T-1", "title": "Printer"}
 

@@ -4,9 +4,9 @@ import asyncio
 from datetime import timedelta
 from decimal import Decimal
 
-from runs.models import Charge
 from waypost import agent, tool
 from waypost.connectors import Http, HttpRefused
+from waypost.runs.models import Charge
 
 
 def test_a_write_after_a_caught_refusal_has_its_own_key(sandbox, web):

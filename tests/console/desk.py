@@ -9,8 +9,8 @@ from typing import Literal
 
 from django.contrib.auth.models import Group
 
-from approvals.models import Request, Rule
 from waypost import Description, Rejected, agent, ask, each, tool
+from waypost.approvals.models import Request, Rule
 
 TOKEN = "hunter2-token"
 

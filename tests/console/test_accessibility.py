@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from django.test.signals import template_rendered
 
-from runs.models import Blob
 from tests.support.console import findings, serious_findings, sign_in, watch_for_errors
 from waypost.console.ops import stuck
+from waypost.runs.models import Blob
 
 
 @pytest.fixture

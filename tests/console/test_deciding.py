@@ -3,14 +3,15 @@ from datetime import timedelta
 
 import pytest
 
-from approvals import decisions
-from approvals.models import Decision, Request
-from runs import clock, control
-from runs.models import Run, Worker
 from tests.console.desk import TOKEN, add_rule, bill, bills, filled, letter, negotiation, request_for, words
 from tests.support.in_process import make_user
-from tools import holding
 from waypost import Artifact, agent, spawn, tool
+from waypost.approvals import decisions
+from waypost.approvals.models import Decision, Request
+from waypost.runs.control import operating
+from waypost.runs.database import clock
+from waypost.runs.models import Run, Worker
+from waypost.tools.effects import holding
 
 
 @pytest.fixture
@@ -59,7 +60,7 @@ def test_an_approval_is_followed_from_no_worker_through_a_hold_to_done(as_review
 
 def test_an_approval_whose_run_is_cancelled_was_never_sent(as_reviewer, run, sandbox):
     as_reviewer.post(f"{(page := address())}approve/")
-    control.cancel(Run.objects.get())
+    operating.cancel(Run.objects.get())
     sandbox.settle()
     assert "Never sent" in words(as_reviewer.get(page))
 

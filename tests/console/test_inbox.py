@@ -4,10 +4,10 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from approvals import decisions
-from approvals.models import Request
 from tests.console.desk import TOKEN, add_rule, bill, bills, letter, request_for, titles, words
 from tests.support.in_process import make_user
+from waypost.approvals import decisions
+from waypost.approvals.models import Request
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 import pytest
 
-from runs import clock
-from runs.models import Event, Run
 from tests.support.troubles import signed_in, text
-from tools import holding
-from tools.models import Effect, Hold
+from waypost.runs.database import clock
+from waypost.runs.models import Event, Run
+from waypost.tools.effects import holding
+from waypost.tools.models import Effect, Hold
 
 
 @pytest.fixture

@@ -8,17 +8,18 @@ from django.test import Client
 from hypothesis import given
 from hypothesis import strategies as st
 
-from approvals.models import Rule
-from runs import clock
-from runs.models import BudgetPolicy, Event, Meter, RetryPolicy, Route
 from tests.support.in_process import make_user
 from tests.support.troubles import queries, signed_in, text
-from tools.models import LanguageModel, Provider
 from waypost import agent, ask
+from waypost.approvals.models import Rule
 from waypost.console.admin import retries, site
+from waypost.console.admin.site import address_of
 from waypost.console.ops.durations import DurationField, written
 from waypost.notes.models import Note
+from waypost.runs.database import clock
+from waypost.runs.models import BudgetPolicy, Event, Meter, RetryPolicy, Route
 from waypost.schedules.models import Schedule
+from waypost.tools.models import LanguageModel, Provider
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def admin(db):
 
 
 def address(model, row=None, page="change"):
-    base = f"/admin/{model._meta.app_label}/{model._meta.model_name}/"
+    base = f"/admin/{address_of(model)}"
     return f"{base}{row.pk}/{page}/" if row else f"{base}add/"
 
 

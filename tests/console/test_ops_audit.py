@@ -5,10 +5,12 @@ from datetime import timedelta
 
 import pytest
 
-from runs import clock, control, events
-from runs.models import Event, Run
 from tests.support.troubles import signed_in, text
 from waypost.console.ops import audit
+from waypost.runs.control import operating
+from waypost.runs.database import clock
+from waypost.runs.models import Event, Run
+from waypost.runs.state import events
 
 
 @pytest.fixture
@@ -26,7 +28,7 @@ def exported(client, address):
 
 def test_the_trail_shows_what_people_did_first_and_filters_by_person_kind_run_and_day(troubles, sandbox, viewer):
     run = troubles.resting()
-    control.pause(Run.objects.get(id=run.id), actor="early", note="Checking")
+    operating.pause(Run.objects.get(id=run.id), actor="early", note="Checking")
     sandbox.advance(3 * 86400)
     events.log(None, "writes.held", actor="late", note="Migration")
     yesterday = (clock.now() - timedelta(days=1)).date()

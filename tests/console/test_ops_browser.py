@@ -2,10 +2,10 @@
 
 from playwright.sync_api import expect
 
-from runs.models import RetryPolicy
 from tests.support.console import sign_in
 from tests.support.in_process import make_user
-from tools import holding
+from waypost.runs.models import RetryPolicy
+from waypost.tools.effects import holding
 
 expect.set_options(timeout=30_000)
 

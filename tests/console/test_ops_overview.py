@@ -3,13 +3,13 @@ from decimal import Decimal
 
 import pytest
 
-from runs import clock
-from runs.models import Charge, Event, Worker
 from tests.support.troubles import queries, signed_in, text
-from tools import late
-from tools.models import Effect, Provider
 from waypost import agent, ask
 from waypost.console.ops import stuck, trends
+from waypost.runs.database import clock
+from waypost.runs.models import Charge, Event, Worker
+from waypost.tools.effects import late
+from waypost.tools.models import Effect, Provider
 
 
 @pytest.fixture

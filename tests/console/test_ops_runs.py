@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runs import sql
-from runs.budgets import dollars
-from runs.models import Blob, BlobUse, Charge, Checkpoint, Run, Step
 from tests.support.model_server import Answer
 from tests.support.troubles import queries, signed_in, text
 from waypost import Artifact, agent, each, generate, progress, sleep, spawn, step, tool
 from waypost.console.ops import run_list, run_tabs
 from waypost.console.ops.scale import Scale, without
 from waypost.patterns.planning import Plan, PlanStep, plan_version
+from waypost.runs.budgets import dollars
+from waypost.runs.database import sql
+from waypost.runs.models import Blob, BlobUse, Charge, Checkpoint, Run, Step
 
 HOSTILE = "<script>alert(1)</script>\u202eevil"
 TABS = [tab.name for tab in run_tabs.TABS]
@@ -105,9 +105,10 @@ def test_ten_thousand_steps_open_in_pages_with_as_many_queries_as_ten(troubles, 
     url = f"/runs/{sandbox.run('counting', {'count': 10}).id}/"
     few = {tab: len(queries(viewer, f"{url}?tab={tab}")) for tab in ("timeline", "checkpoints")}
     sql.rows(
-        """INSERT INTO runs_step (run_id, key, kind, name, status, inputs, fingerprint, versions, started_at, ended_at)
+        """INSERT INTO waypost_step
+            (run_id, key, kind, name, status, inputs, fingerprint, versions, started_at, ended_at)
         SELECT run_id, 'more#' || n, kind, 'more', status, inputs, fingerprint, versions, started_at, ended_at
-        FROM (SELECT * FROM runs_step LIMIT 1) AS one, generate_series(11, 10000) AS n"""
+        FROM (SELECT * FROM waypost_step LIMIT 1) AS one, generate_series(11, 10000) AS n"""
     )
     assert {tab: len(queries(viewer, f"{url}?tab={tab}")) for tab in few} == few
     last = viewer.get(f"{url}?page=100")

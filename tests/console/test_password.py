@@ -3,9 +3,9 @@ from ipaddress import ip_network
 import pytest
 from django.contrib.auth.models import User
 
-from runs.models import Event
 from tests.support.console import PASSWORD
 from tests.support.troubles import signed_in, text
+from waypost.runs.models import Event
 
 NEW = "a longer phrase of mine"
 

@@ -10,13 +10,13 @@ from django.contrib.sessions.models import Session
 from django.test import Client
 from playwright.sync_api import expect
 
-from approvals import decisions
-from approvals.models import Request
-from runs import blobs
 from tests.console.desk import bill, bills, letter, negotiation, request_for
 from tests.support.console import sign_in, watch_for_errors
 from tests.support.in_process import make_user
 from waypost import submit
+from waypost.approvals import decisions
+from waypost.approvals.models import Request
+from waypost.runs.state import blobs
 
 expect.set_options(timeout=30_000)
 

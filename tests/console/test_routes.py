@@ -7,9 +7,9 @@ import pytest
 from django.test import Client
 from django.urls import URLResolver, get_resolver, reverse
 
-from runs import clock
 from tests.support.in_process import make_user
-from tools.models import Effect
+from waypost.runs.database import clock
+from waypost.tools.models import Effect
 
 ANYONE = {"stranger", "roleless", "viewer", "reviewer", "operator", "admin"}
 SIGNED_IN = ANYONE - {"stranger"}
@@ -53,17 +53,17 @@ ACCESS = {
     "admin:index": ADMINS,
     "admin:auth_group": ADMINS,
     "admin:auth_user": ADMINS,
-    "admin:approvals_rule": ADMINS,
-    "admin:notify_channel": ADMINS,
-    "admin:schedules_schedule": ADMINS,
-    "admin:api_token": ADMINS,
-    "admin:notes_note": ADMINS,
-    "admin:runs_budgetpolicy": ADMINS,
-    "admin:runs_retrypolicy": ADMINS,
-    "admin:runs_route": ADMINS,
-    "admin:tools_languagemodel": ADMINS,
-    "admin:tools_mcptool": ADMINS,
-    "admin:tools_provider": ADMINS,
+    "admin:waypost_rule": ADMINS,
+    "admin:waypost_channel": ADMINS,
+    "admin:waypost_schedule": ADMINS,
+    "admin:waypost_token": ADMINS,
+    "admin:waypost_note": ADMINS,
+    "admin:waypost_budgetpolicy": ADMINS,
+    "admin:waypost_retrypolicy": ADMINS,
+    "admin:waypost_route": ADMINS,
+    "admin:waypost_languagemodel": ADMINS,
+    "admin:waypost_mcptool": ADMINS,
+    "admin:waypost_provider": ADMINS,
 }
 
 EXAMPLE_ID = uuid.UUID(int=1)
@@ -81,7 +81,7 @@ def routes(patterns=None, prefix="", namespace=""):
         elif namespace == "api:":
             yield "api", f"/{address}"
         elif model := re.match(r"admin/([a-z]+)/([a-z]+)/", address):
-            yield f"admin:{model[1]}_{model[2]}", f"/{address}"
+            yield f"admin:{'auth' if model[1] == 'auth' else 'waypost'}_{model[2]}", f"/{address}"
         else:
             yield f"{namespace}{pattern.name or 'unnamed'}", f"/{address}"
 

@@ -1,13 +1,13 @@
 import pytest
 
-from runs import clock
-from runs.models import Event, Run
 from tests.agents import front_desk  # noqa: F401
 from tests.console.test_ops_admin import address, save
 from tests.support.in_process import make_user
 from tests.support.troubles import signed_in, text
 from waypost.api import tokens
 from waypost.api.models import Token
+from waypost.runs.database import clock
+from waypost.runs.models import Event, Run
 from waypost.schedules.models import Schedule
 
 NIGHTLY = {"name": "nightly", "agent": "squares", "input": '{"count": 3}', "cron": "30 2 * * *", "zone": "Asia/Tokyo"}

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import Field
 
-from runs import codec
 from tests.console.desk import filled
 from waypost import Fixed
 from waypost.console.review.schema_form import SchemaForm
 from waypost.console.values import layout
+from waypost.runs import codec
 
 
 class Colour(Enum):

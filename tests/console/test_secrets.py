@@ -2,12 +2,12 @@
 
 import pytest
 
-from approvals.models import Request
-from runs.models import Run, Step
 from tests.support.troubles import signed_in
-from tools.models import Effect
 from waypost import ToolCall, agent, sleep, tool
+from waypost.approvals.models import Request
 from waypost.console.ops.run_tabs import TABS
+from waypost.runs.models import Run, Step
+from waypost.tools.models import Effect
 
 
 @pytest.mark.parametrize("declare", [lambda undo: undo, tool], ids=["plain undo", "undo as a tool"])

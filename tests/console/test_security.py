@@ -7,11 +7,11 @@ from axes.models import AccessAttempt
 from django.core.management import call_command
 from django.db.models import F
 
-from config import security
 from tests.support.console import PASSWORD
 from tests.support.in_process import make_user
 from tests.support.launch import WAYPOST
 from tests.support.sandbox import clean_environment
+from waypost.console import security
 
 HTTPS = {"X-Forwarded-Proto": "https"}
 

@@ -4,23 +4,24 @@ from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 
-from approvals import decisions
-from approvals.models import Request, Rule
-from runs import clock
-from runs.models import BlobUse, Route, Step
 from tests.console.desk import Bill, add_rule, bill, bills, letter, negotiation, request_for, settle_bill
 from tests.support.in_process import make_user
-from tools import holding, late
-from tools.models import Effect, LanguageModel, McpTool, Provider
 from waypost import Artifact, agent, each, spawn, tool
 from waypost.api import tokens
+from waypost.approvals import decisions
+from waypost.approvals.models import Request, Rule
 from waypost.console.admin import site
+from waypost.console.admin.site import address_of
 from waypost.console.ops.run_tabs import TABS
 from waypost.notes.models import Note
 from waypost.notify import digests
 from waypost.notify.models import Channel
 from waypost.patterns.planning import Plan, PlanStep, plan_version
+from waypost.runs.database import clock
+from waypost.runs.models import BlobUse, Route, Step
 from waypost.schedules.models import Schedule
+from waypost.tools.effects import holding, late
+from waypost.tools.models import Effect, LanguageModel, McpTool, Provider
 
 UNBROKEN = "x" * 90
 
@@ -101,6 +102,6 @@ def _settings(admin):
     tokens.add(admin, "billing")
     addresses = ["/admin/", "/admin/auth/user/add/", f"/admin/approvals/rule/{Rule.objects.get().id}/delete/"]
     for model in site._registry:
-        base = f"/admin/{model._meta.app_label}/{model._meta.model_name}/"
+        base = f"/admin/{address_of(model)}"
         addresses += [base, f"{base}{model.objects.latest('pk').pk}/change/"]
     return addresses

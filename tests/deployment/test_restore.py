@@ -10,17 +10,17 @@ from django.conf import settings
 from django.core.management import CommandError, call_command
 from django.db import DatabaseError, connection
 
-from config.local.programs import postgres_folder
-from runs import clock
-from runs.models import Event, Run, Worker
 from tests.agents.payments import pay_approved, pay_blind, pay_keyed, pay_searchable
 from tests.support.in_process import assert_events_tell_the_truth
 from tests.support.receiver import post, search
 from tests.support.sandbox import shared_servers
-from tools.models import Effect
 from waypost import agent, spawn, tool, wait_for
+from waypost.local.programs import postgres_folder
+from waypost.runs.database import clock
+from waypost.runs.models import Event, Run, Worker
 from waypost.schedules.models import Schedule
 from waypost.testing import Sandbox
+from waypost.tools.models import Effect
 
 
 class Backup:

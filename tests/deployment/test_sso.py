@@ -5,8 +5,8 @@ from django.contrib.auth import get_user
 from django.contrib.auth.models import User
 from django.core.exceptions import ImproperlyConfigured
 
-from config import environment
 from tests.support.in_process import make_user
+from waypost.runs import environment
 
 PROXY = "10.1.0.7"
 

@@ -7,10 +7,10 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 
-from runs.models import Run
 from tests.docs import pages
 from tests.support.launch import eventually
 from waypost import extend_settings
+from waypost.runs.models import Run
 
 SCRIPT, LAST_SETTINGS = pages.samples("embedding.md", "python")
 AGENT = """

@@ -10,17 +10,18 @@ import pytest
 from django.core import mail
 from django.core.management import call_command
 
-from runs import clock, registry
 from tests.connectors.test_mcp import Desk
 from tests.docs import pages
 from tests.notify.conftest import SIGNING_SECRET
 from tests.support.in_process import make_user
 from tests.support.model_server import calls
-from tools.connectors.mcp import server as mcp
 from waypost import ABSENT, Artifact, ToolCall, agent, tool
 from waypost.examples import shop
 from waypost.notify import courier, dispatch
 from waypost.notify.models import Channel
+from waypost.runs.database import clock
+from waypost.runs.declarations import registry
+from waypost.tools.connectors.mcp import server as mcp
 
 REFUND = calls(("shop_refund", {"order": "A-2", "amount": 100}))
 

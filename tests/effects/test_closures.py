@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from runs import clock
 from waypost import ABSENT, agent, idempotency_key, tool, wait_for
+from waypost.runs.database import clock
 
 
 @pytest.mark.parametrize("option", ["undo", "recheck"])

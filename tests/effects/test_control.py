@@ -1,10 +1,13 @@
 import pytest
 
-from runs import control, faults, limits, registry
-from runs.models import Run
 from tests.support.receiver import search
-from tools import holding, ledger
 from waypost import DoNotRetry, Refused, agent, sleep, source, spawn, step, tool, wait_for
+from waypost.runs import limits
+from waypost.runs.control import operating
+from waypost.runs.declarations import registry
+from waypost.runs.engine import faults
+from waypost.runs.models import Run
+from waypost.tools.effects import holding, ledger
 
 
 def at(monkeypatch, point, key, action):
@@ -24,12 +27,12 @@ def test_a_pause_takes_hold_after_the_current_step_and_outlasts_a_wake(sandbox, 
     def work():
         think(1), think(2), sleep(10), think(3)
 
-    at(monkeypatch, "in_call", "think#0", lambda: control.pause(Run.objects.get(), actor="operator", note="audit"))
+    at(monkeypatch, "in_call", "think#0", lambda: operating.pause(Run.objects.get(), actor="operator", note="audit"))
     run = sandbox.run(work)
     assert (run.reason, done) == ("paused", [1])
     assert run.explanation == "Paused by operator: audit. An operator can resume it."
     run.resume()
-    control.pause(Run.objects.get())
+    operating.pause(Run.objects.get())
     sandbox.advance(20)
     assert (run.reason, done) == ("paused", [1, 2])
     run.resume()
@@ -76,7 +79,7 @@ def work(world):
 def test_cancel_reaches_children_withdraws_approvals_and_knows_what_went_out(sandbox, work, world):
     run = sandbox.run(work)
     assert len(run.approvals) == 1
-    row = control.cancel(Run.objects.get(id=run.id))
+    row = operating.cancel(Run.objects.get(id=run.id))
     assert sorted(Run.objects.values_list("status", flat=True)) == ["cancelled", "cancelled", "succeeded"]
     assert run.approvals == []
     assert [effect.reference or effect.tool for effect in ledger.went_out(row)] == world
@@ -97,7 +100,7 @@ def test_an_undo_that_a_child_has_tried_is_passed_over_by_its_parent(sandbox, wo
         spawn(work), wait_for("never")
 
     run = sandbox.run(parent)
-    control.cancel(Run.objects.get(agent="work"), undo=True)
+    operating.cancel(Run.objects.get(agent="work"), undo=True)
     sandbox.settle()
     run.cancel(undo=True)
     assert (run.status, world[5:]) == ("cancelled", ["undo flight", "undo car", "undo hotel"])
@@ -131,7 +134,7 @@ def test_neither_the_limit_on_steps_nor_a_client_as_a_default_stops_an_undo(sand
 
 @pytest.mark.parametrize(("point", "expected"), [("before_call", []), ("in_call", ["hotel", "undo hotel"])])
 def test_a_cancel_on_either_side_of_the_intent_leaves_nothing_done(sandbox, work, world, monkeypatch, point, expected):
-    at(monkeypatch, point, "book#0", lambda: control.cancel(Run.objects.get(), undo=True))
+    at(monkeypatch, point, "book#0", lambda: operating.cancel(Run.objects.get(), undo=True))
     assert (sandbox.run(work).status, world) == ("cancelled", expected)
 
 
@@ -179,7 +182,7 @@ def test_sources_are_read_again_after_a_pause(sandbox, monkeypatch):
     def work():
         read(), sleep(0)
 
-    at(monkeypatch, "in_call", "read#0", lambda: control.pause(Run.objects.get()))
+    at(monkeypatch, "in_call", "read#0", lambda: operating.pause(Run.objects.get()))
     run = sandbox.run(work)
     data[0] = 2
     run.resume()

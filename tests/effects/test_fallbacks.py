@@ -4,11 +4,11 @@ from decimal import Decimal
 
 import pytest
 
-from runs.models import RetryPolicy
 from tests.support.in_process import forget_local_definitions
 from tests.support.model_server import calls
 from waypost import Pending, Retry, TimedOut, agent, tool, wait_for
 from waypost.patterns import tool_loop
+from waypost.runs.models import RetryPolicy
 
 
 @pytest.fixture(autouse=True)

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from approvals.models import Request
-from runs.models import Event, RetryPolicy, Run, Step
 from waypost import Description, DoNotRetry, agent, reports, tool, wait_for
+from waypost.approvals.models import Request
+from waypost.runs.models import Event, RetryPolicy, Run, Step
 
 CARD = "4111-1111-1111-1111"
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from runs.models import RetryPolicy
 from tests.support.troubles import signed_in
-from tools import resolving
-from tools.models import Effect
 from waypost import Pending, agent, complete, spawn, tool, wait_for
+from waypost.runs.models import RetryPolicy
+from waypost.tools.effects import resolving
+from waypost.tools.models import Effect
 
 
 @pytest.mark.parametrize("where", ["own", "child"])

@@ -5,12 +5,13 @@ import pytest
 from django.contrib.auth.models import Group
 from django.db import transaction
 
-from runs import clock, faults
-from runs.models import RetryPolicy
 from tests.support.receiver import search
-from tools import holding
 from waypost import ABSENT, Pending, Refused, Retry, TimedOut, agent, complete, idempotency_key, tool, wait_for
+from waypost.runs.database import clock
+from waypost.runs.engine import faults
+from waypost.runs.models import RetryPolicy
 from waypost.testing import Sandbox
+from waypost.tools.effects import holding
 
 
 @pytest.mark.parametrize("option", ["read_only", "repeatable"])

@@ -3,8 +3,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from runs.models import Event, Run, Step
 from waypost import Done, DoNotRetry, Skip, StepFailed, agent, each, loop, step, tool, wait_for
+from waypost.runs.models import Event, Run, Step
 from waypost.testing import Sandbox
 
 

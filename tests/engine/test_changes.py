@@ -3,12 +3,13 @@
 import pytest
 from django.db import connection
 
-from approvals.models import Request
-from runs import control, registry
-from runs.engine.replay import rehearse
-from runs.models import Blob, Checkpoint, Event, RetryPolicy, Run, Step
 from tests.support.in_process import forget_local_definitions as deploy
 from waypost import Done, Retry, agent, each, loop, source, step, tool, wait_for
+from waypost.approvals.models import Request
+from waypost.runs.control import operating
+from waypost.runs.declarations import registry
+from waypost.runs.engine.replay import rehearse
+from waypost.runs.models import Blob, Checkpoint, Event, RetryPolicy, Run, Step
 from waypost.testing import Sandbox
 
 WORLD = {}
@@ -211,7 +212,7 @@ def test_accepting_leaves_one_request_for_each_call_that_the_code_still_makes(sa
 
     run = sandbox.run(work)
     changes.append(change)
-    control.pause(Run.objects.get(id=run.id))
+    operating.pause(Run.objects.get(id=run.id))
     run.resume()
     assert run.reason == "code_changed"
     run.resume(accept=True)

@@ -2,9 +2,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from runs import limits
-from runs.models import Run
 from waypost import ChildFailed, Fail, Skip, TimedOut, agent, spawn, tool, wait_for
+from waypost.runs import limits
+from waypost.runs.models import Run
 from waypost.testing import SandboxRun
 
 

@@ -1,7 +1,7 @@
 import pytest
 from kombu import Connection
 
-from runs import nudges
+from waypost.runs.state import nudges
 
 
 @pytest.fixture

@@ -2,9 +2,10 @@ import psycopg
 import pytest
 from django.db import connection
 
-from runs import lifecycle, prepared, sql
-from runs.models import Run
 from waypost import agent, step, submit
+from waypost.runs.database import prepared, sql
+from waypost.runs.models import Run
+from waypost.runs.state import lifecycle
 
 
 def times_prepared(text):
@@ -28,7 +29,7 @@ def test_the_statement_of_a_step_is_prepared(fresh_connection, sandbox):
             think()
 
     assert sandbox.run(work).status == "succeeded"
-    assert times_prepared("INSERT INTO runs_checkpoint")
+    assert times_prepared("INSERT INTO waypost_checkpoint")
 
 
 def test_nothing_is_prepared_where_the_greeting_names_another_process(fresh_connection, monkeypatch):
@@ -54,8 +55,8 @@ def test_a_migration_that_adds_a_column_breaks_no_prepared_statement(sandbox):
 
     for _ in range(3):
         assert lifecycle.claim("test", [("work", 1)]) is None
-    sql.rows("ALTER TABLE runs_run ADD COLUMN added int")
+    sql.rows("ALTER TABLE waypost_run ADD COLUMN added int")
     try:
         assert lifecycle.claim("test", [("work", 1)]) is None
     finally:
-        sql.rows("ALTER TABLE runs_run DROP COLUMN added")
+        sql.rows("ALTER TABLE waypost_run DROP COLUMN added")

@@ -8,13 +8,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from approvals import gate
-from runs import lifecycle
-from runs.engine.execution import execute
-from runs.engine.watch import Host
-from runs.models import Run
 from tests.support.in_process import make_user
-from tools import sending
 from waypost import (
     DoNotRetry,
     Fail,
@@ -30,6 +24,12 @@ from waypost import (
     tool,
     wait_for,
 )
+from waypost.approvals import gate
+from waypost.runs.engine.execution import execute
+from waypost.runs.engine.watch import Host
+from waypost.runs.models import Run
+from waypost.runs.state import lifecycle
+from waypost.tools.effects import sending
 
 
 @dataclass

@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from runs.models import RetryPolicy, Wait
 from waypost import DoNotRetry, Retry, StepFailed, agent, current_run, step, tool, wait_for
+from waypost.runs.models import RetryPolicy, Wait
 
 
 def policy(**fields):

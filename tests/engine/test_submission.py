@@ -9,10 +9,10 @@ from django.utils import timezone
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, RootModel, model_validator
 from typing_extensions import TypedDict
 
-from runs import limits
-from runs.errors import UsageError
-from runs.models import Event, Run, Step, Wait
 from waypost import Done, Refused, agent, each, idempotency_key, loop, sleep, step, submit, tool, wait_for
+from waypost.runs import limits
+from waypost.runs.errors import UsageError
+from waypost.runs.models import Event, Run, Step, Wait
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field, HttpUrl, SecretStr, field_validator
 
-from runs import codec
-from runs.models import Blob
 from waypost import Artifact, Done, agent, ask, call_tool, loop, spawn, step, tool, wait_for
+from waypost.runs import codec
+from waypost.runs.models import Blob
 
 any_text = st.text(st.characters() | st.characters(categories=["Cs"]) | st.sampled_from("\0$"), max_size=8)
 hashable = st.none() | st.booleans() | st.integers() | any_text | st.binary(max_size=8) | st.uuids() | st.dates()

@@ -3,9 +3,9 @@ from datetime import timedelta
 import pytest
 from pydantic import BaseModel
 
-from runs import signals
-from runs.models import BudgetPolicy, Run
 from waypost import Refused, TimedOut, agent, each, signal, sleep, submit, tool, wait_for
+from waypost.runs.control import signals
+from waypost.runs.models import BudgetPolicy, Run
 from waypost.testing import SandboxRun
 
 

@@ -1,10 +1,10 @@
 """The example on real workers that keep being killed."""
 
-from runs.faults import Point
-from runs.models import Event
 from tests.examples.invoices import rows, ubl
 from tests.support.in_process import make_user
 from tests.support.launch import eventually
+from waypost.runs.engine.faults import Point
+from waypost.runs.models import Event
 
 
 def test_ten_kills_leave_each_posting_in_the_queue_once(cluster, office):

@@ -5,13 +5,13 @@ from importlib import import_module
 import pytest
 
 import waypost
-from runs import registry
-from runs.definitions import definition_of
-from runs.errors import Refused
 from waypost.examples import demo
 from waypost.examples.reconcile import reconcile
 from waypost.patterns import remember
 from waypost.patterns.memory import forget
+from waypost.runs.declarations import registry
+from waypost.runs.declarations.definitions import definition_of
+from waypost.runs.errors import Refused
 
 
 def mine():

@@ -5,16 +5,16 @@ from datetime import timedelta
 
 import pytest
 
-from approvals.models import Request
-from runs import faults
-from runs.errors import Refused
-from runs.models import Run
 from tests.examples.invoices import SUPPLIER, rows, ubl
+from waypost.approvals.models import Request
 from waypost.examples import demo
 from waypost.examples.reconcile import review
 from waypost.examples.reconcile.matching import match
 from waypost.examples.reconcile.purchase_orders import read
 from waypost.examples.reconcile.ubl import parse
+from waypost.runs.engine import faults
+from waypost.runs.errors import Refused
+from waypost.runs.models import Run
 
 FINDINGS = {"matched": 1, "duplicate": 1, "no_order": 1, "amount": 1, "currency": 1, "set_aside": 1}
 

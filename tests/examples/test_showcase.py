@@ -1,8 +1,8 @@
 import pytest
 
-from approvals.models import Request
-from runs.models import Run
+from waypost.approvals.models import Request
 from waypost.examples import showcase, showcase_seed
+from waypost.runs.models import Run
 from waypost.testing.sandbox import SandboxRun
 
 

@@ -35,13 +35,15 @@ def test_an_unmigrated_database_says_how_to_migrate(installation, waypost_env, c
 
 @pytest.mark.parametrize("file", ["tools.py", "config.py", "runs/__init__.py", "approvals.py"])
 @pytest.mark.parametrize("where", ["working directory", "PYTHONPATH"])
-def test_a_module_with_one_of_our_names_is_told_to_be_renamed(installation, tmp_path, file, where):
+def test_a_users_module_may_have_the_name_of_one_of_our_folders(installation, waypost_env, tmp_path, file, where):
     folder = tmp_path if where == "PYTHONPATH" else installation.folder
     (folder / file).parent.mkdir(exist_ok=True)
-    (folder / file).write_text("raise RuntimeError('must not be imported')")
+    (folder / file).write_text(AGENT)
     installation.program = [Path(sys.executable).with_name("waypost")]
-    message = installation.refusal("agents", PYTHONPATH=str(tmp_path))
-    assert f"{folder / Path(file).parts[0]} has the same name" in message
+    result = installation.run(
+        "agents", **waypost_env, PYTHONPATH=str(tmp_path), WAYPOST_AGENTS=Path(file).parts[0].removesuffix(".py")
+    )
+    assert "greet" in result.stdout, result.stderr
 
 
 def test_agents_are_found_in_the_working_directory_among_harmless_namesakes(installation, waypost_env):
@@ -53,15 +55,6 @@ def test_agents_are_found_in_the_working_directory_among_harmless_namesakes(inst
     assert "greet" in result.stdout, result.stderr
 
 
-def test_importing_from_a_plain_folder_with_one_of_our_names_says_what_to_rename(installation, waypost_env):
-    (installation.folder / "my_agents.py").write_text("import tools.release\n")
-    (installation.folder / "tools").mkdir()
-    (installation.folder / "tools" / "release.py").touch()
-    assert "Rename it" in installation.refusal("agents", **waypost_env, WAYPOST_AGENTS="my_agents")
-
-
-def test_a_script_beside_its_own_tools_module_is_told_what_to_rename(installation):
-    (installation.folder / "tools.py").touch()
-    (installation.folder / "script.py").write_text("import waypost")
+def test_a_checkouts_folders_cannot_be_imported_a_second_time(installation):
     installation.program = [sys.executable]
-    assert "tools.py has the same name" in installation.run("script.py").stderr.splitlines()[-1]
+    assert "Waypost's is waypost.runs" in installation.run("-c", "import runs").stderr

@@ -6,7 +6,7 @@ from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.http import HttpRequest
 
-from runs.models import Run
+from waypost.runs.models import Run
 
 pytestmark = pytest.mark.django_db
 

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from config.local import SetupError, programs
-from config.local.home import Home
-from config.local.postgres import Postgres
+from waypost.local import SetupError, programs
+from waypost.local.home import Home
+from waypost.local.postgres import Postgres
 
 
 @pytest.fixture

@@ -2,12 +2,12 @@ import signal
 
 import pytest
 
-from config.local import SetupError
-from config.local.home import Home
-from config.local.postgres import Postgres
-from config.local.process import Process
-from config.local.supervisor import Watched
 from tests.support.launch import eventually
+from waypost.local import SetupError
+from waypost.local.home import Home
+from waypost.local.postgres import Postgres
+from waypost.local.process import Process
+from waypost.local.supervisor import Watched
 
 
 def test_data_survives_a_restart_at_the_same_address(own_servers):

@@ -9,8 +9,8 @@ import psycopg
 import pytest
 import redis
 
-from config.local.home import Home
 from tests.support.launch import alive, eventually
+from waypost.local.home import Home
 
 CHILDREN = ("postgres", "redis", "web", "worker")
 
@@ -152,7 +152,7 @@ def test_unreachable_servers_of_the_users_own_are_named_without_their_passwords(
 
 
 def test_web_processes_that_start_together_agree_on_one_secret_key(tmp_path):
-    script = "import sys, pathlib, config.local.home as h; print(h.Home(pathlib.Path(input())).ensure_secret_key())"
+    script = "import sys, pathlib, waypost.local.home as h; print(h.Home(pathlib.Path(input())).ensure_secret_key())"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     processes = [subprocess.Popen([sys.executable, "-c", script], **pipes) for _ in range(4)]
     for process in processes:
@@ -187,7 +187,7 @@ def test_ctrl_c_waits_for_the_current_step_unless_it_is_pressed_again(migrated, 
 
     up.process.send_signal(signal.SIGINT)
     eventually(lambda: "Ctrl-C again" in up.output)
-    assert query(migrated, "SELECT status FROM runs_run") == [("running",)]
+    assert query(migrated, "SELECT status FROM waypost_run") == [("running",)]
     if impatient:
         up.process.send_signal(signal.SIGINT)
     else:

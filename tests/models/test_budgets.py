@@ -7,9 +7,6 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from runs import budgets, clock, context, recovery
-from runs.budgets import charging
-from runs.models import BudgetPolicy, Charge, Event, Meter, RetryPolicy, Run, Step
 from tests.support.model_server import HANG_UP, Answer
 from waypost import (
     Done,
@@ -31,6 +28,11 @@ from waypost import (
     tool,
     wait_for,
 )
+from waypost.runs import budgets, context
+from waypost.runs.budgets import charging
+from waypost.runs.database import clock
+from waypost.runs.models import BudgetPolicy, Charge, Event, Meter, RetryPolicy, Run, Step
+from waypost.runs.worker import recovery
 
 
 def policy(name="capped", **caps):
@@ -309,7 +311,7 @@ def test_plain_steps_and_tools_cost_no_query_for_budgets(sandbox, max_steps, ext
             for number in range(50):
                 think(number)
                 act(number)
-        return sum(bool(re.search("runs_(meter|charge|budgetpolicy)|tools_provider", one["sql"])) for one in queries)
+        return sum(bool(re.search("runs_(meter|charge|budgetpolicy)|waypost_provider", one["sql"])) for one in queries)
 
     assert sandbox.run(plain).result == extra
 

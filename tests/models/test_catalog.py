@@ -5,12 +5,12 @@ from decimal import Decimal
 import pytest
 from django.core.management import CommandError, call_command
 
-from runs.models import BudgetPolicy, Charge
 from tests.agents.spending import one_question
 from tests.support.in_process import make_user
 from tests.support.model_server import Answer
-from tools.models import LanguageModel, Provider
 from waypost import agent, model_info, sleep
+from waypost.runs.models import BudgetPolicy, Charge
+from waypost.tools.models import LanguageModel, Provider
 
 
 def command(*arguments):

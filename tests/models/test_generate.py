@@ -5,12 +5,12 @@ import pytest
 from pydantic_ai.messages import ModelRequest, UserPromptPart
 from pydantic_ai.models import ModelRequestParameters
 
-from runs import context
-from runs.models import Charge, Event, RetryPolicy, Step
 from tests.support.in_process import forget_local_definitions
 from tests.support.model_server import Answer, Failure, calls
-from tools.llm.calls import request
 from waypost import Artifact, Message, StepFailed, ToolRequest, agent, generate, reports, sleep, step, tool
+from waypost.runs import context
+from waypost.runs.models import Charge, Event, RetryPolicy, Step
+from waypost.tools.llm.calls import request
 
 every_protocol = pytest.mark.parametrize("provider", ["openai", "openai-responses", "anthropic"])
 

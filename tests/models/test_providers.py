@@ -5,13 +5,14 @@ from email.utils import format_datetime
 
 import pytest
 
-from runs import clock, sql, waits
-from runs.models import Charge, Event, Run, Step, Wait
 from tests.agents.spending import one_question
 from tests.support.model_server import Failure
-from tools.models import Provider
-from tools.providers import health
 from waypost import AccountRefused, Retry, StepFailed, agent, generate, submit, tool
+from waypost.runs.database import clock, sql
+from waypost.runs.models import Charge, Event, Run, Step, Wait
+from waypost.runs.state import waits
+from waypost.tools.models import Provider
+from waypost.tools.providers import health
 
 OVERLOADED = Failure(529, "Overloaded", "overloaded_error")
 THROTTLED = {"status": 429, "message": "Slow down.", "type": "rate_limit_error", "code": "rate_limit_exceeded"}
@@ -115,7 +116,7 @@ def test_many_runs_outlast_an_outage_with_a_handful_of_probes(sandbox, model_ser
 
 
 def test_a_turn_goes_to_one_wait_even_when_postgresql_expects_none_and_rereads_its_subquery(sandbox):
-    sql.rows("ANALYZE runs_wait")
+    sql.rows("ANALYZE waypost_wait")
     for other_way in ("hashagg", "hashjoin", "mergejoin", "material", "sort"):
         sql.rows(f"SET LOCAL enable_{other_way} = off")
     run = submit(one_question)

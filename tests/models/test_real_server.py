@@ -9,9 +9,9 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from runs.models import Charge
-from tools.models import LanguageModel
 from waypost import Message, StepFailed, ToolRequest, agent, generate, tool
+from waypost.runs.models import Charge
+from waypost.tools.models import LanguageModel
 
 URL = os.environ.get("WAYPOST_TEST_MODEL_URL")
 

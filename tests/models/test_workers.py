@@ -7,14 +7,15 @@ from decimal import Decimal
 import pytest
 from django.db import transaction
 
-from runs import blobs, sql
-from runs.budgets import caps
-from runs.models import BudgetPolicy, Charge, Event, Meter, Run, Step, Wait
 from tests.agents.spending import crowd, one_question, swarm
 from tests.support.launch import eventually
 from tests.support.model_server import Answer, Failure
-from tools.models import Provider
 from waypost import submit
+from waypost.runs.budgets import caps
+from waypost.runs.database import sql
+from waypost.runs.models import BudgetPolicy, Charge, Event, Meter, Run, Step, Wait
+from waypost.runs.state import blobs
+from waypost.tools.models import Provider
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def held_by(gate, answer):
 
 def queued_for_locks():
     sql.rows("SELECT pg_stat_clear_snapshot()")
-    here = "datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%runs_meter%'"
+    here = "datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%waypost_meter%'"
     return sql.rows(f"SELECT count(*) FROM pg_stat_activity WHERE {here}")[0][0]
 
 
@@ -44,7 +45,7 @@ def test_siblings_that_reserve_at_the_same_moment_never_pass_the_cap(cluster, mo
     root = submit(swarm)
     key = caps.run_meter(root.id)
     # The database itself refuses any moment at which the cap is passed.
-    sql.rows("ALTER TABLE runs_meter ADD CONSTRAINT under_cap CHECK (key <> %s OR cost + cost_reserved <= 1)", [key])
+    sql.rows("ALTER TABLE waypost_meter ADD CONSTRAINT under_cap CHECK (key <> %s OR cost + cost_reserved <= 1)", [key])
     try:
         with transaction.atomic():
             caps.lock_meters([key])
@@ -56,7 +57,7 @@ def test_siblings_that_reserve_at_the_same_moment_never_pass_the_cap(cluster, mo
         gate.set()
         eventually(lambda: Wait.objects.filter(reason="budget_exceeded", closed_at=None).count() == 16, 60)
     finally:
-        sql.rows("ALTER TABLE runs_meter DROP CONSTRAINT under_cap")
+        sql.rows("ALTER TABLE waypost_meter DROP CONSTRAINT under_cap")
 
     stop = Wait.objects.filter(reason="budget_exceeded").first().detail
     assert "capped at $1.00 (policy capped), with $0.80 used, and model generate#0 needs up to $0.30." in stop

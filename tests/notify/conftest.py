@@ -3,10 +3,10 @@ from datetime import timedelta
 
 import pytest
 
-from runs import clock
 from waypost import Description, agent, each, tool
 from waypost.notify import courier, dispatch
 from waypost.notify.models import Channel
+from waypost.runs.database import clock
 
 SIGNING_SECRET = "whsec_" + base64.b64encode(b"only for tests, and long enough").decode()
 

@@ -9,8 +9,6 @@ from django.core.exceptions import ValidationError
 from django.db import connection, transaction
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from runs import clock, events
-from runs.models import Worker
 from tests.agents.payments import payments
 from tests.connectors.journal import everything_stored
 from tests.notify.conftest import SIGNING_SECRET, heard
@@ -18,6 +16,9 @@ from tests.support.launch import eventually
 from waypost import submit
 from waypost.notify import courier, digests, dispatch, senders
 from waypost.notify.models import Channel, Message, Notice
+from waypost.runs.database import clock
+from waypost.runs.models import Worker
+from waypost.runs.state import events
 
 OTHER_SECRET = "whsec_" + base64.b64encode(b"another secret that is long enough").decode()
 

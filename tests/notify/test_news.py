@@ -6,13 +6,14 @@ from django.contrib.auth.models import Group, User
 from django.db import connection
 from django.urls import reverse
 
-from approvals.models import Rule
-from runs import control, events, waits
-from runs.models import BLOCKED_REASONS, WAITING_REASONS, BudgetPolicy, Event, Run
 from tests.notify.conftest import heard
 from tests.support.in_process import make_user
 from waypost import agent, ask, each, sleep, step, tool
+from waypost.approvals.models import Rule
 from waypost.notify.models import Channel, Message, Notice
+from waypost.runs.control import operating
+from waypost.runs.models import BLOCKED_REASONS, WAITING_REASONS, BudgetPolicy, Event, Run
+from waypost.runs.state import events, waits
 
 
 def person(name, *groups):
@@ -130,7 +131,7 @@ def test_every_reason_for_a_block_but_a_pause_is_news_and_no_wait_is(sandbox, de
     run = Run.objects.get(id=sandbox.run(paying).id)
     for reason in BLOCKED_REASONS + WAITING_REASONS:
         waits.add(run.id, reason, reason, "Something.")
-    control.pause(run)
+    operating.pause(run)
     deliver()
     assert [item["reason"] for item in heard(web)] == [reason for reason in BLOCKED_REASONS if reason != "paused"]
 

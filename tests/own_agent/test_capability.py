@@ -9,11 +9,11 @@ from pydantic_ai import ApprovalRequired, ModelRetry, RunContext, Tool, ToolRetu
 from pydantic_ai.models.test import TestModel as OfflineModel
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
-from approvals.models import Rule
-from runs.models import BudgetPolicy, Charge
 from tests.own_agent.clerks import clerk, running
 from tests.support.model_server import Answer, calls
 from waypost import agent, idempotency_key, sleep, step, tool
+from waypost.approvals.models import Rule
+from waypost.runs.models import BudgetPolicy, Charge
 
 
 def replies(request):

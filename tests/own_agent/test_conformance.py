@@ -7,13 +7,13 @@ from django.db import connection
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 from pydantic_ai.exceptions import UserError
 
-from runs import lifecycle
-from runs.engine.execution import execute
-from runs.engine.watch import Host
-from runs.models import Checkpoint, Run, Step
-from tools.llm import client
 from waypost import agent, submit
 from waypost.pydantic_ai import WaypostDurability
+from waypost.runs.engine.execution import execute
+from waypost.runs.engine.watch import Host
+from waypost.runs.models import Checkpoint, Run, Step
+from waypost.runs.state import lifecycle
+from waypost.tools.llm import client
 
 
 class Stopping(Host):
@@ -91,6 +91,6 @@ class TestWaypost(DurableEngineSuite):
 
     @pytest.fixture
     def engine(self, transactional_db, model_server, monkeypatch):
-        monkeypatch.setattr("runs.broker.muted", True)
+        monkeypatch.setattr("waypost.runs.state.broker.muted", True)
         model_server.add_model()
         return Engine(monkeypatch)

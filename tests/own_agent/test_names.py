@@ -7,10 +7,10 @@ import pytest
 from pydantic_ai import Tool
 from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
 
-from approvals.models import Rule
 from tests.own_agent.clerks import clerk, dynamic, running
 from tests.support.model_server import calls
 from waypost import tool
+from waypost.approvals.models import Rule
 
 
 def prepared(pay, **options):

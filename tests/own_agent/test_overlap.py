@@ -7,10 +7,10 @@ import pytest
 from pydantic_ai import RunContext, Tool
 from pydantic_ai.capabilities import LocalWorkspace
 
-from runs.engine import steps
 from tests.own_agent.clerks import clerk
 from tests.support.model_server import calls
 from waypost import agent, each, sleep
+from waypost.runs.engine import steps
 
 
 def echo(request):

@@ -9,10 +9,10 @@ from pydantic_ai.models.test import TestModel as OfflineModel
 from pydantic_ai.native_tools import CodeExecutionTool, MCPServerTool, WebSearchTool
 from pydantic_ai.output import Choice, Choices
 
-from approvals.models import Rule
 from tests.own_agent.clerks import clerk, running
 from tests.support.model_server import calls
 from waypost import agent
+from waypost.approvals.models import Rule
 from waypost.pydantic_ai.refusals import refuse_providers_actions
 
 

@@ -1,7 +1,7 @@
-from runs import blobs
 from tests.support.model_server import calls
 from waypost import submit
 from waypost.examples.own_agent import shop_clerk
+from waypost.runs.state import blobs
 
 
 def test_an_agent_outlives_a_worker_that_is_killed_between_a_refund_and_its_record(cluster, model_server, tmp_path):

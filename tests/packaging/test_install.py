@@ -28,7 +28,7 @@ def from_git(tmp_path):
 
 def test_the_wheel_adds_only_our_packages_to_site_packages(wheel):
     top_level = {name.partition("/")[0] for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
-    assert top_level == {"approvals", "config", "runs", "tools", "waypost"}
+    assert top_level == {"waypost"}
 
 
 def test_the_wheel_holds_every_template_and_static_file(wheel):

@@ -5,8 +5,8 @@ from decimal import Decimal
 
 import pytest
 
-from runs.models import Checkpoint
 from waypost import Done, Refused, Rejected, agent, block, call_tool, each, last_call, loop, recorded, step, tool
+from waypost.runs.models import Checkpoint
 
 
 def test_call_tool_gives_a_tool_typed_arguments_and_refuses_those_that_do_not_fit(sandbox):

@@ -9,7 +9,15 @@ from tests.support.model_server import calls
 from waypost import agent, tool
 from waypost.patterns import tool_loop
 
-TABLES = ("runs_step", "runs_checkpoint", "runs_event", "runs_charge", "runs_blob", "runs_blobuse", "tools_effect")
+TABLES = (
+    "waypost_step",
+    "waypost_checkpoint",
+    "waypost_event",
+    "waypost_charge",
+    "waypost_blob",
+    "waypost_blobuse",
+    "waypost_effect",
+)
 
 
 @pytest.mark.django_db(transaction=True)
@@ -67,7 +75,7 @@ def measure(sandbox, model, turns, window):
     with connection.execute_wrapper(count_rows):
         run.approve()
     assert run.result == "Done."
-    own = "FROM runs_step LEFT JOIN runs_checkpoint ON step_id = id WHERE run_id = %s"
+    own = "FROM waypost_step LEFT JOIN waypost_checkpoint ON step_id = id WHERE run_id = %s"
     copies = f"SELECT count(*) {own} AND position(%s::bytea IN inputs || output) > 0"
     return {
         "stored_bytes": _stored() - stored_before,

@@ -1,10 +1,10 @@
 import pytest
 
-from runs import blobs
-from runs.models import Checkpoint
 from tests.support.model_server import calls
 from waypost import Pending, agent, tool
 from waypost.patterns import Executed, Plan, PlanStep, plan_and_execute
+from waypost.runs.models import Checkpoint
+from waypost.runs.state import blobs
 
 
 @pytest.fixture

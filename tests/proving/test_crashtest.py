@@ -3,11 +3,11 @@ import json
 import pytest
 from django.contrib.auth.models import Group
 
-from approvals.models import Rule
-from runs import sql
-from runs.models import RetryPolicy, Run
 from tests.agents import fragile
 from waypost import Artifact, Refused, agent, submit
+from waypost.approvals.models import Rule
+from waypost.runs.database import sql
+from waypost.runs.models import RetryPolicy, Run
 from waypost.testing import CrashtestFailed, crashtest
 from waypost.testing.crash import windows
 

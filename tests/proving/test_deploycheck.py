@@ -8,12 +8,12 @@ from django.contrib.auth.models import Group
 from django.core.management import call_command
 from django.db import connection
 
-from approvals.models import Rule
-from runs import registry
-from runs.engine import records
-from runs.models import BudgetPolicy, Event, RetryPolicy
 from tests.support.in_process import forget_local_definitions
 from waypost import agent, source, step, tool, wait_for
+from waypost.approvals.models import Rule
+from waypost.runs.declarations import registry
+from waypost.runs.engine import records
+from waypost.runs.models import BudgetPolicy, Event, RetryPolicy
 from waypost.testing import Sandbox
 
 

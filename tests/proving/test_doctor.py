@@ -4,14 +4,14 @@ from datetime import timedelta
 import pytest
 from django.db.migrations.recorder import MigrationRecorder
 
-from config.local.home import free_port
-from runs import clock
-from runs.models import Event, Run, Wait, Worker
 from tests.support.launch import eventually
-from tools import holding
-from tools.models import Effect
 from waypost import agent, sleep, tool
 from waypost.checks import health
+from waypost.local.home import free_port
+from waypost.runs.database import clock
+from waypost.runs.models import Event, Run, Wait, Worker
+from waypost.tools.effects import holding
+from waypost.tools.models import Effect
 
 
 def examine(**options):

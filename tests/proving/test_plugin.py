@@ -1,9 +1,9 @@
 import subprocess
 import sys
 
-from runs import sql
 from tests.support.sandbox import clean_environment
 from waypost import agent, sleep
+from waypost.runs.database import sql
 
 AGENTS = """
 from waypost import agent, sleep, tool

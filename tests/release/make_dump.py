@@ -55,8 +55,8 @@ def dumped():
     from django.conf import settings
     from django.db import connection
 
-    from config.local.programs import postgres_folder
     from tests.support.sandbox import shared_servers
+    from waypost.local.programs import postgres_folder
 
     url = shared_servers().home.database_url(connection.settings_dict["NAME"])
     command = [postgres_folder(settings.WAYPOST_HOME) / "pg_dump", "--no-owner", "--no-privileges", url]

@@ -6,16 +6,16 @@ from contextlib import suppress
 
 from django.core.management import call_command
 
-from approvals.models import Rule
 from tests.support.in_process import make_user
-from tools.connectors.mcp import server
-from tools.connectors.mcp.catalog import Entry
-from tools.models import Provider
 from waypost import Description, agent, ask, each, progress, spawn, tool, wait_for
+from waypost.approvals.models import Rule
 from waypost.connectors import McpServer
 from waypost.testing import CrashReport
 from waypost.testing.crash.report import Row
 from waypost.testing.crash.session import CrashTest
+from waypost.tools.connectors.mcp import server
+from waypost.tools.connectors.mcp.catalog import Entry
+from waypost.tools.models import Provider
 
 # These hold a user's values.
 OPAQUE = ("answer", "answer_schema", "arguments", "input", "inputs", "output", "result", "value")

@@ -8,15 +8,17 @@ from datetime import timedelta
 
 from django.contrib.auth.models import Group, User
 
-from approvals import decisions
-from approvals.models import Request, Rule
-from runs import clock, control, recovery, sweeper
-from runs.models import BudgetPolicy, Checkpoint, Run, Worker
 from tests.support.model_server import calls
-from tools.models import LanguageModel, Provider
 from waypost import signal, submit
+from waypost.approvals import decisions
+from waypost.approvals.models import Request, Rule
 from waypost.notify.models import Channel
+from waypost.runs.control import operating
+from waypost.runs.database import clock
+from waypost.runs.models import BudgetPolicy, Checkpoint, Run, Worker
+from waypost.runs.worker import recovery, sweeper
 from waypost.schedules.models import Schedule
+from waypost.tools.models import LanguageModel, Provider
 
 HOUR = timedelta(hours=1)
 
@@ -97,7 +99,7 @@ class Stage:
         run.signal("go", "went")
         whole.save()
         run = self.run("paused", "pauses")
-        control.pause(Run.objects.get(id=run.id))
+        operating.pause(Run.objects.get(id=run.id))
         signal(run.id, "go", "went")
 
     def waiting(self):

@@ -9,17 +9,17 @@ from typing import get_origin
 from django.core.management import get_commands, load_command_class
 from django.urls import URLResolver, get_resolver
 
-import config
-from runs.definitions import definition_of
-from runs.models import Reason, Status
-from runs.values import RunInfo
-from tools.llm.values import ModelInfo
+from waypost import config
 from waypost._outside import Submitted
 from waypost.api.urls import api
 from waypost.management.base import _OwnOptionsOnly
+from waypost.runs.declarations.definitions import definition_of
+from waypost.runs.models import Reason, Status
+from waypost.runs.values import RunInfo
 from waypost.telemetry.metrics import _Installation
 from waypost.testing import plugin
 from waypost.testing.crash.report import Row
+from waypost.tools.llm.values import ModelInfo
 
 MODULES = ("waypost", "waypost.connectors", "waypost.patterns", "waypost.pydantic_ai", "waypost.testing")
 # Users get these and never make one, so their constructors are free to change.
@@ -174,9 +174,15 @@ def _addresses(patterns, prefix=""):
             yield from _addresses(one.url_patterns, address)
 
 
+SETTINGS = [
+    Path(config.__file__).parents[1] / name
+    for name in ("config/settings.py", "runs/environment.py", "runs/env_file.py", "telemetry/configuration.py")
+]
+
+
 def the_rest():
     yield "web", [f"serves /{address}" for address in _addresses(get_resolver().url_patterns)]
-    source = "".join(file.read_text() for file in Path(config.__file__).parent.glob("*.py"))
+    source = "".join(file.read_text() for file in SETTINGS)
     names = set(re.findall(r'\b(?:text|names|flag|seconds|url|site)\(\s*"([A-Z_]+)"', source))
     yield "settings", [f"reads {name}" for name in sorted(names)]
     yield "run", [f"has the status {one}" for one in Status.values] + [f"has the reason {one}" for one in Reason.values]

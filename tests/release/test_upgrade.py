@@ -17,25 +17,29 @@ from django.core.management import call_command
 from django.db import connection
 from django.db.models import Q
 
-from approvals.models import Request
-from config.local.programs import postgres_folder
-from runs import blobs, clock, sql
-from runs.explain import explanation
-from runs.models import BLOCKED_REASONS, WAITING_REASONS, Run, Status
-from runs.models.states import FAILED_REASONS
 from tests.support.in_process import assert_events_tell_the_truth
 from tests.support.launch import eventually
 from tests.support.sandbox import shared_servers
+from waypost.approvals.models import Request
+from waypost.local.programs import postgres_folder
+from waypost.runs.control.explain import explanation
+from waypost.runs.database import clock, sql
+from waypost.runs.models import BLOCKED_REASONS, WAITING_REASONS, Run, Status
+from waypost.runs.models.states import FAILED_REASONS
+from waypost.runs.state import blobs
 from waypost.testing.scratch import empty_database
 
 RELEASES = sorted(dump.parent for dump in Path(__file__).parent.glob("v*/database.sql"))
 
-# Constraints go by name, since PostgreSQL rewords one that it reads from a dump.
+# Checks go by name, since PostgreSQL rewords one that it reads from a dump. Django's names hold a hash of the table's.
 SCHEMA = """
 SELECT concat_ws(' ', table_name, column_name, udt_name, is_nullable, character_maximum_length, numeric_precision)
 FROM information_schema.columns WHERE table_schema = 'public'
-UNION SELECT split_part(indexdef, ' WHERE ', 1) FROM pg_indexes WHERE schemaname = 'public'
-UNION SELECT conname FROM pg_constraint WHERE connamespace = 'public'::regnamespace AND contype <> 'n'
+UNION SELECT regexp_replace(split_part(indexdef, ' WHERE ', 1), '_[0-9a-f]{8}', '')
+FROM pg_indexes WHERE schemaname = 'public'
+UNION SELECT relname FROM pg_class WHERE relkind = 'S'
+UNION SELECT conrelid::regclass || CASE contype WHEN 'f' THEN pg_get_constraintdef(oid) ELSE conname END
+FROM pg_constraint WHERE connamespace = 'public'::regnamespace AND contype <> 'n'
 UNION SELECT tgname FROM pg_trigger WHERE NOT tgisinternal
 UNION SELECT proname || regexp_replace(prosrc, '[[:space:]]+', ' ', 'g')
 FROM pg_proc WHERE pronamespace = 'public'::regnamespace

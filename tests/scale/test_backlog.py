@@ -4,19 +4,19 @@ import time
 
 import redis
 
-from approvals import decisions
-from approvals.models import Request
 from benchmarks.cloning import clone
-from runs import broker, lifecycle, nudges
-from runs.engine import session
-from runs.engine.execution import execute
-from runs.engine.watch import Host
-from runs.models import Event, Run
 from tests.agents import version_one
 from tests.agents.payments import payments
 from tests.support.in_process import make_user
 from tests.support.launch import eventually
 from waypost import agent, step, submit
+from waypost.approvals import decisions
+from waypost.approvals.models import Request
+from waypost.runs.engine import session
+from waypost.runs.engine.execution import execute
+from waypost.runs.engine.watch import Host
+from waypost.runs.models import Event, Run
+from waypost.runs.state import broker, lifecycle, nudges
 
 BACKLOG = nudges.LONGEST_QUEUE + 50
 

@@ -2,11 +2,11 @@
 
 import threading
 
-from runs import blobs
-from runs.models import Event, Run, Worker
 from tests.agents.payments import payments
 from tests.support.launch import eventually
 from waypost import submit
+from waypost.runs.models import Event, Run, Worker
+from waypost.runs.state import blobs
 
 
 def test_a_host_cut_off_in_the_middle_of_a_payment_is_replaced_and_later_rejoins(network, cluster, receiver, tmp_path):

@@ -3,10 +3,10 @@
 import psycopg
 import pytest
 
-from runs import sql
 from tests.agents.payments import payments
 from tests.workers import test_leases, test_one_payment, test_takeover
 from waypost import submit
+from waypost.runs.database import sql
 
 pytestmark = pytest.mark.pgbouncer
 

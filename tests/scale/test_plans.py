@@ -5,14 +5,15 @@ from collections import Counter
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
-from approvals.models import Request
 from benchmarks import crowd
-from runs import broker, sql
-from runs.models import Run
+from waypost.approvals.models import Request
 from waypost.console.counting import COUNT_CAP
+from waypost.runs.database import sql
+from waypost.runs.models import Run
+from waypost.runs.state import broker
 
 WAITING = 20_000
-GROWING = ("runs_run", "runs_wait", "runs_step", "runs_event", "tools_effect", "approvals_request")
+GROWING = ("waypost_run", "waypost_wait", "waypost_step", "waypost_event", "waypost_effect", "waypost_request")
 PAGES = [
     *crowd.PAGES.values(),
     *(f"/inbox/?tab={tab}" for tab in ("overdue", "all", "decided")),
@@ -65,5 +66,5 @@ def test_no_plan_reads_more_as_more_runs_wait(db, monkeypatch):
 
     # A reviewer whose few requests lie behind thousands for another group.
     Request.objects.update(requirements=[{"why": "", "rule": None, "group": "treasury", "approvers": 1}])
-    sql.rows("ANALYZE approvals_request")
+    sql.rows("ANALYZE waypost_request")
     assert faults(work["/inbox/"]) == []

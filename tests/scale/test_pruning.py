@@ -5,12 +5,12 @@ from datetime import timedelta
 import pytest
 from django.core.management import CommandError, call_command
 
-from approvals.models import Request
-from runs.models import Blob, Event, Run, Step
 from tests.agents.payments import payments
 from tests.support.launch import eventually
-from tools.models import Effect
 from waypost import Artifact, Pending, TimedOut, agent, complete, pruning, spawn, step, submit, tool, wait_for
+from waypost.approvals.models import Request
+from waypost.runs.models import Blob, Event, Run, Step
+from waypost.tools.models import Effect
 
 
 def prune(*arguments):

@@ -2,13 +2,13 @@ import threading
 
 from django.db import connection, transaction
 
-from runs import lifecycle
-from runs.explain import explanation
-from runs.models import Route, Run
 from tests.agents import troubles
 from tests.support.in_process import make_user, wait_until_blocked
 from tests.support.launch import eventually
 from waypost import submit
+from waypost.runs.control.explain import explanation
+from waypost.runs.models import Route, Run
+from waypost.runs.state import lifecycle
 
 SERVED = [("listens", 1)]
 

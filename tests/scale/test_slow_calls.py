@@ -5,12 +5,13 @@ from datetime import timedelta
 
 import psutil
 
-from runs import blobs, sql
-from runs.models import Event, RetryPolicy, Run, Step
 from tests.agents import troubles
 from tests.agents.spending import one_question
 from tests.support.launch import eventually
 from waypost import submit
+from waypost.runs.database import sql
+from waypost.runs.models import Event, RetryPolicy, Run, Step
+from waypost.runs.state import blobs
 
 RUNS = 200
 CONNECTIONS = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'measured worker'"

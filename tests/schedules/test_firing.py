@@ -6,11 +6,13 @@ import pytest
 from django.core.exceptions import ValidationError
 from django.db import connection
 
-from runs import blobs, clock, submission
-from runs.models import BudgetPolicy, Event, Run, Worker
 from tests.agents import front_desk  # noqa: F401
 from tests.support.in_process import make_user
 from tests.support.launch import eventually
+from waypost.runs.control import submission
+from waypost.runs.database import clock
+from waypost.runs.models import BudgetPolicy, Event, Run, Worker
+from waypost.runs.state import blobs
 from waypost.schedules import firing
 from waypost.schedules.models import Schedule
 

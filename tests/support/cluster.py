@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from runs.explain import explanation
-from runs.models import Run
 from tests.support.in_process import assert_events_tell_the_truth
 from tests.support.launch import WAYPOST, eventually
+from waypost.runs.control.explain import explanation
+from waypost.runs.models import Run
 
 ROOT = Path(__file__).resolve().parents[2]
 LEASE_SECONDS = 2

@@ -3,9 +3,11 @@
 import pytest
 from django.contrib.auth.models import Group, User
 
-from runs import history, registry, sql
-from runs.models import Run
 from tests.support.launch import eventually
+from waypost.checks import history
+from waypost.runs.database import sql
+from waypost.runs.declarations import registry
+from waypost.runs.models import Run
 from waypost.testing import Sandbox
 
 

@@ -12,12 +12,12 @@ import urllib.request
 import psutil
 import pytest
 
-from config.local.children import Task, Worker
-from config.local.home import Home
-from config.local.postgres import Postgres
-from config.local.process import Process, birthmark
-from config.local.redis import Redis
 from tests.support.sandbox import clean_environment
+from waypost.local.children import Task, Worker
+from waypost.local.home import Home
+from waypost.local.postgres import Postgres
+from waypost.local.process import Process, birthmark
+from waypost.local.redis import Redis
 
 WAYPOST = (sys.executable, "-P", "-m", "waypost")
 

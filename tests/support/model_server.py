@@ -78,7 +78,7 @@ class ModelServer(ThreadingHTTPServer):
 
     def add_model(self, name="default", provider="openai", **fields):
         """Free unless given prices."""
-        from tools.models import LanguageModel
+        from waypost.tools.models import LanguageModel
 
         usual = {"model_id": f"{name}-model", "input_price": 0, "output_price": 0, "context_size": 100_000}
         fields = usual | {"provider": provider, "base_url": self.base_url(provider)} | fields

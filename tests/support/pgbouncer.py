@@ -5,11 +5,11 @@ import signal
 import psycopg
 import pytest
 
-from config.local.account import unprivileged
-from config.local.home import LOOPBACK
-from config.local.server import Server, server_environment
 from tests.support import programs
 from tests.support.sandbox import shared_servers
+from waypost.local.account import unprivileged
+from waypost.local.home import LOOPBACK
+from waypost.local.server import Server, server_environment
 
 PROGRAM = programs.find("pgbouncer")
 

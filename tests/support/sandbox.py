@@ -9,10 +9,10 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
-from config.local import SetupError
-from config.local.home import Home
-from config.local.postgres import Postgres
-from config.local.redis import Redis
+from waypost.local import SetupError
+from waypost.local.home import Home
+from waypost.local.postgres import Postgres
+from waypost.local.redis import Redis
 
 PREFIX = "waypost-test-"
 FAST = {"fsync": "off", "full_page_writes": "off", "max_connections": 300, "shared_buffers": "32MB"}

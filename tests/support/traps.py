@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from runs import faults
+from waypost.runs.engine import faults
 
 
 def hold_if_trapped(point, run_id, key):

@@ -10,10 +10,11 @@ from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
-from runs import lifecycle, recovery
-from runs.models import BudgetPolicy, Run
 from tests.support.in_process import make_user
 from waypost import agent, each, sleep, source, step, submit, tool
+from waypost.runs.models import BudgetPolicy, Run
+from waypost.runs.state import lifecycle
+from waypost.runs.worker import recovery
 
 
 def signed_in(role):

@@ -3,9 +3,9 @@ import logging
 
 import pytest
 
-from config import logs
-from runs.context import logged
-from runs.models import Run
+from waypost.runs.context import logged
+from waypost.runs.models import Run
+from waypost.telemetry import logs
 
 
 def record(message, error=None, **extra):

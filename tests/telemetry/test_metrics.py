@@ -3,14 +3,17 @@ from datetime import timedelta
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from runs import clock, control, lifecycle, recovery
-from runs.models import Run, Worker
 from tests.agents.front_desk import refunds, squares
 from tests.agents.traced import drafter
 from tests.support.in_process import make_user
 from tests.support.model_server import Answer
 from waypost import agent, submit
 from waypost.api import tokens
+from waypost.runs.control import operating
+from waypost.runs.database import clock
+from waypost.runs.models import Run, Worker
+from waypost.runs.state import lifecycle
+from waypost.runs.worker import recovery
 
 
 @pytest.fixture
@@ -64,7 +67,7 @@ def test_the_recovery_rate_counts_the_crashes_that_needed_nobody_and_forgets_the
         recovery.revoke(run.id, run.epoch, recovery.Loss.LEASE_EXPIRED)
         sandbox.settle()
     assert (scrape()["recent_crashes lease_expired"], scrape()["recovery_ratio"]) == (4, 0.75)
-    control.cancel(Run.objects.get(agent="broken"))
+    operating.cancel(Run.objects.get(agent="broken"))
     sandbox.advance(timedelta(days=1))
     assert scrape()["recent_crashes lease_expired"] == 0
 

@@ -10,10 +10,6 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connection, transaction
 
-from approvals import decisions
-from approvals.models import Request
-from config import telemetry
-from runs import clock, events
 from tests.agents.front_desk import refunds, squares
 from tests.agents.traced import editor
 from tests.support.in_process import make_user
@@ -21,7 +17,11 @@ from tests.support.launch import eventually
 from tests.support.model_server import Answer
 from tests.support.sandbox import shared_servers
 from waypost import submit
-from waypost.telemetry import exporting, reading
+from waypost.approvals import decisions
+from waypost.approvals.models import Request
+from waypost.runs.database import clock
+from waypost.runs.state import events
+from waypost.telemetry import configuration, exporting, reading
 from waypost.telemetry.models import Bookmark
 from waypost.telemetry.otlp import Collector
 
@@ -182,10 +182,10 @@ def test_traces_are_on_only_with_an_address(monkeypatch, variables, expected):
     for name, value in variables.items():
         monkeypatch.setenv(f"OTEL_{name}", value)
     if isinstance(expected, bool):
-        assert telemetry.exports_traces() is expected
+        assert configuration.exports_traces() is expected
     else:
         with pytest.raises(ImproperlyConfigured, match=expected):
-            telemetry.exports_traces()
+            configuration.exports_traces()
 
 
 def test_a_command_starts_without_the_libraries_for_the_api_traces_metrics_or_cron():

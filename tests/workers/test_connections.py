@@ -1,10 +1,10 @@
 from psycopg_pool import ConnectionPool
 
-from runs import blobs
-from runs.models import Run
-from runs.worker.executor import reuse_warmest_connection
 from tests.agents.crowded import crowded
 from waypost import submit
+from waypost.runs.models import Run
+from waypost.runs.state import blobs
+from waypost.runs.worker.executor import reuse_warmest_connection
 
 
 def test_atomic_tools_side_by_side_leave_a_connection_for_the_journal(cluster):

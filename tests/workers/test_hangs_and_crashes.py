@@ -3,12 +3,12 @@ from datetime import timedelta
 import psutil
 import pytest
 
-from runs import blobs
-from runs.explain import explanation
-from runs.models import Event, RetryPolicy, Run
 from tests.agents import troubles
 from tests.support.launch import alive, eventually
 from waypost import submit
+from waypost.runs.control.explain import explanation
+from waypost.runs.models import Event, RetryPolicy, Run
+from waypost.runs.state import blobs
 
 
 @pytest.fixture(autouse=True)

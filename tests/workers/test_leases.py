@@ -3,12 +3,12 @@ import signal
 import psutil
 import pytest
 
-from runs.models import Event, Run, Worker
 from tests.agents import troubles
 from tests.agents.payments import payments
 from tests.support.cluster import LEASE_SECONDS
 from tests.support.launch import alive, eventually
 from waypost import submit
+from waypost.runs.models import Event, Run, Worker
 
 
 def test_a_healthy_step_that_lasts_three_leases_runs_once_even_with_the_gil_held(cluster, tmp_path, starts):

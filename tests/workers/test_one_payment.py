@@ -3,13 +3,14 @@
 import math
 import threading
 
-from runs import blobs, codec
 from tests.agents import troubles
 from tests.agents.payments import payments
 from tests.support.launch import eventually
-from tools import resolving
-from tools.models import Effect
 from waypost import signal, submit
+from waypost.runs import codec
+from waypost.runs.state import blobs
+from waypost.tools.effects import resolving
+from waypost.tools.models import Effect
 
 
 def test_a_connection_dropped_after_booking_never_causes_a_second_payment(cluster, receiver):

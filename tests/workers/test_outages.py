@@ -29,7 +29,7 @@ def cluster(own_servers, tmp_path):
 def submit(cluster, url, count, name="run", agent="pays_in_rounds"):
     """Returns how long the submissions took, apart from starting Python."""
     code = SUBMIT.format(count=count, url=url, name=name, agent=agent)
-    env = cluster.env | {"DJANGO_SETTINGS_MODULE": "config.settings"}
+    env = cluster.env | {"DJANGO_SETTINGS_MODULE": "waypost.config.settings"}
     return float(
         subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=env, capture_output=True, check=True).stdout
     )
@@ -42,7 +42,7 @@ def query(servers, statement):
 
 def wait_until_all_succeed(servers, count):
     eventually(
-        lambda: query(servers, "SELECT status, count(*) FROM runs_run GROUP BY 1") == [("succeeded", count)], 120
+        lambda: query(servers, "SELECT status, count(*) FROM waypost_run GROUP BY 1") == [("succeeded", count)], 120
     )
 
 
@@ -70,12 +70,12 @@ def test_twenty_runs_finish_once_each_through_three_losses_of_redis_and_restarts
 def test_a_sweep_that_postgresql_dies_under_is_simply_done_again(cluster, own_servers, receiver):
     cluster.start_worker()
     submit(cluster, receiver.url, 3, agent="sleeps_then_pays")
-    eventually(lambda: query(own_servers, "SELECT count(*) FROM runs_run WHERE reason = 'timer'") == [(3,)])
+    eventually(lambda: query(own_servers, "SELECT count(*) FROM waypost_run WHERE reason = 'timer'") == [(3,)])
     blocker = own_servers.postgres.connect()
-    blocker.execute("UPDATE runs_step SET due_at = now()")
-    blocker.execute("BEGIN; LOCK runs_event")
+    blocker.execute("UPDATE waypost_step SET due_at = now()")
+    blocker.execute("BEGIN; LOCK waypost_event")
     with own_servers.postgres.connect() as other:
-        other.execute("UPDATE runs_wait SET due_at = now()")
+        other.execute("UPDATE waypost_wait SET due_at = now()")
     # The sweeper has closed a wait, and is stuck before it can log that.
     eventually(lambda: query(own_servers, "SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock'"))
     own_servers.postgres.restart()

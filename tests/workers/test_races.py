@@ -8,17 +8,21 @@ from datetime import timedelta
 import pytest
 from django.db import OperationalError, connection, transaction
 
-from runs import clock, control, faults, lifecycle, recovery, sql, sweeper
-from runs.engine.execution import execute
-from runs.engine.watch import Host
-from runs.models import RetryPolicy, Run, Step
 from tests.support.in_process import assert_events_tell_the_truth, wait_until_blocked
 from tests.support.launch import eventually
 from tests.support.receiver import post, search
-from tools import once
-from tools.models import Effect
 from waypost import ABSENT, Pending, Retry, agent, sleep, spawn, step, submit, tool
+from waypost.runs.control import operating
+from waypost.runs.database import clock, sql
+from waypost.runs.engine import faults
+from waypost.runs.engine.execution import execute
+from waypost.runs.engine.watch import Host
+from waypost.runs.models import RetryPolicy, Run, Step
+from waypost.runs.state import lifecycle
+from waypost.runs.worker import recovery, sweeper
 from waypost.testing import Sandbox, SandboxRun
+from waypost.tools.effects import once
+from waypost.tools.models import Effect
 
 
 @pytest.fixture
@@ -133,11 +137,11 @@ def test_a_journal_error_never_reaches_the_agents_except_exception(sandbox):
         except Exception:
             went_on.append(1)
 
-    sql.rows("ALTER TABLE runs_step ADD CONSTRAINT broken CHECK (false)")
+    sql.rows("ALTER TABLE waypost_step ADD CONSTRAINT broken CHECK (false)")
     try:
         run = sandbox.run(work)
     finally:
-        sql.rows("ALTER TABLE runs_step DROP CONSTRAINT broken")
+        sql.rows("ALTER TABLE waypost_step DROP CONSTRAINT broken")
     assert (run.status, run.reason, went_on) == ("blocked", "error", [])
     run.resume()
     assert (run.status, Step.objects.count()) == ("succeeded", 1)
@@ -262,13 +266,13 @@ def test_only_the_claim_and_the_log_of_a_resume_do_not_wait_for_the_disk(sandbox
                                        current_setting('synchronous_commit');
             RETURN NULL;
         END $$;
-        CREATE CONSTRAINT TRIGGER note AFTER INSERT ON runs_event INITIALLY DEFERRED
+        CREATE CONSTRAINT TRIGGER note AFTER INSERT ON waypost_event INITIALLY DEFERRED
         FOR EACH ROW EXECUTE FUNCTION pg_temp.note()""")
     try:
         sandbox.advance(2)
         commits = sql.rows("SELECT what, waits FROM commits")
     finally:
-        sql.rows("DROP TRIGGER note ON runs_event")
+        sql.rows("DROP TRIGGER note ON waypost_event")
         connection.close()
     assert {what.partition(".")[0] if "resume" in what else what for what, waits in commits if waits == "off"} == {
         "run.status running",
@@ -278,7 +282,7 @@ def test_only_the_claim_and_the_log_of_a_resume_do_not_wait_for_the_disk(sandbox
 
 
 def test_a_stall_after_the_intent_moves_the_time_that_settling_counts_from(sandbox, monkeypatch):
-    monkeypatch.setattr("tools.sending.STALL_SECONDS", 0.01)
+    monkeypatch.setattr("waypost.tools.effects.sending.STALL_SECONDS", 0.01)
     gate = Gate(monkeypatch, "after_intent")
 
     @tool
@@ -316,7 +320,7 @@ def test_a_child_ends_and_wakes_its_parent_in_one_transaction_that_locks_the_par
         wait_until_blocked()
         # The child holds nothing while it waits, so a cancel can take its lock and no deadlock arises.
         Run.objects.select_for_update(no_key=True, nowait=True).get(parent=parent, status="running")
-        control.pause(parent)
+        operating.pause(parent)
     ending.join()
     assert Run.objects.get(id=run.id).woken
     SandboxRun(sandbox, run.id).resume()

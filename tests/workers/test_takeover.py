@@ -1,8 +1,8 @@
-from runs import blobs
 from tests.agents.payments import payments
 from tests.support.in_process import make_user
 from tests.support.launch import eventually
 from waypost import submit
+from waypost.runs.state import blobs
 
 
 def test_a_worker_killed_between_send_and_record_is_replaced_and_nothing_is_paid_twice(cluster, receiver):

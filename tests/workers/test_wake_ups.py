@@ -1,14 +1,14 @@
 import redis
 
-from approvals import decisions
-from approvals.models import Request
-from runs import blobs, broker
-from runs.models import Event, Run, Worker
 from tests.agents import troubles, version_one, version_two
 from tests.agents.payments import payments
 from tests.support.in_process import make_user
 from tests.support.launch import eventually
 from waypost import signal, submit
+from waypost.approvals import decisions
+from waypost.approvals.models import Request
+from waypost.runs.models import Event, Run, Worker
+from waypost.runs.state import blobs, broker
 
 
 def test_nothing_that_arrives_early_twice_or_while_the_run_is_parking_is_missed_or_doubled(cluster, receiver):

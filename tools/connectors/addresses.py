@@ -4,7 +4,7 @@ import re
 from email.utils import formataddr
 from typing import NamedTuple
 
-from runs.errors import DoNotRetry
+from waypost.runs.errors import DoNotRetry
 
 # All that some mail software takes for the end of a line, other controls, and text that cannot be encoded.
 UNFIT = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from runs import context
-from runs.errors import DoNotRetry, OutcomeUnknown, Retry, UsageError
+from waypost.runs import context
+from waypost.runs.errors import DoNotRetry, OutcomeUnknown, Retry, UsageError
 
 DEFAULT_SECONDS = 30.0
 # A connector gives up first, because the worker enforces a timeout by ending the whole process.

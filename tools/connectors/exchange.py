@@ -10,14 +10,14 @@ from urllib.parse import urlsplit
 
 import httpx2 as httpx
 
-from runs import limits
-from runs.errors import DoNotRetry, OutcomeUnknown, Retry, Unanswered, describe
-from tools.connectors import urls
-from tools.connectors.attempt import Attempt, Misuse
-from tools.connectors.http import Http, HttpRefused, HttpResponse
-from tools.connectors.retry_after import retry_after
-from tools.connectors.secrets import Redactor, Secret
-from tools.values import AccountRefused
+from waypost.runs import limits
+from waypost.runs.errors import DoNotRetry, OutcomeUnknown, Retry, Unanswered, describe
+from waypost.tools.connectors import urls
+from waypost.tools.connectors.attempt import Attempt, Misuse
+from waypost.tools.connectors.http import Http, HttpRefused, HttpResponse
+from waypost.tools.connectors.retry_after import retry_after
+from waypost.tools.secrets import Redactor, Secret
+from waypost.tools.values import AccountRefused
 
 MOST_REDIRECTS = 5
 RESPONSE_BYTES = 32 * limits.MEGABYTE

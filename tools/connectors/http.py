@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from email.message import Message
 from typing import Any
 
-from runs.durations import Duration, optional_timedelta
-from runs.errors import DoNotRetry
-from tools.connectors import attempt, urls
-from tools.connectors.secrets import Secret
+from waypost.runs.durations import Duration, optional_timedelta
+from waypost.runs.errors import DoNotRetry
+from waypost.tools.connectors import attempt, urls
+from waypost.tools.secrets import Secret
 
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 
@@ -81,7 +81,7 @@ class Http:
         accept: Collection[int] = (),
     ) -> HttpResponse:
         """Returns a 2xx response, or one whose status is in `accept`. Anything else raises."""
-        from tools.connectors.exchange import Exchange
+        from waypost.tools.connectors.exchange import Exchange
 
         method = method.upper()
         with attempt.current("The HTTP connector", only_reads=method in SAFE_METHODS) as now:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from runs import codec
-from runs.errors import DoNotRetry, Retry
-from tools.connectors import addresses, attempt
-from tools.connectors.addresses import Address
-from tools.connectors.secrets import Redactor, Secret
+from waypost.runs import codec
+from waypost.runs.errors import DoNotRetry, Retry
+from waypost.tools.connectors import addresses, attempt
+from waypost.tools.connectors.addresses import Address
+from waypost.tools.secrets import Redactor, Secret
 
 SMTP_SCHEMES = ("smtp://", "smtp+tls://", "smtp+ssl://", "smtps://")
 
@@ -75,7 +75,7 @@ def post(message: Any, key: str, seconds: float, url: Secret | None = None, send
     """Sends one of Django's messages under a Message-ID that follows from the key."""
     from django.core.mail.backends.smtp import EmailBackend
 
-    from tools.connectors import smtp
+    from waypost.tools.connectors import smtp
 
     sender = sender or _default_sender()
     recipients = list(dict.fromkeys(addresses.parse(one).mailbox for one in message.recipients()))

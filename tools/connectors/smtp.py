@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from django.core.mail.backends.smtp import EmailBackend
 
-from runs.errors import DoNotRetry, OutcomeUnknown, Retry, describe
-from tools.connectors.secrets import Redactor
+from waypost.runs.errors import DoNotRetry, OutcomeUnknown, Retry, describe
+from waypost.tools.secrets import Redactor
 
 NEEDS_SIGN_IN = 530
 

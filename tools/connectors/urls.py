@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-from runs.errors import DoNotRetry
+from waypost.runs.errors import DoNotRetry
 
 PORTS = {"http": 80, "https": 443}
 # Servers and proxies read these in different ways.

@@ -1,6 +1,6 @@
 """How an answer can be unusable. The names of these errors are what agents see as `StepFailed.error_type`."""
 
-from runs.errors import DoNotRetry
+from waypost.runs.errors import DoNotRetry
 
 
 class InvalidOutput(ValueError):

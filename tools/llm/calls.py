@@ -9,17 +9,17 @@ from datetime import timedelta
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any
 
-from runs import codec, context
-from runs.definitions import StepDefinition
-from runs.engine import resume
-from runs.engine.call import Call
-from runs.engine.scope import Scope
-from runs.engine.watch import Activity
-from runs.errors import Refused
-from runs.models import Reason
-from tools.llm import catalog
-from tools.llm.question import Question
-from tools.llm.values import ModelInfo
+from waypost.runs import codec, context
+from waypost.runs.declarations.definitions import StepDefinition
+from waypost.runs.engine import resume
+from waypost.runs.engine.call import Call
+from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.watch import Activity
+from waypost.runs.errors import Refused
+from waypost.runs.models import Reason
+from waypost.tools.llm import catalog
+from waypost.tools.llm.question import Question
+from waypost.tools.llm.values import ModelInfo
 
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage, ModelResponse
@@ -87,7 +87,7 @@ def request(
     Only the response is stored. Replay compares `identity`, any storable value, and by default the contents of the
     messages, without their timestamps and run ids.
     """
-    from tools.llm import client, wire
+    from waypost.tools.llm import client, wire
 
     step = ModelStep(name=name, timeout=timeout, retry=retry, output=dict)
     contents = codec.fingerprint(wire.essence(messages) if identity is None else identity)
@@ -110,7 +110,7 @@ def _go_live(call: Call, step: ModelStep) -> Any:
         # The package first: entering by a submodule while another thread imports it gives that thread half a module.
         import pydantic_ai  # noqa: F401
 
-        from tools.llm import exchange
+        from waypost.tools.llm import exchange
 
     return exchange
 

@@ -8,13 +8,13 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
-from runs import waits
-from runs.errors import Refused
-from runs.models import Reason, Wait
-from runs.text import clean
-from tools.llm.values import ModelInfo
-from tools.models import LanguageModel
-from tools.models.language_model import KEY_VARIABLE, is_address
+from waypost.runs.errors import Refused
+from waypost.runs.models import Reason, Wait
+from waypost.runs.state import waits
+from waypost.runs.text import clean
+from waypost.tools.llm.values import ModelInfo
+from waypost.tools.models import LanguageModel
+from waypost.tools.models.language_model import KEY_VARIABLE, is_address
 
 DEFAULT = "default"
 # Of the waits of calls that a change to some model might set free.

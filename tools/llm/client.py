@@ -15,7 +15,7 @@ from pydantic_ai.direct import model_request
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 
-from tools.llm.catalog import Offer
+from waypost.tools.llm.catalog import Offer
 
 CONNECT_SECONDS = 10.0
 NO_KEY = "no-key"

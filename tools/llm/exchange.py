@@ -9,24 +9,31 @@ from typing import Any
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, TextPart, UserPromptPart
 from pydantic_ai.models import Model
 
-from runs import context, timing
-from runs.budgets import charging
-from runs.definitions import StepDefinition
-from runs.engine import retries, steps
-from runs.engine.call import Call
-from runs.engine.interrupts import PASS_THROUGH
-from runs.engine.watch import Activity
-from runs.errors import UsageError, describe
-from runs.faults import Point
-from runs.models import Charge, Wait
-from runs.text import clean
-from tools.llm import client, failures, routing, wire
-from tools.llm.answers import ContentFiltered, ContextOverflow, CutOff, InvalidOutput, ModelError, RequestRejected
-from tools.llm.catalog import Offer
-from tools.llm.client import Request
-from tools.llm.routing import Route
-from tools.providers import trouble
-from tools.providers.trouble import Trouble
+from waypost.runs import conf, context
+from waypost.runs.budgets import charging
+from waypost.runs.declarations.definitions import StepDefinition
+from waypost.runs.engine import retries, steps
+from waypost.runs.engine.call import Call
+from waypost.runs.engine.faults import Point
+from waypost.runs.engine.interrupts import PASS_THROUGH
+from waypost.runs.engine.watch import Activity
+from waypost.runs.errors import UsageError, describe
+from waypost.runs.models import Charge, Wait
+from waypost.runs.text import clean
+from waypost.tools.llm import client, failures, routing, wire
+from waypost.tools.llm.answers import (
+    ContentFiltered,
+    ContextOverflow,
+    CutOff,
+    InvalidOutput,
+    ModelError,
+    RequestRejected,
+)
+from waypost.tools.llm.catalog import Offer
+from waypost.tools.llm.client import Request
+from waypost.tools.llm.routing import Route
+from waypost.tools.providers import trouble
+from waypost.tools.providers.trouble import Trouble
 
 Outcome = Charge.Outcome
 
@@ -49,7 +56,7 @@ class Exchange:
 
     @property
     def timeout(self) -> timedelta:
-        return self.step.timeout or timing.step_timeout()
+        return self.step.timeout or conf.step_timeout()
 
     def perform(self) -> Any:
         call = self.call

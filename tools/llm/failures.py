@@ -5,11 +5,11 @@ from datetime import timedelta
 
 from pydantic_ai import exceptions
 
-from runs.durations import in_words
-from runs.errors import describe
-from runs.models import Charge
-from tools.connectors.retry_after import retry_after
-from tools.providers.trouble import Trouble
+from waypost.runs.durations import in_words
+from waypost.runs.errors import describe
+from waypost.runs.models import Charge
+from waypost.tools.connectors.retry_after import retry_after
+from waypost.tools.providers.trouble import Trouble
 
 Outcome = Charge.Outcome
 

@@ -4,8 +4,8 @@ import re
 from functools import cached_property
 from typing import Any
 
-from runs.errors import UsageError, describe
-from tools.llm.answers import InvalidOutput
+from waypost.runs.errors import UsageError, describe
+from waypost.tools.llm.answers import InvalidOutput
 
 TOOL = "final_result"
 FENCED = re.compile(r"\s*```(?:json)?\s*(.*?)\s*```\s*", re.DOTALL)

@@ -8,17 +8,17 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from runs import codec
-from runs.definitions import definition_of
-from runs.errors import UsageError
-from runs.values import Artifact
-from tools.definitions import ToolDefinition
-from tools.llm.answers import InvalidOutput
-from tools.llm.output import TypedOutput
-from tools.llm.values import Message, ToolSpec, spec_of
+from waypost.runs import codec
+from waypost.runs.declarations.definitions import definition_of
+from waypost.runs.errors import UsageError
+from waypost.runs.values import Artifact
+from waypost.tools.definitions import ToolDefinition
+from waypost.tools.llm.answers import InvalidOutput
+from waypost.tools.llm.output import TypedOutput
+from waypost.tools.llm.values import Message, ToolSpec, spec_of
 
 if TYPE_CHECKING:
-    from tools.llm.client import Request
+    from waypost.tools.llm.client import Request
 
 # Providers take fewer characters in a tool's name than Waypost does.
 NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
@@ -65,7 +65,7 @@ class Question:
         from pydantic_ai.models import ModelRequestParameters
         from pydantic_ai.tools import ToolDefinition as WireTool
 
-        from tools.llm import client, wire
+        from waypost.tools.llm import client, wire
 
         parameters = ModelRequestParameters(
             function_tools=[
@@ -79,7 +79,7 @@ class Question:
         return client.Request(wire.to_wire(history, self.prompt), parameters)
 
     def answer(self, response: Any) -> Any:
-        from tools.llm import wire
+        from waypost.tools.llm import wire
 
         if self.typed:
             return self.typed.parse(response)

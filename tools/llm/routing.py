@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
-from runs.budgets import charging, stopping
-from runs.engine.call import Call
-from runs.errors import Refused
-from runs.models import Charge, Reason, Wait
-from tools.llm import catalog
-from tools.llm.catalog import Offer
-from tools.models import Provider
-from tools.providers import queue
+from waypost.runs.budgets import charging, stopping
+from waypost.runs.engine.call import Call
+from waypost.runs.errors import Refused
+from waypost.runs.models import Charge, Reason, Wait
+from waypost.tools.llm import catalog
+from waypost.tools.llm.catalog import Offer
+from waypost.tools.models import Provider
+from waypost.tools.providers import queue
 
 OUT = (Provider.State.DOWN, Provider.State.SUSPENDED)
 

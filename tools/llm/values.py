@@ -4,8 +4,8 @@ import inspect
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from runs import codec
-from runs.definitions import Definition
+from waypost.runs import codec
+from waypost.runs.declarations.definitions import Definition
 
 INVALID_JSON = "INVALID_JSON"
 

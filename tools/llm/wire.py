@@ -21,11 +21,11 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import ModelRequestParameters
 
-from runs.errors import UsageError
-from runs.values import Artifact
-from tools.llm.client import Request
-from tools.llm.question import short_hash
-from tools.llm.values import INVALID_JSON, Message, ToolRequest
+from waypost.runs.errors import UsageError
+from waypost.runs.values import Artifact
+from waypost.tools.llm.client import Request
+from waypost.tools.llm.question import short_hash
+from waypost.tools.llm.values import INVALID_JSON, Message, ToolRequest
 
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 PDF = "application/pdf"

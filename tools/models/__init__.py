@@ -1,7 +1,7 @@
-from tools.models.effect import Effect
-from tools.models.hold import Hold
-from tools.models.language_model import LanguageModel
-from tools.models.mcp_tool import McpTool
-from tools.models.provider import Provider
+from waypost.tools.models.effect import Effect
+from waypost.tools.models.hold import Hold
+from waypost.tools.models.language_model import LanguageModel
+from waypost.tools.models.mcp_tool import McpTool
+from waypost.tools.models.provider import Provider
 
 __all__ = ["Effect", "Hold", "LanguageModel", "McpTool", "Provider"]

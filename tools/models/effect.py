@@ -3,9 +3,9 @@ from typing import Any
 from django.db import models
 from django.db.models import Q
 
-from runs import blobs
-from runs.models import Run
-from runs.parameters import masked
+from waypost.runs.declarations.parameters import masked
+from waypost.runs.models import Run
+from waypost.runs.state import blobs
 
 CLAIMING = ["proposed", "sending", "unknown", "pending", "done"]
 OPEN = ["sending", "unknown"]
@@ -64,7 +64,7 @@ class Effect(models.Model):
     class Meta:
         constraints = (
             models.UniqueConstraint(
-                fields=["tool", "once"], condition=Q(status__in=CLAIMING) & ~Q(once=""), name="effect_once"
+                fields=["tool", "once"], condition=Q(status__in=CLAIMING) & ~Q(once=""), name="wp_effect_once"
             ),
             models.CheckConstraint(
                 condition=Q(status__in=["proposed", "abandoned", "simulated"])
@@ -73,8 +73,8 @@ class Effect(models.Model):
             ),
         )
         indexes = (
-            models.Index(fields=["sent_at"], condition=Q(status="unknown"), name="effect_unknown"),
-            models.Index(fields=["sent_at"], condition=Q(duplicated=True), name="effect_duplicated"),
+            models.Index(fields=["sent_at"], condition=Q(status="unknown"), name="wp_effect_unknown"),
+            models.Index(fields=["sent_at"], condition=Q(duplicated=True), name="wp_effect_duplicated"),
         )
 
     def __str__(self) -> str:

@@ -7,9 +7,9 @@ from django.core.validators import MinValueValidator
 from django.db import models
 from django.db.models import Q
 
-from runs import limits
-from runs.models.policies import money_field
-from tools.models.provider import Provider
+from waypost.runs import limits
+from waypost.runs.models.policies import money_field
+from waypost.tools.models.provider import Provider
 
 # Whoever edits a model must not be able to send just any secret of the worker's to an address of their choice.
 KEY_VARIABLE = re.compile(r"(?!SECRET_KEY$|WAYPOST_)[A-Za-z_][A-Za-z0-9_]*_(KEY|TOKEN)(_[A-Za-z0-9_]+)?")

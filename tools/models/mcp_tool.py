@@ -25,7 +25,9 @@ class McpTool(models.Model):
 
     class Meta:
         verbose_name = "MCP tool"
-        constraints = (models.UniqueConstraint(fields=["server", "name", "digest"], name="mcp_tool_once_per_schema"),)
+        constraints = (
+            models.UniqueConstraint(fields=["server", "name", "digest"], name="wp_mcp_tool_once_per_schema"),
+        )
 
     def __str__(self) -> str:
         return f"{self.server}: {self.name} (schema {self.digest[:8]})"

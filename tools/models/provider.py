@@ -2,7 +2,7 @@ from django.core.validators import MinValueValidator
 from django.db import models
 from django.db.models import Q
 
-from runs import limits
+from waypost.runs import limits
 
 
 class Provider(models.Model):

@@ -5,12 +5,13 @@ from typing import Any
 
 from django.db import transaction
 
-from runs import clock, events, waits
-from runs.errors import Refused
-from runs.models import Charge
-from runs.text import clean
-from tools.models import Provider
-from tools.providers import queue
+from waypost.runs.database import clock
+from waypost.runs.errors import Refused
+from waypost.runs.models import Charge
+from waypost.runs.state import events, waits
+from waypost.runs.text import clean
+from waypost.tools.models import Provider
+from waypost.tools.providers import queue
 
 State = Provider.State
 

@@ -7,11 +7,12 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 
-from runs import clock, waits
-from runs.engine.call import Call
-from runs.models import Charge, Reason, Status, Wait
-from runs.text import sentence
-from tools.models import Provider
+from waypost.runs.database import clock
+from waypost.runs.engine.call import Call
+from waypost.runs.models import Charge, Reason, Status, Wait
+from waypost.runs.state import waits
+from waypost.runs.text import sentence
+from waypost.tools.models import Provider
 
 State = Provider.State
 

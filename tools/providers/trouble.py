@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from runs.budgets import charging
-from runs.durations import in_words
-from runs.engine.call import Call
-from runs.models import Charge, Reason, Wait
-from tools.models import Provider
-from tools.providers import health, queue
+from waypost.runs.budgets import charging
+from waypost.runs.durations import in_words
+from waypost.runs.engine.call import Call
+from waypost.runs.models import Charge, Reason, Wait
+from waypost.tools.models import Provider
+from waypost.tools.providers import health, queue
 
 Outcome = Charge.Outcome
 

@@ -8,15 +8,16 @@ from django.http import HttpRequest, HttpResponse
 from ninja import Query, Router
 from pydantic import Field
 
-from approvals import decisions, roles
-from approvals.models import Request
-from runs import lookup, registry
-from runs.errors import Refused
-from runs.models import Run
 from waypost import reports
 from waypost.api import pages, shapes
 from waypost.api.gate import Problem, require
 from waypost.api.routing import found, reading, reply, writing
+from waypost.approvals import decisions, roles
+from waypost.approvals.models import Request
+from waypost.runs.control import lookup
+from waypost.runs.declarations import registry
+from waypost.runs.errors import Refused
+from waypost.runs.models import Run
 
 router = Router(tags=["approvals"])
 

@@ -3,10 +3,11 @@
 from django.http import HttpRequest, HttpResponse
 from ninja import Router
 
-from runs import artifacts, blobs
 from waypost.api import shapes
 from waypost.api.gate import Problem
 from waypost.downloads import download
+from waypost.runs.control import artifacts
+from waypost.runs.state import blobs
 
 router = Router(tags=["artifacts"])
 

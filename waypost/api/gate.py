@@ -10,10 +10,10 @@ from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 
-from approvals import roles
-from runs import limits
-from runs.errors import Refused
 from waypost.api import tokens
+from waypost.approvals import roles
+from waypost.runs import limits
+from waypost.runs.errors import Refused
 
 BODY_BYTES = 2 * limits.MEGABYTE
 

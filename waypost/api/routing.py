@@ -8,10 +8,10 @@ from uuid import UUID
 from django.db.models import Model, QuerySet
 from django.http import HttpResponse, JsonResponse
 
-from runs import registry
-from runs.errors import Refused
 from waypost.api import shapes
 from waypost.api.gate import Problem
+from waypost.runs.declarations import registry
+from waypost.runs.errors import Refused
 
 M = TypeVar("M", bound=Model)
 

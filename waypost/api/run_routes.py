@@ -9,17 +9,19 @@ from django.urls import reverse
 from ninja import Header, Query, Router
 from pydantic import Field
 
-from approvals import roles
-from runs import artifacts, control, policies, registry, signals, submission, waits
-from runs.budgets import spend
-from runs.explain import explanations
-from runs.models import BudgetPolicy, Run, Status
-from tools import resolving
-from tools.models import Effect
 from waypost import reports
 from waypost.api import pages, shapes
 from waypost.api.gate import Problem, require
 from waypost.api.routing import found, load_agents, reading, refusing, reply, writing
+from waypost.approvals import roles
+from waypost.runs.budgets import spend
+from waypost.runs.control import artifacts, operating, signals, submission
+from waypost.runs.control.explain import explanations
+from waypost.runs.declarations import registry
+from waypost.runs.models import BudgetPolicy, Run, Status
+from waypost.runs.state import policies, waits
+from waypost.tools.effects import resolving
+from waypost.tools.models import Effect
 
 router = Router(tags=["runs"])
 
@@ -134,19 +136,19 @@ def send_signal(
 @router.post("/runs/{id}/cancel", response=writing(shapes.RunSummary))
 def cancel_run(request: HttpRequest, id: UUID, body: shapes.Cancellation = shapes.Cancellation()) -> HttpResponse:
     """Ends the run and its children, and withdraws their requests. For operators."""
-    return _operate(request, id, control.cancel, note=body.reason, undo=body.undo)
+    return _operate(request, id, operating.cancel, note=body.reason, undo=body.undo)
 
 
 @router.post("/runs/{id}/pause", response=writing(shapes.RunSummary))
 def pause_run(request: HttpRequest, id: UUID, body: shapes.Intervention = shapes.Intervention()) -> HttpResponse:
     """Stops the run after its current step. For operators."""
-    return _operate(request, id, control.pause, note=body.reason)
+    return _operate(request, id, operating.pause, note=body.reason)
 
 
 @router.post("/runs/{id}/resume", response=writing(shapes.RunSummary))
 def resume_run(request: HttpRequest, id: UUID, body: shapes.Resumption = shapes.Resumption()) -> HttpResponse:
     """Has a paused or blocked run try again. For operators."""
-    return _operate(request, id, control.resume, note=body.reason, accept=body.accept)
+    return _operate(request, id, operating.resume, note=body.reason, accept=body.accept)
 
 
 def _operate(request: HttpRequest, id: UUID, act: Callable[..., Run], **options: Any) -> HttpResponse:

@@ -8,11 +8,12 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 
-from approvals import roles
-from runs import clock, events
-from runs.errors import Refused
-from runs.text import clean, require_label
 from waypost.api.models import Token
+from waypost.approvals import roles
+from waypost.runs.database import clock
+from waypost.runs.errors import Refused
+from waypost.runs.state import events
+from waypost.runs.text import clean, require_label
 
 # So that a busy client does not write a row with every request.
 USE_NOTED_EVERY = timedelta(minutes=1)

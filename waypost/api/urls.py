@@ -12,11 +12,11 @@ from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
 from ninja.security import HttpBearer
 
-from runs.errors import Refused
 from waypost.api import approval_routes, artifact_routes, queries, run_routes
 from waypost.api.gate import Problem, View, guarded
 from waypost.api.routing import reply
 from waypost.management.base import parse_json
+from waypost.runs.errors import Refused
 
 app_name = "api"
 

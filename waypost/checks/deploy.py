@@ -7,16 +7,17 @@ from uuid import UUID
 
 from django.db import InterfaceError, OperationalError
 
-from approvals.models import Rule
-from runs import registry, waits
-from runs.definitions import AgentDefinition
-from runs.engine import replay
-from runs.engine.interrupts import JournalError
-from runs.engine.session import Rehearsal
-from runs.errors import describe
-from runs.models import BLOCKED_REASONS, BudgetPolicy, Reason, RetryPolicy, Run, Worker
-from runs.models.policies import DEFAULT
+from waypost.approvals.models import Rule
 from waypost.checks.snapshot import snapshot
+from waypost.runs.declarations import registry
+from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.engine import replay
+from waypost.runs.engine.interrupts import JournalError
+from waypost.runs.engine.session import Rehearsal
+from waypost.runs.errors import describe
+from waypost.runs.models import BLOCKED_REASONS, BudgetPolicy, Reason, RetryPolicy, Run, Worker
+from waypost.runs.models.policies import DEFAULT
+from waypost.runs.state import waits
 
 Finding = dict[str, Any]
 

@@ -14,16 +14,21 @@ from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 from django.db.models import Count, Max, Q
 
-from config.diagnosis import explain_database_error
-from config.local.redis import client_for
-from runs import blobs, clock, history, lifecycle, registry, routing, sql, submission, timing
-from runs.durations import in_words
-from runs.errors import describe
-from runs.explain import served_now
-from runs.models import Event, Run, Status, Wait, Worker
-from tools.models import Effect, Hold
+from waypost.checks import history
 from waypost.checks.probe import probe  # noqa: F401 - registers it
 from waypost.checks.snapshot import snapshot
+from waypost.local.redis import client_for
+from waypost.management.diagnosis import explain_database_error
+from waypost.runs import conf
+from waypost.runs.control import submission
+from waypost.runs.control.explain import served_now
+from waypost.runs.database import clock, sql
+from waypost.runs.declarations import registry
+from waypost.runs.durations import in_words
+from waypost.runs.errors import describe
+from waypost.runs.models import Event, Run, Status, Wait, Worker
+from waypost.runs.state import blobs, lifecycle, routing
+from waypost.tools.models import Effect, Hold
 
 PROBE = "waypost.probe"
 ENDED_RUNS_COMPARED = 1000
@@ -129,9 +134,9 @@ def _forget_probes(own: Run) -> None:
 
 
 def _sweeper() -> str:
-    grace = timing.lease() * 2
+    grace = conf.lease() * 2
     # A worker reports its first sweep with its second heartbeat.
-    give_up = time.monotonic() + timing.heartbeat_seconds() * 2
+    give_up = time.monotonic() + conf.heartbeat_seconds() * 2
     while not (last := Worker.objects.alive().aggregate(at=Max("swept_at"))["at"]):
         if time.monotonic() > give_up or not Worker.objects.alive().exists():
             raise Unwell("No live worker has swept, so timers do not fire and dead workers' runs are not taken over.")

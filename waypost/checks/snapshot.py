@@ -3,7 +3,7 @@ from contextlib import contextmanager
 
 from django.db import connection, transaction
 
-from runs import sql
+from waypost.runs.database import sql
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponseBase
 
-from approvals import roles
+from waypost.approvals import roles
 
 View = Callable[..., HttpResponseBase]
 

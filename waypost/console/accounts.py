@@ -12,10 +12,10 @@ from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from approvals import roles
-from runs import events
+from waypost.approvals import roles
 from waypost.console import sso
 from waypost.console.access import require_role
+from waypost.runs.state import events
 
 sign_in = LoginView.as_view(template_name="console/login.html")
 

@@ -10,7 +10,7 @@ from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse
 
-from runs import events
+from waypost.runs.state import events
 
 View = Callable[[HttpRequest], HttpResponse]
 

@@ -5,9 +5,9 @@ from datetime import timedelta
 from django.contrib.auth.models import Group
 
 import waypost
-from approvals.models import Rule
-from runs.models import BudgetPolicy, RetryPolicy
+from waypost.approvals.models import Rule
 from waypost.examples import showcase
+from waypost.runs.models import BudgetPolicy, RetryPolicy
 
 PAYMENTS = [
     {"payee": "Imaginary Robotics", "amount": "48000.00", "currency": "EUR", "memo": "two packing arms"},

@@ -12,10 +12,9 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 from django.core.management.base import DjangoHelpFormatter
 
-from approvals import roles
-from runs.errors import Refused
+from waypost.approvals import roles
 from waypost.management.text import printable
-from waypost.search_path import explain_failed_import
+from waypost.runs.errors import Refused
 
 
 class _OwnOptionsOnly(DjangoHelpFormatter):
@@ -55,7 +54,7 @@ class WaypostCommand(BaseCommand):
         except Refused as error:
             if not getattr(self, "_called_from_command_line", False):
                 raise CommandError(str(error), returncode=2) from error
-            self.note(explain_failed_import(error) or str(error))
+            self.note(str(error))
             sys.exit(2)
 
     def emit(self, data: Any, lines: Callable[[], Iterable[str]]) -> None:

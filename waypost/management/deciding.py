@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from approvals import decisions, roles
-from approvals.models import Request
-from runs import lookup, registry, routing
-from runs.errors import Refused
-from runs.models import Worker
 from waypost import reports
+from waypost.approvals import decisions, roles
+from waypost.approvals.models import Request
 from waypost.management.base import WaypostCommand
+from waypost.runs.control import lookup
+from waypost.runs.declarations import registry
+from waypost.runs.errors import Refused
+from waypost.runs.models import Worker
+from waypost.runs.state import routing
 
 
 class DecidingCommand(WaypostCommand):

@@ -6,8 +6,8 @@ from typing import Any
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db.models import Model
 
-from runs import events
-from runs.errors import Refused
+from waypost.runs.errors import Refused
+from waypost.runs.state import events
 
 
 def parse(changes: Sequence[str], fields: Sequence[str]) -> dict[str, Any]:

@@ -7,9 +7,9 @@ import typing
 from contextlib import suppress
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from runs import codec, limits
-from runs.errors import Refused
-from runs.values import Artifact, artifact_of
+from waypost.runs import codec, limits
+from waypost.runs.errors import Refused
+from waypost.runs.values import Artifact, artifact_of
 
 
 class Files:

@@ -8,12 +8,14 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any, get_args
 
-from runs import codec, limits, nesting, submission
-from runs.definitions import AgentDefinition
-from runs.errors import Refused
-from runs.values import Artifact
 from waypost.management.base import parse_json
 from waypost.management.files import Files, fits
+from waypost.runs import codec, limits
+from waypost.runs.codec import nesting
+from waypost.runs.control import submission
+from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.errors import Refused
+from waypost.runs.values import Artifact
 
 
 def add_input_arguments(parser: ArgumentParser) -> None:

@@ -4,11 +4,11 @@ from argparse import ArgumentParser
 from collections.abc import Iterable
 from typing import Any
 
-from runs import lookup
-from runs.models import Run
 from waypost import reports
 from waypost.management import text
 from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
+from waypost.runs.control import lookup
+from waypost.runs.models import Run
 
 
 class RunCommand(WaypostCommand):

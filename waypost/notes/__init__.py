@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from runs import context
-from runs.errors import DoNotRetry, Refused, UsageError
-from runs.text import clean, require_label
+from waypost.runs import context
+from waypost.runs.errors import DoNotRetry, Refused, UsageError
+from waypost.runs.text import clean, require_label
 
 NOTE_CHARACTERS = 2000
 NOTES_PER_OWNER = 1000
@@ -35,7 +35,7 @@ class Notes:
 
     def write(self, key: str, text: str) -> None:
         """Adds a note, or replaces the one with that key."""
-        from runs import clock
+        from waypost.runs.database import clock
 
         self._require_tool()
         if not any(self._owner.values()):

@@ -2,7 +2,7 @@ from django.conf import settings
 from django.db import models
 from django.db.models import Q
 
-from runs.models import Run
+from waypost.runs.models import Run
 
 
 class Note(models.Model):
@@ -25,9 +25,9 @@ class Note(models.Model):
                 | Q(run__isnull=True, agent="", user__isnull=False),
                 name="note_has_one_owner",
             ),
-            models.UniqueConstraint(fields=["run", "key"], name="note_key_per_run"),
-            models.UniqueConstraint(fields=["agent", "key"], condition=~Q(agent=""), name="note_key_per_agent"),
-            models.UniqueConstraint(fields=["user", "key"], name="note_key_per_submitter"),
+            models.UniqueConstraint(fields=["run", "key"], name="wp_note_key_per_run"),
+            models.UniqueConstraint(fields=["agent", "key"], condition=~Q(agent=""), name="wp_note_key_per_agent"),
+            models.UniqueConstraint(fields=["user", "key"], name="wp_note_key_per_submitter"),
         )
 
     def __str__(self) -> str:

@@ -7,11 +7,11 @@ from datetime import timedelta
 
 from django.db import transaction
 
-from runs import clock
-from runs.errors import DoNotRetry, OutcomeUnknown, Retry, describe
-from runs.text import clean
 from waypost.notify import digests, dispatch, senders
 from waypost.notify.models import Channel, Message
+from waypost.runs.database import clock
+from waypost.runs.errors import DoNotRetry, OutcomeUnknown, Retry, describe
+from waypost.runs.text import clean
 
 MOST_ATTEMPTS = 30
 FIRST_DELAY = timedelta(seconds=10)

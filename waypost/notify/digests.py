@@ -7,13 +7,13 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.db import transaction
 
-from approvals import decisions, roles
-from runs import clock
-from runs.errors import Refused
-from runs.text import clean
+from waypost.approvals import decisions, roles
 from waypost.notify import items, wording
 from waypost.notify.items import Item
 from waypost.notify.models import Channel, Message, Notice
+from waypost.runs.database import clock
+from waypost.runs.errors import Refused
+from waypost.runs.text import clean
 
 MOST_NOTICES = 5000
 ITEMS_PER_WEBHOOK = 500

@@ -11,8 +11,9 @@ from datetime import timedelta
 from django.db import transaction
 from django.db.models import QuerySet
 
-from runs import broker, clock, sql
 from waypost.notify.models import Channel, Message, Notice
+from waypost.runs.database import clock, sql
+from waypost.runs.state import broker
 
 # Longer than a courier lets one send take, so nothing that is claimed is ever in two hands.
 CLAIM = timedelta(seconds=90)
@@ -24,14 +25,14 @@ TIDY_BATCH = 2000
 
 RIPE = f"""(
     SELECT max(at) + channel.quiet_time <= now OR min(at) + {MOST_QUIET_TIMES} * channel.quiet_time <= now
-    FROM notify_notice WHERE channel_id = channel.id
+    FROM waypost_notice WHERE channel_id = channel.id
 )"""
-CHANNELS = "notify_channel AS channel, (SELECT statement_timestamp() + %(offset)s AS now) AS clock"
+CHANNELS = "waypost_channel AS channel, (SELECT statement_timestamp() + %(offset)s AS now) AS clock"
 CLAIM_CHANNELS = f"""
-UPDATE notify_channel SET busy_until = statement_timestamp() + %(offset)s + %(claim)s WHERE id IN (
+UPDATE waypost_channel SET busy_until = statement_timestamp() + %(offset)s + %(claim)s WHERE id IN (
     SELECT id FROM {CHANNELS}
     WHERE enabled AND (busy_until IS NULL OR busy_until <= now) AND ({RIPE} OR EXISTS (
-        SELECT FROM notify_message WHERE channel_id = channel.id AND status = 'pending' AND due_at <= now
+        SELECT FROM waypost_message WHERE channel_id = channel.id AND status = 'pending' AND due_at <= now
     ))
     FOR NO KEY UPDATE OF channel SKIP LOCKED
 ) RETURNING id

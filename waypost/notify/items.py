@@ -7,13 +7,13 @@ from typing import Any
 
 from django.conf import settings
 
-from approvals.models import Request
-from runs import blobs
-from runs.models import BLOCKED_REASONS, Event, Run, Wait
-from runs.parameters import MASK
-from runs.text import clean
-from tools.masking import masked_in
-from tools.models import Effect
+from waypost.approvals.models import Request
+from waypost.runs.declarations.parameters import MASK
+from waypost.runs.models import BLOCKED_REASONS, Event, Run, Wait
+from waypost.runs.state import blobs
+from waypost.runs.text import clean
+from waypost.tools.masking import masked_in
+from waypost.tools.models import Effect
 
 BLOCKED = "run.blocked"
 ARGUMENT_BYTES = 4000

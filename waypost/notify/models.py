@@ -7,9 +7,9 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import Q
 
-from runs.errors import DoNotRetry
-from tools.connectors import addresses, urls
-from tools.connectors.secrets import VARIABLE
+from waypost.runs.errors import DoNotRetry
+from waypost.tools.connectors import addresses, urls
+from waypost.tools.secrets import VARIABLE
 
 
 class Channel(models.Model):
@@ -102,7 +102,7 @@ class Notice(models.Model):
     at = models.DateTimeField()
 
     class Meta:
-        indexes = (models.Index(fields=["channel", "at"], name="notice_by_channel"),)
+        indexes = (models.Index(fields=["channel", "at"], name="wp_notice_by_channel"),)
 
     def __str__(self) -> str:
         return f"event {self.event_id}"
@@ -131,8 +131,8 @@ class Message(models.Model):
 
     class Meta:
         indexes = (
-            models.Index(fields=["channel", "due_at"], condition=Q(status="pending"), name="message_due"),
-            models.Index(fields=["channel", "-created_at"], name="message_by_channel"),
+            models.Index(fields=["channel", "due_at"], condition=Q(status="pending"), name="wp_message_due"),
+            models.Index(fields=["channel", "-created_at"], name="wp_message_by_channel"),
         )
 
     def __str__(self) -> str:

@@ -6,10 +6,10 @@ import logging
 import re
 import time
 
-from runs.errors import DoNotRetry, Retry, describe
-from tools.connectors.retry_after import retry_after
-from tools.connectors.secrets import Redactor, Secret
 from waypost.notify.models import Channel, Message
+from waypost.runs.errors import DoNotRetry, Retry, describe
+from waypost.tools.connectors.retry_after import retry_after
+from waypost.tools.secrets import Redactor, Secret
 
 SECONDS = 15
 GONE = 410
@@ -23,7 +23,7 @@ def send(channel: Channel, message: Message) -> None:
 def _mail(channel: Channel, message: Message) -> None:
     from django.core.mail import EmailMessage
 
-    from tools.connectors import mail
+    from waypost.tools.connectors import mail
 
     headers = {"Auto-Submitted": "auto-generated"}
     letter = EmailMessage(message.subject, message.body, to=[message.recipient], headers=headers)

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from runs import clock
 from waypost.console.text import spelled_out
 from waypost.console.values import in_a_line
 from waypost.notify.items import BLOCKED, Item, link
+from waypost.runs.database import clock
 
 MOST_LISTED = 20
 # Most urgent first, for one and for several.

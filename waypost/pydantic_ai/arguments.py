@@ -10,8 +10,8 @@ from pydantic_ai import ModelRetry
 from pydantic_ai.exceptions import UserError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from runs import codec
-from runs.parameters import Arguments
+from waypost.runs import codec
+from waypost.runs.declarations.parameters import Arguments
 
 MASK = "**********"
 

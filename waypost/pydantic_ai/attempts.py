@@ -11,8 +11,8 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
-from runs.definitions import StepDefinition, definition_of
-from runs.errors import DoNotRetry, OutcomeUnknown
+from waypost.runs.declarations.definitions import StepDefinition, definition_of
+from waypost.runs.errors import DoNotRetry, OutcomeUnknown
 
 FAILURES = ("model_retry", "tool_failed", "validation_error", "run_cancelled")
 # The request may have arrived. By name, because each client library has classes of its own.

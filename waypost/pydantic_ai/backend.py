@@ -22,13 +22,13 @@ from pydantic_ai.durable_exec import (
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.toolsets import WrapperToolset
 
-from runs import context
-from runs.definitions import StepDefinition
-from runs.engine import steps
-from runs.errors import DoNotRetry, describe
 from waypost.pydantic_ai.bridge import Bridge
 from waypost.pydantic_ai.refusals import refuse_workspace_write
 from waypost.pydantic_ai.tool_calls import ToolCall
+from waypost.runs import context
+from waypost.runs.declarations.definitions import StepDefinition
+from waypost.runs.engine import steps
+from waypost.runs.errors import DoNotRetry, describe
 
 # The calls of the current agent run that pydantic-ai wants approved, and that Waypost has undertaken to ask about.
 awaiting_approval: ContextVar[set[str]] = ContextVar("waypost_awaiting_approval")

@@ -10,9 +10,9 @@ from weakref import WeakValueDictionary
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 
-from runs import context
-from runs.engine.scope import Scope
-from runs.engine.watch import Activity
+from waypost.runs import context
+from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.watch import Activity
 
 T = TypeVar("T")
 

@@ -10,14 +10,14 @@ from pydantic_ai.models import Model
 from pydantic_ai.toolsets import AbstractToolset
 
 import waypost
-from runs import context
-from runs.engine.interrupts import Interrupt
-from runs.engine.scope import Scope
 from waypost.pydantic_ai.backend import Backend, awaiting_approval, step_name
 from waypost.pydantic_ai.bridge import Bridge
 from waypost.pydantic_ai.overlap import alone_in
 from waypost.pydantic_ai.refusals import refuse_output_functions, rule_naming, waypost_options
 from waypost.pydantic_ai.serving import NoModel, Served
+from waypost.runs import context
+from waypost.runs.engine.interrupts import Interrupt
+from waypost.runs.engine.scope import Scope
 
 NO_MODEL = "waypost"
 

@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from weakref import WeakKeyDictionary
 
-from runs.engine.scope import Scope
-from runs.models import Reason
 from waypost.pydantic_ai.bridge import Bridge
+from waypost.runs.engine.scope import Scope
+from waypost.runs.models import Reason
 
 _under_way: WeakKeyDictionary[Scope, list[object]] = WeakKeyDictionary()
 # A run that delegates waits for the one it started, so those two do not overlap.

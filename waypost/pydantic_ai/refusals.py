@@ -8,8 +8,8 @@ from pydantic_ai.durable_exec import WorkspaceCall
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import ModelRequestParameters
 
-from approvals import gate
-from runs.engine.session import Session
+from waypost.approvals import gate
+from waypost.runs.engine.session import Session
 
 # These only read, stay in the provider's sandbox, or are carried out by a tool of the Agent's.
 HARMLESS_NATIVE_TOOLS = {

@@ -10,9 +10,9 @@ from pydantic_ai.models import CompletedStreamedResponse, Model, ModelRequestPar
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
-from tools.llm import calls
 from waypost.pydantic_ai.bridge import Bridge
 from waypost.pydantic_ai.refusals import refuse_providers_actions
+from waypost.tools.llm import calls
 
 
 class Served(WrapperModel):

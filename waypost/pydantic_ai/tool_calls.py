@@ -13,20 +13,20 @@ from pydantic_ai.exceptions import ToolFailed, UserError
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.toolsets import AbstractToolset
 
-from runs import codec, context
-from runs.definitions import definition_of
-from runs.durations import optional_timedelta
-from runs.errors import DoNotRetry, Rejected, Skip, StepFailed, TimedOut
-from runs.models import Reason
-from runs.parameters import Arguments
-from tools import calling
-from tools.action import Action
-from tools.definitions import UNREGISTERED, ToolDefinition
 from waypost._building import last_call, recorded
 from waypost.pydantic_ai.arguments import Unfaithful, flattened, rebuilt, shown
 from waypost.pydantic_ai.attempts import Attempt, declared_with_waypost
 from waypost.pydantic_ai.bridge import Bridge
 from waypost.pydantic_ai.refusals import rule_naming, waypost_options
+from waypost.runs import codec, context
+from waypost.runs.declarations.definitions import definition_of
+from waypost.runs.declarations.parameters import Arguments
+from waypost.runs.durations import optional_timedelta
+from waypost.runs.errors import DoNotRetry, Rejected, Skip, StepFailed, TimedOut
+from waypost.runs.models import Reason
+from waypost.tools.definitions import UNREGISTERED, ToolDefinition
+from waypost.tools.effects import calling
+from waypost.tools.effects.action import Action
 
 OPTIONS = ("read_only", "repeatable", "approval", "timeout", "retry")
 # Marks a result that is more than a value, such as a request to retry. A plain value is stored as itself.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, available_timezones
 
-from runs.errors import Refused
+from waypost.runs.errors import Refused
 
 # Searched in turn, so that a minutely schedule that was off for a year is not walked tick by tick.
 LOOK_BACK = (timedelta(hours=1), timedelta(days=1), timedelta(days=32))

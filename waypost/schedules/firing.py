@@ -7,11 +7,14 @@ from datetime import datetime, timedelta
 from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import OuterRef, Subquery
 
-from runs import clock, events, registry, routing, submission
-from runs.errors import Refused, describe
-from runs.explain import served_now
-from runs.models import Run
-from runs.text import clean
+from waypost.runs.control import submission
+from waypost.runs.control.explain import served_now
+from waypost.runs.database import clock
+from waypost.runs.declarations import registry
+from waypost.runs.errors import Refused, describe
+from waypost.runs.models import Run
+from waypost.runs.state import events, routing
+from waypost.runs.text import clean
 from waypost.schedules import cron
 from waypost.schedules.models import Schedule, Tick
 

@@ -7,11 +7,13 @@ from django.core.exceptions import ValidationError
 from django.db import models, transaction
 from django.db.models import Q
 
-from approvals import roles
-from runs import clock, registry, submission
-from runs.definitions import AgentDefinition
-from runs.errors import Refused
-from runs.models import BudgetPolicy, Run
+from waypost.approvals import roles
+from waypost.runs.control import submission
+from waypost.runs.database import clock
+from waypost.runs.declarations import registry
+from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.errors import Refused
+from waypost.runs.models import BudgetPolicy, Run
 from waypost.schedules import cron
 
 
@@ -53,7 +55,7 @@ class Schedule(models.Model):
     next_at = models.DateTimeField(null=True, blank=True, editable=False)
 
     class Meta:
-        indexes = (models.Index(fields=["next_at"], condition=Q(next_at__isnull=False), name="schedule_due"),)
+        indexes = (models.Index(fields=["next_at"], condition=Q(next_at__isnull=False), name="wp_schedule_due"),)
 
     def __str__(self) -> str:
         return self.name
@@ -117,7 +119,7 @@ class Tick(models.Model):
     run = models.ForeignKey(Run, models.SET_NULL, null=True, blank=True, related_name="+")
 
     class Meta:
-        constraints = (models.UniqueConstraint(fields=["schedule", "at"], name="tick_once"),)
+        constraints = (models.UniqueConstraint(fields=["schedule", "at"], name="wp_tick_once"),)
 
     def __str__(self) -> str:
         return f"{self.schedule} at {clock.in_words(self.at)}"

@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 from django.db import connection, transaction
 
-from runs import broker, sql
-from runs.errors import describe
+from waypost.runs.database import sql
+from waypost.runs.errors import describe
+from waypost.runs.state import broker
 from waypost.telemetry import reading
 from waypost.telemetry.models import Bookmark
 from waypost.telemetry.spans import Span, spans_of

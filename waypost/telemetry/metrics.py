@@ -16,17 +16,18 @@ from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from approvals.models import Request
-from runs import clock, sql, timing
-from runs.explain import served_now
-from runs.models import Meter, Run, Status, Worker
-from runs.models.states import FINAL
-from tools.models import Effect, Hold
 from waypost.api.gate import guarded
+from waypost.approvals.models import Request
 from waypost.console.ops import trends
+from waypost.runs import conf
+from waypost.runs.control.explain import served_now
+from waypost.runs.database import clock, sql
+from waypost.runs.models import Meter, Run, Status, Worker
+from waypost.runs.models.states import FINAL
 from waypost.schedules.models import Schedule
 from waypost.telemetry import reading
 from waypost.telemetry.models import Bookmark
+from waypost.tools.models import Effect, Hold
 
 WINDOW = timedelta(days=1)
 SAMPLE = 5000
@@ -99,7 +100,7 @@ def _workers(now: datetime) -> Gauges:
     workers = list(Worker.objects.filter(stopped_at=None, expires_at__gt=now - WINDOW).order_by("heartbeat_at"))
     yield _single("live_workers", "Workers whose heartbeat is current.", sum(one.expires_at > now for one in workers))
     # One beat is always on its way. A restarted container can have its predecessor's name, and then replaces it here.
-    interval = timedelta(seconds=timing.heartbeat_seconds())
+    interval = timedelta(seconds=conf.heartbeat_seconds())
     beats = {str(one): max((now - one.heartbeat_at) // interval - 1, 0) for one in workers}
     yield _gauge("missed_heartbeats", "Heartbeats in a row that a worker has missed.", beats.items(), "worker")
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from django.db.models import Max
 
-from runs import clock, sql
-from runs.models import Event
+from waypost.runs.database import clock, sql
+from waypost.runs.models import Event
 from waypost.telemetry.models import Bookmark
 
 BATCH = 500
@@ -15,7 +15,7 @@ MOST_GAPS = 2000
 
 LATE = """
 SELECT late.id FROM unnest(%s::bigint[], %s::bigint[]) AS gap (first, last),
-LATERAL (SELECT id FROM runs_event WHERE id BETWEEN first AND last ORDER BY id LIMIT %s) AS late LIMIT %s
+LATERAL (SELECT id FROM waypost_event WHERE id BETWEEN first AND last ORDER BY id LIMIT %s) AS late LIMIT %s
 """
 
 

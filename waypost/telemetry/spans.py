@@ -13,8 +13,8 @@ from uuid import UUID
 
 from django.db.models import F, Model, QuerySet
 
-from runs.models import Charge, Event, Run, Status, Step, Wait
-from runs.models.states import FINAL
+from waypost.runs.models import Charge, Event, Run, Status, Step, Wait
+from waypost.runs.models.states import FINAL
 
 MOST_UNFINISHED_STEPS = 1000
 ATTEMPTS = ("attempt.failed", "attempt.timed_out")

@@ -9,8 +9,8 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 
-from runs import clock
 from waypost.console import sso, text, values
+from waypost.runs.database import clock
 
 # Each link's label and route, and the first parts of the addresses that belong to it.
 MAIN_LINKS = (

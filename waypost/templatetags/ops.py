@@ -5,12 +5,12 @@ import re
 from django import template
 from django.utils.safestring import SafeString, mark_safe
 
-from runs.budgets import dollars
-from runs.models import Run, Step
-from tools.models import Hold
 from waypost.console.ops import budget, narration, words
 from waypost.console.text import visible
+from waypost.runs.budgets import dollars
+from waypost.runs.models import Run, Step
 from waypost.templatetags.console import badge
+from waypost.tools.models import Hold
 
 UUID = re.compile(r"\b([0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b(?![.\d]* --)")
 COMMAND = re.compile(r"`((?:waypost|resume|resolve|cancel|approve|reject|--[a-z-]+)(?: [^`]*)?)`")

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from runs import readiness
+from waypost.runs import readiness
 
 if TYPE_CHECKING:
     from waypost.testing.crash.api import crashtest

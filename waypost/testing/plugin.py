@@ -12,7 +12,7 @@ from django.conf import settings
 
 def pytest_configure() -> None:
     if not settings.configured and not os.environ.get("DJANGO_SETTINGS_MODULE"):
-        os.environ["DJANGO_SETTINGS_MODULE"] = "config.settings"
+        os.environ["DJANGO_SETTINGS_MODULE"] = "waypost.config.settings"
         # A test that forgets its fixture must not reach the project's real database.
         settings.DATABASES["default"].update(HOST="/use-the-sandbox-or-waypost_db-fixture", PORT="", OPTIONS={})
         settings.DATABASE_IS_PRIVATE = True
@@ -41,7 +41,7 @@ def _waypost_scratch(request: pytest.FixtureRequest) -> Iterator[Any]:
 @pytest.fixture
 def waypost_db(request: pytest.FixtureRequest, _waypost_scratch: Any) -> Iterator[None]:
     """An empty Waypost database on a private PostgreSQL."""
-    from runs import broker
+    from waypost.runs.state import broker
 
     with _unblocked(request), pytest.MonkeyPatch.context() as patch:
         patch.setattr(broker, "muted", True)

@@ -9,17 +9,22 @@ from django.contrib.auth.models import Group, User
 from django.db import connection
 from django.db.models import Min, Q
 
-from approvals import decisions, roles
-from approvals.models import Request
-from runs import blobs, broker, clock, codec, control, lifecycle, registry, signals, sql, sweeper
-from runs.durations import Duration, to_timedelta
-from runs.engine.execution import execute
-from runs.engine.watch import Host
-from runs.errors import UsageError
-from runs.models import Run, Status, Wait
-from tools import resolving
 from waypost import reports
 from waypost._outside import submit
+from waypost.approvals import decisions, roles
+from waypost.approvals.models import Request
+from waypost.runs import codec
+from waypost.runs.control import operating, signals
+from waypost.runs.database import clock, sql
+from waypost.runs.declarations import registry
+from waypost.runs.durations import Duration, to_timedelta
+from waypost.runs.engine.execution import execute
+from waypost.runs.engine.watch import Host
+from waypost.runs.errors import UsageError
+from waypost.runs.models import Run, Status, Wait
+from waypost.runs.state import blobs, broker, lifecycle
+from waypost.runs.worker import sweeper
+from waypost.tools.effects import resolving
 
 # Given a request as `approvals --json` shows it: True approves, a dict approves with that edit, text rejects with
 # that reason, and None leaves it waiting.
@@ -170,11 +175,11 @@ class SandboxRun:
         self._sandbox.settle()
 
     def resume(self, *, accept: bool = False) -> None:
-        control.resume(self._row, accept=accept)
+        operating.resume(self._row, accept=accept)
         self._sandbox.settle()
 
     def cancel(self, *, undo: bool = False) -> None:
-        control.cancel(self._row, undo=undo)
+        operating.cancel(self._row, undo=undo)
         self._sandbox.settle()
 
     def _request(self, chosen: reports.Report | None) -> Request:

@@ -15,14 +15,14 @@ from django.core.management.color import no_style
 from django.db import connection, connections, transaction
 from django.db.models import Model
 
-from config import environment
-from config.local.home import Home
-from config.local.postgres import Postgres
-from runs import sql
+from waypost.local.home import Home
+from waypost.local.postgres import Postgres
+from waypost.runs import environment
+from waypost.runs.database import sql
 
 PREFIX = "test_waypost_scratch_"
 ABANDONED_AFTER_SECONDS = 3600
-ENGINE_APPS = ("runs", "approvals", "tools")
+ENGINE = ("waypost.runs.", "waypost.approvals.", "waypost.tools.")
 THROW_AWAY = {"fsync": "off", "full_page_writes": "off", "shared_buffers": "32MB"}
 
 Settings = dict[str, Any]
@@ -35,7 +35,7 @@ def configuration() -> list[Model]:
     models = [apps.get_model("auth.Group")] + [
         model
         for model in apps.get_models()
-        if model._meta.app_label in ENGINE_APPS
+        if model.__module__.startswith(ENGINE)
         and not model._meta.proxy
         and any(field.name == "name" and field.unique for field in model._meta.fields)
     ]
@@ -87,7 +87,7 @@ class Scratch:
 
     def take_back_unused_ids(self) -> None:
         """A write that is rolled back still uses up an id of the user's table, which would show as a difference."""
-        self._align_sequences([model for model in apps.get_models() if model._meta.app_label not in ENGINE_APPS])
+        self._align_sequences([model for model in apps.get_models() if not model.__module__.startswith(ENGINE)])
 
     def _align_sequences(self, models: Any) -> None:
         managed = [model for model in models if model._meta.managed]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runs import codec
+from waypost.runs import codec
 
 FORMAT = 1
 

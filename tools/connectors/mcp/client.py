@@ -10,14 +10,14 @@ from mcp import Client, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from runs.errors import DoNotRetry, OutcomeUnknown, Retry, Unanswered, describe
-from tools.connectors.attempt import Misuse
-from tools.connectors.exchange import tls
-from tools.connectors.mcp.catalog import Catalog, Entry
-from tools.connectors.secrets import Redactor
+from waypost.runs.errors import DoNotRetry, OutcomeUnknown, Retry, Unanswered, describe
+from waypost.tools.connectors.attempt import Misuse
+from waypost.tools.connectors.exchange import tls
+from waypost.tools.connectors.mcp.catalog import Catalog, Entry
+from waypost.tools.secrets import Redactor
 
 if TYPE_CHECKING:
-    from tools.connectors.mcp.server import Server
+    from waypost.tools.connectors.mcp.server import Server
 
 MOST_PAGES = 100
 STANDARD_ERROR: Any = 2

@@ -6,13 +6,14 @@ from functools import cached_property
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any
 
-from runs import codec, schemas
-from runs.parameters import Arguments, Parameters
-from tools.connectors.mcp.catalog import Entry
-from tools.definitions import ToolDefinition
+from waypost.runs import codec
+from waypost.runs.codec import schemas
+from waypost.runs.declarations.parameters import Arguments, Parameters
+from waypost.tools.connectors.mcp.catalog import Entry
+from waypost.tools.definitions import ToolDefinition
 
 if TYPE_CHECKING:
-    from runs.engine.session import Session
+    from waypost.runs.engine.session import Session
 
 
 class SchemaParameters(Parameters):
@@ -66,7 +67,7 @@ class McpDefinition(ToolDefinition):
         return "" if self.waived else f"No admin has cleared this tool of the MCP server {self.server}."
 
     def in_force(self, session: "Session", step_key: str) -> ToolDefinition:
-        from tools.connectors.mcp import trust
+        from waypost.tools.connectors.mcp import trust
 
         row = session.journal.read(lambda: trust.row_for(self.server, self.entry, add=not session.rehearsal))
         # A call that began as a write must end as one, or its effect would stay open.

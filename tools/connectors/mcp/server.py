@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from runs import codec
-from runs.errors import Refused, Retry
-from tools.connectors import attempt, urls
-from tools.connectors.mcp import catalog
-from tools.connectors.mcp.catalog import Catalog, Entry
-from tools.connectors.secrets import Secret
+from waypost.runs import codec
+from waypost.runs.errors import Refused, Retry
+from waypost.tools.connectors import attempt, urls
+from waypost.tools.connectors.mcp import catalog
+from waypost.tools.connectors.mcp.catalog import Catalog, Entry
+from waypost.tools.secrets import Secret
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,29}")
 LISTING_SECONDS = 60
@@ -75,7 +75,7 @@ class Server:
 
     def listed(self) -> Catalog:
         """Its tools as they are now."""
-        from tools.connectors.mcp.client import Conversation
+        from waypost.tools.connectors.mcp.client import Conversation
 
         try:
             return Conversation(self, LISTING_SECONDS).list_tools()
@@ -94,7 +94,7 @@ class Server:
 
     def function(self, entry: Entry) -> Callable[..., Any]:
         def call(**arguments: Any) -> Any:
-            from tools.connectors.mcp.client import Conversation
+            from waypost.tools.connectors.mcp.client import Conversation
 
             with attempt.current(str(self)) as now:
                 plain = codec.plain(codec.to_tree(arguments))

@@ -1,8 +1,8 @@
 """The rows in which admins say how far an MCP tool is trusted."""
 
-from runs.text import clean, clean_json
-from tools.connectors.mcp.catalog import Entry
-from tools.models import McpTool
+from waypost.runs.text import clean, clean_json
+from waypost.tools.connectors.mcp.catalog import Entry
+from waypost.tools.models import McpTool
 
 
 def row_for(server: str, entry: Entry, *, add: bool = True) -> McpTool:

@@ -2,10 +2,8 @@
 
 from django.contrib.auth.models import Group, User
 
-from approvals.models import Rule
-from runs.models import BudgetPolicy, RetryPolicy, Route
-from tools.models import LanguageModel, McpTool, Provider
 from waypost.api.models import Token
+from waypost.approvals.models import Rule
 from waypost.console.admin import (
     api_tokens,
     budgets,
@@ -22,7 +20,9 @@ from waypost.console.admin import (
 from waypost.console.admin.site import Site
 from waypost.notes.models import Note
 from waypost.notify.models import Channel
+from waypost.runs.models import BudgetPolicy, RetryPolicy, Route
 from waypost.schedules.models import Schedule
+from waypost.tools.models import LanguageModel, McpTool, Provider
 
 site = Site()
 site.register(RetryPolicy, retries.RetryPolicyAdmin)

@@ -16,11 +16,12 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.utils.safestring import SafeString
 
-from runs import codec, events, policies
-from runs.models import Event
-from runs.models.policies import DEFAULT
 from waypost.console.ops.durations import DurationField, written
 from waypost.console.text import visible
+from waypost.runs import codec
+from waypost.runs.models import Event
+from waypost.runs.models.policies import DEFAULT
+from waypost.runs.state import events, policies
 
 HISTORY_SHOWN = 20
 

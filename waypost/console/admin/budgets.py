@@ -9,12 +9,12 @@ from typing import Any
 from django.contrib import admin
 from django.db.models import Max
 
-from runs import clock
-from runs.budgets import dollars
-from runs.models import BudgetPolicy, Meter, Run
 from waypost.console.admin.audited import PolicyAdmin
 from waypost.console.ops.budget import Gauge
 from waypost.console.ops.durations import written
+from waypost.runs.budgets import dollars
+from waypost.runs.database import clock
+from waypost.runs.models import BudgetPolicy, Meter, Run
 
 RECENT_RUNS = 1000
 PERIODS = {"today": "day {:%Y-%m-%d}", "this month": "month {:%Y-%m}"}

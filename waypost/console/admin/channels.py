@@ -10,12 +10,12 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import path
 from django.views.decorators.http import require_POST
 
-from runs.errors import Refused
-from runs.models import Worker
 from waypost.console.admin.audited import Audited
 from waypost.console.ops.words import plural
 from waypost.notify import courier, digests
 from waypost.notify.models import Channel, Message
+from waypost.runs.errors import Refused
+from waypost.runs.models import Worker
 from waypost.templatetags.console import badge
 
 MESSAGES_SHOWN = 10
@@ -65,7 +65,7 @@ class ChannelAdmin(Audited):
 
     def get_urls(self) -> list[Any]:
         view = self.admin_site.admin_view(require_POST(self.send))
-        return [path("<int:pk>/send/", view, name="notify_channel_send"), *super().get_urls()]
+        return [path("<int:pk>/send/", view, name="waypost_channel_send"), *super().get_urls()]
 
     def send(self, request: HttpRequest, pk: int) -> HttpResponse:
         channel = get_object_or_404(Channel, pk=pk)
@@ -78,4 +78,4 @@ class ChannelAdmin(Audited):
             self.message_user(request, f"Queued {queued} for a worker. Reload to see what became of it.", "success")
         except Refused as error:
             self.message_user(request, str(error), "error")
-        return redirect("admin:notify_channel_change", pk)
+        return redirect("admin:waypost_channel_change", pk)

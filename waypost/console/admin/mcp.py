@@ -6,9 +6,9 @@ from typing import Any
 from django.contrib import admin
 from django.http import HttpRequest
 
-from tools.models import McpTool
 from waypost.console.admin.audited import Audited
 from waypost.templatetags.console import ago
+from waypost.tools.models import McpTool
 
 
 class McpToolAdmin(Audited):

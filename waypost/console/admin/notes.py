@@ -5,9 +5,9 @@ from django.contrib import admin
 from django.db import models
 from django.http import HttpRequest
 
-from runs import codec
 from waypost.console.admin.audited import Audited
 from waypost.notes.models import Note
+from waypost.runs import codec
 from waypost.templatetags.console import ago
 
 

@@ -10,8 +10,8 @@ from django.contrib.auth.password_validation import validate_password
 from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest
 
-from approvals import roles
-from approvals.models import Request
+from waypost.approvals import roles
+from waypost.approvals.models import Request
 from waypost.console.admin.audited import Audited
 from waypost.schedules.models import Schedule
 from waypost.templatetags.console import ago

@@ -6,10 +6,10 @@ from typing import Any
 
 from django.contrib import admin
 
-from runs.durations import in_words
-from runs.models import RetryPolicy
 from waypost.console.admin.audited import PolicyAdmin
 from waypost.console.ops.words import plural
+from waypost.runs.durations import in_words
+from waypost.runs.models import RetryPolicy
 
 TRIES_SHOWN = 12
 

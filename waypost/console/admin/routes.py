@@ -1,9 +1,9 @@
 """Which workers run which agent."""
 
-from runs import registry
-from runs.models import Route, Worker
 from waypost.console.admin.audited import Audited
 from waypost.console.ops import stored
+from waypost.runs.declarations import registry
+from waypost.runs.models import Route, Worker
 
 
 class RouteAdmin(Audited):

@@ -4,13 +4,14 @@ from django.contrib import admin
 from django.contrib.auth.models import User
 from django.db.models import Q
 
-from approvals import roles
-from approvals.models import Rule
-from runs import registry, timing
-from runs.durations import in_words
+from waypost.approvals import roles
+from waypost.approvals.models import Rule
 from waypost.console.admin.audited import Audited
 from waypost.console.ops import stored
 from waypost.console.ops.words import plural
+from waypost.runs import conf
+from waypost.runs.declarations import registry
+from waypost.runs.durations import in_words
 
 
 class RuleAdmin(Audited):
@@ -41,7 +42,7 @@ class RuleAdmin(Audited):
     @admin.display(description="Deadline")
     def then(self, rule: Rule) -> str:
         outcomes = {"expire": "expires", "escalate": f"escalates to {rule.escalate_to}", "wait": "is marked overdue"}
-        return f"After {in_words(rule.deadline or timing.human_timeout())} it {outcomes[rule.on_deadline]}"
+        return f"After {in_words(rule.deadline or conf.human_timeout())} it {outcomes[rule.on_deadline]}"
 
     @admin.display(description="State")
     def state(self, rule: Rule) -> str:

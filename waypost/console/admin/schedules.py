@@ -11,11 +11,11 @@ from django.contrib import admin
 from django.db import models
 from django.http import HttpRequest
 
-from runs import clock
-from runs.errors import Refused
-from runs.text import clean_json
 from waypost.console.admin.audited import Audited
 from waypost.management.base import parse_json
+from waypost.runs.database import clock
+from waypost.runs.errors import Refused
+from waypost.runs.text import clean_json
 from waypost.schedules import cron, firing
 from waypost.schedules.models import Schedule
 from waypost.templatetags.console import ago

@@ -2,10 +2,10 @@
 
 from django.contrib import admin
 
-from runs.budgets import dollars
-from tools.models import LanguageModel, Provider
 from waypost.console.admin.audited import Audited
+from waypost.runs.budgets import dollars
 from waypost.templatetags.console import badge
+from waypost.tools.models import LanguageModel, Provider
 
 
 class ModelAdmin(Audited):

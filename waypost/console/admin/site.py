@@ -6,11 +6,16 @@ from django.http import HttpRequest
 from django.template.response import TemplateResponse
 from django.urls import include, path, reverse
 
-from approvals import roles
-from runs.models import Event
+from waypost.approvals import roles
 from waypost.console.access import require_role
+from waypost.runs.models import Event
 
 RECENT_CHANGES = 8
+
+
+def address_of(model: Any) -> str:
+    """By the package that the model belongs to, as in runs/retrypolicy/."""
+    return f"{model.__module__.partition('.models')[0].rpartition('.')[2]}/{model._meta.model_name}/"
 
 
 class Site(admin.AdminSite):
@@ -24,8 +29,7 @@ class Site(admin.AdminSite):
 
     def get_urls(self) -> list[Any]:
         return [path("", self.admin_view(self.index), name="index")] + [
-            path(f"{model._meta.app_label}/{model._meta.model_name}/", include(pages.urls))
-            for model, pages in self._registry.items()
+            path(address_of(model), include(pages.urls)) for model, pages in self._registry.items()
         ]
 
     def each_context(self, request: HttpRequest) -> dict[str, Any]:

@@ -11,17 +11,18 @@ from django.db.models import Count, Q
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from approvals import roles
-from runs import control, lifecycle, waits
-from runs.errors import Refused
-from runs.explain import explanations
-from runs.models import BLOCKED_REASONS, Run, Status
-from tools.models import Effect
-from tools.models.effect import WENT_OUT
+from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops import listing
 from waypost.console.ops.forms import DatedForm, ids, posted
 from waypost.console.ops.words import plural
+from waypost.runs.control import operating
+from waypost.runs.control.explain import explanations
+from waypost.runs.errors import Refused
+from waypost.runs.models import BLOCKED_REASONS, Run, Status
+from waypost.runs.state import lifecycle, waits
+from waypost.tools.models import Effect
+from waypost.tools.models.effect import WENT_OUT
 
 MOST_RUNS = 200
 REFUSALS_SHOWN = 5
@@ -46,7 +47,7 @@ ACTIONS = {
             "Resume",
             "Resumed",
             "Each block is tried again, and what is still wrong blocks again. No finished step runs twice.",
-            control.resume,
+            operating.resume,
         ),
         Action(
             "accept",
@@ -54,14 +55,14 @@ ACTIONS = {
             "Accepted the changes of",
             "The run goes on past the change with the values that it recorded. "
             "One whose version is not served moves to the newest that is. An undo that is out of attempts is left out.",
-            partial(control.resume, accept=True),
+            partial(operating.resume, accept=True),
         ),
         Action(
             "pause",
             "Pause",
             "Paused",
             "The step under way finishes, and nothing new starts until an operator resumes the run.",
-            control.pause,
+            operating.pause,
         ),
         Action(
             "cancel",
@@ -69,7 +70,7 @@ ACTIONS = {
             "Cancelled",
             "The run and its attached children end for good, and their requests are withdrawn. "
             "What already went out stays as it is.",
-            control.cancel,
+            operating.cancel,
             final=True,
         ),
         Action(
@@ -78,7 +79,7 @@ ACTIONS = {
             "Asked to cancel and undo",
             "The run and its attached children end for good. What went out is undone, newest first, "
             "where its tool knows how. The rest stays as it is.",
-            partial(control.cancel, undo=True),
+            partial(operating.cancel, undo=True),
             final=True,
         ),
     )

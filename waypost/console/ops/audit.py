@@ -13,12 +13,12 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, St
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from approvals import roles
-from runs.models import Event
+from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops.forms import RunField
 from waypost.console.ops.narration import SENTENCES
 from waypost.console.text import spelled_out
+from waypost.runs.models import Event
 
 PAGE, BATCH = 100, 2000
 COLUMNS = ("id", "at", "run", "kind", "key", "actor", "data")

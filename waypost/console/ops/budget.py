@@ -10,14 +10,14 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from approvals import roles
-from runs import budgets
-from runs.budgets.caps import STEPS, TOKENS, Amount
-from runs.models import Reason, Run, Wait
+from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops import actions
 from waypost.console.ops.durations import DurationField
 from waypost.console.ops.forms import ReasonForm, posted
+from waypost.runs import budgets
+from waypost.runs.budgets.caps import STEPS, TOKENS, Amount
+from waypost.runs.models import Reason, Run, Wait
 
 NEARLY = Decimal("0.8")
 

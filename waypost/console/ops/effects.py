@@ -14,17 +14,18 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from approvals import roles
-from runs import clock, events
-from runs.errors import Refused
-from runs.models import Event, Wait
-from tools import resolving, resuming
-from tools.models import Effect
+from waypost.approvals import roles
 from waypost.console.access import demand_role, require_role
 from waypost.console.counting import count
 from waypost.console.ops import stored, stuck
 from waypost.console.ops.forms import DatedForm, ReasonForm, ids, posted
 from waypost.console.ops.words import plural
+from waypost.runs.database import clock
+from waypost.runs.errors import Refused
+from waypost.runs.models import Event, Wait
+from waypost.runs.state import events
+from waypost.tools.effects import resolving, resuming
+from waypost.tools.models import Effect
 
 PAGE, EVENTS_SHOWN = 25, 10
 HAPPENED, DID_NOT_HAPPEN = "happened", "did_not_happen"

@@ -7,9 +7,10 @@ from django import forms
 from django.db.models import Q
 from django.http import Http404, HttpRequest, QueryDict
 
-from runs import clock, lookup
-from runs.errors import Refused
-from runs.models import Run
+from waypost.runs.control import lookup
+from waypost.runs.database import clock
+from waypost.runs.errors import Refused
+from waypost.runs.models import Run
 
 
 def posted(request: HttpRequest) -> QueryDict | None:

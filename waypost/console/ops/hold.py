@@ -5,12 +5,12 @@ from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from approvals import roles
-from runs.errors import Refused
-from tools import holding
-from tools.models import Hold
+from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops.forms import DatedForm, posted
+from waypost.runs.errors import Refused
+from waypost.tools.effects import holding
+from waypost.tools.models import Hold
 
 
 @require_role(roles.ADMIN)

@@ -8,9 +8,9 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
-from runs import sql
-from runs.models import BLOCKED_REASONS, WAITING_REASONS, Run, Status
-from runs.models.states import FAILED_REASONS
+from waypost.runs.database import sql
+from waypost.runs.models import BLOCKED_REASONS, WAITING_REASONS, Run, Status
+from waypost.runs.models.states import FAILED_REASONS
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 REASONS_OF = {"blocked": BLOCKED_REASONS, "waiting": WAITING_REASONS, "failed": FAILED_REASONS}
@@ -24,7 +24,7 @@ IN_STATE = "status = state.status AND reason BETWEEN state.reason AND state.reas
 # One short index scan for each status and reason, so a rare state costs no more than a common one.
 NEWEST = f"""
 SELECT run.id FROM unnest(%(statuses)s::text[], %(reasons)s::text[]) AS state (status, reason), LATERAL (
-    SELECT id, created_at FROM runs_run
+    SELECT id, created_at FROM waypost_run
     WHERE {IN_STATE} AND (%(agent)s = '' OR agent = %(agent)s)
       AND (%(at)s::timestamptz IS NULL OR (created_at <= %(at)s AND (created_at < %(at)s OR id < %(id)s)))
     ORDER BY reason, created_at DESC FETCH FIRST (SELECT %(limit)s) ROWS WITH TIES
@@ -34,9 +34,9 @@ SELECT run.id FROM unnest(%(statuses)s::text[], %(reasons)s::text[]) AS state (s
 # Hops through the index from one name to the next.
 AGENTS = """
 WITH RECURSIVE found (agent) AS (
-    SELECT min(agent) FROM runs_run
+    SELECT min(agent) FROM waypost_run
     UNION ALL
-    SELECT (SELECT min(agent) FROM runs_run WHERE agent > found.agent) FROM found WHERE agent IS NOT NULL
+    SELECT (SELECT min(agent) FROM waypost_run WHERE agent > found.agent) FROM found WHERE agent IS NOT NULL
 )
 SELECT agent FROM found WHERE agent IS NOT NULL LIMIT 1000
 """

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from runs.models import Event
+from waypost.runs.models import Event
 
 VIA = {
     "fallback": "By its fallback",

@@ -4,13 +4,13 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from approvals import roles
-from runs import clock
-from runs.models import Reason, Status
+from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.counting import Count, count
 from waypost.console.ops import actions, stuck, trends
 from waypost.console.ops.plots import PERIODS
+from waypost.runs.database import clock
+from waypost.runs.models import Reason, Status
 
 EFFECTS_SHOWN = 5
 

@@ -4,12 +4,12 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
-from approvals import roles
-from runs.errors import Refused
-from tools.models import Provider
-from tools.providers import health
+from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops.forms import ReasonForm, posted
+from waypost.runs.errors import Refused
+from waypost.tools.models import Provider
+from waypost.tools.providers import health
 
 
 @require_role(roles.OPERATOR)

@@ -7,11 +7,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from approvals import roles
-from runs.explain import explanations
-from runs.models import Reason, Status
+from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops import listing
+from waypost.runs.control.explain import explanations
+from waypost.runs.models import Reason, Status
 
 PAGE = 50
 

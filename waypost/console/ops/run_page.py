@@ -8,13 +8,14 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_safe
 
-from approvals import roles
-from runs import registry, waits
-from runs.definitions import AgentDefinition
-from runs.explain import explanation
-from runs.models import Reason, Run, Wait
+from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops import actions, run_tabs, stored, stuck
+from waypost.runs.control.explain import explanation
+from waypost.runs.declarations import registry
+from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.models import Reason, Run, Wait
+from waypost.runs.state import waits
 
 WAITS_SHOWN = 8
 

@@ -8,13 +8,14 @@ from django.core.paginator import Page, Paginator
 from django.db.models import F, OuterRef, Q, QuerySet
 from django.http import HttpRequest
 
-from runs import blobs, clock
-from runs.explain import explanations
-from runs.models import Charge, Run, Step
-from tools.models import Effect
-from tools.models.effect import WENT_OUT
 from waypost.console.counting import count
 from waypost.console.ops import stored, timeline
+from waypost.runs.control.explain import explanations
+from waypost.runs.database import clock
+from waypost.runs.models import Charge, Run, Step
+from waypost.runs.state import blobs
+from waypost.tools.models import Effect
+from waypost.tools.models.effect import WENT_OUT
 
 STEPS_PER_PAGE, ROWS_PER_PAGE = 100, 50
 

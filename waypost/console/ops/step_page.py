@@ -8,13 +8,13 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_safe
 
-from approvals import roles
-from runs import blobs
-from runs.models import BlobUse, Step
 from waypost import reports
+from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops import stored
 from waypost.downloads import download
+from waypost.runs.models import BlobUse, Step
+from waypost.runs.state import blobs
 
 EVENTS_PER_PAGE = 50
 

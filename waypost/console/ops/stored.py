@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from runs import blobs, registry
-from runs.errors import Refused
-from runs.parameters import masked
-from tools.models import Effect
+from waypost.runs.declarations import registry
+from waypost.runs.declarations.parameters import masked
+from waypost.runs.errors import Refused
+from waypost.runs.state import blobs
+from waypost.tools.models import Effect
 
 SHOWN_CHARACTERS = 200_000
 

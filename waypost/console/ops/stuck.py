@@ -5,13 +5,13 @@ from datetime import datetime
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from approvals.models import Request
-from runs import sql
-from runs.models import FINAL, Event, Reason, Wait, Worker
-from tools.models import Effect, Provider
+from waypost.approvals.models import Request
 from waypost.console.counting import COUNT_CAP, Count
 from waypost.console.ops import listing
 from waypost.console.ops.words import REASONS
+from waypost.runs.database import sql
+from waypost.runs.models import FINAL, Event, Reason, Wait, Worker
+from waypost.tools.models import Effect, Provider
 
 OPEN_STATES = [state for state in listing.STATES if state[0] not in FINAL]
 DUPLICATE_CHECKED = "effect.duplicate_checked"
@@ -20,13 +20,13 @@ CAUSES = f"""
 SELECT state.status, state.reason, oldest.count, oldest.since
 FROM unnest(%s::text[], %s::text[]) WITH ORDINALITY AS state (status, reason, place), LATERAL (
     SELECT count(*), min(changed_at) AS since FROM (
-        SELECT changed_at FROM runs_run WHERE {listing.IN_STATE} ORDER BY reason DESC, created_at LIMIT (SELECT %s)
+        SELECT changed_at FROM waypost_run WHERE {listing.IN_STATE} ORDER BY reason DESC, created_at LIMIT (SELECT %s)
     ) AS runs
 ) AS oldest ORDER BY state.place
 """
 PEOPLE = """
 SELECT count(*), count(*) FILTER (WHERE due_at < %s), min(created_at) FROM (
-    SELECT due_at, created_at FROM approvals_request WHERE status = %s ORDER BY due_at LIMIT %s
+    SELECT due_at, created_at FROM waypost_request WHERE status = %s ORDER BY due_at LIMIT %s
 ) AS pending
 """
 

@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 from django.db.models import F, Q, Window
 from django.db.models.functions import RowNumber
 
-from runs.models import Event, Run, Status, Step, Wait
 from waypost.console.ops import narration
 from waypost.console.ops.scale import Box, Scale, Span, length, without
 from waypost.console.ops.words import reason_title
+from waypost.runs.models import Event, Run, Status, Step, Wait
 from waypost.templatetags.console import duration
 
 # The step's own page has the rest.

@@ -7,9 +7,9 @@ from typing import Any
 
 from django.core.cache.backends.locmem import LocMemCache
 
-from runs import sql
 from waypost.console.ops.plots import Period, Plot, plot
 from waypost.console.ops.words import plural
+from waypost.runs.database import sql
 from waypost.templatetags.console import duration
 
 SAMPLE = 100
@@ -19,11 +19,11 @@ CRASHES = """
 SELECT start, crash.data->>'loss', next.kind = 'step.finished' OR next.data->>'status' IN ('waiting', 'succeeded')
 FROM unnest(%(starts)s::timestamptz[]) AS start
 CROSS JOIN LATERAL (
-    SELECT id, run_id, data FROM runs_event WHERE kind = 'run.crashed' AND at >= start AND at < start + %(bucket)s
+    SELECT id, run_id, data FROM waypost_event WHERE kind = 'run.crashed' AND at >= start AND at < start + %(bucket)s
     ORDER BY at DESC LIMIT %(sample)s
 ) AS crash
 LEFT JOIN LATERAL (
-    SELECT kind, data FROM runs_event
+    SELECT kind, data FROM waypost_event
     WHERE run_id = crash.run_id AND (run_id, id) > (crash.run_id, crash.id) AND (
         kind = 'step.finished' OR kind = 'run.status' AND data->>'reason' NOT IN ('settling', 'paused')
         AND data->>'status' IN ('waiting', 'succeeded', 'blocked', 'failed')
@@ -33,14 +33,14 @@ LEFT JOIN LATERAL (
 """
 APPROVALS = """
 SELECT start, waited FROM unnest(%(starts)s::timestamptz[]) AS start, LATERAL (
-    SELECT closed_at - created_at AS waited, status FROM approvals_request
+    SELECT closed_at - created_at AS waited, status FROM waypost_request
     WHERE closed_at >= start AND closed_at < start + %(bucket)s ORDER BY closed_at DESC LIMIT %(sample)s
 ) AS closed WHERE status NOT IN ('withdrawn', 'edited')
 """
 SPEND = """
 SELECT start, coalesce(cost, 0), calls, under_way FROM unnest(%s::timestamptz[]) AS start, LATERAL (
     SELECT sum(cost) AS cost, count(*) AS calls, count(*) FILTER (WHERE status = 'reserved') AS under_way
-    FROM runs_charge WHERE at >= start AND at < start + %s
+    FROM waypost_charge WHERE at >= start AND at < start + %s
 ) AS spent
 """
 # Money is summed in full, so each process keeps the sums that can no longer change.

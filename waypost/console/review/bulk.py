@@ -8,13 +8,13 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
-from approvals import decisions, roles
-from approvals.models import Request
-from runs import clock
-from runs.errors import Refused
+from waypost.approvals import decisions, roles
+from waypost.approvals.models import Request
 from waypost.console.access import require_role
 from waypost.console.review.inbox import PAGE_SIZE
 from waypost.console.review.rows import Row, rows, totals, with_details
+from waypost.runs.database import clock
+from waypost.runs.errors import Refused
 
 DONE = {"approve": "Approved", "reject": "Rejected"}
 # Messages travel in a cookie.

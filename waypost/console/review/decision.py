@@ -9,17 +9,19 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
-from approvals import decisions, roles
-from approvals.models import Decision, Request
-from runs import artifacts, blobs, clock
-from runs.errors import Refused
-from tools.models import Effect
-from tools.models.effect import WENT_OUT
+from waypost.approvals import decisions, roles
+from waypost.approvals.models import Decision, Request
 from waypost.console.access import require_role
 from waypost.console.review.comparing import changes, comparison
 from waypost.console.review.listing import Listing
 from waypost.console.review.rows import Row, rows, with_details
 from waypost.console.review.schema_form import SchemaForm
+from waypost.runs.control import artifacts
+from waypost.runs.database import clock
+from waypost.runs.errors import Refused
+from waypost.runs.state import blobs
+from waypost.tools.models import Effect
+from waypost.tools.models.effect import WENT_OUT
 
 LATEST_EFFECTS = 5
 

@@ -8,15 +8,17 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
 
-from approvals import decisions, roles, rules
-from approvals.models import Request
-from runs import blobs, codec, registry
-from runs.errors import Refused
-from runs.parameters import masked
+from waypost.approvals import decisions, roles, rules
+from waypost.approvals.models import Request
 from waypost.console.access import require_role
 from waypost.console.review.comparing import changes
 from waypost.console.review.decision import address, load, show
 from waypost.console.review.schema_form import SchemaForm
+from waypost.runs import codec
+from waypost.runs.declarations import registry
+from waypost.runs.declarations.parameters import masked
+from waypost.runs.errors import Refused
+from waypost.runs.state import blobs
 
 
 @require_role(roles.REVIEWER)

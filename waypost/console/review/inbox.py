@@ -2,12 +2,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from approvals import roles
-from runs import clock
+from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.counting import page_of
 from waypost.console.review.listing import TABS, Listing
 from waypost.console.review.rows import rows, with_details
+from waypost.runs.database import clock
 
 PAGE_SIZE = 50
 

@@ -8,11 +8,11 @@ from django.db.models import BinaryField, Exists, F, Func, OuterRef, Q, QuerySet
 from django.db.models.functions import Cast
 from django.http import QueryDict
 
-from approvals import roles
-from approvals.models import Decision, Request
-from runs.models import Run
-from runs.text import clean
+from waypost.approvals import roles
+from waypost.approvals.models import Decision, Request
 from waypost.console.counting import Count, count
+from waypost.runs.models import Run
+from waypost.runs.text import clean
 
 PENDING = Q(status=Request.Status.PENDING)
 TABS = {"mine": "Mine", "overdue": "Overdue", "all": "All waiting", "decided": "Decided"}

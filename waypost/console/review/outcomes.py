@@ -6,12 +6,12 @@ from typing import Any
 
 from django.db.models import Q
 
-from approvals.models import Request
-from runs import routing
-from runs.explain import served_now
-from runs.models import Step, Wait
-from runs.text import sentence
-from tools.models import Effect, Hold
+from waypost.approvals.models import Request
+from waypost.runs.control.explain import served_now
+from waypost.runs.models import Step, Wait
+from waypost.runs.state import routing
+from waypost.runs.text import sentence
+from waypost.tools.models import Effect, Hold
 
 
 @dataclass(frozen=True)

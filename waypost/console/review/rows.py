@@ -10,11 +10,11 @@ from typing import Any
 
 from django.db.models import Prefetch, QuerySet
 
-from approvals import decisions
-from approvals.models import Decision, Request
-from runs import blobs
+from waypost.approvals import decisions
+from waypost.approvals.models import Decision, Request
 from waypost.console.review.outcomes import Outcome, outcomes
 from waypost.console.values import in_a_line
+from waypost.runs.state import blobs
 
 
 @dataclass

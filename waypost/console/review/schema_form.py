@@ -7,10 +7,10 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from approvals import fields
-from runs import schemas
-from runs.text import sentence
+from waypost.approvals import fields
 from waypost.console.review.controls import NOTHING, Control, control_for
+from waypost.runs.codec import schemas
+from waypost.runs.text import sentence
 
 DEEPEST = 4
 # Django refuses a form of over 1,000 fields. Past this, objects are edited as JSON.

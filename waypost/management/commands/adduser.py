@@ -9,10 +9,10 @@ from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from approvals import roles
-from runs import events
-from runs.errors import Refused
+from waypost.approvals import roles
 from waypost.management.base import WaypostCommand, operator_name
+from waypost.runs.errors import Refused
+from waypost.runs.state import events
 
 
 class Command(WaypostCommand):

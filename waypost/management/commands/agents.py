@@ -2,10 +2,10 @@ import inspect
 from collections.abc import Iterator
 from typing import Annotated, Any, get_args, get_origin
 
-from runs import registry
-from runs.definitions import AgentDefinition
 from waypost import reports
 from waypost.management.base import WaypostCommand
+from waypost.runs.declarations import registry
+from waypost.runs.declarations.definitions import AgentDefinition
 
 
 class Command(WaypostCommand):

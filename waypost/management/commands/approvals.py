@@ -2,11 +2,11 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 from typing import Any
 
-from approvals.models import Request
-from runs import lookup
 from waypost import reports
+from waypost.approvals.models import Request
 from waypost.management import text
 from waypost.management.base import WaypostCommand
+from waypost.runs.control import lookup
 
 
 class Command(WaypostCommand):

@@ -1,10 +1,10 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from approvals import decisions
-from runs.errors import Refused
+from waypost.approvals import decisions
 from waypost.management.base import parse_json
 from waypost.management.deciding import DecidingCommand
+from waypost.runs.errors import Refused
 
 
 class Command(DecidingCommand):

@@ -4,14 +4,15 @@ from typing import Any
 
 from django.db import transaction
 
-from approvals import roles
-from runs import budgets, lookup
-from runs.budgets import spend
-from runs.errors import Refused
-from runs.models import Run
 from waypost import reports
+from waypost.approvals import roles
 from waypost.management import text
 from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
+from waypost.runs import budgets
+from waypost.runs.budgets import spend
+from waypost.runs.control import lookup
+from waypost.runs.errors import Refused
+from waypost.runs.models import Run
 
 
 class Command(WaypostCommand):

@@ -1,12 +1,12 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from runs import control
-from runs.models import Run
-from tools import ledger
 from waypost import reports
 from waypost.management import text
 from waypost.management.operating import RunCommand
+from waypost.runs.control import operating
+from waypost.runs.models import Run
+from waypost.tools.effects import ledger
 
 
 class Command(RunCommand):
@@ -17,7 +17,7 @@ class Command(RunCommand):
         parser.add_argument("--undo", action="store_true", help="first undo what went out, newest first")
 
     def act(self, run: Run, credit: dict[str, Any], **options: Any) -> None:
-        run = control.cancel(run, undo=options["undo"], **credit)
+        run = operating.cancel(run, undo=options["undo"], **credit)
         effects = [reports.effect_report(effect) for effect in ledger.went_out(run).filter(undoes=None)]
         title = "Already went out" + (" (those whose tool has an undo= will be undone)" if options["undo"] else "")
         lines = text.effect_lines(title, effects, None) if effects else ["Nothing had gone out."]

@@ -5,11 +5,14 @@ from argparse import ArgumentParser
 from collections.abc import Callable
 from typing import Any
 
-from runs import blobs, codec, lookup, registry
-from runs.definitions import AgentDefinition
-from runs.errors import Refused, describe
 from waypost.management import inputs
 from waypost.management.base import WaypostCommand, parse_json
+from waypost.runs import codec
+from waypost.runs.control import lookup
+from waypost.runs.declarations import registry
+from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.errors import Refused, describe
+from waypost.runs.state import blobs
 
 
 class Command(WaypostCommand):

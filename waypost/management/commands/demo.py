@@ -6,12 +6,12 @@ from django.conf import settings
 from django.contrib.auth.models import Group, User
 from django.db import transaction
 
-from config.local.home import Home
-from runs import registry
-from runs.errors import Refused
 from waypost.apps import DEMO_PASSWORD
+from waypost.local.home import Home
 from waypost.management.base import WaypostCommand
 from waypost.management.commands.up import add_port_argument
+from waypost.runs.declarations import registry
+from waypost.runs.errors import Refused
 
 USERNAME = "demo"
 
@@ -28,7 +28,7 @@ class Command(WaypostCommand):
         if seed_only:
             self._seed()
             return
-        from config.local.stack import Stack
+        from waypost.local.stack import Stack
 
         stack = Stack(port, with_worker=True)
         stack.run(lambda: stack.run_command("demo", "--seed-only"))

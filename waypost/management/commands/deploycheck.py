@@ -3,8 +3,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from runs import registry
 from waypost.management.base import WaypostCommand
+from waypost.runs.declarations import registry
 
 RUN_HEADINGS = {
     "would_block": "Runs that this code would block",

@@ -3,9 +3,9 @@ from argparse import ArgumentParser
 from dataclasses import asdict
 from typing import Any
 
-from runs.errors import Refused
 from waypost.management import text
 from waypost.management.base import WaypostCommand
+from waypost.runs.errors import Refused
 
 
 class Command(WaypostCommand):

@@ -1,12 +1,12 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from approvals import roles
-from runs.errors import Refused
-from tools import holding
-from tools.models import Hold
 from waypost import reports
+from waypost.approvals import roles
 from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
+from waypost.runs.errors import Refused
+from waypost.tools.effects import holding
+from waypost.tools.models import Hold
 
 
 class Command(WaypostCommand):

@@ -4,11 +4,11 @@ from typing import Any
 
 from django.db import DatabaseError
 
-from runs import registry
-from runs.errors import Refused
-from tools.connectors.mcp import catalog, server, trust
-from tools.connectors.mcp.catalog import Catalog
 from waypost.management.base import WaypostCommand
+from waypost.runs.declarations import registry
+from waypost.runs.errors import Refused
+from waypost.tools.connectors.mcp import catalog, server, trust
+from waypost.tools.connectors.mcp.catalog import Catalog
 
 
 class Command(WaypostCommand):

@@ -5,15 +5,15 @@ from typing import Any
 
 from django.db import transaction
 
-from approvals import roles
-from runs.budgets import caps
-from runs.errors import Refused
-from tools.llm import catalog
-from tools.models import LanguageModel
-from tools.providers import health
 from waypost import reports
+from waypost.approvals import roles
 from waypost.management import editing, text
 from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
+from waypost.runs.budgets import caps
+from waypost.runs.errors import Refused
+from waypost.tools.llm import catalog
+from waypost.tools.models import LanguageModel
+from waypost.tools.providers import health
 
 PRICES = ("input_price", "output_price")
 FIELDS = ("model", "base_url", "api_key_env", "context_size", "max_tokens", *PRICES, "fallback", "service")

@@ -1,12 +1,12 @@
 from typing import Any
 
-from runs import control
-from runs.models import Run
 from waypost.management.operating import RunCommand
+from waypost.runs.control import operating
+from waypost.runs.models import Run
 
 
 class Command(RunCommand):
     help = "Hold a run after its current step, until it is resumed."
 
     def act(self, run: Run, credit: dict[str, Any], **options: Any) -> None:
-        self.report(control.pause(run, **credit))
+        self.report(operating.pause(run, **credit))

@@ -5,14 +5,14 @@ from typing import Any
 
 from django.db import transaction
 
-from approvals import roles
-from runs import registry
-from runs.errors import Refused
-from tools.models import LanguageModel, Provider
-from tools.providers import health, queue
 from waypost import reports
+from waypost.approvals import roles
 from waypost.management import editing, text
 from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
+from waypost.runs.declarations import registry
+from waypost.runs.errors import Refused
+from waypost.tools.models import LanguageModel, Provider
+from waypost.tools.providers import health, queue
 
 FIELDS = ("max_per_minute", "max_concurrent")
 
@@ -56,7 +56,7 @@ def _created(name: str) -> str:
 
 
 def _names_in_use() -> set[str]:
-    from tools.llm import catalog
+    from waypost.tools.llm import catalog
 
     models: list[LanguageModel | None] = list(LanguageModel.objects.select_related("service"))
     with suppress(Refused):

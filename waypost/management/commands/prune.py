@@ -3,9 +3,10 @@ from collections import Counter
 from datetime import timedelta
 from typing import Any
 
-from runs import clock, events
-from runs.errors import Refused
 from waypost.management.base import WaypostCommand, operator_name
+from waypost.runs.database import clock
+from waypost.runs.errors import Refused
+from waypost.runs.state import events
 
 LONGEST_DAYS = 36500
 

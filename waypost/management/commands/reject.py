@@ -1,7 +1,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from approvals import decisions
+from waypost.approvals import decisions
 from waypost.management.deciding import DecidingCommand
 
 

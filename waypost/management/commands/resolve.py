@@ -2,11 +2,11 @@ from argparse import ArgumentParser
 from contextlib import suppress
 from typing import Any
 
-from runs import registry
-from runs.errors import Refused
-from tools import resolving
 from waypost import reports
 from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name, parse_json
+from waypost.runs.declarations import registry
+from waypost.runs.errors import Refused
+from waypost.tools.effects import resolving
 
 
 class Command(WaypostCommand):

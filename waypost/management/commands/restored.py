@@ -4,13 +4,13 @@ from typing import Any
 
 from django.db import transaction
 
-from approvals import roles
-from runs import lookup
-from runs.errors import Refused
-from tools import holding, restoring
-from tools.models import Hold
+from waypost.approvals import roles
 from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
+from waypost.runs.control import lookup
+from waypost.runs.errors import Refused
 from waypost.schedules import firing
+from waypost.tools.effects import holding, restoring
+from waypost.tools.models import Hold
 
 WHY = "the database was restored from a backup."
 

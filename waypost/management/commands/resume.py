@@ -2,11 +2,12 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 from typing import Any
 
-from runs import control, registry
-from runs.errors import Refused
-from runs.models import Run
 from waypost.management.operating import RunCommand
 from waypost.reports import Report
+from waypost.runs.control import operating
+from waypost.runs.declarations import registry
+from waypost.runs.errors import Refused
+from waypost.runs.models import Run
 
 HEADINGS = {
     "reused": "Reused from the journal",
@@ -29,11 +30,11 @@ class Command(RunCommand):
 
     def act(self, run: Run, credit: dict[str, Any], **options: Any) -> None:
         if not options["explain"]:
-            self.report(control.resume(run, accept=options["accept"], version=options["to_version"], **credit))
+            self.report(operating.resume(run, accept=options["accept"], version=options["to_version"], **credit))
             return
         if run.is_final:
             raise Refused(f"Run {run.id} has already ended ({run.status}), so there is nothing to resume.")
-        from runs.engine import replay
+        from waypost.runs.engine import replay
 
         registry.load()
         agent = registry.agent(run.agent, run.version if options["to_version"] is None else options["to_version"])

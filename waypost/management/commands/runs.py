@@ -2,13 +2,13 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 from typing import Any
 
-from runs.errors import Refused
-from runs.explain import explanations
-from runs.models import Run, Status
-from runs.text import clean
 from waypost import reports
 from waypost.management import text
 from waypost.management.base import WaypostCommand
+from waypost.runs.control.explain import explanations
+from waypost.runs.errors import Refused
+from waypost.runs.models import Run, Status
+from waypost.runs.text import clean
 
 
 class Command(WaypostCommand):

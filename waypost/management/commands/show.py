@@ -2,12 +2,12 @@ import json
 from argparse import ArgumentParser
 from typing import Any
 
-from runs import lookup
-from runs.errors import Refused
-from runs.text import clean
 from waypost import reports
 from waypost.management import text
 from waypost.management.base import WaypostCommand
+from waypost.runs.control import lookup
+from waypost.runs.errors import Refused
+from waypost.runs.text import clean
 
 
 class Command(WaypostCommand):

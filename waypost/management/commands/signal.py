@@ -1,8 +1,8 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from runs import lookup, signals
 from waypost.management.base import WaypostCommand, operator_name, parse_json
+from waypost.runs.control import lookup, signals
 
 
 class Command(WaypostCommand):

@@ -7,13 +7,15 @@ from typing import Any
 from django.db import OperationalError, connection, transaction
 from django.db.models import Q
 
-from approvals import roles
-from runs import blobs, registry, routing, submission
-from runs.explain import explanation
-from runs.models import BLOCKED_REASONS, Reason, Run, Status, Wait, Worker
 from waypost import reports
+from waypost.approvals import roles
 from waypost.management import inputs, text
 from waypost.management.base import WaypostCommand
+from waypost.runs.control import submission
+from waypost.runs.control.explain import explanation
+from waypost.runs.declarations import registry
+from waypost.runs.models import BLOCKED_REASONS, Reason, Run, Status, Wait, Worker
+from waypost.runs.state import blobs, routing
 
 POLL_SECONDS = 0.2
 NEEDS_A_PERSON = 3

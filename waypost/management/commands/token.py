@@ -3,13 +3,13 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from approvals import roles
-from runs.errors import Refused
-from runs.text import clean
 from waypost import reports
 from waypost.api import tokens
+from waypost.approvals import roles
 from waypost.management import text
 from waypost.management.base import WaypostCommand, operator_name
+from waypost.runs.errors import Refused
+from waypost.runs.text import clean
 
 MOST_DAYS = 36_500
 

@@ -13,7 +13,7 @@ class Command(WaypostCommand):
         parser.add_argument("--no-worker", action="store_true", help="leave the worker for you to start")
 
     def handle(self, *, port: int, no_worker: bool, **options: Any) -> None:
-        from config.local.stack import Stack  # Here, so that `--help` need not import it.
+        from waypost.local.stack import Stack  # Here, so that `--help` need not import it.
 
         note = "  No worker is running. Start one with the `worker` command.\n" if no_worker else ""
         Stack(port, with_worker=not no_worker).run(lambda: note)

@@ -4,11 +4,11 @@ from typing import Any
 
 from django.conf import settings
 
-from config import environment
-from runs import registry
-from runs.errors import Refused
 from waypost.management.base import WaypostCommand
 from waypost.management.commands.up import port_number
+from waypost.runs import environment
+from waypost.runs.declarations import registry
+from waypost.runs.errors import Refused
 
 MOST_PROCESSES = 64
 
@@ -23,7 +23,7 @@ class Command(WaypostCommand):
         parser.add_argument("--processes", type=int, default=2, metavar="N", help="of 8 threads each (default 2)")
 
     def handle(self, *, host: str, port: int, processes: int, **options: Any) -> None:
-        from config.local.web import Console
+        from waypost.local.web import Console
 
         if not 1 <= processes <= MOST_PROCESSES:
             raise Refused(f"--processes must be from 1 to {MOST_PROCESSES}.")

@@ -2,13 +2,11 @@ import re
 from argparse import ArgumentParser
 from typing import Any
 
-from django.conf import settings
-
-from runs import registry
-from runs.errors import Refused
-from runs.models.route import DEFAULT_POOL
 from waypost import search_path
 from waypost.management.base import WaypostCommand
+from waypost.runs.declarations import registry
+from waypost.runs.errors import Refused
+from waypost.runs.models.route import DEFAULT_POOL
 
 MOST_RUNS = 1000
 
@@ -24,12 +22,12 @@ class Command(WaypostCommand):
         )
 
     def handle(self, *, concurrency: int, pool: list[str] | None, **options: Any) -> None:
-        from runs.worker.supervisor import Supervisor
+        from waypost.runs.worker.supervisor import Supervisor
 
         if not 1 <= concurrency <= MOST_RUNS:
             raise Refused(f"--concurrency must be from 1 to {MOST_RUNS}.")
         if wrong := [name for name in pool or () if not re.fullmatch(r"[-\w]{1,100}", name, re.ASCII)]:
             raise Refused(f"{wrong[0]!r} cannot name a pool: use letters, digits, - and _.")
         registry.load()
-        search_path.pass_on_project(settings.SETTINGS_MODULE)
+        search_path.pass_on()
         Supervisor(concurrency, pool or [DEFAULT_POOL]).run()

@@ -2,9 +2,9 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from runs import submission
-from runs.durations import Duration, to_timedelta
 from waypost._inside import agent_definition
+from waypost.runs.control import submission
+from waypost.runs.durations import Duration, to_timedelta
 from waypost.testing.crash.cast import NO_ANSWER, Script
 from waypost.testing.crash.report import CrashReport, CrashtestFailed
 from waypost.testing.crash.session import FOR_REAL, CrashTest

@@ -8,17 +8,19 @@ from typing import Any
 
 from django.db.models import F
 
-from approvals import decisions
-from approvals.models import Request
-from runs import clock, codec, control, signals
-from runs.errors import Refused
-from runs.models import Reason, Step, Wait
-from tools import resolving, resuming
-from tools.models import Effect
 from waypost import reports
+from waypost.approvals import decisions
+from waypost.approvals.models import Request
+from waypost.runs import codec
+from waypost.runs.control import operating, signals
+from waypost.runs.database import clock
+from waypost.runs.errors import Refused
+from waypost.runs.models import Reason, Step, Wait
 from waypost.testing.crash.names import Names
 from waypost.testing.crash.trace import RETURNED, Trace
 from waypost.testing.sandbox import approve_fully, reviewer_for
+from waypost.tools.effects import resolving, resuming
+from waypost.tools.models import Effect
 
 NO_ANSWER: Any = object()
 TIMED = (Reason.TIMER, Reason.SIGNAL, Reason.TOOL, Reason.CHILDREN)
@@ -95,7 +97,7 @@ class Cast:
         if self._resumed or wait.reason == Reason.BUDGET_EXCEEDED:
             return False
         self._resumed = True
-        control.resume(wait.run, actor="crashtest")
+        operating.resume(wait.run, actor="crashtest")
         return True
 
     def _bring(self, wait: Wait) -> bool:

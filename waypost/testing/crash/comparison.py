@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from runs import codec
-from runs.errors import Refused
 from waypost.management.text import compact
+from waypost.runs import codec
+from waypost.runs.errors import Refused
 from waypost.testing.crash.outcome import Outcome
 
 Path = tuple[str | int, ...]

@@ -12,14 +12,12 @@ from typing import Any, NoReturn
 from django.conf import settings
 from django.db import connection
 
-from runs.definitions import AgentDefinition
-from runs.errors import Refused
-from runs.worker.board import Post
-from runs.worker.child import DATABASE_CONNECTIONS
+from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.errors import Refused
+from waypost.runs.worker.board import Post
+from waypost.runs.worker.child import DATABASE_CONNECTIONS
 from waypost.testing.crash.windows import Window
 from waypost.testing.crash.worker import Order
-
-OUR_ROOT = Path(__file__).resolve().parents[3]
 
 
 class Crew:
@@ -75,7 +73,7 @@ class Crew:
 
     def _start_nursery(self, hash_seed: int) -> tuple[subprocess.Popen[bytes], Any]:
         ours, theirs = Pipe()
-        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(OUR_ROOT)]))
+        path = os.pathsep.join(sys.path)
         with theirs, self.log.open("ab") as log:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", "waypost.testing.crash.nursery", str(theirs.fileno())],

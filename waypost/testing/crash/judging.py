@@ -1,7 +1,7 @@
 """Gives each window its verdict."""
 
-from runs import codec
-from runs.models import Reason
+from waypost.runs import codec
+from waypost.runs.models import Reason
 from waypost.testing.crash import trace
 from waypost.testing.crash.comparison import Comparison
 from waypost.testing.crash.outcome import Outcome

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from runs import blobs
-from runs.models import Run, Step
+from waypost.runs.models import Run, Step
+from waypost.runs.state import blobs
 
 CHILD_ID = re.compile(r"(?<=result:)[0-9a-f]{8}-[0-9a-f]{4}")
 

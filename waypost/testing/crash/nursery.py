@@ -21,8 +21,8 @@ def serve(line: Connection) -> None:
     settings.configure(**{name: pickle.loads(value) for name, value in pickled.items()})
     django.setup()
 
-    from runs import registry
-    from runs.worker.board import Board
+    from waypost.runs.declarations import registry
+    from waypost.runs.worker.board import Board
     from waypost.testing.crash.worker import Order, work
 
     def run(order: Order, board: Board) -> None:

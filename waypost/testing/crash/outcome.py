@@ -4,16 +4,17 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from approvals.models import Request
-from runs import blobs, history
-from runs.explain import explanation
-from runs.models import Run, Status, Step
-from tools import resuming
-from tools.models import Effect
-from tools.models.effect import WENT_OUT
+from waypost.approvals.models import Request
+from waypost.checks import history
+from waypost.runs.control.explain import explanation
+from waypost.runs.models import Run, Status, Step
+from waypost.runs.state import blobs
 from waypost.testing.crash.trace import Trace
 from waypost.testing.crash.trial import Trial
 from waypost.testing.crash.windows import SeenCall
+from waypost.tools.effects import resuming
+from waypost.tools.models import Effect
+from waypost.tools.models.effect import WENT_OUT
 
 
 @dataclass

@@ -9,12 +9,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from runs import codec, context, faults
-from runs.faults import Point
-from tools.action import Action
+from waypost.runs import codec, context
+from waypost.runs.engine import faults
+from waypost.runs.engine.faults import Point
 from waypost.testing.crash import trace
 from waypost.testing.crash.names import Names
 from waypost.testing.crash.windows import POINTS, Fault, Window
+from waypost.tools.effects.action import Action
 
 LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 

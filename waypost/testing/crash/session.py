@@ -14,10 +14,13 @@ from django.conf import settings
 from django.db import OperationalError
 from django.db.models import Model
 
-from runs import blobs, broker, clock, codec, submission
-from runs.definitions import AgentDefinition
-from runs.errors import Refused, describe
-from runs.models import Blob
+from waypost.runs import codec
+from waypost.runs.control import submission
+from waypost.runs.database import clock
+from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.errors import Refused, describe
+from waypost.runs.models import Blob
+from waypost.runs.state import blobs, broker
 from waypost.testing import scratch
 from waypost.testing.crash import judging, outcome, windows
 from waypost.testing.crash.cast import Script

@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from runs.faults import Point
+from waypost.runs.engine.faults import Point
 
 FAULT, RETURNED, WROTE, SENT, REPLAYED = "fault", "returned", "wrote", "sent", "replayed"
 IMPORTED = "imported"

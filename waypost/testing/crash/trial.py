@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runs import control, recovery, submission, sweeper
-from runs.budgets import charging
-from runs.definitions import AgentDefinition
-from runs.models import Checkpoint, Reason, Run, Status, Wait
-from runs.recovery import Loss
+from waypost.runs.budgets import charging
+from waypost.runs.control import operating, submission
+from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.models import Checkpoint, Reason, Run, Status, Wait
+from waypost.runs.worker import recovery, sweeper
+from waypost.runs.worker.recovery import Loss
 from waypost.testing.crash import trace
 from waypost.testing.crash.cast import Cast, Script
 from waypost.testing.crash.crew import Crew
@@ -93,7 +94,7 @@ class Trial:
             self._replace_worker(died=True)
         if self._damaged and any(wait.reason == Reason.CHECKPOINT_CORRUPT for wait in waits):
             self._damaged.save()
-            control.resume(self._damaged.step.run, actor="crashtest")
+            operating.resume(self._damaged.step.run, actor="crashtest")
             self._damaged, self.corruption_refused = None, True
             return True
         return self.cast.act(waits)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import zip_longest
 
-from runs.faults import Point
+from waypost.runs.engine.faults import Point
 
 
 class Fault(StrEnum):

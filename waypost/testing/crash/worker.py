@@ -13,16 +13,18 @@ import psycopg_pool  # noqa: F401 - imported once, before the forks
 import time_machine
 from django.conf import settings
 
-import tools.calling  # noqa: F401 - likewise
-from runs import blobs, broker, codec, context, registry
-from runs.engine import replay
-from runs.engine.interrupts import Halt, Suspend
-from runs.engine.session import Rehearsal, Session
-from runs.engine.watch import Host
-from runs.models import Run, Status
-from runs.models.route import DEFAULT_POOL
-from runs.worker.board import Board
-from runs.worker.executor import Executor
+import waypost.tools.effects.calling  # noqa: F401 - likewise
+from waypost.runs import codec, context
+from waypost.runs.declarations import registry
+from waypost.runs.engine import replay
+from waypost.runs.engine.interrupts import Halt, Suspend
+from waypost.runs.engine.session import Rehearsal, Session
+from waypost.runs.engine.watch import Host
+from waypost.runs.models import Run, Status
+from waypost.runs.models.route import DEFAULT_POOL
+from waypost.runs.state import blobs, broker
+from waypost.runs.worker.board import Board
+from waypost.runs.worker.executor import Executor
 from waypost.testing.crash import trace
 from waypost.testing.crash.names import Names
 from waypost.testing.crash.saboteur import Saboteur

@@ -1,0 +1,64 @@
+"""Artifacts that cross the edge of a run: checked on the way in, and found again for a download."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Exists, OuterRef, Q
+
+from waypost.runs.database import sql
+from waypost.runs.errors import Refused
+from waypost.runs.models import Blob, BlobUse
+from waypost.runs.text import clean, require_label
+from waypost.runs.values import Artifact
+
+FIELD_TYPES = {"digest": str, "size": int, "name": str, "media_type": str}
+# The lock keeps pruning away until the caller's transaction has recorded its use.
+SIZES = "SELECT digest, length(data) FROM waypost_blob WHERE digest = ANY(%s) FOR KEY SHARE"
+
+
+def in_plain(value: Any) -> Iterator[Artifact]:
+    """Plain JSON has no classes, so these are known by their fields."""
+    if isinstance(value, dict) and {name: type(item) for name, item in value.items()} == FIELD_TYPES:
+        yield Artifact(**value)
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from in_plain(item)
+
+
+def require_stored(artifacts: Sequence[Artifact]) -> None:
+    sizes = dict(sql.rows(SIZES, [[clean(one.digest) for one in artifacts]])) if artifacts else {}
+    for one in artifacts:
+        require_label(one.name, "An artifact's name")
+        require_label(one.media_type, "A media type")
+        if one.digest not in sizes:
+            raise Refused(
+                f"The artifact {one.name!r} is not stored: nothing has the digest {one.digest!r:.70}. "
+                "Store its bytes with Artifact.create, or give `waypost submit` the file's path."
+            )
+        if one.size != sizes[one.digest]:
+            raise Refused(f"The artifact {one.name!r} gives a wrong size: it has {sizes[one.digest]:,} bytes.")
+
+
+def admit(run_id: UUID, artifacts: Sequence[Artifact]) -> None:
+    """Makes them artifacts of this run, which can be downloaded for as long as it is kept."""
+    require_stored(artifacts)
+    uses = [
+        BlobUse(run_id=run_id, blob_id=one.digest, name=one.name, media_type=one.media_type, size=one.size)
+        for one in artifacts
+    ]
+    BlobUse.objects.bulk_create(uses, ignore_conflicts=True)
+
+
+def is_artifact(digest: str) -> bool:
+    """Other blobs are large values of the journal, in which secret arguments are not masked."""
+    named = BlobUse.objects.filter(blob=OuterRef("digest")).exclude(name="")
+    return Blob.objects.filter(Q(Exists(named)) | Q(pinned=True), digest=clean(digest)).exists()
+
+
+def with_uses(artifacts: Sequence[Artifact]) -> list[tuple[Artifact, BlobUse | None]]:
+    """Each once, with a run's record of it: a parent or a child may have made it. In at most one query."""
+    named = BlobUse.objects.filter(blob__in=[clean(one.digest) for one in artifacts]).exclude(name="")
+    uses = list(named.order_by("blob_id", "name", "-id").distinct("blob_id", "name"))
+    by_name, by_digest = {(use.blob_id, use.name): use for use in uses}, {use.blob_id: use for use in uses}
+    return [(one, by_name.get((one.digest, one.name), by_digest.get(one.digest))) for one in dict.fromkeys(artifacts)]

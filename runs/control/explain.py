@@ -1,0 +1,87 @@
+"""Says why a run is where it is, and who can move it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from uuid import UUID
+
+from waypost.runs.database import sql
+from waypost.runs.models import Reason, Run, Status, Wait, Worker
+from waypost.runs.state import routing, waits
+from waypost.runs.text import sentence
+
+# For each of these runs, one blocked run that it waits for, itself or through its children.
+BLOCKED_BELOW = """
+WITH RECURSIVE awaited(top, id) AS (
+    SELECT id, id FROM unnest(%s::uuid[]) AS id
+    UNION
+    SELECT top, topic::uuid FROM awaited JOIN waypost_wait ON run_id = awaited.id
+    WHERE closed_at IS NULL AND reason = 'children'
+)
+SELECT DISTINCT ON (top) top, run.id, run.agent, run.reason FROM awaited JOIN waypost_run AS run USING (id)
+WHERE run.status = 'blocked' AND run.id <> top ORDER BY top, run.created_at, run.id
+"""
+
+
+def served_now() -> set[str]:
+    """Every "agent@version" that a live worker serves."""
+    return {entry for serves in Worker.objects.alive().values_list("serves", flat=True) for entry in serves}
+
+
+def explanations(runs: Sequence[Run]) -> dict[UUID, str]:
+    """For a list of runs, in a fixed number of queries."""
+    served, by_run = served_now(), defaultdict(list)
+    parked = [run.id for run in runs if run.status in (Status.WAITING, Status.BLOCKED)]
+    for wait in Wait.objects.filter(run_id__in=parked, closed_at=None).defer("data").order_by("id"):
+        by_run[wait.run_id].append(wait)
+    pools, below = routing.pools(), _blocked_below(parked)
+    return {run.id: _explain(run, by_run[run.id], served, pools.get(run.agent), below.get(run.id)) for run in runs}
+
+
+def explanation(run: Run, open_waits: Sequence[Wait] | None = None, served: Collection[str] | None = None) -> str:
+    if run.is_final:
+        return _explain(run, (), (), None, None)
+    served = served_now() if served is None else served
+    if open_waits is None:
+        is_parked = run.status in (Status.WAITING, Status.BLOCKED)
+        open_waits = list(waits.open_for(run.id).order_by("id")) if is_parked else []
+    pool = None if f"{run.agent}@{run.version}" in served else routing.pools().get(run.agent)
+    below = _blocked_below([run.id]) if any(wait.reason == Reason.CHILDREN for wait in open_waits) else {}
+    return _explain(run, open_waits, served, pool, below.get(run.id))
+
+
+def _blocked_below(run_ids: list[UUID]) -> dict[UUID, str]:
+    return {
+        top: f"An operator is needed, because {agent} {id} is blocked ({reason})."
+        for top, id, agent, reason in sql.rows(BLOCKED_BELOW, [run_ids])
+    }
+
+
+def _explain(run: Run, open_waits: Sequence[Wait], served: Collection[str], pool: str | None, below: str | None) -> str:
+    if run.status == Status.SUCCEEDED:
+        return sentence(run.detail or "It finished")
+    if run.is_final:
+        return sentence(run.detail or f"It was {run.status}")
+    trouble = _worker_trouble(run, served, pool)
+    stopping = f"{sentence(run.detail)} It ends once its effects are settled. " if run.stop else ""
+    if run.status == Status.QUEUED:
+        return stopping + (trouble or "It is queued, and starts by itself when a worker has a place for it.")
+    if run.status == Status.RUNNING:
+        pausing = ", and will pause it after the current step" if run.paused else ""
+        return stopping + (trouble or f"Worker {run.owner} is running it{pausing}.")
+    first = next((wait for wait in open_waits if wait.reason == run.reason), None)
+    text = stopping + sentence(first.detail if first else run.reason)
+    if below:
+        text += f" {below}"
+    if (others := len(open_waits) - 1) > 0:
+        text += f" {others} other {'wait is' if others == 1 else 'waits are'} open."
+    return f"{text} {trouble}" if trouble and run.reason != "version_missing" else text
+
+
+def _worker_trouble(run: Run, served: Collection[str], pool: str | None) -> str:
+    command = routing.worker_command(pool)
+    if not served:
+        return f"No worker is running, so it cannot move until an operator starts one with {command}."
+    if f"{run.agent}@{run.version}" not in served:
+        lack = f"No live worker serves version {run.version} of {run.agent}"
+        return f"{lack}; an operator must start one that does, with {command}."
+    return ""

@@ -1,0 +1,34 @@
+"""Finds rows by the ids that people type: whole, or a start that only one row has."""
+
+import re
+from typing import TypeVar
+from uuid import UUID
+
+from django.db.models import Model, QuerySet
+
+from waypost.runs.budgets.caps import SUBTREE
+from waypost.runs.database import sql
+from waypost.runs.errors import Refused
+from waypost.runs.models import Run
+
+M = TypeVar("M", bound=Model)
+
+
+def by_id(rows: QuerySet[M], typed: object, what: str) -> M:
+    digits = str(typed).strip().lower().replace("-", "")
+    if not re.fullmatch("[0-9a-f]{4,32}", digits):
+        raise Refused(f"There is no {what} {str(typed)[:80]!r}: give its id, or at least its first 4 characters.")
+    found = list(rows.filter(pk__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))))[:2])
+    if not found:
+        raise Refused(f"There is no {what} {typed}.")
+    if len(found) > 1:
+        raise Refused(f"More than one {what} has an id that starts with {typed}: give more of it.")
+    return found[0]
+
+
+def run(typed: object) -> Run:
+    return typed if isinstance(typed, Run) else by_id(Run.objects.all(), typed, "run")
+
+
+def with_descendants(run_id: UUID) -> list[UUID]:
+    return [id for (id,) in sql.rows(f"{SUBTREE} SELECT id FROM tree", {"owner": run_id})]

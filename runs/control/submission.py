@@ -1,0 +1,113 @@
+"""Creates runs."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from django.db import IntegrityError, transaction
+
+from waypost.runs import codec, conf, limits
+from waypost.runs.codec import nesting
+from waypost.runs.control import artifacts
+from waypost.runs.database import clock, prepared
+from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.errors import Refused
+from waypost.runs.models import BudgetPolicy, Run
+from waypost.runs.state import blobs, lifecycle, policies
+from waypost.runs.text import require_label
+from waypost.runs.values import Artifact
+
+
+def checked_input(agent: AgentDefinition, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    if given is None:
+        given = {}
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise Refused(f"The input of {agent.name} must map parameter names to values, not {given!r:.60}.")
+    try:
+        arguments = agent.parameters.parse(given, limits.INPUT_BYTES)
+    except codec.Unstorable as error:
+        raise Refused(f"The input of {agent.name} cannot be stored: {error}.") from None
+    except codec.Mismatch as error:
+        raise Refused(f"The input does not fit agent {agent.name}. {error}.") from None
+    if place := next(nesting.empty_paths(given, arguments), ""):
+        raise Refused(f"{place:.200} is empty, and needs a path. `.` means the working directory.")
+    return arguments
+
+
+def artifacts_in(arguments: dict[str, Any]) -> list[Artifact]:
+    return [] if codec.is_flat(arguments) else nesting.instances(arguments, Artifact)
+
+
+def submit(
+    agent: AgentDefinition,
+    given: Mapping[str, Any] | None,
+    *,
+    key: str | None = None,
+    user: Any = None,
+    observe: bool = False,
+    policy: str | None = None,
+    checked: bool = False,
+) -> Run:
+    """A new run, or the one that this agent already has under this key. `checked` input is from `checked_input`."""
+    arguments = dict(given or {}) if checked else checked_input(agent, given)
+    if key is not None:
+        require_label(key, "A run's key")
+        if earlier := Run.objects.filter(agent=agent.name, key=key).first():
+            return _same_submission(earlier, agent, arguments, observe, policy)
+    try:
+        with transaction.atomic():
+            actor = user.get_username() if user else ""
+            run = create(agent, arguments, policy, actor=actor, key=key or "", submitted_by=user, observe=observe)
+            artifacts.admit(run.id, artifacts_in(arguments))
+    except IntegrityError:
+        if key is None:
+            raise
+        return _same_submission(Run.objects.get(agent=agent.name, key=key), agent, arguments, observe, policy)
+    return run
+
+
+def create(
+    agent: AgentDefinition, arguments: dict[str, Any], policy: str | None, *, actor: str = "", **fields: Any
+) -> Run:
+    budget = policies.named(BudgetPolicy, policy or agent.policy)
+    now = clock.now()
+    run = Run(
+        agent=agent.name,
+        version=agent.version,
+        input_fingerprint=codec.fingerprint(arguments),
+        policy=budget,
+        policy_revision=budget.revision,
+        created_at=now,
+        changed_at=now,
+        deadline=now + (budget.max_duration or conf.run_timeout()),
+        **fields,
+    )
+    # The blob's reference to the run is checked at commit.
+    run.input = blobs.pack(run.id, data := codec.encode(arguments))
+    blobs.keep_artifacts(run.id, data)
+    prepared.insert(run)
+    lifecycle.admit(run, actor=actor)
+    return run
+
+
+def _same_submission(
+    run: Run, agent: AgentDefinition, arguments: dict[str, Any], observe: bool, policy: str | None
+) -> Run:
+    taken = f"The key {run.key!r} already belongs to run {run.id}"
+    if run.observe != observe:
+        raise Refused(f"{taken}, which {'only observes' if run.observe else 'is not in observe mode'}.")
+    # Only one that is asked for: a deploy may change the agent's own between a submission and its retry.
+    if policy and policies.named(BudgetPolicy, policy).id != run.policy_id:
+        raise Refused(f"{taken}, which has the budget policy {run.policy.name!r}, not {policy!r}.")
+    if run.input_fingerprint != codec.fingerprint(arguments):
+        parameters = agent.parameters
+        new = parameters.completed(arguments)
+        with suppress(codec.Mismatch):
+            if codec.fingerprint(
+                parameters.completed(parameters.restore(blobs.unpack(run.input)))
+            ) == codec.fingerprint(new):
+                return run
+        old = codec.readable(codec.encode(parameters.completed({}))) | blobs.readable(run.input)
+        changes = list(codec.differences(old, codec.readable(codec.encode(new))))
+        raise Refused(f"{taken}, which has other input ({'; '.join(changes[:3]) or 'of other types'}).")
+    return run

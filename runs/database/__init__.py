@@ -1,0 +1,1 @@
+"""The connection to PostgreSQL: plain statements, prepared ones, and its clock."""

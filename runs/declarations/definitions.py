@@ -1,0 +1,139 @@
+"""What the decorators declare. Importable before Django is set up."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, ClassVar
+
+from waypost.runs.declarations.parameters import Parameters
+
+ATTRIBUTE = "__waypost__"
+MEMORY_SCOPES = ("run", "agent", "submitter")
+NAME = re.compile(r"[\w.\-]{1,100}")
+
+
+@dataclass(kw_only=True, eq=False)
+class Definition:
+    kind: ClassVar[str]
+
+    function: Callable[..., Any]
+    name: str
+    version: int = 1
+    verify: Callable[[Any], Any] | None = None
+    # For one of Waypost's own: the user's function that has taken its name.
+    displaced_by: str = ""
+    # False where its name may lead to a twin with other variables.
+    is_findable: bool = True
+    # Whether it decorates a function at the top of a module, which every process then has alike.
+    is_fixed: bool = False
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise TypeError(f'@{self.kind} takes its options by keyword, as in @{self.kind}(name="...").')
+        if not isinstance(self.name, str) or not NAME.fullmatch(self.name):
+            raise ValueError(f"{self.name!r} cannot name a {self.kind}: pass name= with letters, digits, . _ or -.")
+        if type(self.version) is not int or not 1 <= self.version < 2**31:
+            raise ValueError(f"The version of {self} must be a whole number from 1 up, not {self.version!r}.")
+        lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+        if any(test(self.function) for test in lazy):
+            raise TypeError(f"{self} must be a plain function, not async and not a generator.")
+        self.require_functions("verify")
+        if inspect.isfunction(self.function) and not self.is_closure:
+            # Under a decorator, the module does not have the function yet.
+            self.is_fixed = self.function.__globals__.get(self.function.__name__) is not self.function
+
+    def require_functions(self, *options: str) -> None:
+        for option in options:
+            if (value := getattr(self, option)) is not None and not callable(value):
+                raise TypeError(f"{option}= of {self} must be a function, not {value!r}.")
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return Parameters(self.function)
+
+    @cached_property
+    def returns(self) -> Any:
+        return self.parameters.returns
+
+    @property
+    def may_write(self) -> bool:
+        return False
+
+    @property
+    def origin(self) -> str:
+        return f"{self.function.__module__}.{getattr(self.function, '__qualname__', self.name)}"
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.origin.startswith("waypost.")
+
+    @property
+    def is_closure(self) -> bool:
+        """A function made inside another may hold one run's variables, so only its own call may run it."""
+        return "<locals>" in self.origin
+
+
+@dataclass(kw_only=True, eq=False)
+class AgentDefinition(Definition):
+    kind = "agent"
+
+    policy: str | None = None
+    tools: tuple[str, ...] | None = None
+    memory: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if unknown := [scope for scope in self.memory if scope not in MEMORY_SCOPES]:
+            raise ValueError(f"memory= of {self} takes {', '.join(MEMORY_SCOPES)}, not {unknown[0]!r}.")
+
+
+@dataclass(kw_only=True, eq=False)
+class StepDefinition(Definition):
+    kind = "step"
+
+    timeout: timedelta | None = None
+    retry: str | None = None
+    fallback: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_functions("fallback")
+        if isinstance(other := definition_of(self.fallback), AgentDefinition):
+            raise TypeError(
+                f"fallback= of {self} is {other}, which could act and then fail. "
+                "Give it one step or tool, or catch StepFailed in the agent."
+            )
+        if self.retry is not None and not isinstance(self.retry, str):
+            raise TypeError(f"retry= of {self} must be the name of a retry policy, not {self.retry!r}.")
+
+    @property
+    def may_write(self) -> bool:
+        fallback = definition_of(self.fallback)
+        return fallback is not None and fallback.may_write
+
+    @cached_property
+    def versions(self) -> dict[str, Any]:
+        """What a checkpoint records of this definition. Version 1 goes without saying."""
+        return {} if self.version == 1 else {"version": self.version}
+
+
+@dataclass(kw_only=True, eq=False)
+class SourceDefinition(StepDefinition):
+    kind = "source"
+
+    on_change: str = "block"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.on_change not in ("block", "keep"):
+            raise ValueError(f'on_change= of {self} must be "block" or "keep", not {self.on_change!r}.')
+
+
+def definition_of(function: object) -> Definition | None:
+    return getattr(function, ATTRIBUTE, None)

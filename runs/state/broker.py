@@ -1,0 +1,36 @@
+"""Nudges workers through Celery. A nudge carries no state, and a lost one only delays a run until the next poll."""
+
+import logging
+import time
+
+from django.conf import settings
+from django.db import transaction
+
+from waypost.runs.state import nudges
+
+PAUSE_AFTER_FAILURE_SECONDS = 5
+
+logger = logging.getLogger(__name__)
+_silent_until = 0.0
+# In-process tests have no worker to wake.
+muted = False
+
+
+def queue_name(agent: str, version: int) -> str:
+    return f"waypost.{agent}.{version}"
+
+
+def nudge_after_commit(agent: str, version: int) -> None:
+    transaction.on_commit(lambda: nudge(agent, version))
+
+
+def nudge(agent: str, version: int) -> None:
+    global _silent_until
+    if muted or time.monotonic() < _silent_until:
+        return
+    try:
+        nudges.publish(settings.REDIS_URL, queue_name(agent, version))
+    except Exception as error:
+        # Otherwise every caller would sit through the same timeout.
+        _silent_until = time.monotonic() + PAUSE_AFTER_FAILURE_SECONDS
+        logger.warning("Redis did not take a wake-up (%s). Workers will find the run by polling.", error)

@@ -1,0 +1,240 @@
+"""Every change of a run's status.
+
+Functions that take a `Run` expect its row to be locked by the caller's transaction. Lock order: a parent before its
+children, and a run before anything that belongs to it.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+from uuid import UUID
+
+from django.db import IntegrityError
+from django.db.models import QuerySet
+
+from waypost.runs import conf
+from waypost.runs.database import clock, prepared
+from waypost.runs.database.sql import NO_WAIT_FOR_DISK
+from waypost.runs.models import BLOCKED_REASONS, WAITING_REASONS, Reason, Run, Status, Wait
+from waypost.runs.state import broker, events, seam, waits
+from waypost.runs.text import clean
+
+PRECEDENCE = {reason: place for place, reason in enumerate(BLOCKED_REASONS + WAITING_REASONS)}
+BULKY = ("input", "result")
+OPEN_WAITS = "SELECT FROM waypost_wait WHERE run_id = %(run)s AND closed_at IS NULL"
+OPEN_CHILDREN = "SELECT FROM waypost_run WHERE parent_id = %(run)s AND ended_at IS NULL"
+
+# One index probe per agent served, so a backlog that nobody can serve costs the others nothing.
+# The epoch comes from the clock, so that it is new even where a crash or a failover has undone an earlier claim.
+# That claim's owner is then fenced out like any other.
+CLAIM = f"""
+WITH served AS MATERIALIZED (
+    SELECT agent, version, route.max_running
+    FROM unnest(%(agents)s::text[], %(versions)s::int[]) AS loaded (agent, version)
+    LEFT JOIN waypost_route AS route USING (agent)
+    WHERE (%(pools)s::text[] IS NULL OR coalesce(pool, 'default') = ANY(%(pools)s::text[]) OR agent ^@ 'waypost.')
+      AND (max_running IS NULL
+           OR max_running > (SELECT count(*) FROM waypost_run WHERE status = 'running' AND agent = loaded.agent))
+), next AS (
+    SELECT candidate.id, served.agent, served.max_running FROM served, LATERAL (
+        SELECT id, priority, changed_at FROM waypost_run
+        WHERE status = 'queued' AND agent = served.agent AND version = served.version AND isolated = %(isolated)s
+        ORDER BY priority, changed_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
+    ) AS candidate
+    ORDER BY candidate.priority, candidate.changed_at LIMIT 1
+), claimed AS (
+    UPDATE waypost_run AS run
+    SET status = 'running', owner = %(owner)s, woken = false, had_neighbours = false,
+        epoch = greatest(epoch + 1, (extract(epoch FROM clock_timestamp()) * 1e6)::bigint),
+        changed_at = statement_timestamp() + %(offset)s, lease_until = statement_timestamp() + %(offset)s + %(lease)s,
+        slot = (SELECT min(place) FROM generate_series(1, next.max_running) AS place
+                WHERE NOT EXISTS (SELECT FROM waypost_run WHERE agent = next.agent AND slot = place))
+    FROM next WHERE run.id = next.id RETURNING run.*
+), event AS (
+    INSERT INTO waypost_event (run_id, at, kind, data)
+    SELECT id, changed_at, 'run.status',
+           jsonb_build_object('status', status, 'reason', '', 'owner', owner, 'cause', cause)
+    FROM claimed
+)
+SELECT {prepared.columns(Run)}, EXISTS (
+    SELECT FROM waypost_budgetpolicy AS policy
+    WHERE max_steps IS NOT NULL AND (policy.id = claimed.policy_id OR claimed.parent_id IS NOT NULL)
+) AS may_have_step_cap, EXISTS (
+    SELECT FROM served, LATERAL (
+        SELECT FROM waypost_run
+        WHERE status = 'queued' AND agent = served.agent AND version = served.version AND isolated = %(isolated)s
+          AND id <> claimed.id
+        ORDER BY priority, changed_at LIMIT 1
+    ) AS other
+) AS others_queued
+FROM claimed WHERE {NO_WAIT_FOR_DISK}
+"""
+
+
+def locking() -> QuerySet[Run]:
+    return Run.objects.select_for_update(no_key=True).defer(*BULKY)
+
+
+def lock(run_id: UUID | str) -> Run:
+    for run in prepared.select(Run, "id = %s FOR NO KEY UPDATE", [run_id], defer=BULKY):
+        return run
+    raise Run.DoesNotExist(f"There is no run {run_id}.")
+
+
+def lock_below_parent(run: Run) -> Run:
+    """For whoever may end the run, which wakes its parent in the same transaction."""
+    if run.parent_id:
+        lock(run.parent_id)
+    return lock(run.id)
+
+
+def admit(run: Run, *, actor: str = "") -> None:
+    """Announces a run that was just inserted."""
+    events.log(run.id, "run.status", actor=actor, status=run.status, reason="", agent=run.agent, version=run.version)
+    broker.nudge_after_commit(run.agent, run.version)
+
+
+def claim(
+    owner: str, served: Sequence[tuple[str, int]], *, isolated: bool = False, pools: Sequence[str] | None = None
+) -> Run | None:
+    values = {
+        "agents": [agent for agent, _ in served],
+        "versions": [version for _, version in served],
+        "isolated": isolated,
+        "pools": None if pools is None else list(pools),
+        "owner": owner,
+        "offset": clock.offset,
+        "lease": conf.lease(),
+    }
+    while True:
+        try:
+            return _claimed(prepared.rows(CLAIM, values))
+        except IntegrityError as error:
+            # Two claims saw the same free slot, and the index let one through.
+            if "run_slot_unique" not in str(error):
+                raise
+
+
+def _claimed(rows: list[tuple[Any, ...]]) -> Run | None:
+    if not rows:
+        return None
+    *fields, may_have_step_cap, others_queued = rows[0]
+    run = prepared.instance(Run, fields)
+    vars(run).update(may_have_step_cap=may_have_step_cap, others_queued=others_queued)
+    return run
+
+
+def wake(run: Run, closing: Iterable[Wait], outcome: str, *, actor: str = "") -> bool:
+    """Closes those waits and has the run replayed. A run that is still running finds the flag when it parks."""
+    if not waits.close(closing, outcome, actor=actor):
+        return False
+    refresh(run, woken=True, **_after_a_wait(run.cause))
+    return True
+
+
+def _after_a_wait(cause: str) -> dict[str, Any]:
+    """A run that was only handed back skips reading its sources again, which it may not do once it has waited."""
+    return {"cause": Run.Cause.WAIT, "priority": 0} if cause == Run.Cause.HANDBACK else {}
+
+
+def halt(run: Run, reason: str, detail: str, *, topic: str = "", **data: Any) -> None:
+    """Blocks the whole run from outside. A running one stays running until its owner parks it."""
+    waits.add(run.id, waits.halting_key(reason), reason, detail, topic=topic, **data)
+    refresh(run)
+
+
+def refresh(run: Run, **changes: Any) -> None:
+    """Saves the changes, and gives a run that nobody owns the status that its waits call for."""
+    if run.status == Status.RUNNING or run.is_final:
+        _save(run, changes)
+    else:
+        _park(run, changes)
+
+
+def release(run: Run, cause: str, **changes: Any) -> None:
+    """Ends the lease. Raising the epoch shuts out whatever the owner still tries to write."""
+    # After a time slice it goes to the back of the queue; otherwise ahead of the runs that have not started.
+    priority = 1 if cause == Run.Cause.HANDBACK else 0
+    _park(run, {"cause": cause, "priority": priority} | changes | _without_lease(run))
+
+
+def _park(run: Run, changes: dict[str, Any]) -> None:
+    open_waits = waits.load_open(run.id)
+    reason = min((wait.reason for wait in open_waits), key=PRECEDENCE.__getitem__, default="")
+    if not open_waits or (changes.get("woken", run.woken) and not any(wait.halts for wait in open_waits)):
+        _move(run, Status.QUEUED, "", changes)
+        return
+    changes = changes | _after_a_wait(changes.get("cause", run.cause))
+    _move(run, Status.BLOCKED if reason in BLOCKED_REASONS else Status.WAITING, reason, changes)
+
+
+def end(run: Run, status: str, reason: str = "", detail: str = "", *, result: bytes | None = None, **more: Any) -> None:
+    """Makes the run final. Its parent must have been locked first."""
+    # Most runs leave nothing open, which one statement finds out.
+    queries = [OPEN_WAITS, OPEN_CHILDREN, seam.above.left_open]
+    question = "SELECT " + ", ".join(f"EXISTS ({query})" for query in queries)
+    [(has_waits, has_children, left_open)] = prepared.rows(question, {"run": run.id})
+    if has_waits:
+        waits.close(waits.load_open(run.id), "withdrawn")
+    changes = {"result": result, "detail": clean(detail), "ended_at": clock.expression(), "woken": False}
+    _move(run, status, reason, changes | more | _without_lease(run), detail=detail)
+    if left_open or run.stop == Run.Stop.UNDO:
+        seam.above.run_ended(run)
+    if has_children:
+        _stop_children(run, "Its parent ended.")
+    if run.parent_id:
+        awaited = list(waits.open_for(run.parent_id).filter(reason=Reason.CHILDREN, topic=str(run.id)))
+        if awaited:
+            wake(lock(run.parent_id), awaited, "ended")
+        waits.hasten(Reason.CHILDREN, str(run.id))
+
+
+def stop(run: Run, how: str, detail: str, *, actor: str = "") -> None:
+    """Tells the run to end. It does so here unless a worker has it, or must first settle or undo its effects."""
+    events.log(run.id, "run.stopping", actor=actor, how=how, detail=detail)
+    _save(run, {"stop": how, "detail": clean(detail), "paused": False, "crashes": 0})
+    withdraw(run)
+    _stop_children(run, "Its parent was stopped.")
+    needs_worker = how == Run.Stop.UNDO or seam.above.has_open_intents(run)
+    if run.status == Status.RUNNING or needs_worker:
+        refresh(run, woken=True)
+    else:
+        end_stopped(run)
+
+
+def withdraw(run: Run) -> None:
+    waits.close(waits.load_open(run.id), "withdrawn")
+    seam.above.run_stopping(run)
+
+
+def end_stopped(run: Run, **more: Any) -> None:
+    if run.stop == Run.Stop.DEADLINE:
+        end(run, Status.FAILED, Reason.DEADLINE, run.detail, **more)
+    elif run.stop == Run.Stop.BUDGET:
+        end(run, Status.FAILED, Reason.BUDGET_EXCEEDED, run.detail, **more)
+    else:
+        end(run, Status.CANCELLED, "", run.detail, **more)
+
+
+def _stop_children(run: Run, detail: str) -> None:
+    attached = "parent_id = %s AND NOT detached AND ended_at IS NULL AND stop = '' ORDER BY id FOR NO KEY UPDATE"
+    for child in prepared.select(Run, attached, [run.id], defer=BULKY):
+        stop(child, Run.Stop.CANCEL, detail)
+
+
+def _without_lease(run: Run) -> dict[str, Any]:
+    return {"owner": "", "lease_until": None, "slot": None, "epoch": run.epoch + 1}
+
+
+def _move(run: Run, status: str, reason: str, changes: dict[str, Any], **facts: Any) -> None:
+    if (run.status, run.reason) == (status, reason):
+        _save(run, changes)
+        return
+    _save(run, changes | {"status": status, "reason": reason, "changed_at": clock.expression()})
+    events.log(run.id, "run.status", status=status, reason=reason, **facts)
+    if status == Status.QUEUED:
+        broker.nudge_after_commit(run.agent, run.version)
+
+
+def _save(run: Run, changes: dict[str, Any]) -> None:
+    if changes:
+        prepared.update(run, changes)

@@ -1,0 +1,29 @@
+"""Which of the loaded agents a worker in certain pools serves."""
+
+from collections.abc import Collection
+
+from waypost.runs.declarations import registry
+from waypost.runs.models import Route
+from waypost.runs.models.route import DEFAULT_POOL
+
+# Waypost's own agents, such as doctor's probe, run in every pool.
+EVERYWHERE = "waypost."
+
+
+def served_in(pools: Collection[str]) -> list[tuple[str, int]]:
+    routes = dict(Route.objects.values_list("agent", "pool"))
+    return [
+        (agent.name, agent.version)
+        for agent in registry.agents()
+        if agent.name.startswith(EVERYWHERE) or routes.get(agent.name, DEFAULT_POOL) in pools
+    ]
+
+
+def pools() -> dict[str, str]:
+    """By agent, for those that are not in the default pool."""
+    return dict(Route.objects.exclude(pool=DEFAULT_POOL).values_list("agent", "pool"))
+
+
+def worker_command(pool: str | None) -> str:
+    """For a sentence about a run that nobody serves."""
+    return f"`waypost worker --pool {pool}`" if pool else "`waypost worker`"

@@ -1,0 +1,52 @@
+"""All that the engine asks of the packages above it, which it may not import. `waypost.wiring` answers."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+from waypost.runs.declarations.definitions import Definition
+from waypost.runs.models import Run, Wait
+
+# The engine's Session and Call. It imports this module, so they are named only by whoever implements it.
+S = TypeVar("S", contravariant=True)
+C = TypeVar("C", contravariant=True)
+
+
+class Above(Protocol[S, C]):
+    # A query on `%(run)s` that finds a row if `run_ended` has anything to do.
+    left_open: str
+
+    # With the run locked.
+
+    def reach_approval_deadline(self, run: Run, wait: Wait) -> None: ...
+
+    def has_open_intents(self, run: Run) -> bool:
+        """Whether the run has work outside that only a worker can bring to an end."""
+
+    def run_stopping(self, run: Run) -> None:
+        """Withdraws what it asked for."""
+
+    def run_ended(self, run: Run) -> None: ...
+
+    def calls_left_behind(self, run: Run, keys: set[str]) -> None:
+        """An operator accepted that the code no longer makes these calls."""
+
+    def describe_edit(self, tool: Definition | None, arguments: bytes) -> dict[str, Any]:
+        """A request's fields for edited arguments, where this process has the tool's code."""
+
+    # In a pass. Those before replay return what they found, for the log.
+
+    def recheck(self, session: S) -> list[str]: ...
+
+    def settle_intents(self, session: S) -> list[str]: ...
+
+    def count_step(self, call: C) -> None:
+        """Returns only if the cap on steps has room for it."""
+
+    def wind_down(self, session: S) -> None:
+        """Before a run ends. Raises Suspend while something is unfinished."""
+
+    # In every sweep. Each does one bounded batch.
+    sweeps: list[Callable[[], object]]
+
+
+above: Above[Any, Any]

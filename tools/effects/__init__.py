@@ -1,0 +1,1 @@
+"""The effect ledger, and the stages of a tool call."""

@@ -1,0 +1,97 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property, partial
+from typing import Any
+from uuid import UUID
+
+from waypost.runs import codec, conf, context
+from waypost.runs.database import prepared
+from waypost.runs.declarations.parameters import Arguments, copied
+from waypost.runs.engine.call import Call
+from waypost.runs.errors import UsageError
+from waypost.runs.models import Reason
+from waypost.tools.definitions import ToolDefinition
+from waypost.tools.effects import ledger
+from waypost.tools.effects.toll import Toll
+from waypost.tools.models import Effect
+
+
+def timeout_of(tool: ToolDefinition) -> timedelta:
+    return tool.timeout or conf.tool_timeout()
+
+
+@dataclass
+class Action:
+    """One live tool call, as it passes from stage to stage."""
+
+    call: Call
+    tool: ToolDefinition
+    # Those asked for, until an approval or an earlier attempt fixes others.
+    arguments: Arguments
+    effect: Effect | None = None
+    undoes: Effect | None = None
+    # Of the current attempt, if the tool has a cost or a provider.
+    toll: Toll | None = None
+    # The caller's own check, once any approval has fixed the arguments. It stops the call by raising.
+    vet: Callable[["Action"], None] | None = None
+
+    @cached_property
+    def key(self) -> UUID:
+        return ledger.key_for(self.call.session.run.id, self.call.key)
+
+    @property
+    def timeout(self) -> timedelta:
+        return timeout_of(self.tool)
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.effect is not None and self.effect.status == Effect.Status.UNKNOWN
+
+    def encoded_arguments(self) -> bytes:
+        try:
+            return codec.encode(self.tool.parameters.completed(self.arguments))
+        except codec.Unstorable as error:
+            raise UsageError(f"The arguments of {self.call} cannot be stored: {error}.") from None
+
+    def adopt_arguments(self, stored: bytes) -> None:
+        """Where they are the very same, the agent's own objects are kept, since decoding needs annotations."""
+        if stored == self.encoded_arguments():
+            return
+        try:
+            # The call's own too, since a fallback gets those.
+            self.arguments = self.call.arguments = self.tool.parameters.restore(stored)
+        except codec.Mismatch as error:
+            self.call.wait(
+                Reason.CODE_CHANGED,
+                f"The arguments that were approved or sent for {self.call} do not fit the tool ({error}). "
+                "A developer must make it accept them; then an operator can resume.",
+            )
+
+    def place(self) -> context.InCall:
+        call = self.call
+        attempt = self.effect.attempt + 1 if self.effect else 1
+        writes, keyed = not self.tool.read_only, bool(self.tool.idempotent_for)
+        return context.InCall(call.session, str(call), max(attempt, call.attempt), str(self.key), writes, keyed)
+
+    def invoke(self) -> Any:
+        function = partial(self.tool.parameters.call, self.tool.function, copied(self.arguments))
+        with self.tool.masking_errors(self.arguments):
+            return self.toll.watch(function) if self.toll else function()
+
+    def reload(self) -> Effect | None:
+        found = self.call.journal.read(lambda: prepared.select(Effect, "id = %s", [self.key]))
+        self.effect = found[0] if found else None
+        return self.effect
+
+    def add_effect(self, status: str, **fields: Any) -> Effect:
+        run, key = self.call.session.run, self.call.key
+        return ledger.add(run, key, self.tool, self.encoded_arguments(), status, undoes=self.undoes, **fields)
+
+    def let_go(self) -> None:
+        """As the call finishes: gives up an effect that never went out, and tells those who wait for its identity."""
+        for effect in Effect.objects.filter(id=self.key).select_for_update(no_key=True):
+            if effect.status == Effect.Status.PROPOSED:
+                ledger.change(effect, Effect.Status.ABANDONED)
+            else:
+                ledger.wake_rivals(effect.tool, effect.once)

@@ -1,0 +1,53 @@
+"""Asks for a person's approval of a tool call where the code or a rule wants one."""
+
+import logging
+from typing import Any
+
+from waypost.approvals import gate, requests, rules
+from waypost.approvals.description import Description
+from waypost.runs import codec, context
+from waypost.runs.declarations.definitions import Definition
+from waypost.runs.declarations.parameters import Arguments
+from waypost.runs.errors import describe
+from waypost.runs.text import clean_json
+from waypost.tools.definitions import ToolDefinition
+from waypost.tools.effects.action import Action
+from waypost.tools.masking import masked_in
+
+logger = logging.getLogger(__name__)
+
+
+def needs(action: Action) -> list[rules.Need]:
+    call, tool = action.call, action.tool
+    with context.entered(context.InCall(call.session, f"approval= of {tool}")):
+        found = [rules.Need(why)] if (why := tool.reason_for_approval(action.arguments)) else []
+    if applying := gate.rules_for(call.session, tool.name, writes=not tool.read_only):
+        found += rules.needs(applying, codec.readable(action.encoded_arguments()))
+    return found
+
+
+def request_if_needed(action: Action) -> None:
+    if found := needs(action):
+        tool = action.tool
+        with context.entered(context.InCall(action.call.session, f"describe= of {tool}")):
+            fields = description_fields(tool, action.arguments)
+        schema = clean_json(tool.parameters.schema)
+        gate.request(action.call, action.encoded_arguments(), found, schema=schema, secret=list(tool.secret), **fields)
+
+
+def description_fields(tool: ToolDefinition, arguments: Arguments) -> dict[str, Any]:
+    """A description that fails costs only itself: the reviewer still sees the arguments."""
+    if tool.describe is None:
+        return {}
+    try:
+        description = tool.ask(tool.describe, arguments)
+        fields = requests.described(Description(description) if isinstance(description, str) else description)
+        everything = tool.parameters.with_defaults(arguments)
+        return {name: masked_in(value, everything, tool.secret) for name, value in fields.items()}
+    except Exception as error:
+        logger.warning("describe= of %s failed: %s", tool, describe(error))
+        return {}
+
+
+def describe_edit(tool: Definition | None, arguments: bytes) -> dict[str, Any]:
+    return description_fields(tool, tool.parameters.restore(arguments)) if isinstance(tool, ToolDefinition) else {}

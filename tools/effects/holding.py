@@ -1,0 +1,47 @@
+"""The switch that holds all outside writes. Reads and steps go on; each write waits just before its intent."""
+
+from typing import NoReturn
+
+from django.db import transaction
+
+from waypost.runs.database import clock
+from waypost.runs.engine.call import Call
+from waypost.runs.errors import Refused
+from waypost.runs.models import Reason, Wait
+from waypost.runs.state import events, waits
+from waypost.runs.text import clean, sentence
+from waypost.tools.models import Hold
+
+TOPIC = "hold"
+
+
+@transaction.atomic
+def hold(*, actor: str, reason: str) -> None:
+    _, created = Hold.objects.get_or_create(
+        defaults={"actor": actor, "reason": clean(reason), "since": clock.now()}, id=1
+    )
+    if not created:
+        raise Refused("Outside writes are already on hold.")
+    events.log(None, "writes.held", actor=actor, note=reason)
+
+
+@transaction.atomic
+def release(*, actor: str, reason: str = "") -> None:
+    if not Hold.objects.all().delete()[0]:
+        raise Refused("Outside writes are not on hold.")
+    events.log(None, "writes.released", actor=actor, note=reason)
+    waits.hasten(Reason.PAUSED, TOPIC)
+
+
+def wait_or_hand_back(call: Call) -> NoReturn:
+    """After an intent was refused: for the hold, or because the run was paused or stopped."""
+
+    def wait_if_held() -> Wait | None:
+        # Locked, so that a release either comes first or finds this wait.
+        if (held := Hold.objects.select_for_update().first()) is None:
+            return None
+        why = sentence(f"{held.actor} put all outside writes on hold: {held.reason}")
+        return call.add_wait(Reason.PAUSED, f"{why} {call} goes out when an admin lifts the hold.", topic=TOPIC)
+
+    call.decide(wait_if_held)
+    call.session.hand_back()

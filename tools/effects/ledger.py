@@ -1,0 +1,123 @@
+"""Every change of an effect outside the two statements of a plain call. The caller holds the run's lock."""
+
+import hashlib
+from typing import Any
+from uuid import UUID
+
+from django.db.models import QuerySet
+
+from waypost.runs import codec
+from waypost.runs.database import clock
+from waypost.runs.models import Reason, Run, Step
+from waypost.runs.state import blobs, events, waits
+from waypost.runs.text import clean
+from waypost.tools.definitions import ToolDefinition
+from waypost.tools.models import Effect
+from waypost.tools.models.effect import CLAIMING, OPEN, WENT_OUT
+
+Status = Effect.Status
+
+HELD = "SELECT FROM waypost_effect WHERE run_id = %(run)s AND (status = 'proposed' OR once <> '')"
+
+
+def key_for(run_id: UUID, step_key: str) -> UUID:
+    """Derived, not drawn, so that a run restored from a backup sends the same key again."""
+    return UUID(bytes=hashlib.sha256(run_id.bytes + step_key.encode()).digest()[:16], version=4)
+
+
+def once_topic(tool: str, once: str) -> str:
+    return f"{tool} {once}"
+
+
+def add(run: Run, step_key: str, tool: ToolDefinition, arguments: bytes, status: str, **fields: Any) -> Effect:
+    effect = Effect.objects.create(
+        id=key_for(run.id, step_key),
+        run_id=run.id,
+        step_key=step_key,
+        tool=tool.name,
+        tool_version=tool.ledger_version,
+        status=status,
+        arguments=blobs.pack(run.id, arguments),
+        secret=list(tool.secret),
+        created_at=clock.expression(),
+        **fields,
+    )
+    log(effect, "effect.status", status=status)
+    return effect
+
+
+def change(effect: Effect, status: str, *, actor: str = "", why: str = "", **fields: Any) -> None:
+    Effect.objects.filter(id=effect.id).update(status=status, **fields)
+    effect.refresh_from_db()
+    log(effect, "effect.status", actor=actor, status=status, why=why, via=effect.via, reference=effect.reference)
+    if status == Status.DONE or status not in CLAIMING:
+        wake_rivals(effect.tool, effect.once)
+
+
+def wake_rivals(tool: str, once: str) -> None:
+    """Has the runs that wait for this identity look again."""
+    if once:
+        for reason in (Reason.TOOL, Reason.EFFECT_CONFLICT):
+            waits.hasten(reason, once_topic(tool, once))
+
+
+def log(effect: Effect, kind: str, /, *, actor: str = "", **facts: Any) -> None:
+    stated = {name: fact for name, fact in facts.items() if fact != ""}
+    events.log(effect.run_id, kind, effect.step_key, actor=actor, tool=effect.tool, attempt=effect.attempt, **stated)
+
+
+def outcome_of(tool: ToolDefinition | None, value: Any) -> dict[str, Any]:
+    """A result as an effect's fields. Nothing that goes wrong here may hide that the action happened."""
+    reference: Any = value if isinstance(value, str) else None
+    try:
+        reference = tool.reference(value) if tool and tool.reference else reference
+    except Exception:
+        reference = None
+    fields = {"reference": "" if reference is None else clean(str(reference), 500)}
+    try:
+        return fields | {"result": codec.pinned(codec.encode(value), tool.returns if tool else Any), "note": ""}
+    except Exception as error:
+        return fields | {"result": None, "note": clean(f"Its result cannot be stored: {error}.")}
+
+
+def finish(effect: Effect, outcome: dict[str, Any], via: str, **more: Any) -> None:
+    result = outcome["result"]
+    stored = result if result is None or effect.run_id is None else blobs.pack(effect.run_id, result)
+    fields: dict[str, Any] = outcome | {"result": stored} | more
+    change(effect, Status.DONE, via=via, **fields)
+
+
+def abandon_proposals(run: Run) -> None:
+    for effect in run.effects.filter(status=Status.PROPOSED):
+        change(effect, Status.ABANDONED, why="its run was stopped")
+    # A call that will now never finish leaves its rivals nothing to wait for.
+    unfinished = run.steps.filter(status=Step.Status.IN_PROGRESS).values("key")
+    held = run.effects.exclude(once="").filter(step_key__in=unfinished).select_for_update(no_key=True)
+    for tool, once in held.values_list("tool", "once"):
+        wake_rivals(tool, once)
+
+
+def release_what_was_not_undone(run: Run) -> None:
+    """Rivals have waited to learn whether these effects would stay."""
+    held = went_out(run).exclude(once="").select_for_update(no_key=True)
+    for tool, once in held.values_list("tool", "once"):
+        wake_rivals(tool, once)
+
+
+def has_open_intents(run: Run) -> bool:
+    return run.effects.filter(status__in=OPEN).exists()
+
+
+def attached(run: Run) -> list[Run]:
+    """The run and the descendants that end with it."""
+    family = Run.objects.filter(root_id=run.tree_id, depth__gt=run.depth, detached=False).defer("input", "result")
+    found = {run.id: run}
+    for member in family.order_by("depth"):
+        if member.parent_id in found:
+            found[member.id] = member
+    return list(found.values())
+
+
+def went_out(run: Run) -> QuerySet[Effect]:
+    """What this run and its attached descendants did, or may have done, to the outside."""
+    return Effect.objects.filter(run__in=attached(run), status__in=WENT_OUT).order_by("first_sent_at", "created_at")

@@ -1,0 +1,44 @@
+"""Observe mode: a write is reported, never made."""
+
+from typing import Any
+
+from waypost.runs import codec, context
+from waypost.runs.engine import steps
+from waypost.runs.errors import UsageError
+from waypost.runs.state import blobs
+from waypost.runs.text import clean
+from waypost.tools.effects import approval, delivery, once
+from waypost.tools.effects.action import Action
+from waypost.tools.models import Effect
+
+
+def simulate(action: Action) -> Any:
+    call, tool = action.call, action.tool
+    if tool.once and (done := _already_done(action)) is not None:
+        call.finish(done, via="reused")
+        return call.conclude(tool.returns)
+    needs, output = approval.needs(action), codec.encode(None)
+    if tool.simulate:
+        with context.entered(context.InCall(call.session, f"simulate= of {call}", 1, str(action.key))):
+            value = tool.ask(tool.simulate, action.arguments)
+        try:
+            output = steps.stored(tool, value)[0]
+        except steps.BadResult as error:
+            raise UsageError(f"simulate= of {tool} is wrong: {error}.") from None
+    note = clean(" ".join(need.why for need in needs))
+    call.on_finish = lambda: action.add_effect(Effect.Status.SIMULATED, needed_approval=bool(needs), note=note)
+    call.finish(output, via="simulated")
+    return call.conclude(delivery.annotation(call, tool))
+
+
+def _already_done(action: Action) -> bytes | None:
+    """A real run would reuse this result and send nothing, so there is nothing to report."""
+    identity = once.identity(action)
+
+    def look() -> bytes | None:
+        other = once.holder(action, identity)
+        if other is None or other.result is None or set(other.fingerprints).isdisjoint(once.fingerprints(action)):
+            return None
+        return blobs.unpack(other.result)
+
+    return action.call.journal.transaction(look)

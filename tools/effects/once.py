@@ -1,0 +1,167 @@
+"""`once`: a business identity that one call, in any run, may act under."""
+
+from uuid import UUID
+
+from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
+
+from waypost.runs import codec, context
+from waypost.runs.declarations.parameters import masked
+from waypost.runs.engine.divergence import UNVISITED
+from waypost.runs.errors import UsageError
+from waypost.runs.models import Reason, Run, Step, Wait
+from waypost.runs.state import blobs
+from waypost.runs.text import clean_json
+from waypost.tools.effects import delivery, ledger
+from waypost.tools.effects.action import Action
+from waypost.tools.models import Effect
+from waypost.tools.models.effect import CLAIMING
+
+Status = Effect.Status
+
+REUSE_ANYWAY = "reuse despite other arguments"
+# In the checkpoint of a reuse: the holder's arguments, where they are not this call's.
+SENT_WITH = "sent_with"
+
+
+def identity(action: Action) -> str:
+    tool = action.tool
+    assert tool.once is not None
+    with context.entered(context.InCall(action.call.session, f"once= of {tool}")):
+        value = tool.ask(tool.once, action.arguments)
+    if value is None:
+        raise UsageError(f"once= of {tool} returned None. It must give every call an identity.")
+    try:
+        # Plain, so that 42 and "42" differ but a UUID and its text do not.
+        return codec.fingerprint(codec.plain(codec.to_tree(value, canonical=True)))
+    except codec.Unstorable as error:
+        raise UsageError(f"The identity from once= of {tool} cannot be stored: {error}.") from None
+
+
+def fingerprints(action: Action) -> list[str]:
+    return [action.call.fingerprint, codec.fingerprint(action.tool.parameters.completed(action.arguments))]
+
+
+def holder(action: Action, once: str) -> Effect | None:
+    others = Effect.objects.exclude(id=action.key).exclude(once="")
+    return others.filter(tool=action.tool.name, once=once, status__in=CLAIMING).select_for_update(no_key=True).first()
+
+
+def claim(action: Action) -> None:
+    """Returns with the identity held by this call's effect, or with the call finished from the holder's result."""
+    once, verified = identity(action), set[UUID]()
+
+    def take() -> Effect | Wait | None:
+        action.call.open()
+        _give_up_other_identity(action, once)
+        while (other := holder(action, once)) is None or _take_over(action, other):
+            try:
+                with transaction.atomic():
+                    action.effect = _hold(action, once)
+                return None
+            except IntegrityError as error:
+                if "effect_once" not in str(error):
+                    raise
+        return _defer_to(action, other, verified)
+
+    while unverified := action.call.decide(take):
+        happened = f"{action.call} was already carried out as effect {unverified.key}, and will not be called again."
+        delivery.require_verified(action, delivery.result_of(action.call.session, action.tool, unverified), happened)
+        verified.add(unverified.id)
+
+
+def _give_up_other_identity(action: Action, once: str) -> None:
+    """After an edit. Were it kept while waiting for the new one, two calls could wait for each other."""
+    for effect in Effect.objects.filter(id=action.key).exclude(once__in=("", once)):
+        Effect.objects.filter(id=effect.id).update(once="")
+        ledger.wake_rivals(effect.tool, effect.once)
+
+
+def _is_left_behind(action: Action, other: Effect) -> bool:
+    """Whether it belongs to a call of this very run that the code no longer makes, so that it will never finish."""
+    session = action.call.session
+    record = session.records.get(other.step_key) if other.run_id == session.run.id else None
+    return record is not None and UNVISITED in record.marks
+
+
+def _take_over(action: Action, other: Effect) -> bool:
+    if other.status != Status.PROPOSED or not _is_left_behind(action, other):
+        return False
+    Effect.objects.filter(id=other.id).update(once="")
+    return True
+
+
+def _hold(action: Action, once: str) -> Effect:
+    effect = Effect.objects.filter(id=action.key).first()
+    if effect is None:
+        return action.add_effect(Status.PROPOSED, once=once, fingerprints=fingerprints(action))
+    effect.once, effect.fingerprints = once, fingerprints(action)
+    effect.save(update_fields=["once", "fingerprints"])
+    return effect
+
+
+def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wait | None:
+    """Returns the holder if its result must first pass `verify=`, which cannot run in a transaction."""
+    call = action.call
+    topic, whose = ledger.once_topic(other.tool, other.once), f"run {other.run_id}" if other.run_id else "a pruned run"
+    if action.tool.undo and _is_being_undone(other):
+        detail = f"{call} was carried out by {whose}, which is being undone. This run goes on by itself after that."
+        return call.add_wait(Reason.TOOL, detail, topic=topic)
+    if undo := Effect.objects.filter(undoes=other, status=Status.PENDING).first():
+        detail = (
+            f"{call} was carried out by {whose}, and its undo went out but got no answer. An operator must check "
+            f"the receiver, then: `resolve {undo.handle} --happened RESULT` or `--did-not-happen`."
+        )
+        return call.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic)
+    if set(other.fingerprints).isdisjoint(fingerprints(action)) and REUSE_ANYWAY not in call.remember().marks:
+        ours = masked(codec.readable(action.encoded_arguments()), action.tool.secret)
+        changes = "; ".join(list(codec.differences(other.shown_arguments, ours))[:3]) or "a hidden value or a type"
+        changes = changes if other.run_id else "its own were removed with its run"
+        detail = (
+            f"{call} has the same once= identity as effect {other.key} of {whose}, but other arguments ({changes}). "
+            "An operator can cancel this run, or go on with that effect's result: `resume --accept`."
+        )
+        return call.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic, changes=[(call.key, REUSE_ANYWAY)])
+    settled = other.status in (Status.DONE, Status.PENDING) and (
+        _is_left_behind(action, other) or not _awaits_checks(other)
+    )
+    if settled and other.status == Status.DONE and other.result is not None:
+        if action.tool.verify and other.id not in verified and not _step_of(other, Step.Status.VERIFIED).exists():
+            return other
+        blobs.keep_artifacts(call.session.run.id, result := blobs.unpack(other.result))
+        if other.run_id and other.fingerprints[-1] != fingerprints(action)[-1]:
+            call.context[SENT_WITH] = clean_json(other.shown_arguments)
+        call.finish(result, via="reused")
+        call.log("effect.reused", effect=other.key, run=other.run_id, reference=other.reference)
+        return None
+    if settled:
+        detail = (
+            f"{call} was already carried out by {whose}, which got no result for it. "
+            f"An operator can supply one: `resolve {other.handle} --happened RESULT`"
+            f"{', or say that it came to nothing: `--did-not-happen`' if other.status == Status.PENDING else ''}."
+        )
+        return call.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic)
+    detail = f"{call} is already under way in {whose}. This run goes on by itself when that is settled."
+    return call.add_wait(Reason.TOOL, detail, topic=topic)
+
+
+def _awaits_checks(other: Effect) -> bool:
+    """Whether the holder's own run has yet to get, verify or accept the result."""
+    return _step_of(other, Step.Status.IN_PROGRESS).filter(run__ended_at=None).exists()
+
+
+def _step_of(effect: Effect, status: str) -> QuerySet[Step]:
+    if effect.run_id is None:
+        return Step.objects.none()
+    return Step.objects.filter(run_id=effect.run_id, key=effect.step_key, status=status)
+
+
+def _is_being_undone(effect: Effect) -> bool:
+    """By its own run, or by an ancestor that it is attached to."""
+    run_id = effect.run_id
+    while run_id:
+        run = Run.objects.only("stop", "ended_at", "detached", "parent").get(id=run_id)
+        if run.stop == Run.Stop.UNDO and run.ended_at is None:
+            return True
+        run_id = None if run.detached else run.parent_id
+    return False

@@ -1,0 +1,167 @@
+"""One attempt of a writing tool: commit the intent, make the call, commit the result."""
+
+import json
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from waypost.runs import codec
+from waypost.runs.engine.call import FINISH_PARTS, OPEN_STEP
+from waypost.runs.engine.faults import Point
+from waypost.runs.engine.interrupts import PASS_THROUGH, JournalError, LeaseLost
+from waypost.runs.engine.journal import fence
+from waypost.runs.text import clean_json
+from waypost.tools.effects import delivery, holding, late, ledger, settling
+from waypost.tools.effects.action import Action
+from waypost.tools.models import Effect
+from waypost.tools.values import Pending
+
+Status = Effect.Status
+
+# After a longer gap between the intent and the send, the lease is checked and the time recorded again.
+STALL_SECONDS = 0.25
+MOST_RESTAMPS = 5
+
+# An undo is what a stopping run is there to do, so only a pause or the hold keeps it back.
+MAY_SEND = "AND (stop = '' OR %(undoes)s::uuid IS NOT NULL) AND NOT paused AND NOT EXISTS (SELECT FROM waypost_hold)"
+
+INTENT = f"""{fence(condition=MAY_SEND)}, step AS ({OPEN_STEP}), effect AS (
+    INSERT INTO waypost_effect (id, run_id, step_key, tool, tool_version, status, undoes_id, arguments, secret,
+                              attempt, first_sent_at, sent_at, quiet_at, created_at)
+    SELECT %(effect)s, id, %(key)s, %(name)s, %(tool_version)s, 'sending', %(undoes)s::uuid, %(arguments)s,
+           %(secret)s::jsonb, %(attempt)s, now, now, now + %(may_land_for)s, now
+    FROM fence ON CONFLICT (id) DO UPDATE
+    SET status = 'sending', arguments = excluded.arguments, attempt = excluded.attempt, sent_at = excluded.sent_at,
+        first_sent_at = coalesce(waypost_effect.first_sent_at, excluded.sent_at), lookups = 0, fruitless_lookups = 0,
+        quiet_at = greatest(waypost_effect.quiet_at, excluded.quiet_at), refused = false
+), event AS (
+    INSERT INTO waypost_event (run_id, at, kind, key, data)
+    SELECT id, now, 'effect.status', %(key)s, %(intent)s::jsonb FROM fence
+) SELECT * FROM fence"""
+
+RESULT = f"""{FINISH_PARTS}, effect AS (
+    UPDATE waypost_effect SET status = 'done', result = %(output)s, reference = %(reference)s, via = ''
+    FROM fence WHERE waypost_effect.id = %(effect)s
+), effect_event AS (
+    INSERT INTO waypost_event (run_id, at, kind, key, data)
+    SELECT id, now, 'effect.status', %(key)s, %(done)s::jsonb FROM fence
+) SELECT * FROM fence"""
+
+
+@dataclass
+class Attempt:
+    number: int
+    error: BaseException | None = None
+    took: float = 0
+
+
+def send(action: Action) -> Attempt | None:
+    """None if nothing was sent because the effect has moved on, so that the call must be looked at afresh."""
+    call, place, before = action.call, action.place(), action.effect
+    attempt = Attempt(before.attempt + 1 if before else 1)
+    stamped = time.monotonic()
+    if not _commit_intent(action, attempt):
+        return None
+    call.reach(Point.AFTER_INTENT)
+    for _ in range(MOST_RESTAMPS):
+        if time.monotonic() - stamped <= STALL_SECONDS:
+            break
+        stamped = time.monotonic()
+        if not _restamp(action, before):
+            return None
+    try:
+        with call.session.inside(call.key, place, action.timeout, since=stamped):
+            call.reach(Point.IN_CALL)
+            value = action.invoke()
+            call.reach(Point.AFTER_CALL)
+            outcome = None if isinstance(value, Pending) else ledger.outcome_of(action.tool, value)
+    except PASS_THROUGH:
+        raise
+    except BaseException as error:
+        return Attempt(attempt.number, error, time.monotonic() - stamped)
+    try:
+        if outcome is None:
+            delivery.note_pending(action, value)
+        else:
+            _commit_result(action, attempt, outcome)
+    except (LeaseLost, JournalError):
+        call.journal.read(lambda: late.record(action, attempt.number, outcome))
+        raise
+    return attempt
+
+
+def _commit_intent(action: Action, attempt: Attempt) -> bool:
+    call, tool, before = action.call, action.tool, action.effect
+    values = call.values() | {
+        "effect": action.key,
+        "tool_version": tool.ledger_version,
+        "undoes": action.undoes.id if action.undoes else None,
+        "arguments": call.pack(action.encoded_arguments()),
+        "secret": json.dumps(tool.secret),
+        "attempt": attempt.number,
+        "may_land_for": action.timeout + tool.settle_time,
+        "intent": json.dumps({"tool": tool.name, "attempt": attempt.number, "status": "sending"}),
+    }
+
+    def compare_and_set() -> bool | None:
+        assert before is not None
+        unchanged = Effect.objects.filter(id=before.id, status=before.status, attempt=before.attempt).exists()
+        if not unchanged or (action.in_doubt and not settling.may_resend(tool, before, call.journal.now)):
+            return None
+        return call.journal.statement(INTENT, values)
+
+    committed = call.journal.transaction(compare_and_set) if before else call.journal.statement(INTENT, values)
+    if committed is False:
+        holding.wait_or_hand_back(call)
+    call.remember()
+    return bool(committed)
+
+
+def _restamp(action: Action, before: Effect | None) -> bool:
+    """Settling counts from the last lease check, and by now the run may be cancelled or the key too old."""
+    journal, tool = action.call.journal, action.tool
+
+    def write() -> bool:
+        effect = Effect.objects.get(id=action.key)
+        if effect.status != Status.SENDING:
+            return False
+        key_too_old = action.in_doubt and not settling.may_resend(tool, effect, journal.now)
+        if key_too_old or (journal.called_off and not action.undoes):
+            ledger.change(effect, before.status if before else Status.PROPOSED, why="it was stopped before the send")
+            return False
+        quiet_at = journal.now + action.timeout + tool.settle_time
+        Effect.objects.filter(id=effect.id).update(sent_at=journal.now, quiet_at=quiet_at)
+        return True
+
+    if journal.transaction(write):
+        return True
+    action.call.session.give_way_if_due()
+    return False
+
+
+def _commit_result(action: Action, attempt: Attempt, outcome: dict[str, Any]) -> None:
+    call, tool = action.call, action.tool
+    if tool.verify or tool.once or action.undoes or not _fits(outcome["result"], tool.returns):
+        # The effect is recorded before anything else gets a chance to go wrong.
+        call.journal.transaction(lambda: ledger.finish(Effect.objects.get(id=action.key), outcome, ""))
+        action.reload()
+        return
+    facts = {"tool": tool.name, "attempt": attempt.number, "status": "done", "reference": outcome["reference"]}
+    call.on_finish = None
+    call.finish(
+        outcome["result"],
+        sql=RESULT,
+        effect=action.key,
+        reference=outcome["reference"],
+        done=json.dumps(clean_json(facts)),
+    )
+
+
+def _fits(result: bytes | None, annotation: Any) -> bool:
+    if result is None:
+        return False
+    try:
+        codec.decode(result, annotation)
+    except codec.Mismatch:
+        return False
+    return True

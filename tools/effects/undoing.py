@@ -1,0 +1,156 @@
+"""`cancel --undo`: compensates a run's effects and its attached descendants', newest first.
+
+Each undo is a tool call of the cancelled run, with an intent and a key of its own, so a crash never repeats one.
+"""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from django.db.models import Q
+
+from waypost.runs import codec
+from waypost.runs.database import clock
+from waypost.runs.declarations.definitions import definition_of
+from waypost.runs.engine.call import Call
+from waypost.runs.engine.interrupts import Suspend
+from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.session import Session
+from waypost.runs.engine.steps import PASSED_OVER
+from waypost.runs.errors import Recordable, StepFailed
+from waypost.runs.models import Reason, Run, Step, Wait
+from waypost.runs.state import lifecycle, waits
+from waypost.runs.text import clean
+from waypost.tools.definitions import UNREGISTERED, ToolDefinition
+from waypost.tools.effects import calling, delivery, ledger, resuming, settling
+from waypost.tools.effects.action import Action
+from waypost.tools.models import Effect
+
+DESCENDANTS = "undo: descendants"
+ANSWERS = "undo: answers"
+LOOK_AGAIN_AFTER = timedelta(seconds=30)
+
+
+def undo_all(session: Session) -> None:
+    if session.run.stop != Run.Stop.UNDO:
+        return
+    if session.journal.transaction(lambda: _wait_for_descendants(session) or _wait_for_answers(session)):
+        raise Suspend
+    # An undo that a descendant has tried, when it was cancelled itself, is not made a second time.
+    due = Q(status=Effect.Status.DONE, undoes=None) & (Q(undo=None) | Q(undo__run=session.run))
+    for effect in session.journal.read(lambda: list(ledger.went_out(session.run).filter(due).reverse())):
+        tool = resuming.tool_of(effect)
+        if tool and tool.undo:
+            _undo(session, tool, effect)
+        elif tool is None and effect.tool_version != UNREGISTERED:
+            _require_leave_to_pass_over(session, effect.tool)
+    session.journal.transaction(lambda: _sum_up(session.run))
+
+
+def _require_leave_to_pass_over(session: Session, tool: str) -> None:
+    call = Call(Scope(session), "block", "block", key=f"undo:{tool}")
+    if call.finished:
+        return
+    if call.record is None or PASSED_OVER not in call.record.marks:
+        call.wait(
+            Reason.CODE_CHANGED,
+            f"It is being undone, but this worker has no tool {tool} to ask how. A developer can restore the tool, "
+            "or an operator can leave what it did as it is: `resume --accept`.",
+            changes=[(call.key, PASSED_OVER)],
+        )
+    call.finish(codec.encode(None))
+
+
+def _sum_up(run: Run) -> None:
+    effects = list(ledger.went_out(run).filter(undoes=None).values_list("tool", "status"))
+    left = [tool for tool, status in effects if status != Effect.Status.UNDONE]
+    detail = f"{run.detail} {_count(len(effects) - len(left))} undone."
+    if left:
+        detail += f" {_count(len(left))} not undone ({', '.join(dict.fromkeys(left))})."
+    Run.objects.filter(id=run.id).update(detail=clean(detail))
+
+
+def _count(effects: int) -> str:
+    return "1 effect was" if effects == 1 else f"{effects} effects were"
+
+
+def _wait_for_descendants(session: Session) -> Wait | None:
+    """They may still be settling an intent, and what they did is undone too."""
+    for run in ledger.attached(session.run)[1:]:
+        if not run.is_final:
+            detail = f"It waits for {run.agent} {run.id} to stop, and then undoes what was done."
+            due_at = session.journal.now + LOOK_AGAIN_AFTER
+            return waits.add(session.run.id, DESCENDANTS, Reason.CHILDREN, detail, topic=str(run.id), due_at=due_at)
+    return None
+
+
+def _wait_for_answers(session: Session) -> Wait | None:
+    """A call that went out can be undone only once its receiver has said what came of it."""
+    pending = ledger.went_out(session.run).filter(status=Effect.Status.PENDING, undoes=None)
+    # Locked, so that an answer either comes first or finds this wait.
+    for effect in pending.select_for_update(no_key=True):
+        tool, call = resuming.tool_of(effect), Step.objects.filter(run=effect.run, key=effect.step_key)
+        due_at = call.values_list("due_at", flat=True).first()
+        if tool and tool.undo and due_at and due_at > session.journal.now:
+            detail = (
+                f"It waits until {clock.in_words(due_at)} for the answer to tool {effect.step_key}, and then undoes "
+                f"what was done. An operator can give it: `resolve {effect.handle} --happened RESULT` or "
+                "`--did-not-happen`."
+            )
+            return waits.add(session.run.id, ANSWERS, Reason.TOOL, detail, topic=effect.key, due_at=due_at)
+    return None
+
+
+def _undo(session: Session, tool: ToolDefinition, effect: Effect) -> None:
+    undoer = _undoer(tool)
+    sent = resuming.arguments_of(session, tool, effect)
+    # It is stored with the undo's intent, so a default such as a client object is left out.
+    original = replace(settling.tool_call(tool, effect, sent), arguments=tool.parameters.completed(sent))
+    arguments = undoer.parameters.bind((original, delivery.result_of(session, tool, effect)), {})
+    scope = Scope(session)
+    call = Call(scope, "tool", undoer.name, key=f"undo:{effect.key}", versions=undoer.versions, secret=undoer.secret)
+    try:
+        if call.finished:
+            call.outcome()
+        else:
+            call.go_live(undoer.retry)
+            call.arguments, call.may_be_passed_over = arguments, True
+            _attempt(Action(call, undoer, arguments, undoes=effect))
+    except Recordable as error:
+        status, note = Effect.Status.DONE, f"It could not be undone: {error}"
+    else:
+        status, note = Effect.Status.UNDONE, ""
+    session.journal.transaction(lambda: _mark(effect, status, note))
+
+
+def _attempt(action: Action) -> None:
+    call = action.call
+    accepted = call.record and PASSED_OVER in call.record.marks
+    if accepted and ((own := action.reload()) is None or own.status == Effect.Status.PROPOSED):
+        call.on_finish = action.let_go
+        call.fail(StepFailed("Its attempts failed, and an operator passed over it.", step=call.key))
+        call.conclude()
+    calling.carry_out(action)
+
+
+def _mark(effect: Effect, status: str, note: str) -> None:
+    assert effect.run_id is not None
+    lifecycle.lock(effect.run_id)
+    ledger.change(effect, status, why=note, note=clean(note))
+
+
+def _undoer(tool: ToolDefinition) -> ToolDefinition:
+    """An undo that is itself a tool brings its own way of settling an unknown outcome. A plain function has none."""
+    assert tool.undo is not None
+    own = definition_of(tool.undo)
+    if isinstance(own, ToolDefinition):
+        # Its first argument is the original call, with that call's secrets.
+        return replace(own, secret=(*own.secret, *list(own.parameters.named)[:1])) if tool.secret else own
+    undo = own.function if own else tool.undo
+
+    def without_result(call: object, result: object) -> None:
+        undo(call, result)  # type: ignore[arg-type]
+
+    hidden = ("call",) if tool.secret else ()
+    return ToolDefinition(
+        function=without_result, name=f"{tool.name[:95]}.undo", timeout=tool.timeout, retry=tool.retry, secret=hidden
+    )

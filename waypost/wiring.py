@@ -1,0 +1,63 @@
+"""Joins approvals, tools and the rest to the engine, through its seam."""
+
+from collections.abc import Callable
+
+from django.conf import settings
+from django.db.models.signals import post_save
+
+from waypost.approvals import requests
+from waypost.notify.dispatch import Dispatcher
+from waypost.runs.budgets import charging, raising, steps
+from waypost.runs.engine.call import Call
+from waypost.runs.engine.session import Session
+from waypost.runs.models import BudgetPolicy, Run
+from waypost.runs.state import seam
+from waypost.schedules import firing
+from waypost.tools.effects import approval, ledger, resuming, undoing
+from waypost.tools.llm import catalog
+from waypost.tools.models import LanguageModel, Provider
+from waypost.tools.providers import queue
+
+
+class Wiring(seam.Above[Session, Call]):
+    left_open = f"{requests.PENDING} UNION ALL {ledger.HELD}"
+
+    reach_approval_deadline = staticmethod(requests.reach_deadline)
+    calls_left_behind = staticmethod(requests.withdraw_left_behind)
+    has_open_intents = staticmethod(ledger.has_open_intents)
+    describe_edit = staticmethod(approval.describe_edit)
+    recheck = staticmethod(resuming.recheck_all)
+    settle_intents = staticmethod(resuming.settle_all)
+    count_step = staticmethod(steps.count)
+
+    def __init__(self) -> None:
+        self.sweeps: list[Callable[[], object]] = [
+            Dispatcher().sweep,
+            firing.fire_due,
+            queue.keep_moving,
+            charging.settle_lost,
+        ]
+        if settings.EXPORTS_TRACES:
+            from waypost.telemetry.exporting import Exporter
+
+            self.sweeps.append(Exporter().keep_running)
+
+    def run_stopping(self, run: Run) -> None:
+        ledger.abandon_proposals(run)
+        requests.withdraw_all(run)
+
+    def run_ended(self, run: Run) -> None:
+        self.run_stopping(run)
+        if run.stop == Run.Stop.UNDO:
+            ledger.release_what_was_not_undone(run)
+
+    def wind_down(self, session: Session) -> None:
+        resuming.settle_before_ending(session)
+        undoing.undo_all(session)
+
+
+def connect() -> None:
+    seam.above = Wiring()
+    post_save.connect(raising.policy_changed, sender=BudgetPolicy)
+    post_save.connect(queue.limits_changed, sender=Provider)
+    post_save.connect(catalog.model_changed, sender=LanguageModel)
