@@ -10,7 +10,7 @@ from waypost.approvals import requests, rules
 from waypost.approvals.models import Decision, Request, Rule
 from waypost.runs import codec
 from waypost.runs.database import prepared
-from waypost.runs.engine.call import Call
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Session
 from waypost.runs.errors import Rejected, Skip, TimedOut, UsageError
@@ -29,45 +29,45 @@ def rules_for(session: Session, tool: str, *, writes: bool) -> list[Rule]:
     return rules.for_tool(loaded, tool, writes=writes)
 
 
-def decided(call: Call) -> Request | None:
+def decided(step: LiveStep) -> Request | None:
     """The call's request if it was approved or answered, and None if it has made none. Otherwise this raises."""
-    if call.record is None:
+    if step.saved is None:
         return None
 
     # Only this call makes its first request, and nobody takes an approval back, so neither needs the run's lock.
-    request = call.journal.read(lambda: _standing(call))
+    request = step.journal.read(lambda: _standing(step))
     if request is None or request.status == Request.Status.APPROVED:
         return request
 
     def look() -> Request | Wait | None:
-        request = _standing(call)
+        request = _standing(step)
         if request is None:
             return None
         if request.status == Request.Status.PENDING:
-            return call.add_wait(Reason.APPROVAL, **requests.wait_fields(request))
+            return step.add_wait(Reason.APPROVAL, **requests.wait_fields(request))
         if request.status == Request.Status.EXPIRED:
-            call.fail(TimedOut(f"Nobody decided on {request.tool} before its deadline."))
+            step.fail(TimedOut(f"Nobody decided on {request.tool} before its deadline."))
         elif request.status == Request.Status.REJECTED:
             vote = request.decisions.get(verdict=Decision.Verdict.REJECT)
             by = vote.user.get_username()
-            call.fail(Rejected(f"{by} rejected {request.tool}: {vote.reason}", by=by, reason=vote.reason))
+            step.fail(Rejected(f"{by} rejected {request.tool}: {vote.reason}", by=by, reason=vote.reason))
         return request
 
-    request = call.decide(look)
-    if call.finished:
-        call.conclude()
+    request = step.decide(look)
+    if step.finished:
+        step.conclude()
     return request
 
 
-def _standing(call: Call) -> Request | None:
+def _standing(step: LiveStep) -> Request | None:
     condition = "run_id = %s AND step_key = %s AND status NOT IN ('edited', 'withdrawn')"
-    return next(iter(prepared.select(Request, condition, [call.session.run.id, call.key])), None)
+    return next(iter(prepared.select(Request, condition, [step.session.run.id, step.key])), None)
 
 
-def approved_arguments(call: Call, request: Request) -> bytes:
-    arguments = call.session.unpack(request.arguments)
-    if requests.digest(call.name, arguments) != request.digest:
-        call.wait(
+def approved_arguments(step: LiveStep, request: Request) -> bytes:
+    arguments = step.session.unpack(request.arguments)
+    if requests.digest(step.name, arguments) != request.digest:
+        step.wait(
             Reason.CHECKPOINT_CORRUPT,
             f"The arguments stored with request {request.id} are not those that were approved. "
             "An operator can restore them from a backup and resume, or cancel the run.",
@@ -75,45 +75,45 @@ def approved_arguments(call: Call, request: Request) -> bytes:
     return arguments
 
 
-def request(call: Call, arguments: bytes, needs: list[rules.Need], tool: str = "", **fields: Any) -> NoReturn:
+def request(step: LiveStep, arguments: bytes, needs: list[rules.Need], tool: str = "", **fields: Any) -> NoReturn:
     def open_request() -> Wait | None:
-        if call.journal.called_off:
+        if step.journal.called_off:
             return None
-        made = requests.create(call.session.run, call.key, tool or call.name, arguments, needs, **fields)
-        return call.add_wait(Reason.APPROVAL, **requests.wait_fields(made))
+        made = requests.create(step.session.run, step.key, tool or step.name, arguments, needs, **fields)
+        return step.add_wait(Reason.APPROVAL, **requests.wait_fields(made))
 
-    call.decide(open_request)
-    call.session.hand_back()
+    step.decide(open_request)
+    step.session.hand_back()
 
 
 def ask(scope: Scope, question: str, schema: Any, group: str | None, timeout: timedelta | None) -> Any:
     if not isinstance(question, str) or not question.strip():
         raise UsageError(f"ask needs a question in words, not {question!r}.")
-    call = Call(scope, "ask", "ask", {"question": question})
-    if call.finished:
-        return call.outcome(schema)
-    call.go_live()
+    step = LiveStep(scope, "ask", "ask", {"question": question})
+    if step.finished:
+        return step.outcome(schema)
+    step.go_live()
     if scope.session.run.observe:
-        call.fail(Skip(f"In observe mode nobody is asked: {question}"), via="simulated")
-        return call.conclude()
+        step.fail(Skip(f"In observe mode nobody is asked: {question}"), via="simulated")
+        return step.conclude()
     why = "The agent has a question."
-    if answered := decided(call):
-        answer = call.session.unpack(answered.answer or b"null")
+    if answered := decided(step):
+        answer = step.session.unpack(answered.answer or b"null")
         try:
             codec.decode(answer, schema)
         except codec.Mismatch as error:
             # A validator can turn down what the JSON Schema let through.
             why = f"The agent asks again, because it could not use the last answer ({error})."
-            call.journal.transaction(lambda: requests.close(answered, Request.Status.WITHDRAWN, detail=why))
+            step.journal.transaction(lambda: requests.close(answered, Request.Status.WITHDRAWN, detail=why))
         else:
-            call.finish(codec.pinned(answer, schema))
-            return call.conclude(schema)
-    if group and not call.journal.read(Group.objects.filter(name=group).exists):
-        call.wait(Reason.ERROR, f"It has a question for the group {group}, which an admin must add. Then resume.")
+            step.finish(codec.pinned(answer, schema))
+            return step.conclude(schema)
+    if group and not step.journal.read(Group.objects.filter(name=group).exists):
+        step.wait(Reason.ERROR, f"It has a question for the group {group}, which an admin must add. Then resume.")
     needs = [rules.Need(why, group=group or "", deadline=timeout)]
     fields = {
         "kind": Request.Kind.QUESTION,
         "summary": clean(question),
         "schema": clean_json(codec.json_schema(schema)),
     }
-    request(call, codec.encode(call.arguments), needs, **fields)
+    request(step, codec.encode(step.arguments), needs, **fields)

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 from waypost.runs.errors import UsageError
 
-if TYPE_CHECKING:
-    from waypost.runs.engine.scope import Scope
-    from waypost.runs.engine.session import Session
+# The engine's own classes. It imports this module, which must also load before Django is set up.
+Scope: TypeAlias = Any
+Session: TypeAlias = Any
 
 
 @dataclass(slots=True)

@@ -1,10 +1,9 @@
 """Values that agents hold. Importable before Django is set up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from waypost.runs import codec, context, limits, readiness
-from waypost.runs.durations import Duration, optional_timedelta
 
 T = TypeVar("T")
 
@@ -30,21 +29,33 @@ class RunInfo:
     memory: tuple[str, ...] = ()
 
 
-@codec.always_restore
 @dataclass(frozen=True)
-class Child:
-    """A run started with `spawn`."""
+class Recorded:
+    """A finished call of this run, as the journal has it."""
 
-    id: str
-    agent: str
-    version: int
+    key: str
+    kind: str
+    name: str
+    # As plain JSON, with secrets masked and long values shortened.
+    arguments: Any
+    # The arguments that were used in their place, if a reviewer edited the call.
+    edited: dict[str, Any] | None
+    # What the call raised in the agent.
+    error: Exception | None
+    # Whether it changed something outside, or would have but for observe mode.
+    acted: bool
+    _output: bytes = field(repr=False)
 
-    def result(self, timeout: Duration | None = None) -> Any:
-        """Waits for the child. Raises ChildFailed if it failed or was cancelled, and TimedOut at the timeout."""
-        scope = context.scope("A child's result")
-        from waypost.runs.engine import children
+    @property
+    def json(self) -> Any:
+        """The result as plain JSON."""
+        return codec.readable(self._output)
 
-        return children.result(scope, self, optional_timedelta(timeout, "timeout", allow_zero=True))
+    def result(self, annotation: Any = Any) -> Any:
+        """The result as that type. Raises the call's error if it had one."""
+        if self.error:
+            raise self.error
+        return codec.decode(self._output, annotation)
 
 
 @codec.always_restore

@@ -1,16 +1,16 @@
 """Waypost's public names. They can be imported before Django is set up."""
 
-from waypost._building import Recorded, block, call_tool, last_call, recorded, tool_spec
+from waypost._building import block, call_tool, last_call, recorded, tool_spec
 from waypost._decorators import agent, source, step, tool
 from waypost._generating import generate, model_info
 from waypost._hosting import extend_settings
-from waypost._inside import ask, current_run, each, idempotency_key, loop, now, progress, sleep, spawn, wait_for
+from waypost._inside import Child, ask, current_run, each, idempotency_key, loop, now, progress, sleep, spawn, wait_for
 from waypost._outside import complete, signal, submit
 from waypost.approvals.description import Description
 from waypost.approvals.fields import Fixed
 from waypost.notes import Notes
 from waypost.runs.errors import ChildFailed, DoNotRetry, Fail, Refused, Rejected, Retry, Skip, StepFailed, TimedOut
-from waypost.runs.values import Artifact, Child, Done
+from waypost.runs.values import Artifact, Done, Recorded
 from waypost.tools.llm.values import Message, ToolRequest, ToolSpec
 from waypost.tools.values import ABSENT, AccountRefused, Pending, ToolCall
 

@@ -1,43 +1,14 @@
 """What it takes to build a model-driven loop of one's own. `waypost.patterns` is made of these."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 from waypost.runs import codec, context
 from waypost.runs.declarations.definitions import AgentDefinition, definition_of
 from waypost.runs.errors import Refused, UsageError
+from waypost.runs.values import Recorded
 from waypost.tools.definitions import ToolDefinition
 from waypost.tools.llm.values import ToolSpec, spec_of
-
-
-@dataclass(frozen=True)
-class Recorded:
-    """A finished call of this run, as the journal has it."""
-
-    key: str
-    kind: str
-    name: str
-    # As plain JSON, with secrets masked and long values shortened.
-    arguments: Any
-    # The arguments that were used in their place, if a reviewer edited the call.
-    edited: dict[str, Any] | None
-    # What the call raised in the agent.
-    error: Exception | None
-    # Whether it changed something outside, or would have but for observe mode.
-    acted: bool
-    _output: bytes = field(repr=False)
-
-    @property
-    def json(self) -> Any:
-        """The result as plain JSON."""
-        return codec.readable(self._output)
-
-    def result(self, annotation: Any = Any) -> Any:
-        """The result as that type. Raises the call's error if it had one."""
-        if self.error:
-            raise self.error
-        return codec.decode(self._output, annotation)
 
 
 def tool_spec(function: Callable[..., Any]) -> ToolSpec:
@@ -87,15 +58,15 @@ def recorded(keys: Iterable[str]) -> dict[str, Recorded]:
 def block(message: str) -> None:
     """Blocks this branch with that explanation, and returns once an operator has resumed the run."""
     scope = context.scope("block")
-    from waypost.runs.engine.call import Call
+    from waypost.runs.engine.live_step import LiveStep
     from waypost.runs.models import Reason
 
-    call = Call(scope, "block", "block")
-    if call.finished:
-        return call.outcome()
-    call.go_live()
+    step = LiveStep(scope, "block", "block")
+    if step.finished:
+        return step.outcome()
+    step.go_live()
     # The call may have a row without having blocked, as after the cap on steps held it up.
-    if not call.journal.read(scope.session.run.waits.filter(key=call.key, reason=Reason.ERROR).exists):
-        call.wait(Reason.ERROR, str(message))
-    call.finish(codec.encode(None))
-    return call.conclude()
+    if not step.journal.read(scope.session.run.waits.filter(key=step.key, reason=Reason.ERROR).exists):
+        step.wait(Reason.ERROR, str(message))
+    step.finish(codec.encode(None))
+    return step.conclude()

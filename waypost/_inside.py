@@ -1,18 +1,36 @@
 """What an agent calls while it runs."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
 
-from waypost.runs import context
+from waypost.runs import codec, context
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition, definition_of
 from waypost.runs.durations import Duration, optional_timedelta, to_timedelta
 from waypost.runs.errors import UsageError
-from waypost.runs.values import Child, Done, RunInfo
+from waypost.runs.values import Done, RunInfo
 
 T = TypeVar("T")
 State = TypeVar("State")
+
+
+@codec.always_restore
+@dataclass(frozen=True)
+class Child:
+    """A run started with `spawn`."""
+
+    id: str
+    agent: str
+    version: int
+
+    def result(self, timeout: Duration | None = None) -> Any:
+        """Waits for the child. Raises ChildFailed if it failed or was cancelled, and TimedOut at the timeout."""
+        scope = context.scope("A child's result")
+        from waypost.runs.engine import children
+
+        return children.result(scope, self, optional_timedelta(timeout, "timeout", allow_zero=True))
 
 
 def each(
@@ -82,7 +100,7 @@ def spawn(
     scope = context.scope("spawn")
     from waypost.runs.engine import children
 
-    return children.spawn(scope, agent_definition(agent), input, key, policy, detach)
+    return children.spawn(scope, agent_definition(agent), input, key, policy, detach, Child)
 
 
 def agent_definition(agent: Callable[..., Any] | str) -> AgentDefinition:

@@ -8,16 +8,16 @@ from typing import Any
 
 from django.db.models import Q
 
-from waypost._building import Recorded
 from waypost.approvals.models import Request
 from waypost.runs import codec
-from waypost.runs.engine import records
+from waypost.runs.engine import saved_steps
 from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.engine.session import Session
 from waypost.runs.errors import TimedOut
 from waypost.runs.models import Checkpoint, Reason, Step
 from waypost.runs.state import blobs
 from waypost.runs.text import clean
+from waypost.runs.values import Recorded
 from waypost.tools.effects import ledger
 from waypost.tools.effects.once import SENT_WITH
 from waypost.tools.models import Effect
@@ -54,7 +54,7 @@ def load(session: Session, keys: list[str]) -> dict[str, Recorded]:
 def _checked_output(session: Session, checkpoint: Checkpoint) -> bytes:
     """Resuming checks only what replay needs, which leaves out a loop's earlier turns."""
     step, stored = checkpoint.step, bytes(checkpoint.output)
-    if bytes(checkpoint.digest) != records.seal(session.run.id, step.key, step.status, step.fingerprint, stored):
+    if bytes(checkpoint.digest) != saved_steps.seal(session.run.id, step.key, step.status, step.fingerprint, stored):
         session.halt(
             Reason.CHECKPOINT_CORRUPT,
             f"Its journal is damaged: the checkpoint of {step.key} does not match its digest. "

@@ -8,7 +8,7 @@ from django.db.models.signals import post_save
 from waypost.approvals import requests
 from waypost.notify.dispatch import Dispatcher
 from waypost.runs.budgets import charging, raising, steps
-from waypost.runs.engine.call import Call
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.session import Session
 from waypost.runs.models import BudgetPolicy, Run
 from waypost.runs.state import seam
@@ -19,7 +19,7 @@ from waypost.tools.models import LanguageModel, Provider
 from waypost.tools.providers import queue
 
 
-class Wiring(seam.Above[Session, Call]):
+class Wiring(seam.Above[Session, LiveStep]):
     left_open = f"{requests.PENDING} UNION ALL {ledger.HELD}"
 
     reach_approval_deadline = staticmethod(requests.reach_deadline)
@@ -35,7 +35,7 @@ class Wiring(seam.Above[Session, Call]):
             Dispatcher().sweep,
             firing.fire_due,
             queue.keep_moving,
-            charging.settle_lost,
+            charging.book_lost,
         ]
         if settings.EXPORTS_TRACES:
             from waypost.telemetry.exporting import Exporter

@@ -9,6 +9,7 @@ from uuid import UUID
 
 from django.db.models import F, Sum
 
+from waypost.runs.control.lookup import SUBTREE
 from waypost.runs.database import clock, sql
 from waypost.runs.durations import in_words
 from waypost.runs.models import BudgetPolicy, Meter, Run
@@ -33,12 +34,6 @@ SELECT key, CASE WHEN key LIKE 'run %%' THEN substr(key, 5)::uuid END FROM unnes
 ON CONFLICT (key) DO UPDATE SET key = excluded.key RETURNING *
 """
 
-SUBTREE = """
-WITH RECURSIVE tree AS (
-    SELECT id, steps_done, epoch FROM waypost_run WHERE id = %(owner)s
-    UNION ALL
-    SELECT run.id, run.steps_done, run.epoch FROM waypost_run AS run JOIN tree ON run.parent_id = tree.id
-)"""
 STEPS_IN_SUBTREE = f"""{SUBTREE}
 SELECT sum(steps_done)::bigint, coalesce(sum(greatest(steps_granted - steps_done, 0)), 0)::bigint
 FROM tree LEFT JOIN waypost_meter ON run_id = id AND granted_epoch = epoch AND id IS DISTINCT FROM %(asking)s::uuid

@@ -1,4 +1,4 @@
-"""Reserves a call's worst case before it starts, and settles it once afterwards."""
+"""Reserves a call's worst case before it starts, and books it once afterwards."""
 
 from dataclasses import replace
 from decimal import Decimal
@@ -11,7 +11,7 @@ from django.db.models.functions import Collate
 from waypost.runs.budgets import caps, warning
 from waypost.runs.budgets.caps import COST, TOKENS, Amount, Cap, Member
 from waypost.runs.database import clock
-from waypost.runs.engine.call import Call
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.session import Session
 from waypost.runs.models import BudgetPolicy, Charge, Meter, Reason, Run, Wait
 from waypost.runs.state import events, waits
@@ -32,7 +32,7 @@ class Shortfall(Exception):
 
     @property
     def is_passing(self) -> bool:
-        """Whether it would fit but for the reservations of other calls, which mostly settle for less."""
+        """Whether it would fit but for the reservations of other calls, which mostly cost less."""
         return self.cap.limit is not None and self.cap.used + self.needed <= self.cap.limit
 
 
@@ -48,15 +48,15 @@ def require_room(needs: list[tuple[Cap, Amount]]) -> None:
         raise min(short, key=lambda one: one.is_passing)
 
 
-def reserve(call: Call, cost: Decimal, tokens: int = 0, **fields: Any) -> Charge:
+def reserve(step: LiveStep, cost: Decimal, tokens: int = 0, **fields: Any) -> Charge:
     """Inside a journal transaction, which holds the meters from the check until the reservation is committed."""
-    run, now, cost = call.session.run, call.journal.now, caps.rounded_up(cost)
-    members = members_of(call.session)
+    run, now, cost = step.session.run, step.journal.now, caps.rounded_up(cost)
+    members = members_of(step.session)
     keys = caps.meter_keys(members, now) if cost or tokens else []
     if keys:
         meters, policies = caps.lock_meters(keys), caps.policies_of(members)
         note_revision(run, policies[run.policy_id])
-        bound = [_with_step_use(cap, call) for cap in caps.binding(members, policies, meters, now)]
+        bound = [_with_step_use(cap, step) for cap in caps.binding(members, policies, meters, now)]
         require_room([(cap, cost if cap.unit == COST else tokens) for cap in bound if cap.unit in (COST, TOKENS)])
         Meter.objects.filter(key__in=keys).update(
             cost_reserved=F("cost_reserved") + cost, tokens_reserved=F("tokens_reserved") + tokens
@@ -64,8 +64,8 @@ def reserve(call: Call, cost: Decimal, tokens: int = 0, **fields: Any) -> Charge
     return Charge.objects.create(
         run_id=run.id,
         agent=run.agent,
-        step_key=call.key,
-        attempt=call.attempt,
+        step_key=step.key,
+        attempt=step.attempt,
         epoch=run.epoch,
         meters=keys,
         policy_revision=run.policy_revision,
@@ -84,19 +84,19 @@ def note_revision(run: Run, policy: BudgetPolicy) -> None:
         run.policy_revision = policy.revision
 
 
-def _with_step_use(cap: Cap, call: Call) -> Cap:
+def _with_step_use(cap: Cap, step: LiveStep) -> Cap:
     if cap.name != "tokens_per_step" or cap.limit is None:
         return cap
-    earlier = Charge.objects.filter(run_id=call.session.run.id, step_key=call.key)
+    earlier = Charge.objects.filter(run_id=step.session.run.id, step_key=step.key)
     used = earlier.aggregate(all=Sum(F("input_tokens") + F("output_tokens"), default=0))["all"]
-    unsettled = earlier.filter(status=Charge.Status.RESERVED).aggregate(all=Sum("tokens_reserved", default=0))["all"]
-    return replace(cap, used=int(used), reserved=int(unsettled))
+    unbooked = earlier.filter(status=Charge.Status.RESERVED).aggregate(all=Sum("tokens_reserved", default=0))["all"]
+    return replace(cap, used=int(used), reserved=int(unbooked))
 
 
-def settle(
+def book(
     charge: Charge, outcome: str, cost: Decimal = FREE, input_tokens: int = 0, output_tokens: int = 0, **fields: Any
 ) -> None:
-    """Inside a transaction. Does nothing if the charge is settled already."""
+    """Inside a transaction. Does nothing if the charge is booked already."""
     cost, tokens = caps.rounded_up(cost), input_tokens + output_tokens
     fields = {"status": Charge.Status.SETTLED} | fields | {"detail": clean(fields.get("detail", ""))}
     if not Charge.objects.filter(id=charge.id, status=Charge.Status.RESERVED).update(
@@ -128,7 +128,7 @@ def settle(
 
 def estimate(charge: Charge, outcome: str, **fields: Any) -> None:
     """For a call that may have been billed, for nobody knows how much: its reservation becomes its cost."""
-    settle(charge, outcome, charge.cost_reserved, charge.tokens_reserved, status=Charge.Status.ESTIMATED, **fields)
+    book(charge, outcome, charge.cost_reserved, charge.tokens_reserved, status=Charge.Status.ESTIMATED, **fields)
 
 
 def wake_waiting(meters: list[str]) -> None:
@@ -136,16 +136,16 @@ def wake_waiting(meters: list[str]) -> None:
     waits.schedule(waiting, most=WOKEN_AT_ONCE)
 
 
-def settle_lost() -> None:
+def book_lost() -> None:
     lost = Charge.objects.filter(status=Charge.Status.RESERVED).exclude(run__epoch=F("epoch"))
     for charge in lost[:LOST_PER_SWEEP]:
         with transaction.atomic():
             estimate(charge, Charge.Outcome.LOST, detail="Its worker was lost before the outcome was recorded.")
 
 
-def left_for(call: Call) -> dict[str, Any]:
+def left_for(step: LiveStep) -> dict[str, Any]:
     """What a checkpoint records: the room under the tightest cap on money, and on tokens. None is no cap."""
-    members, now = members_of(call.session), call.journal.now
+    members, now = members_of(step.session), step.journal.now
     meters = Meter.objects.in_bulk(caps.meter_keys(members, now))
     bound = [
         cap for cap in caps.binding(members, caps.policies_of(members), meters, now) if cap.name != "tokens_per_step"

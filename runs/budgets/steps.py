@@ -4,7 +4,7 @@ import threading
 from dataclasses import replace
 
 from waypost.runs.budgets import caps, charging, stopping
-from waypost.runs.engine.call import Call
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.models import Meter, Run
 
@@ -13,9 +13,9 @@ LARGEST_BATCH = 1000
 SHARE = 8
 
 
-def count(call: Call) -> None:
-    memo = call.session.memo
-    (memo.get("allowance") or memo.setdefault("allowance", Allowance())).take(call)
+def count(step: LiveStep) -> None:
+    memo = step.session.memo
+    (memo.get("allowance") or memo.setdefault("allowance", Allowance())).take(step)
 
 
 class Allowance:
@@ -23,30 +23,30 @@ class Allowance:
 
     def __init__(self) -> None:
         self._granted = 0
-        self._under_way: dict[Scope, Call] = {}
+        self._under_way: dict[Scope, LiveStep] = {}
         self._lock = threading.Lock()
 
-    def take(self, call: Call) -> None:
+    def take(self, step: LiveStep) -> None:
         with self._lock:
             self._under_way = {
                 scope: other
                 for scope, other in self._under_way.items()
-                if scope is not call.scope and not (scope.suspended or scope.ended or other.finished)
+                if scope is not step.scope and not (scope.suspended or scope.ended or other.finished)
             }
-            if call.session.steps_done + len(self._under_way) >= self._granted:
-                self._granted = stopping.decide(call, lambda: self._ask(call))
-            self._under_way[call.scope] = call
+            if step.session.steps_done + len(self._under_way) >= self._granted:
+                self._granted = stopping.decide(step, lambda: self._ask(step))
+            self._under_way[step.scope] = step
 
-    def _ask(self, call: Call) -> int:
-        run, members = call.session.run, charging.members_of(call.session)
+    def _ask(self, step: LiveStep) -> int:
+        run, members = step.session.run, charging.members_of(step.session)
         meters = caps.lock_meters(caps.run_meter(member.id) for member in members)
         policies = caps.policies_of(members)
         charging.note_revision(run, policies[run.policy_id])
         under_way = sum(not other.finished for other in self._under_way.values())
         # A call that is falling back finishes only after this one, so waiting for it would be for ever.
-        enclosing = sum(scope in self._under_way for scope in call.scope.lineage())
+        enclosing = sum(scope in self._under_way for scope in step.scope.lineage())
         bound = []
-        for cap in caps.binding(members, policies, meters, call.journal.now):
+        for cap in caps.binding(members, policies, meters, step.journal.now):
             if cap.name == "steps" and cap.limit is not None:
                 done, granted = caps.steps_in(cap.run, run.id)
                 bound.append(replace(cap, used=done + enclosing, reserved=granted + under_way - enclosing))

@@ -10,8 +10,8 @@ from waypost.runs.codec.dropped import dropped_fields
 from waypost.runs.codec.readable import differences, overlay, plain
 from waypost.runs.codec.tree import Unstorable, is_flat, to_tree
 from waypost.runs.codec.typed import (
-    Knowing,
     Mismatch,
+    WithClassesOf,
     always_restore,
     as_stored,
     from_tree,
@@ -20,9 +20,9 @@ from waypost.runs.codec.typed import (
 )
 
 __all__ = [
-    "Knowing",
     "Mismatch",
     "Unstorable",
+    "WithClassesOf",
     "always_restore",
     "as_stored",
     "decode",

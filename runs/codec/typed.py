@@ -31,7 +31,7 @@ class Mismatch(ValueError):
 
 
 @dataclasses.dataclass(frozen=True)
-class Knowing:
+class WithClassesOf:
     """In `Annotated`: classes of this annotation may be built too, though nothing is checked against it."""
 
     __value__: Any

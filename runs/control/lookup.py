@@ -6,12 +6,18 @@ from uuid import UUID
 
 from django.db.models import Model, QuerySet
 
-from waypost.runs.budgets.caps import SUBTREE
 from waypost.runs.database import sql
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run
 
 M = TypeVar("M", bound=Model)
+
+SUBTREE = """
+WITH RECURSIVE tree AS (
+    SELECT id, steps_done, epoch FROM waypost_run WHERE id = %(owner)s
+    UNION ALL
+    SELECT run.id, run.steps_done, run.epoch FROM waypost_run AS run JOIN tree ON run.parent_id = tree.id
+)"""
 
 
 def by_id(rows: QuerySet[M], typed: object, what: str) -> M:

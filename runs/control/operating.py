@@ -4,9 +4,9 @@ from django.db import transaction
 from django.db.models import F, Func, Value
 
 from waypost.runs.control.explain import explanation
-from waypost.runs.engine.divergence import UNVISITED
 from waypost.runs.errors import Refused
 from waypost.runs.models import BLOCKED_REASONS, Reason, Run, Step, Wait, Worker
+from waypost.runs.models.step import UNVISITED
 from waypost.runs.state import events, lifecycle, seam, waits
 from waypost.runs.text import sentence
 

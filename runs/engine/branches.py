@@ -12,7 +12,7 @@ from waypost.runs.context import logged
 from waypost.runs.declarations.definitions import definition_of
 from waypost.runs.engine import branching
 from waypost.runs.engine.branching import Branch
-from waypost.runs.engine.call import Call
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.retries import frames_of
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.watch import Activity
@@ -75,11 +75,11 @@ def _recording_skips(scope: Scope, work: Callable[[], Any]) -> Any:
     try:
         return work()
     except Skip as skip:
-        call = Call(scope, "skip", "skip")
-        if not call.finished:
-            call.go_live()
-            call.fail(Skip(skip.reason))
-        return call.outcome()
+        step = LiveStep(scope, "skip", "skip")
+        if not step.finished:
+            step.go_live()
+            step.fail(Skip(skip.reason))
+        return step.outcome()
 
 
 def _run_side_by_side(scope: Scope, branches: list[Branch], scopes: list[Scope], concurrency: int) -> None:

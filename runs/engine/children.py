@@ -1,8 +1,8 @@
 """Child runs: starting them and waiting for them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
-from typing import Any, Optional
+from typing import Any, Optional, Protocol
 from uuid import uuid5
 
 from waypost.runs import codec, limits
@@ -11,13 +11,23 @@ from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.engine import branching
-from waypost.runs.engine.call import Call
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.waiting import deadline
 from waypost.runs.errors import ChildFailed, Refused, StepFailed, TimedOut, UsageError
 from waypost.runs.models import BudgetPolicy, Reason, Run, Status, Wait
 from waypost.runs.state import blobs, policies
-from waypost.runs.values import Child
+
+
+class Child(Protocol):
+    """`waypost.Child`, whose methods call this module."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def agent(self) -> str: ...
+    @property
+    def version(self) -> int: ...
 
 
 def spawn(
@@ -27,35 +37,36 @@ def spawn(
     key: str | None,
     policy: str | None,
     detach: bool,
-) -> Child:
+    handle: Callable[[str, str, int], Child],
+) -> Any:
     """With a key, the child is found again by that key wherever in the scope the call moves to."""
     name = f"spawn:{agent.name}" + (f":{branching.label(key)}" if key is not None else "")
     arguments = submission.checked_input(agent, given)
-    call = Call(scope, "spawn", name, arguments, given=given)
-    if key is not None and not call.key.endswith("#0"):
+    step = LiveStep(scope, "spawn", name, arguments, given=given)
+    if key is not None and not step.key.endswith("#0"):
         raise UsageError(f"Two children of {agent.name} were spawned with the key {key!r}. Each needs its own.")
-    if call.finished:
-        return call.outcome()
-    call.require_earlier_actions_visited()
-    call.go_live()
+    if step.finished:
+        return step.outcome()
+    step.require_earlier_actions_visited()
+    step.go_live()
     parent, allowed = scope.session.run, scope.session.allowed_tools
     try:
-        budget = call.journal.read(lambda: policies.named(BudgetPolicy, policy or agent.policy or parent.policy.name))
+        budget = step.journal.read(lambda: policies.named(BudgetPolicy, policy or agent.policy or parent.policy.name))
     except Refused as error:
-        call.wait(Reason.ERROR, f"{call} cannot start. {error} Then an operator can resume.")
+        step.wait(Reason.ERROR, f"{step} cannot start. {error} Then an operator can resume.")
 
     def create() -> bool:
-        if call.journal.called_off:
+        if step.journal.called_off:
             return False
         if problem := _over_limit(parent):
-            call.fail(StepFailed(problem, step=call.key, error_type="SpawnLimit"))
+            step.fail(StepFailed(problem, step=step.key, error_type="SpawnLimit"))
             return True
         child = submission.create(
             agent,
             arguments,
             budget.name,
             # Derived, so that a child that is spawned again after a restore has the same effect keys.
-            id=uuid5(parent.id, call.key),
+            id=uuid5(parent.id, step.key),
             lost_from=parent.lost_from,
             lost_until=parent.lost_until,
             parent=parent,
@@ -66,12 +77,12 @@ def spawn(
             submitted_by_id=parent.submitted_by_id,
             inherited_tools=None if allowed is None else sorted(allowed),
         )
-        call.finish(codec.encode(Child(str(child.id), agent.name, agent.version)))
+        step.finish(codec.encode(handle(str(child.id), agent.name, agent.version)))
         return True
 
-    if not call.journal.transaction(create):
+    if not step.journal.transaction(create):
         scope.session.hand_back()
-    return call.conclude()
+    return step.conclude()
 
 
 def _over_limit(parent: Run) -> str:
@@ -83,31 +94,31 @@ def _over_limit(parent: Run) -> str:
 
 
 def result(scope: Scope, child: Child, timeout: timedelta | None) -> Any:
-    call = Call(scope, "child", f"result:{child.id[:13]}")
+    step = LiveStep(scope, "child", f"result:{child.id[:13]}")
     annotation = _annotation(child)
-    if call.finished:
-        return call.outcome(annotation)
-    call.go_live()
+    if step.finished:
+        return step.outcome(annotation)
+    step.go_live()
 
     def take_or_wait() -> Wait | bool:
         run = Run.objects.defer("input").filter(id=child.id, parent=scope.session.run).first()
         if run is None:
             return False
-        due = deadline(call, timeout)
+        due = deadline(step, timeout)
         if run.status == Status.SUCCEEDED and run.result is not None:
-            call.finish(codec.pinned(blobs.unpack(run.result), annotation))
+            step.finish(codec.pinned(blobs.unpack(run.result), annotation))
         elif run.is_final:
-            call.fail(ChildFailed(f"Child {run} {run.status}: {run.detail}", run=child.id))
-        elif due and due <= call.journal.now:
-            call.fail(TimedOut(f"Child {run} had not ended by {clock.in_words(due)}."))
+            step.fail(ChildFailed(f"Child {run} {run.status}: {run.detail}", run=child.id))
+        elif due and due <= step.journal.now:
+            step.fail(TimedOut(f"Child {run} had not ended by {clock.in_words(due)}."))
         else:
             detail = f"It waits for its child {run.agent} {run.id}, and goes on when that ends."
-            return call.add_wait(Reason.CHILDREN, detail, topic=child.id, due_at=due)
+            return step.add_wait(Reason.CHILDREN, detail, topic=child.id, due_at=due)
         return True
 
-    if not call.decide(take_or_wait):
+    if not step.decide(take_or_wait):
         raise UsageError(f"Run {child.id} is not a child of this run, so this run cannot wait for it.")
-    return call.conclude(annotation)
+    return step.conclude(annotation)
 
 
 def _annotation(child: Child) -> Any:

@@ -1,17 +1,13 @@
 """Stops a run that keeps killing its worker."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from django.db.models import Max
 
+from waypost.runs.engine.session import Session
 from waypost.runs.errors import Refused
 from waypost.runs.models import Reason, RetryPolicy
 from waypost.runs.state import policies
-
-if TYPE_CHECKING:
-    from waypost.runs.engine.session import Session
 
 
 def stop_loop_at_start(session: Session) -> None:

@@ -4,31 +4,15 @@ From the first difference on no branch starts new work, but replay goes on, so t
 all the differences at once.
 """
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
 from waypost.runs.engine.scope import FALLBACK_SCOPE
+from waypost.runs.engine.session import Divergence, Session
 from waypost.runs.models import Reason, Step
-
-if TYPE_CHECKING:
-    from waypost.runs.engine.session import Session
+from waypost.runs.models.step import UNVISITED
 
 ACTIONS = ("tool", "spawn")
 # A loop's last turn stands for the actions of all its finished turns, which replay does not load.
 WATCHED = (*ACTIONS, "turn")
-UNVISITED = "unvisited"
 SHOWN = 3
-
-
-@dataclass(frozen=True)
-class Divergence:
-    # The steps that `resume --accept` marks, and what with.
-    keys: tuple[str, ...]
-    token: str
-    # Only the first few are put into words.
-    description: str
 
 
 def wants_description(session: Session) -> bool:
@@ -37,18 +21,18 @@ def wants_description(session: Session) -> bool:
 
 def to_visit(session: Session, prefix: str = "") -> set[str]:
     """The recorded calls that a scope must come across. The call that fell back stands for its fallback's actions."""
-    records = session.records
+    saved_steps = session.saved
     keys = {
-        prefix + record.key.removeprefix(prefix).partition(FALLBACK_SCOPE)[0]
-        for record in list(records.values())
-        if record.kind in WATCHED and (record.kind in ACTIONS or record.finished) and record.key.startswith(prefix)
+        prefix + saved.key.removeprefix(prefix).partition(FALLBACK_SCOPE)[0]
+        for saved in list(saved_steps.values())
+        if saved.kind in WATCHED and (saved.kind in ACTIONS or saved.finished) and saved.key.startswith(prefix)
     }
-    return {key for key in keys if key in records and UNVISITED not in (records[key].stored_marks or ())}
+    return {key for key in keys if key in saved_steps and UNVISITED not in (saved_steps[key].stored_marks or ())}
 
 
 def that_acted(session: Session, missed: set[str]) -> list[str]:
     """Leaves out the loops that made no action."""
-    idle = {key.rpartition("@")[0]: key for key in missed if session.records[key].kind == "turn"}
+    idle = {key.rpartition("@")[0]: key for key in missed if session.saved[key].kind == "turn"}
     if idle:
         folded = Step.objects.filter(run=session.run, folded=True, kind__in=ACTIONS).values_list("key", flat=True)
         for key in session.journal.read(lambda: list(folded.all())):
@@ -57,10 +41,10 @@ def that_acted(session: Session, missed: set[str]) -> list[str]:
     return sorted(missed - set(idle.values()))
 
 
-def unvisited(call: str, missed: list[str]) -> Divergence:
+def unvisited(step: str, missed: list[str]) -> Divergence:
     more = f" and {len(missed) - SHOWN} more" if len(missed) > SHOWN else ""
     description = (
-        f"The code starts a new {call}, but no longer makes the recorded {', '.join(missed[:SHOWN])}{more}, "
+        f"The code starts a new {step}, but no longer makes the recorded {', '.join(missed[:SHOWN])}{more}, "
         "so it might repeat an action."
     )
     return Divergence(tuple(missed), UNVISITED, description)

@@ -1,21 +1,34 @@
 """Takes a claimed run through one pass, and leaves it ended, parked or queued."""
 
 import logging
+import traceback
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
+from waypost.runs import codec, context
 from waypost.runs.context import logged
 from waypost.runs.declarations import registry
-from waypost.runs.engine import crashes, faults, replay, resume
-from waypost.runs.engine.interrupts import Halt, HandBack, Interrupt, JournalError, LeaseLost, Suspend
-from waypost.runs.engine.replay import Ending
-from waypost.runs.engine.session import Session
+from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.engine import blame, crashes, divergence, faults, resume, retries
+from waypost.runs.engine.interrupts import PASS_THROUGH, Halt, HandBack, Interrupt, JournalError, LeaseLost, Suspend
+from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.session import Rehearsal, Session
 from waypost.runs.engine.watch import Activity, Host
-from waypost.runs.errors import describe
-from waypost.runs.models import Reason, Run
-from waypost.runs.state import blobs, lifecycle, seam, waits
+from waypost.runs.errors import Recordable, Skip, describe
+from waypost.runs.models import Reason, Run, Status
+from waypost.runs.state import blobs, events, lifecycle, seam, waits
+from waypost.runs.text import sentence
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Ending:
+    status: str
+    reason: str = ""
+    detail: str = ""
+    result: bytes | None = None
 
 
 def execute(run: Run, host: Host) -> None:
@@ -40,12 +53,95 @@ def _advance(session: Session) -> None:
         resume.load(session)
         crashes.stop_loop_at_start(session)
     else:
-        ending = replay.play(session)
+        ending = play(session)
     session.host.report(Activity())
     session.winding_down = True
-    if ending is None or any(not record.finished for record in session.records.values()):
+    if ending is None or any(not saved.finished for saved in session.saved.values()):
         seam.above.wind_down(session)
     session.journal.transaction(lambda: _end(session, ending), may_end_run=True)
+
+
+def play(session: Session) -> Ending:
+    resume.prepare(session)
+    _refuse_endless_agent_code(session)
+    agent, scope = session.agent, Scope(session)
+    scope.unvisited = divergence.to_visit(session)
+    arguments = _input(session)
+    session.back_in_agent_code()
+    try:
+        value = _run_agent(scope, arguments)
+        result = codec.encode(value)
+        verified = agent.verify is None or agent.verify(value)
+    except PASS_THROUGH:
+        raise
+    except Skip as skip:
+        return Ending(Status.SUCCEEDED, detail=f"It was skipped: {skip.reason}", result=codec.encode(None))
+    except Recordable as error:
+        return Ending(Status.FAILED, Reason.ERROR, describe(error).removeprefix("Fail: "))
+    except BaseException as error:
+        _block_on_error(session, error)
+    if not verified:
+        shown = codec.dump(codec.readable(result)).decode(errors="replace")
+        return Ending(Status.FAILED, Reason.VERIFICATION, f"Its result did not pass verify=: {shown:.1000}")
+    return Ending(Status.SUCCEEDED, result=result)
+
+
+def _run_agent(scope: Scope, arguments: dict[str, Any]) -> Any:
+    session = scope.session
+    try:
+        return scope.run(lambda: session.agent.parameters.call(session.agent.function, arguments))
+    finally:
+        # However the agent ended, it did so on a history that its code no longer matches.
+        if session.interrupt is None:
+            divergence.block_if_any(session)
+
+
+def rehearse(run: Run, agent: AgentDefinition, *, read_sources: bool = True, accept: bool = False) -> Rehearsal:
+    """Replays against the code at hand. Writes nothing, and stops each branch at its first unfinished call."""
+    rehearsal = Rehearsal(read_sources, accept)
+    # As in a worker, a tool that an agent calls from a thread of its own is refused rather than run.
+    was, context.in_worker = context.in_worker, True
+    try:
+        with suppress(Halt, Suspend):
+            rehearsal.ending = play(Session(run, agent, Host(), rehearsal)).status
+    finally:
+        context.in_worker = was
+    return rehearsal
+
+
+def _input(session: Session) -> dict[str, Any]:
+    try:
+        return session.agent.parameters.restore(session.unpack(session.run.input))
+    except codec.Mismatch as error:
+        session.halt(
+            Reason.CODE_CHANGED,
+            f"Its input no longer fits {session.agent} ({error}). "
+            "A developer must make the signature accept it; then an operator can resume.",
+        )
+
+
+def _refuse_endless_agent_code(session: Session) -> None:
+    if "" in session.run.timed_out_calls and not session.rehearsal:
+        session.journal.transaction(lambda: session.forget_timeout(""))
+        session.halt(
+            Reason.ERROR,
+            "The agent's own code ran past the step timeout without making a durable call. "
+            "A developer should move slow work into a step; then an operator can resume.",
+        )
+
+
+def _block_on_error(session: Session, error: BaseException) -> NoReturn:
+    if isinstance(error, codec.Unstorable):
+        problem = f"The agent's result cannot be stored: {error}"
+    else:
+        place = blame.line_among(traceback.walk_tb(error.__traceback__), session.agent)
+        problem = f"The agent's code raised{place}{',' * bool(place)} {describe(error)}"
+    if not session.rehearsal:
+        trace = retries.frames_of(error)
+        session.journal.transaction(
+            lambda: events.log(session.run.id, "agent.error", error=describe(error), traceback=trace)
+        )
+    session.halt(Reason.ERROR, f"{sentence(problem)} A developer can fix the code; then an operator can resume.")
 
 
 def _end(session: Session, ending: Ending | None) -> None:

@@ -86,7 +86,7 @@ class Journal:
             self._writes += done
             return done
 
-    def jot(self, sql: str, values: dict[str, Any]) -> None:
+    def write_uncounted(self, sql: str, values: dict[str, Any]) -> None:
         """Commits a fenced statement that may be lost or made twice, and so does not count as a write."""
         with self._writing():
             self._persist(lambda: self._execute(sql, values, self._writes, counts=False) or self._committed_earlier())

@@ -13,7 +13,7 @@ from waypost.runs import codec
 from waypost.runs.declarations.parameters import Parameters
 from waypost.runs.engine import branching
 from waypost.runs.engine.branches import scope_name
-from waypost.runs.engine.call import Call
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.errors import UsageError
 from waypost.runs.models import Run, Step
@@ -29,15 +29,15 @@ def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: in
     done, last = 0, scope.session.last_turns.get(key)
     if last:
         done = int(last.rpartition("@")[2])
-        turn = Call(scope, "turn", "turn", start, key=last)
-        if turn.record and turn.record.via == "done":
+        turn = LiveStep(scope, "turn", "turn", start, key=last)
+        if turn.saved and turn.saved.via == "done":
             return turn.outcome(result_type)
         state = turn.outcome(state_type)
     while max_turns is None or done < max_turns:
         done += 1
         (inner,) = scope.nest(key, [str(done)])
         value = inner.run(partial(function, state))
-        turn = Call(scope, "turn", "turn", start, key=f"{key}@{done}")
+        turn = LiveStep(scope, "turn", "turn", start, key=f"{key}@{done}")
         turn.go_live()
         if isinstance(value, Done):
             return _finish_turn(turn, inner, last, value.value, result_type, "done")
@@ -61,10 +61,10 @@ def _annotations(function: Callable[[Any], Any], state: Any) -> tuple[Any, Any]:
     options = (parameters.returns, *typing.get_args(parameters.returns))
     declared = next((typing.get_args(one)[0] for one in options if typing.get_origin(one) is Done), None)
     # With nothing declared the value may be anything, and the state's classes still come back as themselves.
-    return state_type, declared or typing.Annotated[Any, codec.Knowing(state_type)]
+    return state_type, declared or typing.Annotated[Any, codec.WithClassesOf(state_type)]
 
 
-def _finish_turn(turn: Call, inner: Scope, previous: str | None, value: Any, annotation: Any, via: str) -> Any:
+def _finish_turn(turn: LiveStep, inner: Scope, previous: str | None, value: Any, annotation: Any, via: str) -> Any:
     session = turn.session
     try:
         output = codec.pinned(codec.encode(value), annotation)
@@ -72,17 +72,17 @@ def _finish_turn(turn: Call, inner: Scope, previous: str | None, value: Any, ann
     except (codec.Unstorable, codec.Mismatch) as error:
         raise UsageError(f"What turn {turn.key} returned cannot be stored and restored: {error}.") from None
     behind = [
-        record
-        for key, record in list(session.records.items())
-        if (key == previous or key.startswith(inner.prefix)) and record.finished and key not in inner.unvisited
+        saved
+        for key, saved in list(session.saved.items())
+        if (key == previous or key.startswith(inner.prefix)) and saved.finished and key not in inner.unvisited
     ]
 
     def fold() -> None:
-        Step.objects.filter(run=session.run, key__in=[record.key for record in behind]).update(folded=True)
+        Step.objects.filter(run=session.run, key__in=[saved.key for saved in behind]).update(folded=True)
         Run.objects.filter(id=session.run.id).update(live_checkpoints=F("live_checkpoints") - len(behind))
 
     turn.on_finish = fold
     turn.finish(output, via=via)
-    for record in behind:
-        del session.records[record.key]
+    for saved in behind:
+        del session.saved[saved.key]
     return turn.conclude(annotation)

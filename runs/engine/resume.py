@@ -7,7 +7,7 @@ from waypost.runs.control import operating
 from waypost.runs.database.sql import NO_WAIT_FOR_DISK
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import StepDefinition
-from waypost.runs.engine import crashes, records, sources
+from waypost.runs.engine import crashes, saved_steps, sources
 from waypost.runs.engine.interrupts import Halt, Suspend
 from waypost.runs.engine.journal import fence
 from waypost.runs.engine.session import Session
@@ -24,12 +24,12 @@ def load(session: Session) -> list[str]:
     """Loads after claiming, never before, and returns what is damaged."""
     run = session.run
     is_new = not run.writes and not run.live_checkpoints
-    session.records, damage = ({}, []) if is_new else session.journal.read(lambda: records.load(run))
-    if session.records or run.stop:
+    session.saved, damage = ({}, []) if is_new else session.journal.read(lambda: saved_steps.load(run))
+    if session.saved or run.stop:
         session.waits = session.journal.read(lambda: {wait.key: wait for wait in waits.load_open(run.id)})
     if session.rehearsal:
         _as_if_resumed(session, session.rehearsal.accept)
-    turns = (key for key, one in session.records.items() if one.kind == "turn" and one.finished)
+    turns = (key for key, one in session.saved.items() if one.kind == "turn" and one.finished)
     session.last_turns = {key.rpartition("@")[0]: key for key in turns}
     return damage
 
@@ -37,7 +37,7 @@ def load(session: Session) -> list[str]:
 def _as_if_resumed(session: Session, accept: bool) -> None:
     for wait in session.waits.values():
         for key, token in wait.data.get("changes", ()) if accept else ():
-            session.records[key].marks.append(token)
+            session.saved[key].marks.append(token)
     session.waits = {key: wait for key, wait in session.waits.items() if not wait.blocks}
 
 
@@ -45,7 +45,7 @@ def prepare(session: Session) -> None:
     damage = load(session)
     if not session.rehearsal:
         crashes.stop_loop_at_start(session)
-    if not session.records and not damage:
+    if not session.saved and not damage:
         return
     log: Log = []
     try:
@@ -74,41 +74,41 @@ def _check_everything(session: Session, damage: list[str], log: Log) -> None:
 def _compare_versions(session: Session) -> list[str]:
     """Logs, once, each step or tool whose schema is not what it was. A changed `version=` is replay's to judge."""
     changes = []
-    latest = {(record.kind, record.name): record for record in session.records.values() if record.finished}
-    for record in latest.values():
-        definition = registry.find(record.kind, record.name, record.version)
+    latest = {(saved.kind, saved.name): saved for saved in session.saved.values() if saved.finished}
+    for saved in latest.values():
+        definition = registry.find(saved.kind, saved.name, saved.version)
         if isinstance(definition, StepDefinition):
-            changes += note_changes(session, record, definition.versions)
+            changes += note_changes(session, saved, definition.versions)
     return changes
 
 
-def note_changes(session: Session, record: records.Record, versions: dict[str, Any]) -> list[str]:
+def note_changes(session: Session, saved: saved_steps.SavedStep, versions: dict[str, Any]) -> list[str]:
     """Records how `versions` (tool schema, instructions, model) differ from those that a call was made with."""
-    recorded = json.loads(record.versions)
+    recorded = json.loads(saved.versions)
     changes = []
     for what in sorted((recorded.keys() & versions.keys()) - {"version"}):
         token = f"{what} {versions[what]}"
-        if recorded[what] != versions[what] and token not in record.marks:
+        if recorded[what] != versions[what] and token not in saved.marks:
             changes.append(
-                f"The {what} of {record.kind} {record.name} changed from {recorded[what]} to {versions[what]}."
+                f"The {what} of {saved.kind} {saved.name} changed from {recorded[what]} to {versions[what]}."
             )
-            _record_change(session, record, token, what, changes[-1])
+            _record_change(session, saved, token, what, changes[-1])
     return changes
 
 
-def _record_change(session: Session, record: records.Record, token: str, what: str, detail: str) -> None:
+def _record_change(session: Session, saved: saved_steps.SavedStep, token: str, what: str, detail: str) -> None:
     def write() -> None:
-        operating.mark_step(session.run, record.key, token)
-        events.log(session.run.id, "version.changed", record.key, what=what, detail=detail)
+        operating.mark_step(session.run, saved.key, token)
+        events.log(session.run.id, "version.changed", saved.key, what=what, detail=detail)
 
     if session.rehearsal:
         session.rehearsal.notes.append(detail)
     else:
         session.journal.transaction(write)
-    record.marks.append(token)
+    saved.marks.append(token)
 
 
 def _write(session: Session, log: Log) -> None:
     if not session.rehearsal:
         entries = [events.build(session.run.id, kind, **data) for kind, data in log]
-        session.journal.jot(WRITE_LOG, {"entries": json.dumps(entries)})
+        session.journal.write_uncounted(WRITE_LOG, {"entries": json.dumps(entries)})

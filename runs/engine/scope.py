@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from waypost.runs import context, limits
 from waypost.runs.engine.interrupts import Suspend
+from waypost.runs.engine.session import Session
 from waypost.runs.errors import UsageError
-
-if TYPE_CHECKING:
-    from waypost.runs.engine.session import Session
 
 FALLBACK_SCOPE = "[!fallback]/"
 

@@ -11,10 +11,9 @@ from django.db import DEFAULT_DB_ALIAS, connection, connections
 
 from waypost.runs import conf, context
 from waypost.runs.declarations.definitions import AgentDefinition
-from waypost.runs.engine.divergence import Divergence
 from waypost.runs.engine.interrupts import Halt, HandBack, Interrupt, JournalError, LeaseLost
 from waypost.runs.engine.journal import Journal
-from waypost.runs.engine.records import Record
+from waypost.runs.engine.saved_steps import SavedStep
 from waypost.runs.engine.watch import Activity, Host
 from waypost.runs.models import Reason, Run, Wait
 from waypost.runs.state import blobs, waits
@@ -22,6 +21,15 @@ from waypost.runs.state import blobs, waits
 SLICE_SECONDS = 10.0
 # A long replay earns a longer slice, so that replay never takes most of a run's time.
 SLICE_PER_REPLAY = 10
+
+
+@dataclass(frozen=True)
+class Divergence:
+    # The steps that `resume --accept` marks, and what with.
+    keys: tuple[str, ...]
+    token: str
+    # Only the first few are put into words.
+    description: str
 
 
 @dataclass
@@ -48,7 +56,7 @@ class Session:
         self.journal = Journal(run, host, self._abort)
         # The connection whose transaction the whole pass runs in, as in a test. Another thread must borrow it.
         self.enclosing = connections[DEFAULT_DB_ALIAS] if connection.in_atomic_block else None
-        self.records: dict[str, Record] = {}
+        self.saved: dict[str, SavedStep] = {}
         self.waits: dict[str, Wait] = {}
         # The key of the last finished turn, by its loop's key.
         self.last_turns: dict[str, str] = {}
@@ -138,7 +146,7 @@ class Session:
         now = time.monotonic()
         if self.replay_seconds is None:
             self.replay_seconds = now - self.started
-            self.resume_seconds += self.replay_seconds * bool(self.records)
+            self.resume_seconds += self.replay_seconds * bool(self.saved)
             self._slice_end = now + max(SLICE_SECONDS, SLICE_PER_REPLAY * self.replay_seconds)
         if self.journal.called_off and not self.winding_down:
             self.hand_back()

@@ -9,9 +9,9 @@ from waypost.runs.declarations.definitions import SourceDefinition
 from waypost.runs.declarations.parameters import Arguments
 from waypost.runs.durations import in_words
 from waypost.runs.engine import steps
-from waypost.runs.engine.call import Call
 from waypost.runs.engine.interrupts import PASS_THROUGH, Halt
-from waypost.runs.engine.records import Record
+from waypost.runs.engine.live_step import LiveStep
+from waypost.runs.engine.saved_steps import SavedStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Session
 from waypost.runs.errors import DoNotRetry, Refused, describe
@@ -26,74 +26,75 @@ SHOWN = 5
 
 def call_source(scope: Scope, source: SourceDefinition, arguments: Arguments) -> Any:
     session = scope.session
-    call = Call(scope, source.kind, source.name, arguments, versions=source.versions)
-    if not call.finished:
-        call.go_live(source.retry)
-        return steps.perform(call, source, source.timeout or conf.step_timeout())
-    if call.record and call.key in session.stale_sources:
-        _block_on(session, [_read_again(session, source, call.record, arguments)])
-    return call.outcome(source.returns)
+    step = LiveStep(scope, source.kind, source.name, arguments, versions=source.versions)
+    if not step.finished:
+        step.go_live(source.retry)
+        steps.perform(step, source, source.timeout or conf.step_timeout())
+        return step.conclude(source.returns)
+    if step.saved and step.key in session.stale_sources:
+        _block_on(session, [_read_again(session, source, step.saved, arguments)])
+    return step.outcome(source.returns)
 
 
 def read_all_again(session: Session) -> int:
     """Before replay. A source whose arguments cannot be restored exactly is read when replay reaches it."""
     wanted = session.rehearsal.read_sources if session.rehearsal else session.run.cause != Run.Cause.HANDBACK
-    recorded = [one for one in session.records.values() if one.kind == "source" and one.status == Step.Status.VERIFIED]
+    recorded = [one for one in session.saved.values() if one.kind == "source" and one.status == Step.Status.VERIFIED]
     if not wanted or not recorded:
         return 0
-    session.stale_sources = {record.key for record in recorded}
+    session.stale_sources = {saved.key for saved in recorded}
     changes = []
-    for record in recorded:
-        source = registry.find("source", record.name, record.version)
+    for saved in recorded:
+        source = registry.find("source", saved.name, saved.version)
         if isinstance(source, SourceDefinition) and source.is_findable and not source.is_closure:
-            inputs = session.unpack(record.inputs)
+            inputs = session.unpack(saved.inputs)
             if (arguments := source.parameters.restore_exactly(inputs)) is not None:
-                changes.append(_read_again(session, source, record, arguments))
+                changes.append(_read_again(session, source, saved, arguments))
     _block_on(session, changes)
     return len(recorded)
 
 
 def _read_again(
-    session: Session, source: SourceDefinition, record: Record, arguments: Arguments
+    session: Session, source: SourceDefinition, saved: SavedStep, arguments: Arguments
 ) -> tuple[str, str, str] | None:
     """The key, a token for the new value and a description, if the source has changed in a way that blocks."""
-    session.stale_sources.discard(record.key)
+    session.stale_sources.discard(saved.key)
     timeout, returns = source.timeout or conf.step_timeout(), source.returns
     try:
-        before = codec.decode(record.output, returns)
+        before = codec.decode(saved.output, returns)
     except codec.Mismatch:
         return None  # Replay reports this.
     try:
-        if record.key in session.run.timed_out_calls:
+        if saved.key in session.run.timed_out_calls:
             raise TimeoutError(f"no result within {in_words(timeout)}")
-        with session.inside(record.key, context.InCall(session, f"source {record.key}"), timeout):
+        with session.inside(saved.key, context.InCall(session, f"source {saved.key}"), timeout):
             output = steps.checked(source, source.parameters.call(source.function, arguments))
     except PASS_THROUGH:
         raise
     except BaseException as error:
-        if source.on_change == "block" and not isinstance(error, LASTING) and UNREADABLE not in record.marks:
-            _retry_unless_spent(session, source, record, error)
+        if source.on_change == "block" and not isinstance(error, LASTING) and UNREADABLE not in saved.marks:
+            _retry_unless_spent(session, source, saved, error)
         token, change = UNREADABLE, f"it can no longer be read ({describe(error)})"
     else:
-        _note_recovery(session, record)
+        _note_recovery(session, saved)
         if (token := codec.fingerprint(codec.decode(output, returns))) == codec.fingerprint(before):
             return None
-        found = list(codec.differences(codec.readable(record.output), codec.readable(output)))
+        found = list(codec.differences(codec.readable(saved.output), codec.readable(output)))
         change = "; ".join(found[:SHOWN]) + (f"; and {len(found) - SHOWN} more" if len(found) > SHOWN else "")
-    if token in record.marks:
+    if token in saved.marks:
         return None
     shown = ", ".join(f"{name}={value!r:.100}" for name, value in blobs.readable(codec.encode(arguments)).items())
     description = f"{source.name}({shown}) has changed: {change or 'its types differ'}"
     if source.on_change == "block":
-        return record.key, token, description
-    _log_change(session, record, token, description)
+        return saved.key, token, description
+    _log_change(session, saved, token, description)
     return None
 
 
-def _log_change(session: Session, record: Record, token: str, description: str) -> None:
+def _log_change(session: Session, saved: SavedStep, token: str, description: str) -> None:
     def write() -> None:
-        operating.mark_step(session.run, record.key, token)
-        events.log(session.run.id, "source.changed", record.key, detail=description, kept=True)
+        operating.mark_step(session.run, saved.key, token)
+        events.log(session.run.id, "source.changed", saved.key, detail=description, kept=True)
 
     if session.rehearsal:
         session.rehearsal.notes.append(f"{description}. The recorded value is kept.")
@@ -114,38 +115,38 @@ def _block_on(session: Session, results: list[tuple[str, str, str] | None]) -> N
     )
 
 
-def _retry_unless_spent(session: Session, source: SourceDefinition, record: Record, error: BaseException) -> None:
+def _retry_unless_spent(session: Session, source: SourceDefinition, saved: SavedStep, error: BaseException) -> None:
     if session.rehearsal:
         return
     try:
         policy = session.journal.read(lambda: policies.named(RetryPolicy, source.retry))
     except Refused:
         policy = RetryPolicy()
-    _set_failures(session, record, record.failures + 1)
-    failures = record.failures - record.failures_forgiven
+    _set_failures(session, saved, saved.failures + 1)
+    failures = saved.failures - saved.failures_forgiven
     if failures < policy.max_attempts:
-        _wait_to_read_again(session, record, error, policy, failures)
+        _wait_to_read_again(session, saved, error, policy, failures)
 
 
 def _wait_to_read_again(
-    session: Session, record: Record, error: BaseException, policy: RetryPolicy, failures: int
+    session: Session, saved: SavedStep, error: BaseException, policy: RetryPolicy, failures: int
 ) -> NoReturn:
     delay = policy.jittered_delay_after(failures)
-    detail = f"Source {record.key} could not be read again ({describe(error)}). The next try is in {in_words(delay)}."
+    detail = f"Source {saved.key} could not be read again ({describe(error)}). The next try is in {in_words(delay)}."
     session.open_wait(waits.halting_key(Reason.RETRY), Reason.RETRY, detail, due_at=session.journal.now + delay)
     session.end_pass(Halt())
 
 
-def _note_recovery(session: Session, record: Record) -> None:
-    if record.failures > record.failures_forgiven and not session.rehearsal:
-        rows = Step.objects.filter(run=session.run, key=record.key)
-        session.journal.transaction(lambda: rows.update(failures_forgiven=record.failures))
+def _note_recovery(session: Session, saved: SavedStep) -> None:
+    if saved.failures > saved.failures_forgiven and not session.rehearsal:
+        rows = Step.objects.filter(run=session.run, key=saved.key)
+        session.journal.transaction(lambda: rows.update(failures_forgiven=saved.failures))
 
 
-def _set_failures(session: Session, record: Record, failures: int) -> None:
+def _set_failures(session: Session, saved: SavedStep, failures: int) -> None:
     def write() -> None:
-        Step.objects.filter(run=session.run, key=record.key).update(failures=failures)
-        session.forget_timeout(record.key)
+        Step.objects.filter(run=session.run, key=saved.key).update(failures=failures)
+        session.forget_timeout(saved.key)
 
     session.journal.transaction(write)
-    record.failures = failures
+    saved.failures = failures

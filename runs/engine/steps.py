@@ -1,4 +1,4 @@
-"""Runs work that is safe to repeat."""
+"""Runs work that is safe to repeat. An attempt finishes its step or suspends, and the caller concludes it."""
 
 import time
 from collections.abc import Callable
@@ -9,9 +9,9 @@ from waypost.runs import codec, conf, context
 from waypost.runs.declarations.definitions import StepDefinition, definition_of
 from waypost.runs.declarations.parameters import Arguments, copied
 from waypost.runs.engine import divergence, retries
-from waypost.runs.engine.call import Call
 from waypost.runs.engine.faults import Point
 from waypost.runs.engine.interrupts import PASS_THROUGH
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import FALLBACK_SCOPE, Scope
 from waypost.runs.errors import DoNotRetry, Fail, Rejected, Skip, StepFailed, TimedOut, UsageError, describe
 from waypost.runs.models import Reason, RetryPolicy
@@ -29,159 +29,161 @@ class BadResult(Exception):
     """The function returned something that only a change of code can put right."""
 
 
-def call_step(scope: Scope, step: StepDefinition, arguments: Arguments) -> Any:
-    key = scope.next_key(step.name)
-    # Nearly all of a long replay. `Call` gives the same answer at twice the cost, and explains whatever differs.
-    record = scope.session.records.get(key)
-    if record and record.is_plain_step and not step.versions and not scope.session.rehearsal:
+def call_step(scope: Scope, definition: StepDefinition, arguments: Arguments) -> Any:
+    key = scope.next_key(definition.name)
+    # Nearly all of a long replay. `LiveStep` gives the same answer at twice the cost, and explains whatever differs.
+    saved = scope.session.saved.get(key)
+    if saved and saved.is_plain_step and not definition.versions and not scope.session.rehearsal:
         try:
-            if record.fingerprint == codec.fingerprint(arguments):
+            if saved.fingerprint == codec.fingerprint(arguments):
                 scope.unvisited.discard(key)
-                return codec.decode(record.output, step.returns)
+                return codec.decode(saved.output, definition.returns)
         except (codec.Unstorable, codec.Mismatch):
             pass
-    call = Call(scope, step.kind, step.name, arguments, versions=step.versions, key=key)
-    if call.finished:
-        return call.outcome(step.returns)
-    call.go_live(step.retry)
-    return perform(call, step, step.timeout or conf.step_timeout())
+    step = LiveStep(scope, definition.kind, definition.name, arguments, versions=definition.versions, key=key)
+    if step.finished:
+        return step.outcome(definition.returns)
+    step.go_live(definition.retry)
+    perform(step, definition, definition.timeout or conf.step_timeout())
+    return step.conclude(definition.returns)
 
 
 def perform(
-    call: Call, step: StepDefinition, timeout: timedelta, work: Callable[[], Any] | None = None, key: str = ""
-) -> Any:
+    step: LiveStep, definition: StepDefinition, timeout: timedelta, work: Callable[[], Any] | None = None, key: str = ""
+) -> None:
     """One attempt at a live call, and whatever follows from it. `work` stands in for the step's function."""
-    if is_falling_back(call):
-        return fall_back(call, step)
+    if is_falling_back(step):
+        return fall_back(step, definition)
     started = time.monotonic()
-    error: BaseException | None = retries.timeout_of(call, timeout)
+    error: BaseException | None = retries.timeout_of(step, timeout)
     if error is None:
         try:
-            with call.session.inside(call.key, context.InCall(call.session, str(call), call.attempt, key), timeout):
-                call.reach(Point.IN_CALL)
-                value = work() if work else step.parameters.call(step.function, copied(call.arguments))
-                call.reach(Point.AFTER_CALL)
-                output = checked(step, value)
+            with step.session.inside(step.key, context.InCall(step.session, str(step), step.attempt, key), timeout):
+                step.reach(Point.IN_CALL)
+                value = work() if work else definition.parameters.call(definition.function, copied(step.arguments))
+                step.reach(Point.AFTER_CALL)
+                output = checked(definition, value)
         except PASS_THROUGH:
             raise
         except BaseException as failure:
             error = failure
         else:
-            call.finish(output, took=time.monotonic() - started)
-            return call.conclude(step.returns)
-    return after_failure(call, step, error, time.monotonic() - started)
+            step.finish(output, took=time.monotonic() - started)
+            return
+    return after_failure(step, definition, error, time.monotonic() - started)
 
 
-def stored(step: StepDefinition, value: Any) -> tuple[bytes, Any]:
+def stored(definition: StepDefinition, value: Any) -> tuple[bytes, Any]:
     """The value as it is stored, and as it comes back."""
     try:
-        output = codec.pinned(codec.encode(value), step.returns)
-        return output, codec.decode(output, step.returns)
+        output = codec.pinned(codec.encode(value), definition.returns)
+        return output, codec.decode(output, definition.returns)
     except codec.Unstorable as error:
         raise BadResult(f"its result cannot be stored: {error}") from None
     except codec.Mismatch as error:
         raise BadResult(f"its result does not fit its annotation ({error})") from None
 
 
-def checked(step: StepDefinition, value: Any) -> bytes:
-    output, restored = stored(step, value)
-    if step.verify and not step.verify(restored):
+def checked(definition: StepDefinition, value: Any) -> bytes:
+    output, restored = stored(definition, value)
+    if definition.verify and not definition.verify(restored):
         raise VerificationFailed("the result did not pass verify=")
     return output
 
 
-def after_failure(call: Call, step: StepDefinition, error: BaseException, took: float = 0) -> Any:
+def after_failure(step: LiveStep, definition: StepDefinition, error: BaseException, took: float = 0) -> None:
     """For an attempt that is known to have done nothing outside."""
     if isinstance(error, Skip | Fail):
-        call.fail(Skip(str(error)) if isinstance(error, Skip) else Fail(str(error)), took=took)
-        return call.conclude()
-    retries.count_failure(call, error, took)
-    return retry_or_give_up(call, step, error)
+        step.fail(Skip(str(error)) if isinstance(error, Skip) else Fail(str(error)), took=took)
+        return
+    retries.count_failure(step, error, took)
+    return retry_or_give_up(step, definition, error)
 
 
-def retry_or_give_up(call: Call, step: StepDefinition, error: BaseException) -> Any:
+def retry_or_give_up(step: LiveStep, definition: StepDefinition, error: BaseException) -> None:
     if isinstance(error, UsageError | BadResult):
-        call.wait(Reason.ERROR, f"{call} cannot work as written: {str(error).rstrip('.')}. Fix the code, then resume.")
+        step.wait(Reason.ERROR, f"{step} cannot work as written: {str(error).rstrip('.')}. Fix the code, then resume.")
     if isinstance(error, DoNotRetry):
-        return _raise_in_agent(call, step, error)
-    retries.back_off_unless_spent(call, retries.policy_for(call, step.retry), error)
-    return out_of_attempts(call, step, error)
+        return _raise_in_agent(step, definition, error)
+    retries.back_off_unless_spent(step, retries.policy_for(step, definition.retry), error)
+    return out_of_attempts(step, definition, error)
 
 
-def out_of_attempts(call: Call, step: StepDefinition, error: BaseException) -> Any:
-    return fall_back(call, step) if step.fallback else _give_up(call, step, error)
+def out_of_attempts(step: LiveStep, definition: StepDefinition, error: BaseException) -> None:
+    return fall_back(step, definition) if definition.fallback else _give_up(step, definition, error)
 
 
-def is_falling_back(call: Call) -> bool:
+def is_falling_back(step: LiveStep) -> bool:
     """A fallback that was interrupted is taken up again, and the step's own function is left alone."""
-    return call.record is not None and FALLING_BACK in call.record.marks
+    return step.saved is not None and FALLING_BACK in step.saved.marks
 
 
-def fall_back(call: Call, step: StepDefinition) -> Any:
-    if step.fallback is None:
-        detail = f"The fallback of {call} had begun, and is gone. A developer must restore it; then resume."
-        call.wait(Reason.CODE_CHANGED, detail)
-    timeout = step.timeout or conf.step_timeout()
-    error: BaseException | None = retries.timeout_of(call, timeout)
+def fall_back(step: LiveStep, definition: StepDefinition) -> None:
+    if definition.fallback is None:
+        detail = f"The fallback of {step} had begun, and is gone. A developer must restore it; then resume."
+        step.wait(Reason.CODE_CHANGED, detail)
+    timeout = definition.timeout or conf.step_timeout()
+    error: BaseException | None = retries.timeout_of(step, timeout)
     if error is None:
-        call.mark(FALLING_BACK)
+        step.mark(FALLING_BACK)
         try:
-            output = _run_fallback(call, step, timeout)
+            output = _run_fallback(step, definition, timeout)
         except PASS_THROUGH:
             raise
         except (TimedOut, Rejected) as final:
             # It may have gone out, or a person said no. The step's own function must not follow either.
-            call.fail(final, via="fallback")
-            return call.conclude()
+            step.fail(final, via="fallback")
+            return
         except BaseException as failure:
             error = failure
         else:
-            call.finish(output, via="fallback")
-            return call.conclude(step.returns)
-    retries.count_failure(call, error)
-    call.mark(FALLING_BACK, present=False)
-    return _give_up(call, step, error)
+            step.finish(output, via="fallback")
+            return
+    retries.count_failure(step, error)
+    step.mark(FALLING_BACK, present=False)
+    return _give_up(step, definition, error)
 
 
-def _run_fallback(call: Call, step: StepDefinition, timeout: timedelta) -> bytes:
-    fallback = step.fallback
+def _run_fallback(step: LiveStep, definition: StepDefinition, timeout: timedelta) -> bytes:
+    fallback = definition.fallback
     assert fallback is not None
     if (durable := definition_of(fallback)) is None:
-        with call.session.inside(call.key, context.InCall(call.session, f"the fallback of {call}"), timeout):
-            return checked(step, step.parameters.call(fallback, copied(call.arguments)))
+        with step.session.inside(step.key, context.InCall(step.session, f"the fallback of {step}"), timeout):
+            return checked(definition, definition.parameters.call(fallback, copied(step.arguments)))
     # A durable fallback, such as a second provider's tool, is journaled in a scope of its own.
-    inner = Scope(call.session, call.key + FALLBACK_SCOPE, call.scope)
-    inner.unvisited = divergence.to_visit(call.session, inner.prefix)
-    value = inner.run(lambda: step.parameters.call(fallback, call.arguments))
-    return _checked_after_acting(call, step, value) if durable.may_write else checked(step, value)
+    inner = Scope(step.session, step.key + FALLBACK_SCOPE, step.scope)
+    inner.unvisited = divergence.to_visit(step.session, inner.prefix)
+    value = inner.run(lambda: definition.parameters.call(fallback, step.arguments))
+    return _checked_after_acting(step, definition, value) if durable.may_write else checked(definition, value)
 
 
-def _checked_after_acting(call: Call, step: StepDefinition, value: Any) -> bytes:
+def _checked_after_acting(step: LiveStep, definition: StepDefinition, value: Any) -> bytes:
     """A bad result is no failure here: another round of attempts would repeat what the fallback has done."""
-    happened = f"The fallback of {call} took effect, and neither will be called again."
+    happened = f"The fallback of {step} took effect, and neither will be called again."
     try:
-        return stored(step, value)[0] if UNVERIFIED in call.remember().marks else checked(step, value)
+        return stored(definition, value)[0] if UNVERIFIED in step.remember().marks else checked(definition, value)
     except BadResult as error:
-        call.wait(Reason.ERROR, f"{happened} But {error}. A developer can fix that; then an operator can resume.")
+        step.wait(Reason.ERROR, f"{happened} But {error}. A developer can fix that; then an operator can resume.")
     except Exception as error:
         advice = "An operator can check the receiver, then go on with it: `resume --accept`."
         detail = f"{happened} Its result could not be verified ({describe(error)}). {advice}"
-        call.wait(Reason.VERIFICATION, detail, changes=[(call.key, UNVERIFIED)])
+        step.wait(Reason.VERIFICATION, detail, changes=[(step.key, UNVERIFIED)])
 
 
-def _give_up(call: Call, step: StepDefinition, error: BaseException) -> Any:
-    if retries.policy_for(call, step.retry).when_exhausted == RetryPolicy.Then.RAISE:
-        return _raise_in_agent(call, step, error)
+def _give_up(step: LiveStep, definition: StepDefinition, error: BaseException) -> None:
+    if retries.policy_for(step, definition.retry).when_exhausted == RetryPolicy.Then.RAISE:
+        return _raise_in_agent(step, definition, error)
     if isinstance(error, VerificationFailed):
-        call.wait(
-            Reason.VERIFICATION, f"The result of {call} did not pass verify=. An operator can resume to try again."
+        step.wait(
+            Reason.VERIFICATION, f"The result of {step} did not pass verify=. An operator can resume to try again."
         )
-    if call.may_be_passed_over:
-        retries.block(call, error, ", or go on without it: `resume --accept`", changes=[(call.key, PASSED_OVER)])
-    retries.block(call, error)
+    if step.may_be_passed_over:
+        retries.block(step, error, ", or go on without it: `resume --accept`", changes=[(step.key, PASSED_OVER)])
+    retries.block(step, error)
 
 
-def _raise_in_agent(call: Call, step: StepDefinition, error: BaseException) -> Any:
-    message = str(error) if isinstance(error, DoNotRetry) and str(error) else f"{step.name} failed: {describe(error)}"
-    call.fail(StepFailed(message, step=call.key, error_type=describe(error).partition(":")[0]))
-    return call.conclude()
+def _raise_in_agent(step: LiveStep, definition: StepDefinition, error: BaseException) -> None:
+    message = (
+        str(error) if isinstance(error, DoNotRetry) and str(error) else f"{definition.name} failed: {describe(error)}"
+    )
+    step.fail(StepFailed(message, step=step.key, error_type=describe(error).partition(":")[0]))

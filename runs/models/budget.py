@@ -40,7 +40,7 @@ class Meter(models.Model):
 
 
 class Charge(models.Model):
-    """One request to a model, or one attempt of a tool with `cost=` or `provider=`. Reserved first, settled once."""
+    """One request to a model, or one attempt of a tool with `cost=` or `provider=`. Reserved first, booked once."""
 
     class Status(models.TextChoices):
         RESERVED = "reserved", "Under way"
@@ -87,7 +87,7 @@ class Charge(models.Model):
 
     cost_reserved = money_field(default=Decimal(0))
     tokens_reserved = models.BigIntegerField(default=0)
-    # Zero until it is settled, so that a sum over any charges is what they spent.
+    # Zero until it is booked, so that a sum over any charges is what they spent.
     cost = money_field(default=Decimal(0))
     input_tokens = models.BigIntegerField(default=0)
     output_tokens = models.BigIntegerField(default=0)

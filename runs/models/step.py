@@ -4,6 +4,9 @@ from django.db.models import Q
 
 from waypost.runs.models.run import Run
 
+# The mark of a step that the code no longer makes, once an operator has accepted that.
+UNVISITED = "unvisited"
+
 
 class Step(models.Model):
     """One durable call of a run, found again on replay by its key."""

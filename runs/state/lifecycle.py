@@ -185,7 +185,7 @@ def end(run: Run, status: str, reason: str = "", detail: str = "", *, result: by
         awaited = list(waits.open_for(run.parent_id).filter(reason=Reason.CHILDREN, topic=str(run.id)))
         if awaited:
             wake(lock(run.parent_id), awaited, "ended")
-        waits.hasten(Reason.CHILDREN, str(run.id))
+        waits.make_due(Reason.CHILDREN, str(run.id))
 
 
 def stop(run: Run, how: str, detail: str, *, actor: str = "") -> None:

@@ -39,7 +39,7 @@ class Above(Protocol[S, C]):
 
     def settle_intents(self, session: S) -> list[str]: ...
 
-    def count_step(self, call: C) -> None:
+    def count_step(self, step: C) -> None:
         """Returns only if the cap on steps has room for it."""
 
     def wind_down(self, session: S) -> None:

@@ -58,13 +58,13 @@ def close(waits: Iterable[Wait], outcome: str, *, actor: str = "") -> list[Wait]
     return closed
 
 
-def hasten(reason: str, topic: str) -> None:
+def make_due(reason: str, topic: str) -> None:
     """Makes other runs' waits due, which needs none of their locks. The sweeper then wakes them."""
     Wait.objects.filter(closed_at=None, reason=reason, topic=topic).update(due_at=clock.expression())
 
 
 def schedule(found: QuerySet[Wait], at: datetime | None = None, most: int | None = None) -> None:
-    """Like `hasten`, for the oldest few. It passes over locked waits, so it is safe under any other lock."""
+    """Like `make_due`, for the oldest few. It passes over locked waits, so it is safe under any other lock."""
     free = found.filter(closed_at=None).select_for_update(no_key=True, skip_locked=True).order_by("id")
     # Not a subquery: PostgreSQL may run that again for each row, and it would then find the next few every time.
     Wait.objects.filter(id__in=list(free.values_list("id", flat=True)[:most])).update(due_at=at or clock.expression())

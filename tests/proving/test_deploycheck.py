@@ -12,7 +12,7 @@ from tests.support.in_process import forget_local_definitions
 from waypost import agent, source, step, tool, wait_for
 from waypost.approvals.models import Rule
 from waypost.runs.declarations import registry
-from waypost.runs.engine import records
+from waypost.runs.engine import saved_steps
 from waypost.runs.models import BudgetPolicy, Event, RetryPolicy
 from waypost.testing import Sandbox
 
@@ -165,19 +165,19 @@ def test_a_run_that_moves_between_the_reading_of_its_row_and_of_its_journal_is_n
     transactional_db, monkeypatch
 ):
     with Sandbox() as sandbox:
-        run, load = sandbox.run(deploy([])), records.load
+        run, load = sandbox.run(deploy([])), saved_steps.load
 
         def move():
             run.signal("delivered")
             connection.close()
 
         def move_then_load(row):
-            monkeypatch.setattr(records, "load", load)
+            monkeypatch.setattr(saved_steps, "load", load)
             (thread := threading.Thread(target=move)).start()
             thread.join()
             return load(row)
 
-        monkeypatch.setattr(records, "load", move_then_load)
+        monkeypatch.setattr(saved_steps, "load", move_then_load)
         code, report = deploycheck("--json")
         assert (code, report["checked"]) == (0, 1)
         assert run.report["waits"][0]["step"] == "wait_for:signed#0"

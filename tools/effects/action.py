@@ -1,4 +1,5 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, partial
@@ -8,12 +9,12 @@ from uuid import UUID
 from waypost.runs import codec, conf, context
 from waypost.runs.database import prepared
 from waypost.runs.declarations.parameters import Arguments, copied
-from waypost.runs.engine.call import Call
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.errors import UsageError
 from waypost.runs.models import Reason
 from waypost.tools.definitions import ToolDefinition
 from waypost.tools.effects import ledger
-from waypost.tools.effects.toll import Toll
+from waypost.tools.effects.reservation import Reservation
 from waypost.tools.models import Effect
 
 
@@ -22,23 +23,30 @@ def timeout_of(tool: ToolDefinition) -> timedelta:
 
 
 @dataclass
+class Attempt:
+    number: int
+    error: BaseException | None = None
+    took: float = 0
+
+
+@dataclass
 class Action:
     """One live tool call, as it passes from stage to stage."""
 
-    call: Call
+    step: LiveStep
     tool: ToolDefinition
     # Those asked for, until an approval or an earlier attempt fixes others.
     arguments: Arguments
     effect: Effect | None = None
     undoes: Effect | None = None
     # Of the current attempt, if the tool has a cost or a provider.
-    toll: Toll | None = None
+    reservation: Reservation | None = None
     # The caller's own check, once any approval has fixed the arguments. It stops the call by raising.
     vet: Callable[["Action"], None] | None = None
 
     @cached_property
     def key(self) -> UUID:
-        return ledger.key_for(self.call.session.run.id, self.call.key)
+        return ledger.key_for(self.step.session.run.id, self.step.key)
 
     @property
     def timeout(self) -> timedelta:
@@ -52,7 +60,7 @@ class Action:
         try:
             return codec.encode(self.tool.parameters.completed(self.arguments))
         except codec.Unstorable as error:
-            raise UsageError(f"The arguments of {self.call} cannot be stored: {error}.") from None
+            raise UsageError(f"The arguments of {self.step} cannot be stored: {error}.") from None
 
     def adopt_arguments(self, stored: bytes) -> None:
         """Where they are the very same, the agent's own objects are kept, since decoding needs annotations."""
@@ -60,32 +68,43 @@ class Action:
             return
         try:
             # The call's own too, since a fallback gets those.
-            self.arguments = self.call.arguments = self.tool.parameters.restore(stored)
+            self.arguments = self.step.arguments = self.tool.parameters.restore(stored)
         except codec.Mismatch as error:
-            self.call.wait(
+            self.step.wait(
                 Reason.CODE_CHANGED,
-                f"The arguments that were approved or sent for {self.call} do not fit the tool ({error}). "
+                f"The arguments that were approved or sent for {self.step} do not fit the tool ({error}). "
                 "A developer must make it accept them; then an operator can resume.",
             )
 
     def place(self) -> context.InCall:
-        call = self.call
+        step = self.step
         attempt = self.effect.attempt + 1 if self.effect else 1
         writes, keyed = not self.tool.read_only, bool(self.tool.idempotent_for)
-        return context.InCall(call.session, str(call), max(attempt, call.attempt), str(self.key), writes, keyed)
+        return context.InCall(step.session, str(step), max(attempt, step.attempt), str(self.key), writes, keyed)
+
+    @contextmanager
+    def paid(self) -> Iterator[None]:
+        """Around an attempt. Only a tool with a cost or a provider needs a reservation."""
+        if self.tool.cost is not None or self.tool.provider is not None:
+            self.reservation = Reservation(self.step, self.tool, self.arguments, self.timeout)
+        try:
+            yield
+        finally:
+            if self.reservation:
+                self.reservation.close()
 
     def invoke(self) -> Any:
         function = partial(self.tool.parameters.call, self.tool.function, copied(self.arguments))
         with self.tool.masking_errors(self.arguments):
-            return self.toll.watch(function) if self.toll else function()
+            return self.reservation.watch(function) if self.reservation else function()
 
     def reload(self) -> Effect | None:
-        found = self.call.journal.read(lambda: prepared.select(Effect, "id = %s", [self.key]))
+        found = self.step.journal.read(lambda: prepared.select(Effect, "id = %s", [self.key]))
         self.effect = found[0] if found else None
         return self.effect
 
     def add_effect(self, status: str, **fields: Any) -> Effect:
-        run, key = self.call.session.run, self.call.key
+        run, key = self.step.session.run, self.step.key
         return ledger.add(run, key, self.tool, self.encoded_arguments(), status, undoes=self.undoes, **fields)
 
     def let_go(self) -> None:

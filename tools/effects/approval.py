@@ -18,10 +18,10 @@ logger = logging.getLogger(__name__)
 
 
 def needs(action: Action) -> list[rules.Need]:
-    call, tool = action.call, action.tool
-    with context.entered(context.InCall(call.session, f"approval= of {tool}")):
+    step, tool = action.step, action.tool
+    with context.entered(context.InCall(step.session, f"approval= of {tool}")):
         found = [rules.Need(why)] if (why := tool.reason_for_approval(action.arguments)) else []
-    if applying := gate.rules_for(call.session, tool.name, writes=not tool.read_only):
+    if applying := gate.rules_for(step.session, tool.name, writes=not tool.read_only):
         found += rules.needs(applying, codec.readable(action.encoded_arguments()))
     return found
 
@@ -29,10 +29,10 @@ def needs(action: Action) -> list[rules.Need]:
 def request_if_needed(action: Action) -> None:
     if found := needs(action):
         tool = action.tool
-        with context.entered(context.InCall(action.call.session, f"describe= of {tool}")):
+        with context.entered(context.InCall(action.step.session, f"describe= of {tool}")):
             fields = description_fields(tool, action.arguments)
         schema = clean_json(tool.parameters.schema)
-        gate.request(action.call, action.encoded_arguments(), found, schema=schema, secret=list(tool.secret), **fields)
+        gate.request(action.step, action.encoded_arguments(), found, schema=schema, secret=list(tool.secret), **fields)
 
 
 def description_fields(tool: ToolDefinition, arguments: Arguments) -> dict[str, Any]:

@@ -1,13 +1,14 @@
-"""A tool call from start to end: settle what came before, claim its identity, get approval, send, deliver."""
+"""A tool call from start to end. `STAGES` is its table of contents."""
 
 from collections.abc import Callable, Mapping
+from itertools import cycle
 from typing import Any
 
 from waypost.approvals import gate
 from waypost.runs.declarations.parameters import Arguments
 from waypost.runs.engine import retries, steps
-from waypost.runs.engine.call import Call
 from waypost.runs.engine.interrupts import Interrupt
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.errors import DoNotRetry, EarlierFailure, Retry, UsageError, describe
 from waypost.tools.definitions import ToolDefinition
@@ -21,7 +22,6 @@ from waypost.tools.effects import (
     restoring,
     sending,
     settling,
-    toll,
 )
 from waypost.tools.effects.action import Action
 from waypost.tools.models import Effect
@@ -40,76 +40,95 @@ def call_tool(
     given: Mapping[str, Any] | None = None,
     vet: Callable[[Action], None] | None = None,
 ) -> Any:
-    call = Call(scope, tool.kind, tool.name, arguments, versions=tool.versions, secret=tool.secret, given=given)
-    if call.finished:
-        return call.outcome(delivery.annotation(call, tool))
+    step = LiveStep(scope, tool.kind, tool.name, arguments, versions=tool.versions, secret=tool.secret, given=given)
+    if step.finished:
+        return step.outcome(delivery.annotation(step, tool))
     allowed = scope.session.allowed_tools
     if allowed is not None and tool.name not in allowed:
         raise UsageError(f"This run may not call {tool}: tools= allows only {', '.join(sorted(allowed)) or 'none'}.")
     tool.require_findable_options()
-    call.require_earlier_actions_visited()
-    call.go_live(tool.retry)
-    tool = tool.in_force(scope.session, call.key)
-    action = Action(call, tool, arguments, vet=vet)
+    step.require_earlier_actions_visited()
+    step.go_live(tool.retry)
+    tool = tool.in_force(scope.session, step.key)
+    action = Action(step, tool, arguments, vet=vet)
     if scope.session.run.observe and (not tool.read_only or approval.needs(action)):
         return observing.simulate(action)
     return carry_out(action)
 
 
 def carry_out(action: Action) -> Any:
-    call, tool = action.call, action.tool
-    if call.record or tool.once:
-        call.on_finish = action.let_go
-    if call.record and (effect := action.reload()):
-        if effect.attempt:
-            action.adopt_arguments(call.session.unpack(effect.arguments))
-        if effect.status == Status.SENDING:
-            settling.mark_interrupted(call.session, tool, effect)
-        if effect.attempt and effect.status != Status.DONE and (error := _timeout(action)):
-            retries.count_failure(call, error, action.timeout.total_seconds())
-            return _after_unknown_outcome(action, error)
+    """Each stage does its part if the call needs it. One finishes the step or suspends, or else all start over."""
+    stages = cycle(STAGES)
+    while not action.step.finished:
+        next(stages)(action)
+    return action.step.conclude(action.tool.returns)
+
+
+def _settle_earlier_attempt(action: Action) -> None:
+    step, tool = action.step, action.tool
+    if step.saved or tool.once:
+        step.on_finish = action.let_go
+    if not step.saved or not (effect := action.reload()):
+        return
+    if effect.attempt:
+        action.adopt_arguments(step.session.unpack(effect.arguments))
+    if effect.status == Status.SENDING:
+        settling.mark_interrupted(step.session, tool, effect)
+    if effect.attempt and effect.status != Status.DONE and (error := _timeout(action)):
+        retries.count_failure(step, error, action.timeout.total_seconds())
+        _after_unknown_outcome(action, error)
+    else:
         _settle(action)
-        if effect.status in (Status.DONE, Status.PENDING):
-            return delivery.deliver(action)
-    if steps.is_falling_back(call):
+
+
+def _deliver_result(action: Action) -> None:
+    if action.effect and action.effect.status in (Status.DONE, Status.PENDING):
+        delivery.deliver(action)
+
+
+def _give_up_or_fall_back(action: Action) -> None:
+    step = action.step
+    if steps.is_falling_back(step):
         _adopt_approved(action)
-        return steps.fall_back(call, tool)
-    if call.record and SPENT in call.record.marks:
-        return _out_of_attempts(action)
-    if not action.in_doubt and not action.undoes:
-        _authorise(action)
-    if call.finished:
-        return call.conclude(tool.returns)
-    if not tool.read_only and restoring.raise_doubt(action):
-        return carry_out(action)
-    with toll.paid(action):
-        if tool.read_only:
-            return _read(action)
-        return atomic.perform(action) if tool.atomic else _write(action)
-
-
-def _timeout(action: Action) -> BaseException | None:
-    call = action.call
-    if action.tool.atomic or steps.is_falling_back(call):
-        return None
-    return retries.timeout_of(call, action.timeout)
+        steps.fall_back(step, action.tool)
+    elif step.saved and SPENT in step.saved.marks:
+        _out_of_attempts(action)
 
 
 def _authorise(action: Action) -> None:
-    """Only reuse of a finished result skips approval."""
-    call = action.call
+    """Claims its `once` identity and gets its approval. Only reuse of a finished result skips that."""
+    if action.in_doubt or action.undoes:
+        return
     approved = _adopt_approved(action)
     if action.vet:
         action.vet(action)
     if action.tool.once:
         once.claim(action)
-    if not approved and not call.finished:
+    if not approved and not action.step.finished:
         approval.request_if_needed(action)
 
 
+def _attempt(action: Action) -> None:
+    tool = action.tool
+    if not tool.read_only and restoring.raise_doubt(action):
+        return
+    with action.paid():
+        (_read if tool.read_only else atomic.perform if tool.atomic else _write)(action)
+
+
+STAGES = (_settle_earlier_attempt, _deliver_result, _give_up_or_fall_back, _authorise, _attempt)
+
+
+def _timeout(action: Action) -> BaseException | None:
+    step = action.step
+    if action.tool.atomic or steps.is_falling_back(step):
+        return None
+    return retries.timeout_of(step, action.timeout)
+
+
 def _adopt_approved(action: Action) -> bool:
-    if request := gate.decided(action.call):
-        action.adopt_arguments(gate.approved_arguments(action.call, request))
+    if request := gate.decided(action.step):
+        action.adopt_arguments(gate.approved_arguments(action.step, request))
     return request is not None
 
 
@@ -117,45 +136,43 @@ class _AnswersLater(Interrupt):
     pass
 
 
-def _read(action: Action) -> Any:
+def _read(action: Action) -> None:
     def work() -> Any:
         try:
             value = action.invoke()
         except Exception:
-            if action.toll:
-                action.toll.settle_failure()
+            if action.reservation:
+                action.reservation.book_failure()
             raise
         if isinstance(value, Pending):
             raise _AnswersLater(value)
         return value
 
     try:
-        return steps.perform(action.call, action.tool, action.timeout, work, str(action.key))
+        steps.perform(action.step, action.tool, action.timeout, work, str(action.key))
     except _AnswersLater as later:
         delivery.note_pending(action, later.args[0])
-    return delivery.deliver(action)
+        delivery.deliver(action)
 
 
-def _write(action: Action) -> Any:
-    call, was_in_doubt = action.call, action.in_doubt
+def _write(action: Action) -> None:
+    step, was_in_doubt = action.step, action.in_doubt
     attempt = sending.send(action)
-    if attempt is None:
-        if action.toll:
-            action.toll.close()
-        return carry_out(action)
-    if attempt.error is None:
-        return call.conclude(action.tool.returns) if call.finished else delivery.deliver(action)
-    call.on_finish = action.let_go
-    error = attempt.error
-    if action.toll:
-        action.toll.settle_failure(lambda: isinstance(error, Retry) and _take_back(action, error, was_in_doubt))
-    # Retry and DoNotRetry speak for their own attempt only.
-    if isinstance(error, Retry | DoNotRetry) and not was_in_doubt:
-        if settling.mark_failed(action, attempt, Status.PROPOSED):
-            return steps.retry_or_give_up(call, action.tool, error)
+    if attempt is None or step.finished:
+        return
+    if (error := attempt.error) is None:
         return delivery.deliver(action)
-    settling.mark_failed(action, attempt, Status.UNKNOWN)
-    return _after_unknown_outcome(action, error)
+    step.on_finish = action.let_go
+    if action.reservation:
+        action.reservation.book_failure(lambda: isinstance(error, Retry) and _take_back(action, error, was_in_doubt))
+    # Retry and DoNotRetry speak for their own attempt only.
+    if not isinstance(error, Retry | DoNotRetry) or was_in_doubt:
+        settling.mark_failed(action, attempt, Status.UNKNOWN)
+        _after_unknown_outcome(action, error)
+    elif settling.mark_failed(action, attempt, Status.PROPOSED):
+        steps.retry_or_give_up(step, action.tool, error)
+    else:
+        delivery.deliver(action)
 
 
 def _take_back(action: Action, error: BaseException, was_in_doubt: bool) -> bool:
@@ -167,31 +184,31 @@ def _take_back(action: Action, error: BaseException, was_in_doubt: bool) -> bool
     return True
 
 
-def _after_unknown_outcome(action: Action, error: BaseException) -> Any:
-    call = action.call
-    policy = retries.policy_for(call, action.tool.retry)
-    if retries.is_spent(call, policy, error) and not isinstance(error, DoNotRetry):
-        call.mark(SPENT)
+def _after_unknown_outcome(action: Action, error: BaseException) -> None:
+    step = action.step
+    policy = retries.policy_for(step, action.tool.retry)
+    if retries.is_spent(step, policy, error) and not isinstance(error, DoNotRetry):
+        step.mark(SPENT)
     _settle(action)
     if action.effect and action.effect.status in (Status.DONE, Status.PENDING):
         return delivery.deliver(action)
     if isinstance(error, DoNotRetry):
-        return steps.retry_or_give_up(call, action.tool, error)
-    retries.back_off_unless_spent(call, policy, error)
-    return _out_of_attempts(action)
+        return steps.retry_or_give_up(step, action.tool, error)
+    retries.back_off_unless_spent(step, policy, error)
+    _out_of_attempts(action)
 
 
-def _out_of_attempts(action: Action) -> Any:
-    call = action.call
-    error = EarlierFailure(call.journal.read(call.rows().values_list("last_error", flat=True).get))
-    call.mark(SPENT, present=False)
+def _out_of_attempts(action: Action) -> None:
+    step = action.step
+    error = EarlierFailure(step.journal.read(step.rows().values_list("last_error", flat=True).get))
+    step.mark(SPENT, present=False)
     if action.effect and action.in_doubt:
         # An unknown outcome reaches neither the fallback nor the agent, whatever the policy says.
-        retries.block(call, error, f", or say whether it happened: `resolve {action.effect.handle}`")
-    return steps.out_of_attempts(call, action.tool, error)
+        retries.block(step, error, f", or say whether it happened: `resolve {action.effect.handle}`")
+    steps.out_of_attempts(step, action.tool, error)
 
 
 def _settle(action: Action) -> None:
     assert action.effect is not None
-    if not settling.settle(action.call.session, action.tool, action.effect, action.arguments):
-        action.call.scope.suspend()
+    if not settling.settle(action.step.session, action.tool, action.effect, action.arguments):
+        action.step.scope.suspend()

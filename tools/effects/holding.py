@@ -5,7 +5,7 @@ from typing import NoReturn
 from django.db import transaction
 
 from waypost.runs.database import clock
-from waypost.runs.engine.call import Call
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.errors import Refused
 from waypost.runs.models import Reason, Wait
 from waypost.runs.state import events, waits
@@ -30,10 +30,10 @@ def release(*, actor: str, reason: str = "") -> None:
     if not Hold.objects.all().delete()[0]:
         raise Refused("Outside writes are not on hold.")
     events.log(None, "writes.released", actor=actor, note=reason)
-    waits.hasten(Reason.PAUSED, TOPIC)
+    waits.make_due(Reason.PAUSED, TOPIC)
 
 
-def wait_or_hand_back(call: Call) -> NoReturn:
+def wait_or_hand_back(step: LiveStep) -> NoReturn:
     """After an intent was refused: for the hold, or because the run was paused or stopped."""
 
     def wait_if_held() -> Wait | None:
@@ -41,7 +41,7 @@ def wait_or_hand_back(call: Call) -> NoReturn:
         if (held := Hold.objects.select_for_update().first()) is None:
             return None
         why = sentence(f"{held.actor} put all outside writes on hold: {held.reason}")
-        return call.add_wait(Reason.PAUSED, f"{why} {call} goes out when an admin lifts the hold.", topic=TOPIC)
+        return step.add_wait(Reason.PAUSED, f"{why} {step} goes out when an admin lifts the hold.", topic=TOPIC)
 
-    call.decide(wait_if_held)
-    call.session.hand_back()
+    step.decide(wait_if_held)
+    step.session.hand_back()

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 def record(action: Action, attempt: int, outcome: dict[str, Any] | None) -> None:
     """`outcome` is None where the tool returned Pending."""
     sql.limit_idling(conf.lease())
-    run = lifecycle.lock(action.call.session.run.id)
+    run = lifecycle.lock(action.step.session.run.id)
     effect = Effect.objects.get(id=action.key)
     ledger.log(effect, "effect.late_result", late_attempt=attempt, reference=(outcome or {}).get("reference", ""))
     harmless = action.tool.repeatable or action.tool.idempotent_for

@@ -58,7 +58,7 @@ def wake_rivals(tool: str, once: str) -> None:
     """Has the runs that wait for this identity look again."""
     if once:
         for reason in (Reason.TOOL, Reason.EFFECT_CONFLICT):
-            waits.hasten(reason, once_topic(tool, once))
+            waits.make_due(reason, once_topic(tool, once))
 
 
 def log(effect: Effect, kind: str, /, *, actor: str = "", **facts: Any) -> None:

@@ -13,22 +13,22 @@ from waypost.tools.models import Effect
 
 
 def simulate(action: Action) -> Any:
-    call, tool = action.call, action.tool
+    step, tool = action.step, action.tool
     if tool.once and (done := _already_done(action)) is not None:
-        call.finish(done, via="reused")
-        return call.conclude(tool.returns)
+        step.finish(done, via="reused")
+        return step.conclude(tool.returns)
     needs, output = approval.needs(action), codec.encode(None)
     if tool.simulate:
-        with context.entered(context.InCall(call.session, f"simulate= of {call}", 1, str(action.key))):
+        with context.entered(context.InCall(step.session, f"simulate= of {step}", 1, str(action.key))):
             value = tool.ask(tool.simulate, action.arguments)
         try:
             output = steps.stored(tool, value)[0]
         except steps.BadResult as error:
             raise UsageError(f"simulate= of {tool} is wrong: {error}.") from None
     note = clean(" ".join(need.why for need in needs))
-    call.on_finish = lambda: action.add_effect(Effect.Status.SIMULATED, needed_approval=bool(needs), note=note)
-    call.finish(output, via="simulated")
-    return call.conclude(delivery.annotation(call, tool))
+    step.on_finish = lambda: action.add_effect(Effect.Status.SIMULATED, needed_approval=bool(needs), note=note)
+    step.finish(output, via="simulated")
+    return step.conclude(delivery.annotation(step, tool))
 
 
 def _already_done(action: Action) -> bytes | None:
@@ -41,4 +41,4 @@ def _already_done(action: Action) -> bytes | None:
             return None
         return blobs.unpack(other.result)
 
-    return action.call.journal.transaction(look)
+    return action.step.journal.transaction(look)

@@ -7,9 +7,9 @@ from django.db.models import QuerySet
 
 from waypost.runs import codec, context
 from waypost.runs.declarations.parameters import masked
-from waypost.runs.engine.divergence import UNVISITED
 from waypost.runs.errors import UsageError
 from waypost.runs.models import Reason, Run, Step, Wait
+from waypost.runs.models.step import UNVISITED
 from waypost.runs.state import blobs
 from waypost.runs.text import clean_json
 from waypost.tools.effects import delivery, ledger
@@ -27,7 +27,7 @@ SENT_WITH = "sent_with"
 def identity(action: Action) -> str:
     tool = action.tool
     assert tool.once is not None
-    with context.entered(context.InCall(action.call.session, f"once= of {tool}")):
+    with context.entered(context.InCall(action.step.session, f"once= of {tool}")):
         value = tool.ask(tool.once, action.arguments)
     if value is None:
         raise UsageError(f"once= of {tool} returned None. It must give every call an identity.")
@@ -39,7 +39,7 @@ def identity(action: Action) -> str:
 
 
 def fingerprints(action: Action) -> list[str]:
-    return [action.call.fingerprint, codec.fingerprint(action.tool.parameters.completed(action.arguments))]
+    return [action.step.fingerprint, codec.fingerprint(action.tool.parameters.completed(action.arguments))]
 
 
 def holder(action: Action, once: str) -> Effect | None:
@@ -52,7 +52,7 @@ def claim(action: Action) -> None:
     once, verified = identity(action), set[UUID]()
 
     def take() -> Effect | Wait | None:
-        action.call.open()
+        action.step.open()
         _give_up_other_identity(action, once)
         while (other := holder(action, once)) is None or _take_over(action, other):
             try:
@@ -64,9 +64,9 @@ def claim(action: Action) -> None:
                     raise
         return _defer_to(action, other, verified)
 
-    while unverified := action.call.decide(take):
-        happened = f"{action.call} was already carried out as effect {unverified.key}, and will not be called again."
-        delivery.require_verified(action, delivery.result_of(action.call.session, action.tool, unverified), happened)
+    while unverified := action.step.decide(take):
+        happened = f"{action.step} was already carried out as effect {unverified.key}, and will not be called again."
+        delivery.require_verified(action, delivery.result_of(action.step.session, action.tool, unverified), happened)
         verified.add(unverified.id)
 
 
@@ -79,9 +79,9 @@ def _give_up_other_identity(action: Action, once: str) -> None:
 
 def _is_left_behind(action: Action, other: Effect) -> bool:
     """Whether it belongs to a call of this very run that the code no longer makes, so that it will never finish."""
-    session = action.call.session
-    record = session.records.get(other.step_key) if other.run_id == session.run.id else None
-    return record is not None and UNVISITED in record.marks
+    session = action.step.session
+    saved = session.saved.get(other.step_key) if other.run_id == session.run.id else None
+    return saved is not None and UNVISITED in saved.marks
 
 
 def _take_over(action: Action, other: Effect) -> bool:
@@ -102,47 +102,47 @@ def _hold(action: Action, once: str) -> Effect:
 
 def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wait | None:
     """Returns the holder if its result must first pass `verify=`, which cannot run in a transaction."""
-    call = action.call
+    step = action.step
     topic, whose = ledger.once_topic(other.tool, other.once), f"run {other.run_id}" if other.run_id else "a pruned run"
     if action.tool.undo and _is_being_undone(other):
-        detail = f"{call} was carried out by {whose}, which is being undone. This run goes on by itself after that."
-        return call.add_wait(Reason.TOOL, detail, topic=topic)
+        detail = f"{step} was carried out by {whose}, which is being undone. This run goes on by itself after that."
+        return step.add_wait(Reason.TOOL, detail, topic=topic)
     if undo := Effect.objects.filter(undoes=other, status=Status.PENDING).first():
         detail = (
-            f"{call} was carried out by {whose}, and its undo went out but got no answer. An operator must check "
+            f"{step} was carried out by {whose}, and its undo went out but got no answer. An operator must check "
             f"the receiver, then: `resolve {undo.handle} --happened RESULT` or `--did-not-happen`."
         )
-        return call.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic)
-    if set(other.fingerprints).isdisjoint(fingerprints(action)) and REUSE_ANYWAY not in call.remember().marks:
+        return step.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic)
+    if set(other.fingerprints).isdisjoint(fingerprints(action)) and REUSE_ANYWAY not in step.remember().marks:
         ours = masked(codec.readable(action.encoded_arguments()), action.tool.secret)
         changes = "; ".join(list(codec.differences(other.shown_arguments, ours))[:3]) or "a hidden value or a type"
         changes = changes if other.run_id else "its own were removed with its run"
         detail = (
-            f"{call} has the same once= identity as effect {other.key} of {whose}, but other arguments ({changes}). "
+            f"{step} has the same once= identity as effect {other.key} of {whose}, but other arguments ({changes}). "
             "An operator can cancel this run, or go on with that effect's result: `resume --accept`."
         )
-        return call.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic, changes=[(call.key, REUSE_ANYWAY)])
+        return step.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic, changes=[(step.key, REUSE_ANYWAY)])
     settled = other.status in (Status.DONE, Status.PENDING) and (
         _is_left_behind(action, other) or not _awaits_checks(other)
     )
     if settled and other.status == Status.DONE and other.result is not None:
         if action.tool.verify and other.id not in verified and not _step_of(other, Step.Status.VERIFIED).exists():
             return other
-        blobs.keep_artifacts(call.session.run.id, result := blobs.unpack(other.result))
+        blobs.keep_artifacts(step.session.run.id, result := blobs.unpack(other.result))
         if other.run_id and other.fingerprints[-1] != fingerprints(action)[-1]:
-            call.context[SENT_WITH] = clean_json(other.shown_arguments)
-        call.finish(result, via="reused")
-        call.log("effect.reused", effect=other.key, run=other.run_id, reference=other.reference)
+            step.context[SENT_WITH] = clean_json(other.shown_arguments)
+        step.finish(result, via="reused")
+        step.log("effect.reused", effect=other.key, run=other.run_id, reference=other.reference)
         return None
     if settled:
         detail = (
-            f"{call} was already carried out by {whose}, which got no result for it. "
+            f"{step} was already carried out by {whose}, which got no result for it. "
             f"An operator can supply one: `resolve {other.handle} --happened RESULT`"
             f"{', or say that it came to nothing: `--did-not-happen`' if other.status == Status.PENDING else ''}."
         )
-        return call.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic)
-    detail = f"{call} is already under way in {whose}. This run goes on by itself when that is settled."
-    return call.add_wait(Reason.TOOL, detail, topic=topic)
+        return step.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic)
+    detail = f"{step} is already under way in {whose}. This run goes on by itself when that is settled."
+    return step.add_wait(Reason.TOOL, detail, topic=topic)
 
 
 def _awaits_checks(other: Effect) -> bool:

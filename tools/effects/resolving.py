@@ -134,7 +134,7 @@ def _mark_undone_after_all(original: Effect, actor: str) -> None:
 def _wake(run: Run, effect: Effect, actor: str) -> None:
     lifecycle.wake(run, waits.open_for(run.id).filter(key=effect.step_key), "resolved", actor=actor)
     # An undo, of this run or of an ancestor, may be waiting for it.
-    waits.hasten(Reason.TOOL, effect.key)
+    waits.make_due(Reason.TOOL, effect.key)
 
 
 def _nothing_to_resolve(effect: Effect) -> str:

@@ -52,17 +52,17 @@ def clear(run: Run, *, actor: str = "", note: str = "") -> int:
 
 def raise_doubt(action: Action) -> bool:
     """Just before an authorised write. True if its effect is now unknown, which happens once per call and restore."""
-    call, tool, run = action.call, action.tool, action.call.session.run
+    step, tool, run = action.step, action.tool, action.step.session.run
     since, until = run.lost_from, run.lost_until
     # An atomic write was rolled back with the rest of the database, and a repeatable one does no harm.
     if since is None or until is None or tool.atomic or tool.repeatable or action.in_doubt:
         return False
     token = f"doubted {until.timestamp()}"
-    if call.record and token in call.record.marks:
+    if step.saved and token in step.saved.marks:
         return False
 
     def write() -> None:
-        call.open()
+        step.open()
         effect = Effect.objects.filter(id=action.key).first() or action.add_effect(Effect.Status.PROPOSED)
         ledger.change(
             effect,
@@ -78,7 +78,7 @@ def raise_doubt(action: Action) -> bool:
             lookups=0,
             fruitless_lookups=0,
         )
-        call.mark(token)
+        step.mark(token)
 
-    call.journal.transaction(write)
+    step.journal.transaction(write)
     return True

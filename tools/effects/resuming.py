@@ -43,7 +43,7 @@ def _open_effects(session: Session) -> list[Effect]:
 def settle_all(session: Session) -> list[str]:
     """Before replay. An effect that only its own call can make sense of is settled when replay reaches it."""
     if not any(
-        one.kind == "tool" and not one.finished and one.key not in session.waits for one in session.records.values()
+        one.kind == "tool" and not one.finished and one.key not in session.waits for one in session.saved.values()
     ):
         return []
     found = []
@@ -92,7 +92,7 @@ def recheck_all(session: Session) -> list[str]:
     rechecking = {tool.name for tool in registry.everything("tool") if getattr(tool, "recheck", None)}
     keys = [
         key
-        for key, one in session.records.items()
+        for key, one in session.saved.items()
         if one.kind == "tool"
         and one.name in rechecking
         and one.status == Step.Status.VERIFIED
@@ -120,11 +120,11 @@ def _recheck(session: Session, effect: Effect) -> str:
     if key in session.run.timed_out_calls and not session.rehearsal:
         session.journal.transaction(lambda: session.forget_timeout(key))
         return "could not be checked in time"
-    call = settling.tool_call(tool, effect, arguments_of(session, tool, effect))
+    step = settling.tool_call(tool, effect, arguments_of(session, tool, effect))
 
     def work() -> Any:
-        with tool.masking_errors(call.arguments):
-            return recheck(call, codec.decode(session.records[effect.step_key].output, tool.returns))
+        with tool.masking_errors(step.arguments):
+            return recheck(step, codec.decode(session.saved[effect.step_key].output, tool.returns))
 
     try:
         matches = session.consult(key, f"recheck= of {effect.step_key}", timeout_of(tool), work)

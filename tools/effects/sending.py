@@ -2,17 +2,16 @@
 
 import json
 import time
-from dataclasses import dataclass
 from typing import Any
 
 from waypost.runs import codec
-from waypost.runs.engine.call import FINISH_PARTS, OPEN_STEP
 from waypost.runs.engine.faults import Point
 from waypost.runs.engine.interrupts import PASS_THROUGH, JournalError, LeaseLost
 from waypost.runs.engine.journal import fence
+from waypost.runs.engine.live_step import FINISH_PARTS, OPEN_STEP
 from waypost.runs.text import clean_json
 from waypost.tools.effects import delivery, holding, late, ledger, settling
-from waypost.tools.effects.action import Action
+from waypost.tools.effects.action import Action, Attempt
 from waypost.tools.models import Effect
 from waypost.tools.values import Pending
 
@@ -48,21 +47,14 @@ RESULT = f"""{FINISH_PARTS}, effect AS (
 ) SELECT * FROM fence"""
 
 
-@dataclass
-class Attempt:
-    number: int
-    error: BaseException | None = None
-    took: float = 0
-
-
 def send(action: Action) -> Attempt | None:
     """None if nothing was sent because the effect has moved on, so that the call must be looked at afresh."""
-    call, place, before = action.call, action.place(), action.effect
+    step, place, before = action.step, action.place(), action.effect
     attempt = Attempt(before.attempt + 1 if before else 1)
     stamped = time.monotonic()
     if not _commit_intent(action, attempt):
         return None
-    call.reach(Point.AFTER_INTENT)
+    step.reach(Point.AFTER_INTENT)
     for _ in range(MOST_RESTAMPS):
         if time.monotonic() - stamped <= STALL_SECONDS:
             break
@@ -70,10 +62,10 @@ def send(action: Action) -> Attempt | None:
         if not _restamp(action, before):
             return None
     try:
-        with call.session.inside(call.key, place, action.timeout, since=stamped):
-            call.reach(Point.IN_CALL)
+        with step.session.inside(step.key, place, action.timeout, since=stamped):
+            step.reach(Point.IN_CALL)
             value = action.invoke()
-            call.reach(Point.AFTER_CALL)
+            step.reach(Point.AFTER_CALL)
             outcome = None if isinstance(value, Pending) else ledger.outcome_of(action.tool, value)
     except PASS_THROUGH:
         raise
@@ -85,18 +77,18 @@ def send(action: Action) -> Attempt | None:
         else:
             _commit_result(action, attempt, outcome)
     except (LeaseLost, JournalError):
-        call.journal.read(lambda: late.record(action, attempt.number, outcome))
+        step.journal.read(lambda: late.record(action, attempt.number, outcome))
         raise
     return attempt
 
 
 def _commit_intent(action: Action, attempt: Attempt) -> bool:
-    call, tool, before = action.call, action.tool, action.effect
-    values = call.values() | {
+    step, tool, before = action.step, action.tool, action.effect
+    values = step.values() | {
         "effect": action.key,
         "tool_version": tool.ledger_version,
         "undoes": action.undoes.id if action.undoes else None,
-        "arguments": call.pack(action.encoded_arguments()),
+        "arguments": step.pack(action.encoded_arguments()),
         "secret": json.dumps(tool.secret),
         "attempt": attempt.number,
         "may_land_for": action.timeout + tool.settle_time,
@@ -106,20 +98,20 @@ def _commit_intent(action: Action, attempt: Attempt) -> bool:
     def compare_and_set() -> bool | None:
         assert before is not None
         unchanged = Effect.objects.filter(id=before.id, status=before.status, attempt=before.attempt).exists()
-        if not unchanged or (action.in_doubt and not settling.may_resend(tool, before, call.journal.now)):
+        if not unchanged or (action.in_doubt and not settling.may_resend(tool, before, step.journal.now)):
             return None
-        return call.journal.statement(INTENT, values)
+        return step.journal.statement(INTENT, values)
 
-    committed = call.journal.transaction(compare_and_set) if before else call.journal.statement(INTENT, values)
+    committed = step.journal.transaction(compare_and_set) if before else step.journal.statement(INTENT, values)
     if committed is False:
-        holding.wait_or_hand_back(call)
-    call.remember()
+        holding.wait_or_hand_back(step)
+    step.remember()
     return bool(committed)
 
 
 def _restamp(action: Action, before: Effect | None) -> bool:
     """Settling counts from the last lease check, and by now the run may be cancelled or the key too old."""
-    journal, tool = action.call.journal, action.tool
+    journal, tool = action.step.journal, action.tool
 
     def write() -> bool:
         effect = Effect.objects.get(id=action.key)
@@ -135,20 +127,20 @@ def _restamp(action: Action, before: Effect | None) -> bool:
 
     if journal.transaction(write):
         return True
-    action.call.session.give_way_if_due()
+    action.step.session.give_way_if_due()
     return False
 
 
 def _commit_result(action: Action, attempt: Attempt, outcome: dict[str, Any]) -> None:
-    call, tool = action.call, action.tool
+    step, tool = action.step, action.tool
     if tool.verify or tool.once or action.undoes or not _fits(outcome["result"], tool.returns):
         # The effect is recorded before anything else gets a chance to go wrong.
-        call.journal.transaction(lambda: ledger.finish(Effect.objects.get(id=action.key), outcome, ""))
+        step.journal.transaction(lambda: ledger.finish(Effect.objects.get(id=action.key), outcome, ""))
         action.reload()
         return
     facts = {"tool": tool.name, "attempt": attempt.number, "status": "done", "reference": outcome["reference"]}
-    call.on_finish = None
-    call.finish(
+    step.on_finish = None
+    step.finish(
         outcome["result"],
         sql=RESULT,
         effect=action.key,

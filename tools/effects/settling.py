@@ -1,10 +1,8 @@
 """Establishes what became of an attempt whose outcome is unknown, as far as the tool's declaration allows."""
 
-from __future__ import annotations
-
 from datetime import datetime, timedelta
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from waypost.runs.database import clock
 from waypost.runs.declarations.parameters import Arguments
@@ -17,12 +15,9 @@ from waypost.runs.state import policies, waits
 from waypost.runs.text import clean
 from waypost.tools.definitions import ToolDefinition
 from waypost.tools.effects import ledger
-from waypost.tools.effects.action import Action, timeout_of
+from waypost.tools.effects.action import Action, Attempt, timeout_of
 from waypost.tools.models import Effect
 from waypost.tools.values import ABSENT, ToolCall
-
-if TYPE_CHECKING:
-    from waypost.tools.effects.sending import Attempt
 
 Status = Effect.Status
 
@@ -43,22 +38,22 @@ def mark_interrupted(session: Session, tool: ToolDefinition | None, effect: Effe
 
 def mark_failed(action: Action, attempt: Attempt, status: str) -> bool:
     """Counts the failure and records what it means. False if a result has arrived by another way meanwhile."""
-    call, error = action.call, attempt.error
+    step, error = action.step, attempt.error
     assert error is not None
-    failures = call.attempt
+    failures = step.attempt
 
     def write() -> Effect:
         effect = Effect.objects.get(id=action.key)
-        call.remember(failures=failures - 1)
-        retries.count_failure(call, error, attempt.took)
+        step.remember(failures=failures - 1)
+        retries.count_failure(step, error, attempt.took)
         if status == Status.UNKNOWN:
             why = f"The call ended with {describe(error)}"
-            _mark_unknown(call.session, action.tool, effect, why, refused=isinstance(error, DoNotRetry))
+            _mark_unknown(step.session, action.tool, effect, why, refused=isinstance(error, DoNotRetry))
         elif effect.status == Status.SENDING:
             ledger.change(effect, Status.PROPOSED, why=describe(error))
         return effect
 
-    action.effect = call.journal.transaction(write)
+    action.effect = step.journal.transaction(write)
     return action.effect.status == status
 
 

@@ -11,8 +11,8 @@ from django.db.models import Q
 from waypost.runs import codec
 from waypost.runs.database import clock
 from waypost.runs.declarations.definitions import definition_of
-from waypost.runs.engine.call import Call
 from waypost.runs.engine.interrupts import Suspend
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Session
 from waypost.runs.engine.steps import PASSED_OVER
@@ -47,17 +47,17 @@ def undo_all(session: Session) -> None:
 
 
 def _require_leave_to_pass_over(session: Session, tool: str) -> None:
-    call = Call(Scope(session), "block", "block", key=f"undo:{tool}")
-    if call.finished:
+    step = LiveStep(Scope(session), "block", "block", key=f"undo:{tool}")
+    if step.finished:
         return
-    if call.record is None or PASSED_OVER not in call.record.marks:
-        call.wait(
+    if step.saved is None or PASSED_OVER not in step.saved.marks:
+        step.wait(
             Reason.CODE_CHANGED,
             f"It is being undone, but this worker has no tool {tool} to ask how. A developer can restore the tool, "
             "or an operator can leave what it did as it is: `resume --accept`.",
-            changes=[(call.key, PASSED_OVER)],
+            changes=[(step.key, PASSED_OVER)],
         )
-    call.finish(codec.encode(None))
+    step.finish(codec.encode(None))
 
 
 def _sum_up(run: Run) -> None:
@@ -88,8 +88,8 @@ def _wait_for_answers(session: Session) -> Wait | None:
     pending = ledger.went_out(session.run).filter(status=Effect.Status.PENDING, undoes=None)
     # Locked, so that an answer either comes first or finds this wait.
     for effect in pending.select_for_update(no_key=True):
-        tool, call = resuming.tool_of(effect), Step.objects.filter(run=effect.run, key=effect.step_key)
-        due_at = call.values_list("due_at", flat=True).first()
+        tool, step = resuming.tool_of(effect), Step.objects.filter(run=effect.run, key=effect.step_key)
+        due_at = step.values_list("due_at", flat=True).first()
         if tool and tool.undo and due_at and due_at > session.journal.now:
             detail = (
                 f"It waits until {clock.in_words(due_at)} for the answer to tool {effect.step_key}, and then undoes "
@@ -107,14 +107,16 @@ def _undo(session: Session, tool: ToolDefinition, effect: Effect) -> None:
     original = replace(settling.tool_call(tool, effect, sent), arguments=tool.parameters.completed(sent))
     arguments = undoer.parameters.bind((original, delivery.result_of(session, tool, effect)), {})
     scope = Scope(session)
-    call = Call(scope, "tool", undoer.name, key=f"undo:{effect.key}", versions=undoer.versions, secret=undoer.secret)
+    step = LiveStep(
+        scope, "tool", undoer.name, key=f"undo:{effect.key}", versions=undoer.versions, secret=undoer.secret
+    )
     try:
-        if call.finished:
-            call.outcome()
+        if step.finished:
+            step.outcome()
         else:
-            call.go_live(undoer.retry)
-            call.arguments, call.may_be_passed_over = arguments, True
-            _attempt(Action(call, undoer, arguments, undoes=effect))
+            step.go_live(undoer.retry)
+            step.arguments, step.may_be_passed_over = arguments, True
+            _attempt(Action(step, undoer, arguments, undoes=effect))
     except Recordable as error:
         status, note = Effect.Status.DONE, f"It could not be undone: {error}"
     else:
@@ -123,12 +125,12 @@ def _undo(session: Session, tool: ToolDefinition, effect: Effect) -> None:
 
 
 def _attempt(action: Action) -> None:
-    call = action.call
-    accepted = call.record and PASSED_OVER in call.record.marks
+    step = action.step
+    accepted = step.saved and PASSED_OVER in step.saved.marks
     if accepted and ((own := action.reload()) is None or own.status == Effect.Status.PROPOSED):
-        call.on_finish = action.let_go
-        call.fail(StepFailed("Its attempts failed, and an operator passed over it.", step=call.key))
-        call.conclude()
+        step.on_finish = action.let_go
+        step.fail(StepFailed("Its attempts failed, and an operator passed over it.", step=step.key))
+        step.conclude()
     calling.carry_out(action)
 
 
@@ -147,8 +149,8 @@ def _undoer(tool: ToolDefinition) -> ToolDefinition:
         return replace(own, secret=(*own.secret, *list(own.parameters.named)[:1])) if tool.secret else own
     undo = own.function if own else tool.undo
 
-    def without_result(call: object, result: object) -> None:
-        undo(call, result)  # type: ignore[arg-type]
+    def without_result(step: object, result: object) -> None:
+        undo(step, result)  # type: ignore[arg-type]
 
     hidden = ("call",) if tool.secret else ()
     return ToolDefinition(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from waypost.runs import codec, context
 from waypost.runs.declarations.definitions import StepDefinition
 from waypost.runs.engine import resume
-from waypost.runs.engine.call import Call
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.watch import Activity
 from waypost.runs.errors import Refused
@@ -45,19 +45,21 @@ class ModelStep(StepDefinition):
 
 
 def generate(
-    scope: Scope, step: ModelStep, question: Question, model: str, max_tokens: int | None, repairs: int
+    scope: Scope, definition: ModelStep, question: Question, model: str, max_tokens: int | None, repairs: int
 ) -> Any:
-    call = Call(scope, step.kind, step.name, question.arguments(), versions=step.versions | question.versions)
-    if call.finished:
-        return _replay(call, step)
-    exchange = _go_live(call, step)
-    call.context["context_hash"] = codec.fingerprint([call.fingerprint, question.versions])
+    step = LiveStep(
+        scope, definition.kind, definition.name, question.arguments(), versions=definition.versions | question.versions
+    )
+    if step.finished:
+        return _replay(step, definition)
+    exchange = _go_live(step, definition)
+    step.context["context_hash"] = codec.fingerprint([step.fingerprint, question.versions])
 
     def accept(response: ModelResponse) -> Any:
         exchange.require_whole(response)
         return question.answer(response)
 
-    return exchange.Exchange(call, step, model, question.request, accept, max_tokens, repairs).perform()
+    return exchange.Exchange(step, definition, model, question.request, accept, max_tokens, repairs).perform()
 
 
 def given_prompt(fallback: Callable[..., Any], prompt: Any) -> Callable[..., Any]:
@@ -89,23 +91,25 @@ def request(
     """
     from waypost.tools.llm import client, wire
 
-    step = ModelStep(name=name, timeout=timeout, retry=retry, output=dict)
+    definition = ModelStep(name=name, timeout=timeout, retry=retry, output=dict)
     contents = codec.fingerprint(wire.essence(messages) if identity is None else identity)
     versions = wire.versions_of(messages, parameters)
-    call = Call(scope, step.kind, name, {"messages": contents}, versions=versions)
-    if call.finished:
-        return wire.restore(_replay(call, step))
-    exchange = _go_live(call, step)
-    call.context["context_hash"] = codec.fingerprint([contents, versions])
+    step = LiveStep(scope, definition.kind, name, {"messages": contents}, versions=versions)
+    if step.finished:
+        return wire.restore(_replay(step, definition))
+    exchange = _go_live(step, definition)
+    step.context["context_hash"] = codec.fingerprint([contents, versions])
     prepared = client.Request(list(messages), parameters, dict(settings or {}))
-    live = exchange.Exchange(call, step, model, lambda _: prepared, wire.storable, prepared.settings.get("max_tokens"))
+    live = exchange.Exchange(
+        step, definition, model, lambda _: prepared, wire.storable, prepared.settings.get("max_tokens")
+    )
     return wire.restore(live.perform())
 
 
-def _go_live(call: Call, step: ModelStep) -> Any:
+def _go_live(step: LiveStep, definition: ModelStep) -> Any:
     """Returns the module that makes requests. Its first import takes seconds, which no timeout should count."""
-    call.go_live(step.retry)
-    call.session.host.report(Activity())
+    step.go_live(definition.retry)
+    step.session.host.report(Activity())
     with _importing:
         # The package first: entering by a submodule while another thread imports it gives that thread half a module.
         import pydantic_ai  # noqa: F401
@@ -115,16 +119,16 @@ def _go_live(call: Call, step: ModelStep) -> Any:
     return exchange
 
 
-def _replay(call: Call, step: ModelStep) -> Any:
+def _replay(step: LiveStep, definition: ModelStep) -> Any:
     """Other instructions, tools or schema are logged at the first call of that name, not at each."""
-    assert call.record is not None
-    compared = call.session.memo.setdefault("compared model calls", set())
-    if step.name not in compared and any(
-        value not in call.record.versions for value in map(str, call.versions.values())
+    assert step.saved is not None
+    compared = step.session.memo.setdefault("compared model calls", set())
+    if definition.name not in compared and any(
+        value not in step.saved.versions for value in map(str, step.versions.values())
     ):
-        compared.add(step.name)
-        resume.note_changes(call.session, call.record, call.versions)
-    return call.outcome(step.returns)
+        compared.add(definition.name)
+        resume.note_changes(step.session, step.saved, step.versions)
+    return step.outcome(definition.returns)
 
 
 def model_info(name: str) -> ModelInfo:
@@ -132,15 +136,15 @@ def model_info(name: str) -> ModelInfo:
     if not isinstance(here, Scope):
         session = context.session()
         return session.journal.read(lambda: _info(name)) if session else _info(name)
-    call = Call(here, "step", "model_info", {"name": name})
-    if call.finished:
-        return call.outcome()
-    call.go_live()
+    step = LiveStep(here, "step", "model_info", {"name": name})
+    if step.finished:
+        return step.outcome()
+    step.go_live()
     try:
-        call.finish(codec.encode(call.journal.read(lambda: _info(name))))
+        step.finish(codec.encode(step.journal.read(lambda: _info(name))))
     except Refused as error:
-        call.wait(Reason.ERROR, f"{call} cannot go on. {error}", topic=catalog.TOPIC)
-    return call.conclude()
+        step.wait(Reason.ERROR, f"{step} cannot go on. {error}", topic=catalog.TOPIC)
+    return step.conclude()
 
 
 def _info(name: str) -> ModelInfo:

@@ -1,4 +1,4 @@
-"""One live model call: reserve, send, settle, and repair the answer or record it."""
+"""One live model call: reserve, send, book, and repair the answer or record it."""
 
 import time
 from collections.abc import Callable
@@ -13,9 +13,9 @@ from waypost.runs import conf, context
 from waypost.runs.budgets import charging
 from waypost.runs.declarations.definitions import StepDefinition
 from waypost.runs.engine import retries, steps
-from waypost.runs.engine.call import Call
 from waypost.runs.engine.faults import Point
 from waypost.runs.engine.interrupts import PASS_THROUGH
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.watch import Activity
 from waypost.runs.errors import UsageError, describe
 from waypost.runs.models import Charge, Wait
@@ -31,7 +31,7 @@ from waypost.tools.llm.answers import (
 )
 from waypost.tools.llm.catalog import Offer
 from waypost.tools.llm.client import Request
-from waypost.tools.llm.routing import Route
+from waypost.tools.llm.routing import Choice
 from waypost.tools.providers import trouble
 from waypost.tools.providers.trouble import Trouble
 
@@ -45,8 +45,8 @@ REFUSED_ANSWER_CHARACTERS = 20_000
 
 @dataclass
 class Exchange:
-    call: Call
-    step: StepDefinition
+    step: LiveStep
+    definition: StepDefinition
     model: str
     # The request for a model, and the call's result from a response. `accept` may raise InvalidOutput.
     compose: Callable[[Model], Request]
@@ -56,96 +56,100 @@ class Exchange:
 
     @property
     def timeout(self) -> timedelta:
-        return self.step.timeout or conf.step_timeout()
+        return self.definition.timeout or conf.step_timeout()
 
     def perform(self) -> Any:
-        call = self.call
-        if steps.is_falling_back(call):
-            return steps.fall_back(call, self.step)
-        error: BaseException | None = retries.timeout_of(call, self.timeout)
+        self._attempt()
+        return self.step.conclude(self.definition.returns)
+
+    def _attempt(self) -> None:
+        step = self.step
+        if steps.is_falling_back(step):
+            return steps.fall_back(step, self.definition)
+        error: BaseException | None = retries.timeout_of(step, self.timeout)
         if error:
-            return steps.after_failure(call, self.step, error)
+            return steps.after_failure(step, self.definition, error)
         while True:
-            call.session.host.report(Activity())
+            step.session.host.report(Activity())
             earlier = self._earlier_requests()
-            if not (offers := routing.with_room(routing.offers(call, self.model), earlier)):
+            if not (offers := routing.with_room(routing.offers(step, self.model), earlier)):
                 said = next(one.detail for one in reversed(earlier) if one.outcome == Outcome.OVERFLOW)
-                error = ContextOverflow(f"The request of {call} is too long for the model {self.model} ({said}).")
-                return steps.after_failure(call, self.step, error)
+                error = ContextOverflow(f"The request of {step} is too long for the model {self.model} ({said}).")
+                return steps.after_failure(step, self.definition, error)
             if error := self._request(offers, [one for one in earlier if one.outcome in REFUSED]):
                 return self._after(error)
-            if call.finished:
-                return call.conclude(self.step.returns)
-            call.session.give_way_if_due()
+            if step.finished:
+                return
+            step.session.give_way_if_due()
 
     def _earlier_requests(self) -> list[Charge]:
         """Those of this attempt, perhaps in an earlier pass, that decide what is sent next."""
-        call = self.call
-        own = Charge.objects.filter(run_id=call.session.run.id, step_key=call.key, attempt=call.attempt)
+        step = self.step
+        own = Charge.objects.filter(run_id=step.session.run.id, step_key=step.key, attempt=step.attempt)
         telling = own.filter(outcome__in=(*REFUSED, Outcome.OVERFLOW)).order_by("id")
-        return call.journal.read(lambda: list(telling.all())) if call.record else []
+        return step.journal.read(lambda: list(telling.all())) if step.saved else []
 
     def _request(self, offers: list[Offer], refused: list[Charge]) -> BaseException | None:
         """Finishes the call, or returns the error that ends this attempt, or None to have another request made."""
-        call = self.call
+        step = self.step
         try:
             models = {offer.row.name: client.connect(offer) for offer in offers}
             requests = {name: _with_repairs(self.compose(model), refused) for name, model in models.items()}
         except UsageError as error:
             return error
-        route, charge = routing.admit(call, self.model, [self._route(one, requests[one.row.name]) for one in offers])
-        name, started = route.offer.row.name, time.monotonic()
-        call.versions = call.versions | {"model": charge.model}
+        choice, charge = routing.admit(step, self.model, [self._choice(one, requests[one.row.name]) for one in offers])
+        name, started = choice.offer.row.name, time.monotonic()
+        step.versions = step.versions | {"model": charge.model}
         try:
             with self._inside():
-                call.reach(Point.IN_CALL)
-                response = client.send(models[name], requests[name], route.max_tokens, self.timeout)
-                call.reach(Point.AFTER_CALL)
+                step.reach(Point.IN_CALL)
+                response = client.send(models[name], requests[name], choice.max_tokens, self.timeout)
+                step.reach(Point.AFTER_CALL)
         except PASS_THROUGH:
             raise
         except BaseException as error:
-            found = failures.read(error, route.offer.row.vendor, route.offer.key, self.timeout)
-            return self._record_trouble(charge, found, has_fallback=route.offer is not offers[-1])
-        spent = _spent(route.offer, response)
+            found = failures.read(error, choice.offer.row.vendor, choice.offer.key, self.timeout)
+            return self._record_trouble(charge, found, has_fallback=choice.offer is not offers[-1])
+        spent = _spent(choice.offer, response)
         try:
             with self._inside():
-                output = steps.checked(self.step, self.accept(response))
+                output = steps.checked(self.definition, self.accept(response))
         except PASS_THROUGH:
             raise
         except BaseException as error:
             return self._record_refusal(charge, response, spent, error, may_repair=len(refused) < self.repairs)
 
         def finish() -> None:
-            trouble.record_answer(call, charge, **spent)
-            call.context["budget_left"] = charging.left_for(call)
-            call.finish(output, took=time.monotonic() - started)
+            trouble.record_answer(step, charge, **spent)
+            step.context["budget_left"] = charging.left_for(step)
+            step.finish(output, took=time.monotonic() - started)
 
-        call.journal.transaction(finish)
+        step.journal.transaction(finish)
         return None
 
     def _inside(self) -> Any:
-        call = self.call
-        return call.session.inside(
-            call.key, context.InCall(call.session, str(call), call.attempt), self.timeout + GRACE
+        step = self.step
+        return step.session.inside(
+            step.key, context.InCall(step.session, str(step), step.attempt), self.timeout + GRACE
         )
 
-    def _route(self, offer: Offer, request: Request) -> Route:
+    def _choice(self, offer: Offer, request: Request) -> Choice:
         most_in = wire.most_tokens(request, offer.context_size, published=not offer.row.context_size)
         most_out = self.max_tokens or offer.max_tokens
         long_cache = bool(request.parameters.cache) or any("cache" in name for name in request.settings)
-        return Route(offer, most_out, most_in + most_out, offer.worst_cost(most_in, most_out, long_cache=long_cache))
+        return Choice(offer, most_out, most_in + most_out, offer.worst_cost(most_in, most_out, long_cache=long_cache))
 
     def _record_trouble(self, charge: Charge, found: Trouble, *, has_fallback: bool) -> BaseException | None:
-        call = self.call
+        step = self.step
 
         def record() -> bool | Wait:
-            if (provider := trouble.record(call, charge, found)) is None:
+            if (provider := trouble.record(step, charge, found)) is None:
                 return False
             if has_fallback and provider.state in routing.OUT:
                 return True
-            return trouble.wait_out(call, provider, found, model=self.model)
+            return trouble.wait_out(step, provider, found, model=self.model)
 
-        if call.decide(record) or found.outcome == Outcome.OVERFLOW:
+        if step.decide(record) or found.outcome == Outcome.OVERFLOW:
             return None
         hopeless = found.outcome == Outcome.FAILED and not found.maybe_billed
         return (RequestRejected if hopeless else ModelError)(f"{charge.model}: {found.detail}")
@@ -159,15 +163,15 @@ class Exchange:
         if repairing:
             said = response.tool_calls[0].args_as_json_str() if response.tool_calls else response.text or ""
             facts["refused_answer"] = clean(said, REFUSED_ANSWER_CHARACTERS) if outcome == Outcome.INVALID else ""
-        self.call.journal.transaction(lambda: trouble.record_answer(self.call, charge, outcome, **spent, **facts))
+        self.step.journal.transaction(lambda: trouble.record_answer(self.step, charge, outcome, **spent, **facts))
         return None if repairing else error
 
-    def _after(self, error: BaseException) -> Any:
+    def _after(self, error: BaseException) -> None:
         if isinstance(error, InvalidOutput | steps.VerificationFailed | RequestRejected):
             # The repairs were its retries, or none could help.
-            retries.count_failure(self.call, error)
-            return steps.out_of_attempts(self.call, self.step, error)
-        return steps.after_failure(self.call, self.step, error)
+            retries.count_failure(self.step, error)
+            return steps.out_of_attempts(self.step, self.definition, error)
+        return steps.after_failure(self.step, self.definition, error)
 
 
 def require_whole(response: ModelResponse) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from waypost.runs.budgets import charging, stopping
-from waypost.runs.engine.call import Call
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.errors import Refused
 from waypost.runs.models import Charge, Reason, Wait
 from waypost.tools.llm import catalog
@@ -16,22 +16,22 @@ OUT = (Provider.State.DOWN, Provider.State.SUSPENDED)
 
 
 @dataclass
-class Route:
+class Choice:
     offer: Offer
     max_tokens: int
     tokens: int
     cost: Decimal
 
 
-def offers(call: Call, name: str) -> list[Offer]:
+def offers(step: LiveStep, name: str) -> list[Offer]:
     """The named model and those of its fallbacks that can be used. Blocks the call if that model cannot."""
     try:
-        rows = call.journal.read(lambda: _rows(name))
+        rows = step.journal.read(lambda: _rows(name))
     except Refused as error:
-        call.wait(Reason.ERROR, f"{call} cannot start. {error}", topic=catalog.TOPIC)
+        step.wait(Reason.ERROR, f"{step} cannot start. {error}", topic=catalog.TOPIC)
     first, *others = map(Offer.of, rows)
     if problem := first.problem():
-        call.wait(Reason.ERROR, f"{call} cannot start. {problem}", topic=catalog.TOPIC)
+        step.wait(Reason.ERROR, f"{step} cannot start. {problem}", topic=catalog.TOPIC)
     return [first, *(offer for offer in others if not offer.problem())]
 
 
@@ -49,41 +49,41 @@ def with_room(candidates: list[Offer], earlier: list[Charge]) -> list[Offer]:
     return [one for one in candidates if one.row.spec not in refusing and (one.context_size or 2**62) > too_small]
 
 
-def admit(call: Call, name: str, routes: list[Route]) -> tuple[Route, Charge]:
+def admit(step: LiveStep, name: str, choices: list[Choice]) -> tuple[Choice, Charge]:
     """Returns once a request may be sent. Only a provider that is out of service is passed over, not a busy one."""
 
-    def choose() -> tuple[Route, Charge] | Wait:
-        providers = {service: queue.lock(service) for service in sorted({route.offer.service for route in routes})}
+    def choose() -> tuple[Choice, Charge] | Wait:
+        providers = {service: queue.lock(service) for service in sorted({choice.offer.service for choice in choices})}
         passed_over = []
-        for route in routes:
-            provider = providers[route.offer.service]
-            if not (why := queue.obstacle(call, provider)):
-                return route, _reserve(call, name, route)
+        for choice in choices:
+            provider = providers[choice.offer.service]
+            if not (why := queue.obstacle(step, provider)):
+                return choice, _reserve(step, name, choice)
             if provider.state not in OUT:
-                return queue.join(call, provider, why, model=name)
+                return queue.join(step, provider, why, model=name)
             passed_over.append((provider, why))
         provider, why = min(passed_over, key=lambda one: one[0].state == Provider.State.SUSPENDED)
-        return queue.join(call, provider, why, model=name)
+        return queue.join(step, provider, why, model=name)
 
-    return stopping.decide(call, choose)
+    return stopping.decide(step, choose)
 
 
-def _reserve(call: Call, name: str, route: Route) -> Charge:
-    row = route.offer.row
-    before = Charge.objects.filter(run_id=call.session.run.id, name=row.name, kind=Charge.Kind.MODEL).order_by("-id")
+def _reserve(step: LiveStep, name: str, choice: Choice) -> Charge:
+    row = choice.offer.row
+    before = Charge.objects.filter(run_id=step.session.run.id, name=row.name, kind=Charge.Kind.MODEL).order_by("-id")
     was = before.values_list("model", flat=True).first()
     charge = charging.reserve(
-        call,
-        route.cost,
-        route.tokens,
+        step,
+        choice.cost,
+        choice.tokens,
         kind=Charge.Kind.MODEL,
         name=row.name,
         model=row.spec,
-        provider=route.offer.service,
+        provider=choice.offer.service,
     )
-    call.open()
+    step.open()
     if was not in (None, row.spec):
-        call.log("version.changed", what="model", detail=f"The model {row.name} changed from {was} to {row.spec}.")
+        step.log("version.changed", what="model", detail=f"The model {row.name} changed from {was} to {row.spec}.")
     if row.name != name:
-        call.log("model.fallback", detail=f"The model {row.name} ({row.spec}) stands in for {name}.")
+        step.log("model.fallback", detail=f"The model {row.name} ({row.spec}) stands in for {name}.")
     return charge

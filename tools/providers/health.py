@@ -61,8 +61,8 @@ def failed(provider: Provider, charge: Charge, now: datetime, detail: str, *, su
 
     An error that may be the request's own fault counts once for that call, so that it cannot stop everyone else.
     """
-    call = f"{charge.run_id} {charge.step_key}"
-    repeated = not surely_theirs and call in provider.last_failed_call.split("\n") and provider.state != State.DOWN
+    step = f"{charge.run_id} {charge.step_key}"
+    repeated = not surely_theirs and step in provider.last_failed_call.split("\n") and provider.state != State.DOWN
     if _is_news(provider, charge) and not repeated:
         failures = provider.failures + 1
         if failures >= FAILURES_TO_OPEN or provider.state == State.SUSPENDED:
@@ -70,7 +70,7 @@ def failed(provider: Provider, charge: Charge, now: datetime, detail: str, *, su
             _move(provider, State.DOWN, detail, now, failures=failures, retry_at=retry_at, ramp=None)
             waits.schedule(queue.blocked(provider.name))
         else:
-            _save(provider, failures=failures, last_failed_call=f"{provider.last_failed_call}\n{call}")
+            _save(provider, failures=failures, last_failed_call=f"{provider.last_failed_call}\n{step}")
     return provider.state in (State.DOWN, State.SUSPENDED)
 
 

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from waypost.runs.database import clock
-from waypost.runs.engine.call import Call
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.models import Charge, Reason, Status, Wait
 from waypost.runs.state import waits
 from waypost.runs.text import sentence
@@ -77,37 +77,37 @@ def _room_in_minute(name: str, most: int, now: datetime) -> Room:
     return Room(1, recent.order_by("-at").values_list("at", flat=True)[most - 1] + MINUTE, why)
 
 
-def obstacle(call: Call, provider: Provider) -> str:
+def obstacle(step: LiveStep, provider: Provider) -> str:
     """With the provider locked: why this call may not start now; empty if it may."""
     if provider.state == State.SUSPENDED:
-        return "" if _resumed_by_operator(call, provider) else f"refuses the account ({provider.detail})"
-    free = room(provider, call.journal.now)
-    if free.calls < 1 or free.at > call.journal.now:
+        return "" if _resumed_by_operator(step, provider) else f"refuses the account ({provider.detail})"
+    free = room(provider, step.journal.now)
+    if free.calls < 1 or free.at > step.journal.now:
         return free.why
     # A call with a record has waited before. A new one does not overtake those that are waiting.
-    return Room.why if call.record is None and waiting(provider.name).exists() else ""
+    return Room.why if step.saved is None and waiting(provider.name).exists() else ""
 
 
-def _resumed_by_operator(call: Call, provider: Provider) -> bool:
+def _resumed_by_operator(step: LiveStep, provider: Provider) -> bool:
     """Resuming one of the blocked runs tests the account for all of them."""
     return Wait.objects.filter(
-        run_id=call.session.run.id,
-        key=call.key,
+        run_id=step.session.run.id,
+        key=step.key,
         topic=topic(provider.name),
         outcome__in=("resumed", "accepted"),
         closed_at__gt=provider.since,
     ).exists()
 
 
-def join(call: Call, provider: Provider, why: str, **data: Any) -> Wait:
+def join(step: LiveStep, provider: Provider, why: str, **data: Any) -> Wait:
     """With the provider locked."""
     name, said = provider.name, sentence(f"Provider {provider.name} {why}")
     if provider.state == State.SUSPENDED:
         detail = f"{said} An operator must put the key or the account right, then: `waypost providers {name} --resume`."
-        return call.add_wait(Reason.ERROR, detail, topic=topic(name), **data)
+        return step.add_wait(Reason.ERROR, detail, topic=topic(name), **data)
     detail = f"{said} The run goes on by itself when its turn comes."
-    wait = call.add_wait(Reason.PROVIDER, detail, topic=topic(name), **data)
-    call_next(provider, call.journal.now)
+    wait = step.add_wait(Reason.PROVIDER, detail, topic=topic(name), **data)
+    call_next(provider, step.journal.now)
     return wait
 
 

@@ -1,4 +1,4 @@
-"""Settles a failed attempt, and spares its call the blame where the fault is the provider's."""
+"""Books a failed attempt, and spares its call the blame where the fault is the provider's."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -6,7 +6,7 @@ from typing import Any
 
 from waypost.runs.budgets import charging
 from waypost.runs.durations import in_words
-from waypost.runs.engine.call import Call
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.models import Charge, Reason, Wait
 from waypost.tools.models import Provider
 from waypost.tools.providers import health, queue
@@ -27,14 +27,14 @@ class Trouble:
     retry_after: timedelta | None = None
 
 
-def record(call: Call, charge: Charge, trouble: Trouble) -> Provider | None:
+def record(step: LiveStep, charge: Charge, trouble: Trouble) -> Provider | None:
     """Inside a journal transaction. Returns the locked provider if the attempt is not to count against the call."""
     provider = queue.lock(charge.provider) if charge.provider else None
-    close = charging.estimate if trouble.maybe_billed else charging.settle
+    close = charging.estimate if trouble.maybe_billed else charging.book
     close(charge, trouble.outcome, detail=trouble.detail)
     if provider is None:
         return None
-    now, excused = call.journal.now, trouble.outcome in (Outcome.THROTTLED, Outcome.ACCOUNT)
+    now, excused = step.journal.now, trouble.outcome in (Outcome.THROTTLED, Outcome.ACCOUNT)
     if trouble.outcome == Outcome.THROTTLED:
         health.throttled(provider, charge, now, trouble.detail, trouble.retry_after)
     elif trouble.outcome == Outcome.ACCOUNT:
@@ -48,23 +48,23 @@ def record(call: Call, charge: Charge, trouble: Trouble) -> Provider | None:
     return provider if excused else None
 
 
-def wait_out(call: Call, provider: Provider, trouble: Trouble, **data: Any) -> Wait:
+def wait_out(step: LiveStep, provider: Provider, trouble: Trouble, **data: Any) -> Wait:
     """In the transaction of `record`, for a call that it excused."""
     if provider.state != Provider.State.OK:
-        why = queue.obstacle(call, provider) or f"had trouble ({trouble.detail})"
-        return queue.join(call, provider, why, **data)
+        why = queue.obstacle(step, provider) or f"had trouble ({trouble.detail})"
+        return queue.join(step, provider, why, **data)
     # The breaker is still closed, so this call backs off alone.
-    own = Charge.objects.filter(run_id=call.session.run.id, step_key=call.key, outcome=trouble.outcome)
+    own = Charge.objects.filter(run_id=step.session.run.id, step_key=step.key, outcome=trouble.outcome)
     delay = min(trouble.retry_after or health.back_off(own.count()), health.LONGEST_RETRY_AFTER)
     detail = f"Provider {provider} had trouble ({trouble.detail}). It is tried again after {in_words(delay)}."
-    return call.add_wait(Reason.PROVIDER, detail, due_at=call.journal.now + delay, **data)
+    return step.add_wait(Reason.PROVIDER, detail, due_at=step.journal.now + delay, **data)
 
 
-def record_answer(call: Call, charge: Charge, outcome: str = Outcome.ANSWERED, **settlement: Any) -> None:
+def record_answer(step: LiveStep, charge: Charge, outcome: str = Outcome.ANSWERED, **usage: Any) -> None:
     """Inside a journal transaction. With no `cost`, the provider did not say what it used."""
     provider = queue.lock(charge.provider) if charge.provider else None
-    close = charging.settle if "cost" in settlement else charging.estimate
-    close(charge, outcome, **settlement)
+    close = charging.book if "cost" in usage else charging.estimate
+    close(charge, outcome, **usage)
     if provider:
-        health.answered(provider, charge, call.journal.now)
-        queue.call_next(provider, call.journal.now)
+        health.answered(provider, charge, step.journal.now)
+        queue.call_next(provider, step.journal.now)

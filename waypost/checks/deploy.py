@@ -11,7 +11,7 @@ from waypost.approvals.models import Rule
 from waypost.checks.snapshot import snapshot
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
-from waypost.runs.engine import replay
+from waypost.runs.engine import execution
 from waypost.runs.engine.interrupts import JournalError
 from waypost.runs.engine.session import Rehearsal
 from waypost.runs.errors import describe
@@ -76,7 +76,7 @@ def _foresee(run: Run) -> tuple[list[tuple[str, str]], str]:
     actions = dict(run.steps.filter(kind="tool", folded=False).values_list("key", "name"))
     recorded = run.steps.filter(folded=False, checkpoint__isnull=False).count()
     try:
-        rehearsal = replay.rehearse(run, agent, read_sources=False)
+        rehearsal = execution.rehearse(run, agent, read_sources=False)
     except JournalError as error:
         if isinstance(error.__cause__, OperationalError | InterfaceError):
             raise error.__cause__ from None

@@ -27,7 +27,7 @@ class Notes:
             "agent": {"agent": run.agent},
             "submitter": {"user_id": run.submitted_by_id},
         }
-        self._owner: dict[str, Any] = {"run_id": None, "agent": "", "user_id": None} | owners[scope]  # type: ignore[operator]
+        self._owner: dict[str, Any] = {"run_id": None, "agent": "", "user_id": None} | owners[scope]
 
     def read(self, limit: int | None = None) -> dict[str, str]:
         """The notes by key, the latest written first."""

@@ -120,7 +120,7 @@ class ToolCall:
 
     def _vet(self, action: Action) -> None:
         """Before the intent, so that a call which is turned down leaves no effect and starts no fallback."""
-        call = action.call
+        call = action.step
         if self.name != action.tool.name and (rule := rule_naming(call.session, self.name)):
             call.wait(
                 Reason.ERROR,

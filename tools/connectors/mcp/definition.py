@@ -71,9 +71,7 @@ class McpDefinition(ToolDefinition):
 
         row = session.journal.read(lambda: trust.row_for(self.server, self.entry, add=not session.rehearsal))
         # A call that began as a write must end as one, or its effect would stay open.
-        began = step_key in session.records and session.journal.read(
-            session.run.effects.filter(step_key=step_key).exists
-        )
+        began = step_key in session.saved and session.journal.read(session.run.effects.filter(step_key=step_key).exists)
         keeps_ledger = began or self.lookup or self.once or self.undo or self.recheck
         read_only = row.safety == row.Safety.READ_ONLY and not keeps_ledger
         repeatable = row.safety != row.Safety.UNSAFE and not read_only

@@ -34,11 +34,11 @@ class Command(RunCommand):
             return
         if run.is_final:
             raise Refused(f"Run {run.id} has already ended ({run.status}), so there is nothing to resume.")
-        from waypost.runs.engine import replay
+        from waypost.runs.engine import execution
 
         registry.load()
         agent = registry.agent(run.agent, run.version if options["to_version"] is None else options["to_version"])
-        rehearsal = replay.rehearse(run, agent, accept=options["accept"])
+        rehearsal = execution.rehearse(run, agent, accept=options["accept"])
         plan = {
             "id": str(run.id),
             "reused": rehearsal.reused,

@@ -111,7 +111,7 @@ class Trial:
         for run in Run.objects.filter(status=Status.RUNNING):
             loss = Loss.LEASE_EXPIRED if died else Loss.TIMED_OUT if run.id in overdue else Loss.BYSTANDER
             recovery.revoke(run.id, run.epoch, loss, keys=overdue[run.id])
-        charging.settle_lost()
+        charging.book_lost()
         Run.objects.filter(isolated=True).update(isolated=False)
         self.stage.crew.start(self.trace.path, None if self.trace.fault else self.window, heir=True)
 

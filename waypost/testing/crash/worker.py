@@ -16,7 +16,7 @@ from django.conf import settings
 import waypost.tools.effects.calling  # noqa: F401 - likewise
 from waypost.runs import codec, context
 from waypost.runs.declarations import registry
-from waypost.runs.engine import replay
+from waypost.runs.engine import execution
 from waypost.runs.engine.interrupts import Halt, Suspend
 from waypost.runs.engine.session import Rehearsal, Session
 from waypost.runs.engine.watch import Host
@@ -94,7 +94,7 @@ def _replay_everything(descriptor: int) -> None:
 def _replay(run: Run) -> tuple[list[str], set[str]]:
     rehearsal, problems = Rehearsal(read_sources=False), []
     with suppress(Halt, Suspend):
-        ending = replay.play(Session(run, registry.agent(run.agent, run.version), Host(), rehearsal))
+        ending = execution.play(Session(run, registry.agent(run.agent, run.version), Host(), rehearsal))
         if ending.result is None:
             problems.append(f"it fails: {ending.detail}")
         elif _fingerprint(ending.result) != _fingerprint(blobs.unpack(run.result or b"null")):

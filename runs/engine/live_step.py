@@ -9,10 +9,11 @@ from django.db.models import QuerySet
 
 from waypost.runs import codec, limits
 from waypost.runs.declarations.parameters import Arguments, masked
-from waypost.runs.engine import crashes, divergence, faults, records
+from waypost.runs.engine import crashes, divergence, faults, saved_steps
 from waypost.runs.engine.journal import NOW, fence
-from waypost.runs.engine.records import Record
+from waypost.runs.engine.saved_steps import SavedStep
 from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.session import Divergence
 from waypost.runs.errors import Recordable, Skip, UsageError
 from waypost.runs.models import Reason, Step, Wait
 from waypost.runs.state import blobs, events, seam, waits
@@ -52,7 +53,7 @@ FINISH_PARTS = f"""{fence(PROGRESS)}, step AS (
 FINISH = f"{FINISH_PARTS} SELECT * FROM fence"
 
 
-class Call:
+class LiveStep:
     def __init__(
         self,
         scope: Scope,
@@ -86,41 +87,41 @@ class Call:
         except codec.Unstorable as error:
             raise UsageError(f"An argument of {kind} {name} cannot be stored: {error}.") from None
         self.key = key or scope.next_key(name)
-        self.record = self.session.records.get(self.key)
+        self.saved = self.session.saved.get(self.key)
         scope.unvisited.discard(self.key)
-        if self.record:
-            self._compare_with(self.record)
+        if self.saved:
+            self._compare_with(self.saved)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.key}"
 
     @property
     def finished(self) -> bool:
-        return self.record is not None and self.record.finished
+        return self.saved is not None and self.saved.finished
 
     @property
     def attempt(self) -> int:
-        return 1 + (self.record.failures if self.record else 0)
+        return 1 + (self.saved.failures if self.saved else 0)
 
-    def _compare_with(self, record: Record) -> None:
-        was, version = record.version, self.versions.get("version", 1)
-        if record.kind != self.kind:
+    def _compare_with(self, saved: SavedStep) -> None:
+        was, version = saved.version, self.versions.get("version", 1)
+        if saved.kind != self.kind:
             self.session.halt(
                 Reason.CODE_CHANGED,
-                f"{self.key} was recorded as a {record.kind}, and the code now calls a {self.kind}. "
+                f"{self.key} was recorded as a {saved.kind}, and the code now calls a {self.kind}. "
                 "A developer must restore the code, or give the new call another name.",
             )
-        if record.fingerprint != self.fingerprint:
-            self._require_acceptance(record, self.fingerprint, lambda: f"other arguments ({self._argument_changes()})")
-        if was != version and record.finished:
-            self._require_acceptance(record, f"version {version}", lambda: f"version {version}, not {was}")
+        if saved.fingerprint != self.fingerprint:
+            self._require_acceptance(saved, self.fingerprint, lambda: f"other arguments ({self._argument_changes()})")
+        if was != version and saved.finished:
+            self._require_acceptance(saved, f"version {version}", lambda: f"version {version}, not {was}")
 
-    def _require_acceptance(self, record: Record, token: str, change: Callable[[], str]) -> None:
-        if token not in record.marks:
+    def _require_acceptance(self, saved: SavedStep, token: str, change: Callable[[], str]) -> None:
+        if token not in saved.marks:
             words = (
                 f"On replay, {self} was called with {change()}." if divergence.wants_description(self.session) else ""
             )
-            self.session.divergences.append(divergence.Divergence((self.key,), token, words))
+            self.session.divergences.append(Divergence((self.key,), token, words))
 
     def _argument_changes(self) -> str:
         recorded = self.journal.read(lambda: blobs.readable(self.rows().values_list("inputs", flat=True).get()))
@@ -129,7 +130,7 @@ class Call:
 
     def require_earlier_actions_visited(self) -> None:
         """A new action may be an old one under another key, after a rename or a changed `key=`."""
-        if self.record is None and (missed := set.union(*(one.unvisited for one in self.scope.lineage()))):
+        if self.saved is None and (missed := set.union(*(one.unvisited for one in self.scope.lineage()))):
             if acted := divergence.that_acted(self.session, missed):
                 self.session.divergences.append(divergence.unvisited(str(self), acted))
             for scope in self.scope.lineage():
@@ -140,14 +141,14 @@ class Call:
 
     def outcome(self, annotation: Any = Any) -> Any:
         """The recorded value, or the recorded error raised. The first pass gets it from here too."""
-        record = self.record
-        assert record is not None
+        saved = self.saved
+        assert saved is not None
         if self.session.rehearsal:
             self.session.rehearsal.reused.append(self.key)
-        if record.status != records.VERIFIED:
-            raise codec.decode(record.output)
+        if saved.status != saved_steps.VERIFIED:
+            raise codec.decode(saved.output)
         try:
-            return codec.decode(record.output, annotation)
+            return codec.decode(saved.output, annotation)
         except codec.Mismatch as error:
             self.session.halt(
                 Reason.CODE_CHANGED,
@@ -167,7 +168,7 @@ class Call:
             self.scope.suspend()
         if session.rehearsal:
             if not any(line.startswith(f"{self.key}: ") for line in session.rehearsal.looked_up):
-                session.rehearsal.next_calls.append(f"{self} ({'again' if self.record else 'new'})")
+                session.rehearsal.next_calls.append(f"{self} ({'again' if self.saved else 'new'})")
             self.scope.suspend()
         for scope in self.scope.lineage():
             if scope.caught_up:
@@ -214,13 +215,13 @@ class Call:
             return data
         return self.journal.read(lambda: blobs.pack(self.session.run.id, data))
 
-    def remember(self, **fields: Any) -> Record:
-        if self.record is None:
-            self.record = Record(self.key, self.kind, self.name, Step.Status.IN_PROGRESS, self.fingerprint)
-            self.session.records[self.key] = self.record
+    def remember(self, **fields: Any) -> SavedStep:
+        if self.saved is None:
+            self.saved = SavedStep(self.key, self.kind, self.name, Step.Status.IN_PROGRESS, self.fingerprint)
+            self.session.saved[self.key] = self.saved
         for name, value in fields.items():
-            setattr(self.record, name, value)
-        return self.record
+            setattr(self.saved, name, value)
+        return self.saved
 
     def mark(self, token: str, *, present: bool = True) -> None:
         """Keeps a fact with the call's row, or drops it."""
@@ -247,7 +248,7 @@ class Call:
         run, stored = self.session.run, self.pack(output)
         checkpoint = {
             "output": stored,
-            "digest": records.seal(run.id, self.key, status, self.fingerprint, stored),
+            "digest": saved_steps.seal(run.id, self.key, status, self.fingerprint, stored),
             "via": via,
             "agent_version": run.version,
             "context": _as_json(self.context),

@@ -24,7 +24,7 @@ WHERE run_id = %s AND NOT folded
 
 
 @dataclass(slots=True)
-class Record:
+class SavedStep:
     key: str
     kind: str
     name: str
@@ -67,27 +67,27 @@ def seal(run_id: UUID | str, key: str, status: str, fingerprint: str, stored_out
     return hashlib.sha256(f"{run_id}\0{key}\0{status}\0{fingerprint}\0".encode() + stored_output).digest()
 
 
-def load(run: Run) -> tuple[dict[str, Record], list[str]]:
-    """The records by key, and a sentence for each damaged one. Two queries at most."""
+def load(run: Run) -> tuple[dict[str, SavedStep], list[str]]:
+    """The steps by key, and a sentence for each damaged one. Two queries at most."""
     # They come nearly in order, which Python's sort exploits and PostgreSQL's does not.
     rows = sorted(prepared.rows(LOAD, [run.id]), key=itemgetter(-1))
-    records, run_id = {row[0]: Record(*row) for row in rows}, str(run.id)
+    steps, run_id = {row[0]: SavedStep(*row) for row in rows}, str(run.id)
     damage, large, finished = [], [], 0
-    for record in records.values():
-        if record.output is None:
-            if record.finished:
-                damage.append(f"the checkpoint of {record.key} is missing")
+    for saved in steps.values():
+        if saved.output is None:
+            if saved.finished:
+                damage.append(f"the checkpoint of {saved.key} is missing")
             continue
         finished += 1
-        if record.digest != seal(run_id, record.key, record.status, record.fingerprint, record.output):
-            damage.append(f"the checkpoint of {record.key} does not match its digest")
-        elif record.output[:1] == blobs.POINTER:
-            large.append(record)
+        if saved.digest != seal(run_id, saved.key, saved.status, saved.fingerprint, saved.output):
+            damage.append(f"the checkpoint of {saved.key} does not match its digest")
+        elif saved.output[:1] == blobs.POINTER:
+            large.append(saved)
     if finished != run.live_checkpoints and not damage:
         damage.append(f"it has {finished} checkpoints where {run.live_checkpoints} were written")
-    contents = blobs.read_all(blobs.pointee(record.output) for record in large) if large else {}
-    for record in large:
-        record.output = contents.get(blobs.pointee(record.output))
-        if record.output is None:
-            damage.append(f"the stored value of {record.key} is missing or was changed")
-    return records, damage
+    contents = blobs.read_all(blobs.pointee(saved.output) for saved in large) if large else {}
+    for saved in large:
+        saved.output = contents.get(blobs.pointee(saved.output))
+        if saved.output is None:
+            damage.append(f"the stored value of {saved.key} is missing or was changed")
+    return steps, damage

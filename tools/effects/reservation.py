@@ -1,31 +1,29 @@
-"""One attempt of a tool with `cost=` or `provider=`: its turn and reservation before, its settlement after."""
+"""One attempt of a tool with `cost=` or `provider=`: its turn and reservation before, its booking after."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from datetime import timedelta
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from waypost.runs.budgets import charging, stopping
+from waypost.runs.declarations.parameters import Arguments
 from waypost.runs.engine.interrupts import JournalError, LeaseLost
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.errors import DoNotRetry, Retry, Unanswered, describe
 from waypost.runs.models import Charge, Reason, Wait
+from waypost.tools.definitions import ToolDefinition
 from waypost.tools.providers import queue, trouble
 from waypost.tools.providers.trouble import Trouble
 from waypost.tools.values import AccountRefused
-
-if TYPE_CHECKING:
-    from waypost.tools.effects.action import Action
 
 Outcome = Charge.Outcome
 CAUSES_FOLLOWED = 10
 
 
-class Toll:
-    def __init__(self, action: Action) -> None:
-        self.call = action.call
-        self._charge = _reserve(action)
+class Reservation:
+    def __init__(self, step: LiveStep, tool: ToolDefinition, arguments: Arguments, timeout: timedelta) -> None:
+        self.step = step
+        self._charge = _reserve(step, tool, _cost(step, tool, arguments, timeout))
         self._open = True
         self._returned = False
         self._error: BaseException | None = None
@@ -39,7 +37,7 @@ class Toll:
         self._returned = True
         return value
 
-    def settle_failure(self, may_wait: Callable[[], bool] = lambda: True) -> None:
+    def book_failure(self, may_wait: Callable[[], bool] = lambda: True) -> None:
         """Suspends the call, with no attempt counted, if the fault is the provider's.
 
         `may_wait` runs in the same transaction, and says whether the call can simply be made again.
@@ -49,65 +47,50 @@ class Toll:
         found, self._open = _trouble(self._error), False
 
         def record() -> Wait | None:
-            provider = trouble.record(self.call, self._charge, found)
+            provider = trouble.record(self.step, self._charge, found)
             if self._charge.meters:
-                self.call.context["budget_left"] = charging.left_for(self.call)
-            return trouble.wait_out(self.call, provider, found) if provider and may_wait() else None
+                self.step.context["budget_left"] = charging.left_for(self.step)
+            return trouble.wait_out(self.step, provider, found) if provider and may_wait() else None
 
-        self.call.decide(record)
+        self.step.decide(record)
 
     def close(self) -> None:
-        """After a lost lease it is the sweeper that settles, at the worst case."""
-        if self._open and not isinstance(self.call.session.interrupt, LeaseLost | JournalError):
+        """After a lost lease it is the sweeper that books it, at the worst case."""
+        if self._open and not isinstance(self.step.session.interrupt, LeaseLost | JournalError):
             self._open = False
-            self.call.journal.transaction(self._settle)
+            self.step.journal.transaction(self._book)
 
-    def _settle(self) -> None:
+    def _book(self) -> None:
         if self._returned:
-            trouble.record_answer(self.call, self._charge, cost=self._charge.cost_reserved)
+            trouble.record_answer(self.step, self._charge, cost=self._charge.cost_reserved)
         else:
             found = _trouble(self._error) if self._error else Trouble(Outcome.UNSENT, "")
-            trouble.record(self.call, self._charge, found)
+            trouble.record(self.step, self._charge, found)
 
 
-@contextmanager
-def paid(action: Action) -> Iterator[None]:
-    """Around an attempt. For any other tool it does nothing."""
-    if action.tool.cost is None and action.tool.provider is None:
-        yield
-        return
-    action.toll = toll = Toll(action)
-    try:
-        yield
-    finally:
-        toll.close()
-
-
-def _reserve(action: Action) -> Charge:
-    call, name, cost = action.call, action.tool.provider, _cost(action)
+def _reserve(step: LiveStep, tool: ToolDefinition, cost: Decimal) -> Charge:
+    name = tool.provider
 
     def admit() -> Charge | Wait:
-        if name and (why := queue.obstacle(call, provider := queue.lock(name))):
-            return queue.join(call, provider, why)
-        charge = charging.reserve(call, cost, kind=Charge.Kind.TOOL, name=action.tool.name, provider=name or "")
+        if name and (why := queue.obstacle(step, provider := queue.lock(name))):
+            return queue.join(step, provider, why)
+        charge = charging.reserve(step, cost, kind=Charge.Kind.TOOL, name=tool.name, provider=name or "")
         if cost:
-            call.context["budget_left"] = charging.left_for(call)
+            step.context["budget_left"] = charging.left_for(step)
         return charge
 
-    return stopping.decide(call, admit)
+    return stopping.decide(step, admit)
 
 
-def _cost(action: Action) -> Decimal:
-    call, key = action.call, f"{action.call.key} cost"
+def _cost(step: LiveStep, tool: ToolDefinition, arguments: Arguments, timeout: timedelta) -> Decimal:
+    key = f"{step.key} cost"
     try:
-        if key in call.session.run.timed_out_calls:
-            call.journal.transaction(lambda: call.session.forget_timeout(key))
+        if key in step.session.run.timed_out_calls:
+            step.journal.transaction(lambda: step.session.forget_timeout(key))
             raise TimeoutError("it gave no answer in time")
-        return call.session.consult(
-            key, f"cost= of {call}", action.timeout, lambda: action.tool.cost_of(action.arguments)
-        )
+        return step.session.consult(key, f"cost= of {step}", timeout, lambda: tool.cost_of(arguments))
     except Exception as error:
-        call.wait(Reason.ERROR, f"The cost= of {call} is not known ({describe(error)}). Fix the code, then resume.")
+        step.wait(Reason.ERROR, f"The cost= of {step} is not known ({describe(error)}). Fix the code, then resume.")
 
 
 def _trouble(error: BaseException) -> Trouble:
