@@ -8,7 +8,7 @@ from waypost import Done, Retry, agent, each, loop, source, step, tool, wait_for
 from waypost.approvals.models import Request
 from waypost.runs.control import operating
 from waypost.runs.declarations import registry
-from waypost.runs.engine.replay import rehearse
+from waypost.runs.engine.execution import rehearse
 from waypost.runs.models import Blob, Checkpoint, Event, RetryPolicy, Run, Step
 from waypost.testing import Sandbox
 
