@@ -43,7 +43,6 @@ CALLED_WITH = {
 class ToolDefinition(StepDefinition):
     kind = "tool"
 
-    read_only: bool = False
     repeatable: bool = False
     atomic: bool = False
     idempotent_for: timedelta | None = None

@@ -100,6 +100,7 @@ class StepDefinition(Definition):
     timeout: timedelta | None = None
     retry: str | None = None
     fallback: Callable[..., Any] | None = None
+    read_only: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
