@@ -28,10 +28,14 @@ def test_a_model_reads_pdf_and_text_invoices_and_nothing_else(reconcile, office,
     model_server.add_model(provider=provider)
     model_server.script += [READING, READING | {"kind": "credit_note", "number": "8"}]
 
-    result = reconcile({"a.pdf": PDF, "b.txt": "Credit: 121,00 €".encode("cp1252"), "c.xml": b"<a/>", "d.png": b"\x89"})
+    credit = "Credit: 121,00 €"
+    files = {"a.pdf": PDF, "b.txt": credit.encode("utf-8-sig"), "c.xml": b"<a/>", "d.png": b"\x89"}
+
+    result = reconcile(files | {"e.txt": credit.encode("cp1252")})
 
     assert [(row["file"], row["amount"]) for row in rows(office.out)] == [("a.pdf", "121.00"), ("b.txt", "-121.00")]
-    assert list(result.set_aside) == ["c.xml", "d.png"]
+    assert list(result.set_aside) == ["c.xml", "d.png", "e.txt"]
+    assert "not UTF-8" in result.set_aside["e.txt"]
     pdf, text = model_server.requests
     assert pdf.messages[0].attachments and "121,00 €" in text.last
 

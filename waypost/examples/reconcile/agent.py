@@ -23,7 +23,7 @@ from waypost import (
     tool,
 )
 
-from . import folder, ledger, mail, matching, purchase_orders, reading, review, ubl
+from . import accounting, folder, mail, matching, purchase_orders, reading, review, ubl
 from .errors import BadInput
 from .records import Finding, Invoice, Orders, SetAside
 from .summary import NotPosted, Summary, summarise
@@ -86,12 +86,12 @@ def list_inbox(inbox: Path, ignore: list[Path]) -> folder.Listing:
 # Steps change nothing outside, so one that was interrupted is simply run again.
 @step(name="reconcile.check_queue")
 def check_queue(out: Path) -> Path:
-    return ledger.check(out)
+    return accounting.check(out)
 
 
 @step(name="reconcile.read_queue")
 def read_queue(out: Path) -> set[str]:
-    return ledger.memos(out)
+    return accounting.memos(out)
 
 
 @step(name="reconcile.extract_invoice")
@@ -113,7 +113,7 @@ def match_invoices(invoices: list[Invoice], orders: Orders) -> list[Finding]:
 # The queue would take the same row twice. After a crash, the memo tells whether it is there.
 @tool(
     name="reconcile.post_finding",
-    lookup=lambda call: call.key if call.key in ledger.memos(call.arguments["out"]) else ABSENT,
+    lookup=lambda call: call.key if call.key in accounting.memos(call.arguments["out"]) else ABSENT,
     timeout=5,
     settle=1,
     once=lambda out, finding: (out, finding.invoice.file),
@@ -123,7 +123,7 @@ def match_invoices(invoices: list[Invoice], orders: Orders) -> list[Finding]:
 def post_finding(out: Fixed[Path], finding: Finding) -> str:
     """Add a finding to the accounting queue."""
     memo = idempotency_key()
-    ledger.append(out, finding, memo=memo)
+    accounting.append(out, finding, memo=memo)
     return memo
 
 

@@ -72,7 +72,7 @@ def _order(row: dict[str, str], marks: set[str]) -> Order:
         if not cell:
             raise BadInput(f"the {column} is empty. Fill it in, or delete the row.")
         if re.search("[\ufffd\x00]", cell):
-            raise BadInput(f"the {column} {cell!r} is garbled. Save the file as CSV UTF-8.")
+            raise BadInput(f"the {column} {cell!r} is garbled. Type it again.")
     if re.fullmatch(r"\d([.,]\d+)?E\+\d+", row["order"]):
         raise BadInput(
             f"a spreadsheet has shortened the order number to {row['order']!r}. "

@@ -48,14 +48,10 @@ def for_a_model(name: str, content: bytes) -> Artifact | None:
         return None
     if is_pdf:
         return Artifact.create(content, name=name[-200:], media_type="application/pdf")
-    return Artifact.create(_decoded(content), name=name[-200:], media_type="text/plain")
-
-
-def _decoded(content: bytes) -> str:
     try:
-        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")
+        return Artifact.create(content.decode("utf-8-sig"), name=name[-200:], media_type="text/plain")
+    except UnicodeDecodeError as error:
+        raise BadInput("It is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def read(name: str, document: Artifact) -> Invoice | SetAside:

@@ -1,6 +1,5 @@
-"""Reads a CSV file however a spreadsheet saved it, and remembers how that was."""
+"""Reads a UTF-8 CSV file in any layout that a spreadsheet saves, and remembers the layout."""
 
-import codecs
 import csv
 import io
 import re
@@ -11,14 +10,14 @@ from .errors import BadInput
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 100
-# UTF-32 first: its little-endian mark starts with that of UTF-16.
-MARKED_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# Nothing in a file says which other encoding it has, and a wrong guess would change a supplier's name.
+NOT_UTF_8 = 'is not UTF-8 text. Save the file as "CSV UTF-8".'
+STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
 class Table:
-    encoding: str
     delimiter: str
     newline: str
     header: list[str]
@@ -26,7 +25,10 @@ class Table:
     body: str
 
     def rows(self, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """Each row under the header that is not blank, with the line on which it starts."""
+        """Each row under the header that is not blank, with the line on which it starts.
+
+        Unless `strict`, a row may be torn: it may end inside quotes, or inside a character.
+        """
         reader = csv.reader(
             io.StringIO(self.body, newline=""),
             delimiter=self.delimiter,
@@ -36,6 +38,8 @@ class Table:
         line = self.header_line + 1
         try:
             for cells in reader:
+                if STRAY_BYTE.search("".join(cells if strict else cells[:-1])):
+                    raise BadInput(f"line {line} {NOT_UTF_8}")
                 if any(cell.strip() for cell in cells):
                     yield line, cells
                 line = self.header_line + reader.line_num + 1
@@ -47,10 +51,12 @@ def parse(content: bytes, columns: Sequence[str]) -> Table:
     """Find the line that names all the `columns`. What stands above it is a title."""
     if content.startswith(WORKBOOK_SIGNATURES):
         raise BadInput("it is a workbook or an archive. Save the sheet as CSV.")
-    text, encoding = _decode(content)
+    text = content.decode("utf-8-sig", "surrogateescape")
     lines = list(io.StringIO(text, newline=""))
     closest: list[str] = []
     for index, line in enumerate(lines[:HEADER_WITHIN_LINES]):
+        if STRAY_BYTE.search(line) or "\x00" in line:
+            raise BadInput(f"line {index + 1} {NOT_UTF_8}")
         for delimiter in DELIMITERS:
             header = _names(line, delimiter)
             present = [column for column in columns if column in header]
@@ -62,7 +68,7 @@ def parse(content: bytes, columns: Sequence[str]) -> Table:
                     raise BadInput(f"line {index + 1} has two columns named {column}. Rename one.")
             newline = line[len(line.rstrip("\r\n")) :] or "\n"
             body = "".join(lines[index + 1 :])
-            return Table(encoding, delimiter, newline, header, index + 1, body)
+            return Table(delimiter, newline, header, index + 1, body)
     missing = ", ".join(column for column in columns if column not in closest)
     problem = f"it has no column named {missing}" if closest else "it has no header"
     raise BadInput(f"{problem}. The header needs these columns: {', '.join(columns)}.")
@@ -76,18 +82,3 @@ def _names(line: str, delimiter: str) -> list[str]:
     start = line[: csv.field_size_limit()]
     cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
     return [column_name(cell) for cell in cells]
-
-
-def _decode(content: bytes) -> tuple[str, str]:
-    for encoding in MARKED_ENCODINGS:
-        if content.startswith("\ufeff".encode(encoding)):
-            return content.decode(encoding, "replace")[1:], encoding
-    # Line by line, since rows that another program added may be in another encoding.
-    lines, encoding = [], "utf-8"
-    for line in content.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True):
-        try:
-            lines.append(line.decode())
-        except UnicodeDecodeError:
-            lines.append(line.decode("cp1252", "replace"))
-            encoding = "cp1252"
-    return "".join(lines), "utf-8" if content.startswith(codecs.BOM_UTF8) else encoding

@@ -39,7 +39,7 @@ def check(out: Path) -> Path:
         if not os.access(real if exists else real.parent, os.W_OK):
             raise BadInput("the worker has no permission to write there.")
         if exists:
-            _parse(real.read_bytes())
+            list(_parse(real.read_bytes()).rows())
     except OSError as error:
         raise BadInput(f"Cannot post to {out}: {error.strerror}.") from error
     except BadInput as error:
@@ -52,10 +52,10 @@ def memos(out: Path) -> set[str]:
     try:
         with _locked(out, "rb", fcntl.LOCK_SH) as file:
             return set(_column(_parse(file.readall()), "memo")) - {""}
-    except FileNotFoundError:
-        if out.parent.is_dir():
+    except (OSError, BadInput) as error:
+        if isinstance(error, FileNotFoundError) and out.parent.is_dir():
             return set()
-        raise
+        raise Retry(f"Cannot read {out}: {error}") from error
 
 
 def append(out: Path, finding: Finding, *, memo: str) -> None:
@@ -123,23 +123,15 @@ def _addition(content: bytes, finding: Finding, memo: str) -> bytes:
         header = HEADER.removeprefix(content)
         return header + _row(_parse(content), finding, memo).encode()
     sheet = _parse(content)
-    if sheet.encoding == "cp1252" and _is_only_cut_short(content):
-        sheet = replace(sheet, encoding="utf-8")
-    row = _row(sheet, finding, memo).encode(sheet.encoding, "backslashreplace")
-    newline = sheet.newline.encode(sheet.encoding)
+    row = _row(sheet, finding, memo).encode()
+    newline = sheet.newline.encode()
     if _ends_inside_quotes(sheet):
-        newline = '"'.encode(sheet.encoding) + newline
-    elif content.endswith(("\n".encode(sheet.encoding), "\r".encode(sheet.encoding))):
+        newline = b'"' + newline
+    elif content.endswith((b"\n", b"\r")):
         return row
     # The last line is torn, or an editor dropped its end. Finish it if it starts this very row.
     last_line = content.splitlines(keepends=True)[-1]
     return row.removeprefix(last_line) if row.startswith(last_line) else newline + row
-
-
-def _is_only_cut_short(content: bytes) -> bool:
-    """Whether this is UTF-8 but for lines that were torn in the middle of a character."""
-    whole = re.sub(rb'[\xc2-\xf4][\x80-\xbf]{0,2}(?="?\r?$)', b"", content, flags=re.MULTILINE)
-    return whole.decode(errors="ignore").encode() == whole
 
 
 def _ends_inside_quotes(sheet: table.Table) -> bool:
