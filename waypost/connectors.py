@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from waypost._decorators import declare_tool
-from waypost.tools.connectors.http import Http, HttpRefused, HttpResponse
+from waypost.tools.connectors.api import HttpRefused, HttpResponse
+from waypost.tools.connectors.http import Http
 from waypost.tools.connectors.mail import Mail, SentMail
 from waypost.tools.connectors.mcp.definition import McpDefinition
 from waypost.tools.connectors.mcp.server import Server

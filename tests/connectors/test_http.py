@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.connectors.journal import everything_stored
 from waypost import ABSENT, DoNotRetry, StepFailed, agent, step, tool
-from waypost.connectors import Http, HttpRefused, Secret
+from waypost.connectors import Http, HttpRefused, HttpResponse, Secret
 from waypost.runs.database import clock
 from waypost.runs.models import Charge
 from waypost.tools.connectors import exchange, urls
@@ -71,7 +71,7 @@ def test_the_key_can_go_in_another_header_and_in_quotes(run_tool, web):
     assert web.seen[0].headers["Request-Id"] == f'"{run.effects[0]["key"]}"'
 
 
-@pytest.mark.parametrize("answer", ["drop", 500, 502, 503, 504, (302, {"Location": "/v1/login"})])
+@pytest.mark.parametrize("answer", ["drop", 408, 499, 500, 502, 503, 504, (302, {"Location": "/v1/login"})])
 def test_a_write_that_may_have_landed_is_not_sent_again(run_tool, sandbox, api, web, answer):
     web.script.append(answer)
     run = run_tool(lambda: api.post("refunds").status)
@@ -100,6 +100,56 @@ def test_retry_after_is_honoured(run_tool, sandbox, api, web, status, options):
     assert (run.reason, len(web.seen)) == ("retry", 1)
     sandbox.advance(101)
     assert run.result == 200
+
+
+USED_UP = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "9999999999"}
+
+
+@pytest.mark.parametrize(
+    "status, headers, seconds",
+    [(403, {"Retry-After": "900"}, 900), (413, {"Retry-After": "900"}, 900), (403, USED_UP, 86400)],
+)
+def test_a_refusal_that_says_when_to_come_back_is_throttling(run_tool, sandbox, api, web, status, headers, seconds):
+    web.script.append((status, headers))
+    run = run_tool(lambda: api.post("refunds").status)
+    sandbox.advance(seconds - 100)
+    assert (run.reason, run.effects[0]["status"], len(web.seen)) == ("retry", "proposed", 1)
+    sandbox.advance(101)
+    assert run.result == 200
+
+
+def test_a_403_with_allowance_left_is_a_refusal(api, web):
+    web.script.append((403, USED_UP | {"X-RateLimit-Remaining": "14"}))
+    with pytest.raises(HttpRefused):
+        api.get()
+
+
+def test_a_408_to_a_read_is_tried_again(run_tool, sandbox, api, web):
+    web.script.append(408)
+    run = run_tool(lambda: api.get().status)
+    sandbox.advance(60)
+    assert run.result == 200
+
+
+def test_an_accepted_408_may_still_have_landed(run_tool, sandbox, api, web):
+    web.script += [408, 429]
+    run = run_tool(lambda: [api.post("refunds", accept=[408]).status, api.get().status])
+    sandbox.advance(3600)
+    assert (run.reason, len(web.seen)) == ("effect_unknown", 2)
+
+
+@pytest.mark.parametrize(
+    "kind, encoding", [("text/plain; charset=ISO-8859-1", "latin-1"), ("text/plain; charset=ö", "utf-8"), ("", "utf-8")]
+)
+def test_text_is_read_in_the_charset_that_the_server_names(kind, encoding):
+    headers = {"content-type": kind, "content-encoding": "gzip"}
+    assert HttpResponse(200, headers, "Grüße".encode(encoding)).text == "Grüße"
+
+
+def test_a_base_url_in_other_letters_covers_its_ascii_form_and_no_look_alike():
+    base = "https://straße.example/v1"
+    assert urls.is_under(base, str(exchange.httpx.URL(f"{base}/next")))
+    assert not urls.is_under(base, "https://strasse.example/v1/next")
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,29 @@ def test_a_mail_arrives_whole(mail_server):
     assert "hidden" not in message.as_string()
 
 
+def test_a_long_message_id_is_not_encoded(mail_server):
+    earlier = f"<{'AM0PR07MB' * 12}@eurprd07.prod.example.com>"
+    Mail().send(AP, "Größe " * 30, "Text", in_reply_to=earlier)
+    raw = {name: value.strip() for name, value in mail_server.kept[0].raw_items()}
+    assert raw["In-Reply-To"] == raw["References"] == earlier
+    assert max(map(len, raw["Subject"].split())) <= 78
+
+
+@pytest.mark.parametrize(
+    "domain, sent",
+    [
+        ("straße.example", "xn--strae-oqa.example"),
+        ("Bu\u0308cher.example", "xn--bcher-kva.example"),
+        ("βόλος.example", "xn--nxasmm1c.example"),
+        ("r3--mail.example", "r3--mail.example"),
+    ],
+)
+def test_a_domain_is_never_turned_into_another(mail_server, domain, sent):
+    Mail(sender=f"me@{domain}").send(f"ap@{domain}", "Hi", "")
+    (message,) = mail_server.kept
+    assert (message.recipients, message["To"], message["From"]) == ([f"ap@{sent}"], f"ap@{sent}", f"me@{sent}")
+
+
 def test_a_mail_that_is_put_off_is_sent_again_under_the_same_message_id(send, mail_server):
     mail_server.hangs_up_at_recipient = 1
     mail_server.script.append("451 try later")
@@ -136,5 +159,5 @@ def test_a_step_cannot_send_mail(sandbox, mail_server):
 
 
 def test_without_a_mail_server_it_goes_to_the_back_end_that_is_set():
-    sent = Mail().send(AP, "Hi", "Text")
+    sent = Mail().send(AP, "Hi", "Text", in_reply_to="<earlier@example.com>")
     assert [one.extra_headers["Message-ID"] for one in django_mail.outbox] == [sent.message_id]

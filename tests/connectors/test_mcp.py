@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 import uvicorn
+from mcp import types
+from mcp.server import Server
 
 from tests.connectors import desk as desk_module
 from tests.connectors.journal import everything_stored
@@ -200,6 +202,28 @@ def test_a_redirect_to_another_server_is_not_followed(web_servers, tmp_path):
     with pytest.raises(Refused, match="could not be reached"):
         server.servers["moved"].listed()
     assert web.seen and other.seen == []
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [
+        {None: ("a", ""), "": ("b", "2"), "2": ("c", None)},
+        {None: ("", ""), "": ("", "2"), "2": ("abc", None)},
+        {None: ("abc", ""), "": ("abc", "")},
+        {None: ("ab", "2"), "2": ("c", ""), "": ("ab", "2")},
+    ],
+    ids=["a cursor", "empty pages", "meant as the end", "meant as the end of several"],
+)
+def test_an_empty_cursor_loses_no_tool(desk, monkeypatch, pages):
+    async def list_page(context, params):
+        names, cursor = pages[params and params.cursor]
+        tools = [types.Tool(name=name, input_schema={"type": "object"}) for name in names]
+        return types.ListToolsResult(tools=tools, next_cursor=cursor)
+
+    monkeypatch.setattr(desk_module, "build", lambda *_, **__: Server("desk", on_list_tools=list_page))
+    desk.stop()
+    desk.start()
+    assert list(server.servers["desk"].listed()) == ["a", "b", "c"]
 
 
 def test_a_token_is_sent_but_never_stored(sandbox, desk, monkeypatch):

@@ -13,16 +13,20 @@ import httpx2 as httpx
 from waypost.runs import limits
 from waypost.runs.errors import DoNotRetry, OutcomeUnknown, Retry, Unanswered, describe
 from waypost.tools.connectors import urls
+from waypost.tools.connectors.api import Api, HttpRefused, HttpResponse
 from waypost.tools.connectors.attempt import Attempt, Misuse
-from waypost.tools.connectors.http import Http, HttpRefused, HttpResponse
-from waypost.tools.connectors.retry_after import retry_after
+from waypost.tools.connectors.retry_after import rate_limit_reset, retry_after
 from waypost.tools.secrets import Redactor, Secret
 from waypost.tools.values import AccountRefused
 
 MOST_REDIRECTS = 5
 RESPONSE_BYTES = 32 * limits.MEGABYTE
 # The request was turned away unread, and may pass later.
-TURNED_AWAY = (407, 408, 425, 429)
+TURNED_AWAY = (407, 425, 429)
+# These are for now, and not for good, if the server says when to come back.
+MAY_THROTTLE = (403, 413)
+# A proxy gave up waiting, perhaps after it had passed the whole request on.
+GAVE_UP = (408, 499)
 NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 HEADER_VALUE = re.compile(r"([!-~]([\t -~]*[!-~])?)?")
@@ -31,7 +35,7 @@ tls = cache(httpx.create_ssl_context)
 
 
 class Exchange:
-    def __init__(self, api: Http, attempt: Attempt, *, writes: bool, accept: Collection[int]) -> None:
+    def __init__(self, api: Api, attempt: Attempt, *, writes: bool, accept: Collection[int]) -> None:
         self.api = api
         self.attempt = attempt
         self.writes = writes
@@ -145,7 +149,7 @@ class Exchange:
     def _judge(self, response: HttpResponse) -> HttpResponse:
         status = response.status
         if 200 <= status < 300 or status in self.accept:
-            if self.writes and 400 <= status < 500:
+            if self.writes and 400 <= status < 500 and status not in GAVE_UP:
                 # The next write is another request, and receivers keep a refusal under its key too.
                 self.attempt.writes_done += 1
             elif self.writes:
@@ -155,11 +159,13 @@ class Exchange:
         what, after = f"got {status}" + (f": {excerpt}" if excerpt else ""), retry_after(response.headers)
         if status == 401:
             raise AccountRefused(f"{self.label} {what}")
-        if status in TURNED_AWAY:
-            raise Retry(f"{self.label} {what}", after=after)
+        reset = rate_limit_reset(response.headers)
+        says_when = "retry-after" in response.headers or after is not None or reset is not None
+        if status in TURNED_AWAY or (status in MAY_THROTTLE and says_when):
+            raise Retry(f"{self.label} {what}", after=reset if after is None else after)
         # To a key that was sent before, 409 means that the earlier request is still under way.
         in_flight = status == 409 and self.keyed and self.attempt.place and self.attempt.place.attempt > 1
-        if 400 <= status < 500 and not in_flight:
+        if 400 <= status < 500 and status not in GAVE_UP and not in_flight:
             self.attempt.writes_done += self.writes
             raise HttpRefused(f"{self.label} {what}", response)
         # 503 too: a proxy sends it when its server goes away in the middle of a request.

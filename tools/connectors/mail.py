@@ -63,7 +63,8 @@ class Mail:
                 message.attach_alternative(_body(html), "text/html")
             if in_reply_to:
                 earlier = addresses.header(in_reply_to, "in_reply_to")
-                message.extra_headers |= {"In-Reply-To": earlier, "References": earlier}
+                for name in ("In-Reply-To", "References"):
+                    message.extra_headers[name] = addresses.message_ids(name, earlier)
             for name, content in (attachments or {}).items():
                 message.attach(os.path.basename(addresses.header(name, "An attachment's name")), content)
             sent = post(message, now.key or str(uuid.uuid4()), now.seconds(), self.url, self.sender)

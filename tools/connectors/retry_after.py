@@ -1,4 +1,5 @@
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -13,9 +14,20 @@ def retry_after(headers: Mapping[str, str]) -> timedelta | None:
         with suppress(ValueError):
             if math.isfinite(seconds := float(headers.get(name, "")) * unit) and seconds >= 0:
                 return timedelta(seconds=min(seconds, LONGEST.total_seconds()))
-    if (until := _date(headers.get("retry-after", ""))) is None:
+    until = _date(headers.get("retry-after", ""))
+    return None if until is None else _time_until(until, headers)
+
+
+def rate_limit_reset(headers: Mapping[str, str]) -> timedelta | None:
+    """How long until a used-up allowance is renewed, where the server says so as GitHub does, in Unix time."""
+    reset = headers.get("x-ratelimit-reset", "")
+    if headers.get("x-ratelimit-remaining") != "0" or not re.fullmatch("[0-9]{10}", reset):
         return None
-    # By the server's own clock, where it tells it.
+    return _time_until(datetime.fromtimestamp(int(reset), UTC), headers)
+
+
+def _time_until(until: datetime, headers: Mapping[str, str]) -> timedelta:
+    """By the server's own clock, where it tells it."""
     return min(max(until - (_date(headers.get("date", "")) or datetime.now(UTC)), timedelta(0)), LONGEST)
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from django.core.mail.backends.smtp import EmailBackend
 
 from waypost.runs.errors import DoNotRetry, OutcomeUnknown, Retry, describe
+from waypost.tools.connectors.urls import ascii_domain
 from waypost.tools.secrets import Redactor
 
 NEEDS_SIGN_IN = 530
@@ -18,6 +19,7 @@ def deliver(backend: EmailBackend, sender: str, recipients: list[str], message: 
     redactor.hide(backend.password or "")
     try:
         try:
+            backend.host = ascii_domain(backend.host)
             backend.open()
             assert backend.connection is not None
             refused = _envelope(backend.connection, sender, recipients, redactor)

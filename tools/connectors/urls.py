@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
+import idna
+
 from waypost.runs.errors import DoNotRetry
 
 PORTS = {"http": 80, "https": 443}
@@ -12,8 +14,13 @@ AMBIGUOUS = re.compile(r"[\x00-\x1f\x7f\\]")
 MOST_DECODINGS = 4
 
 
-def origin(parts: SplitResult) -> tuple[str, str | None, int | None]:
-    return parts.scheme, parts.hostname, parts.port or PORTS.get(parts.scheme)
+def ascii_domain(domain: str) -> str:
+    """Raises UnicodeError. Python's own codec follows IDNA 2003, which turns straße into strasse, another's name."""
+    return domain if domain.isascii() else idna.encode(domain, uts46=True).decode()
+
+
+def origin(parts: SplitResult) -> tuple[str, str, int | None]:
+    return parts.scheme, ascii_domain(parts.hostname or ""), parts.port or PORTS.get(parts.scheme)
 
 
 def is_web_address(url: str) -> bool:

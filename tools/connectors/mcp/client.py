@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 import httpx2 as httpx
@@ -14,18 +14,18 @@ from waypost.runs.errors import DoNotRetry, OutcomeUnknown, Retry, Unanswered, d
 from waypost.tools.connectors.attempt import Misuse
 from waypost.tools.connectors.exchange import tls
 from waypost.tools.connectors.mcp.catalog import Catalog, Entry
+from waypost.tools.connectors.mcp.location import Location
 from waypost.tools.secrets import Redactor
-
-if TYPE_CHECKING:
-    from waypost.tools.connectors.mcp.server import Server
 
 MOST_PAGES = 100
 STANDARD_ERROR: Any = 2
 
 
 class Conversation:
-    def __init__(self, server: "Server", seconds: float) -> None:
-        self.server = server
+    def __init__(self, name: str, location: Location, seconds: float) -> None:
+        self.name = name
+        self.server = f"MCP server {name}"
+        self.location = location
         self.seconds = seconds
         self.redactor = Redactor()
         self.called = False
@@ -47,7 +47,7 @@ class Conversation:
         result = self._hold(check_and_call, writes=writes)
         if isinstance(result, str):
             raise Misuse(
-                f"{self.server} {result}, so nothing was called. `waypost mcp {self.server.name}` pins its tools anew."
+                f"{self.server} {result}, so nothing was called. `waypost mcp {self.name}` pins its tools anew."
             )
         if result.is_error:
             said = self.redactor.text(" ".join(one.text for one in result.content if one.type == "text"))[:1000]
@@ -83,7 +83,7 @@ class Conversation:
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[Client]:
-        server, reveal_all = self.server, self.redactor.reveal_all
+        server, reveal_all = self.location, self.redactor.reveal_all
         async with AsyncExitStack() as stack:
             if server.url is None:
                 program, *words = map(self.redactor.reveal, server.command)
@@ -101,13 +101,16 @@ class Conversation:
         found: Catalog = {}
         cursor = None
         for _ in range(MOST_PAGES):
-            page = await client.list_tools(cursor=cursor)
+            page, known = await client.list_tools(cursor=cursor), len(found)
             for tool in page.tools:
                 hints = _plain(tool.annotations) if tool.annotations else {}
                 parts = [tool.description or "", tool.input_schema, tool.output_schema, hints]
                 found[tool.name] = Entry(tool.name, *self.redactor.data(parts))
-            if not (cursor := page.next_cursor):
+            # An empty cursor is a cursor. A server that meant it as the end starts again, with nothing new.
+            started_again = cursor == "" and len(found) == known and (page.tools or page.next_cursor == "")
+            if page.next_cursor is None or started_again:
                 return found
+            cursor = page.next_cursor
         raise Retry(f"{self.server} lists its tools in more than {MOST_PAGES} pages.")
 
 

@@ -12,6 +12,7 @@ from waypost.runs.errors import Refused, Retry
 from waypost.tools.connectors import attempt, urls
 from waypost.tools.connectors.mcp import catalog
 from waypost.tools.connectors.mcp.catalog import Catalog, Entry
+from waypost.tools.connectors.mcp.location import Location
 from waypost.tools.secrets import Secret
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,29}")
@@ -52,9 +53,8 @@ class Server:
         self.module = module.get("__name__", "")
         if name in servers and servers[name].module != self.module:
             raise ValueError(f"Both {servers[name].module} and {self.module} declare an MCP server named {name}.")
-        self.command = [word if isinstance(word, Secret) else os.fspath(word) for word in command or ()]
-        self.env, self.cwd = dict(env or {}), cwd
-        self.url, self.headers = url, dict(headers or {})
+        words = [word if isinstance(word, Secret) else os.fspath(word) for word in command or ()]
+        self.location = Location(words, dict(env or {}), cwd, url, dict(headers or {}))
         self.path = Path(module.get("__file__", "_")).resolve().parent / (catalog or f"{name}.mcp.json")
         servers[name] = self
 
@@ -78,7 +78,7 @@ class Server:
         from waypost.tools.connectors.mcp.client import Conversation
 
         try:
-            return Conversation(self, LISTING_SECONDS).list_tools()
+            return Conversation(self.name, self.location, LISTING_SECONDS).list_tools()
         except Retry as error:
             raise Refused(str(error)) from None
 
@@ -98,7 +98,7 @@ class Server:
 
             with attempt.current(str(self)) as now:
                 plain = codec.plain(codec.to_tree(arguments))
-                return Conversation(self, now.seconds()).call(entry, plain, writes=now.may_write)
+                return Conversation(self.name, self.location, now.seconds()).call(entry, plain, writes=now.may_write)
 
         call.__module__, call.__doc__ = self.module, entry.description
         call.__name__, call.__qualname__ = self.tool_name(entry), f"{self.name}.{entry.name}"
