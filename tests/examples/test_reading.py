@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.examples.invoices import SUPPLIER, rows
+from tests.examples.invoices import SUPPLIER, cii, pdf, rows
 from tests.support.model_server import Failure
 from waypost.examples.reconcile.reading import _is_printed
 
@@ -62,8 +62,19 @@ def test_a_reading_that_cannot_be_trusted_is_set_aside(reconcile, model_server, 
     assert result.posted == 0
 
 
-def test_with_no_model_such_files_are_set_aside(reconcile):
-    assert list(reconcile({"a.pdf": PDF, "b.txt": b"Due: 121.00"}).set_aside) == ["a.pdf", "b.txt"]
+def test_with_no_model_a_file_that_needs_one_says_so(reconcile):
+    locked = pdf({"factur-x.xml": cii()}, password="secret")
+    result = reconcile({"a.pdf": pdf({}), "b.txt": b"Due: 121.00", "c.pdf": locked, "d.pdf": pdf({})[:200]})
+    kinds = ["a PDF with no Factur-X", "plain text", "a damaged or locked PDF", "a damaged or locked PDF"]
+    for reason, kind in zip(result.set_aside.values(), kinds, strict=True):
+        assert reason.startswith(f"It is {kind}") and "needs a model" in reason
+
+
+def test_the_model_is_not_asked_about_a_pdf_with_its_invoice_inside(reconcile, office, model_server):
+    model_server.add_model()
+    reconcile({"a.pdf": pdf({"factur-x.xml": cii(code=381)})})
+    assert [(row["file"], row["amount"]) for row in rows(office.out)] == [("a.pdf", "-100.00")]
+    assert model_server.requests == []
 
 
 def test_a_total_is_found_in_a_text_however_it_is_written():

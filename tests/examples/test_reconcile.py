@@ -9,9 +9,9 @@ from tests.examples.invoices import SUPPLIER, rows, ubl
 from waypost.approvals.models import Request
 from waypost.examples import demo
 from waypost.examples.reconcile import review
+from waypost.examples.reconcile.einvoice import parse
 from waypost.examples.reconcile.matching import match
 from waypost.examples.reconcile.purchase_orders import read
-from waypost.examples.reconcile.ubl import parse
 from waypost.runs.engine import faults
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run
@@ -41,7 +41,7 @@ def test_small_postings_go_ahead_while_large_ones_wait(sandbox, office, mailoutb
     assert posted(office.out)[2:] == [("3-credit.xml", "-10000.00", "no_order")]
     assert (run.result.findings, run.result.posted, run.result.rejected) == (FINDINGS, 3, 1)
     assert "Paid already" in run.result.not_posted["2-duplicate.XML"]
-    assert "not well-formed" in run.result.set_aside["6-notes.txt"]
+    assert "needs a model" in run.result.set_aside["6-notes.txt"]
     [mail] = mailoutbox
     assert (mail.to, mail.subject) == (["accounts@localhost"], "Reconciled 6 files: 3 posted")
     assert "Paid already" in mail.body and "6-notes.txt" in mail.body
@@ -98,6 +98,19 @@ def test_a_new_file_is_left_for_the_next_run_which_posts_nothing_twice(sandbox, 
     assert [row["file"] for row in rows(office.out)[4:]] == ["7-new.xml"]
 
 
+def test_rows_that_another_database_posted_are_not_posted_or_asked_about_again(sandbox, office, tmp_path):
+    approve_all(sandbox.run("reconcile", office.input))
+    elsewhere = office.out.rename(tmp_path / "elsewhere.csv")  # No `once` identity has this path.
+    (office.inbox / "4-amount.xml").write_bytes(ubl("40", "9999.99", order="PO-2"))
+    (office.inbox / "7-new.xml").write_bytes(ubl("7"))
+
+    result = sandbox.run("reconcile", office.input | {"out": str(elsewhere)}).result
+
+    assert (result.posted, result.already_posted, list(result.not_posted)) == (1, 3, ["4-amount.xml"])
+    assert "already has a row for a file of this name" in result.not_posted["4-amount.xml"]
+    assert [row["file"] for row in rows(elsewhere)[4:]] == ["7-new.xml"]
+
+
 def test_rows_that_someone_removed_are_reported_and_not_posted_again(sandbox, office):
     approve_all(sandbox.run("reconcile", office.input))
     office.out.unlink()
@@ -119,6 +132,7 @@ def test_another_invoice_under_a_posted_name_blocks_the_next_run(sandbox, office
     [
         ("inbox/3-credit.xml", b"10000", b"90000", "3-credit.xml"),
         ("orders.csv", b"EUR,20", b"EUR,21", "PO-2"),
+        ("orders.csv", b"PO-2", b"PO-3", "PO-2"),
         ("orders.csv", b"EUR,20", b"EUR,?", "line 3"),
     ],
 )
@@ -144,6 +158,37 @@ def test_an_invoice_that_changes_before_it_is_read_blocks_too(sandbox, office, m
     run = sandbox.run("reconcile", office.input)
     sandbox.advance(60)
     assert (run.reason, rows(office.out)) == ("source_changed", [])
+
+
+def test_a_new_order_blocks_only_if_an_invoice_names_it(sandbox, office):
+    (office.inbox / "7-early.xml").write_bytes(ubl("7", "10000", order="PO-7"))
+    run = sandbox.run("reconcile", office.input)
+    office.orders.write_text(office.orders.read_text() + f"PO-9,{SUPPLIER},EUR,1\nPO-7,Another Ltd,EUR,1\n")
+    run.approve()
+    assert (run.reason, len(rows(office.out))) == ("approval", 3)
+
+    office.orders.write_text(office.orders.read_text() + f"PO-7,{SUPPLIER},EUR,10000\n")
+    run.approve()
+    assert (run.reason, len(rows(office.out))) == ("source_changed", 3)
+    assert "PO-7" in run.explanation.partition("has changed")[2]
+
+
+def test_an_order_that_changes_while_invoices_are_read_blocks_until_it_is_put_back(sandbox, office, monkeypatch):
+    original = office.orders.read_text()
+
+    def change(point, run_id, key):
+        if "extract_invoice" in key:
+            office.orders.write_text(original.replace("EUR,20", "EUR,21"))
+
+    monkeypatch.setattr(faults, "hooks", [change])
+    run = sandbox.run("reconcile", office.input)
+    sandbox.advance(3600)
+    assert (run.status, rows(office.out)) == ("blocked", [])
+    assert f"Order PO-2 of {SUPPLIER} has changed" in run.explanation
+
+    office.orders.write_text(original)
+    run.resume()
+    assert approve_all(run).posted == 4
 
 
 def test_saving_the_same_orders_in_another_layout_does_not_block(sandbox, office):

@@ -6,13 +6,16 @@ offers is a memo on each row, which can be searched.
 
 import csv
 import fcntl
+import hashlib
 import io
+import json
 import os
 import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
 from waypost import Retry
@@ -23,6 +26,7 @@ from .records import Finding
 
 COLUMNS = ("file", "supplier", "number", "currency", "amount", "finding", "memo")
 HEADER = ",".join(COLUMNS).encode() + b"\n"
+MEMO_LENGTH = 36  # That of a UUID.
 LOCK_WAIT_SECONDS = 2.0
 FORMULA_START = r"""(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])"""
 
@@ -47,15 +51,18 @@ def check(out: Path) -> Path:
     return real
 
 
-def memos(out: Path) -> set[str]:
-    """The memo of every row. Raises if the file cannot be read, as that proves no absence."""
-    try:
-        with _locked(out, "rb", fcntl.LOCK_SH) as file:
-            return set(_column(_parse(file.readall()), "memo")) - {""}
-    except (OSError, BadInput) as error:
-        if isinstance(error, FileNotFoundError) and out.parent.is_dir():
-            return set()
-        raise Retry(f"Cannot read {out}: {error}") from error
+def marks(out: Path) -> set[str]:
+    """What each posting can be known by: its memo, and the `mark` of what it says."""
+    return {one for row in _postings(out) for one in (row["memo"], _mark(row))}
+
+
+def mark(finding: Finding) -> str:
+    """Unlike a memo, it is the same whichever run or database posts the finding."""
+    return _mark(_texts(finding) | {"amount": f"{finding.invoice.amount:f}"})
+
+
+def memos_of(out: Path, file: str) -> list[str]:
+    return [row["memo"] for row in _postings(out) if _bare(row["file"]) == _bare(file)]
 
 
 def append(out: Path, finding: Finding, *, memo: str) -> None:
@@ -77,6 +84,26 @@ def append(out: Path, finding: Finding, *, memo: str) -> None:
         os.fsync(file.fileno())
         if not content:
             _sync_folder(out.parent)
+
+
+def _postings(out: Path) -> list[dict[str, str]]:
+    """The rows with a whole memo. Raises if the file cannot be read, as that proves no absence."""
+    try:
+        with _locked(out, "rb", fcntl.LOCK_SH) as file:
+            sheet = _parse(file.readall())
+        rows = [dict(zip_longest(sheet.header, map(str.strip, cells), fillvalue="")) for _, cells in sheet.rows()]
+    except (OSError, BadInput) as error:
+        if isinstance(error, FileNotFoundError) and out.parent.is_dir():
+            return []
+        raise Retry(f"Cannot read {out}: {error}") from error
+    return [row for row in rows if len(row["memo"]) >= MEMO_LENGTH]
+
+
+def _mark(row: dict[str, str]) -> str:
+    """A spreadsheet may have saved 12.50 as 12,5."""
+    amount = re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", row["amount"].replace(",", "."))
+    texts = [_bare(row[column]) for column in ("file", "supplier", "number", "currency", "finding")]
+    return hashlib.sha256(json.dumps([*texts, amount]).encode()).hexdigest()[:32]
 
 
 @contextmanager
@@ -139,19 +166,22 @@ def _ends_inside_quotes(sheet: table.Table) -> bool:
     return last_row != ["end"]
 
 
-def _row(sheet: table.Table, finding: Finding, memo: str) -> str:
+def _texts(finding: Finding) -> dict[str, str]:
     invoice = finding.invoice
-    texts = {
+    return {
         "file": invoice.file,
         "supplier": invoice.supplier,
         "number": invoice.number,
         "currency": invoice.currency,
         "finding": finding.kind,
-        "memo": memo,
     }
-    cells = {column: _defuse(text, sheet.delimiter) for column, text in texts.items()}
-    mark = "," if amounts.decimal_marks(_column(sheet, "amount")[-50:]) == {","} else "."
-    cells["amount"] = f"{invoice.amount:f}".replace(".", mark)
+
+
+def _row(sheet: table.Table, finding: Finding, memo: str) -> str:
+    cells = {column: _defuse(text, sheet.delimiter) for column, text in _texts(finding).items()}
+    cells["memo"] = memo
+    point = "," if amounts.decimal_marks(_column(sheet, "amount")[-50:]) == {","} else "."
+    cells["amount"] = f"{finding.invoice.amount:f}".replace(".", point)
     line = io.StringIO()
     writer = csv.writer(line, delimiter=sheet.delimiter, lineterminator=sheet.newline)
     writer.writerow(cells.get(column, "") for column in sheet.header)
@@ -165,3 +195,8 @@ def _defuse(text: str, delimiter: str) -> str:
     """
     others = re.escape(table.DELIMITERS.replace(delimiter, ""))
     return re.sub(rf"(^|[{others}]){FORMULA_START}", r"\1'", text)
+
+
+def _bare(text: str) -> str:
+    """Without the apostrophes of `_defuse`, which a spreadsheet may keep or drop."""
+    return re.sub(f"'{FORMULA_START}", "", text).strip()

@@ -13,6 +13,7 @@ from waypost import (
     Fixed,
     Rejected,
     Retry,
+    StepFailed,
     TimedOut,
     agent,
     each,
@@ -23,7 +24,7 @@ from waypost import (
     tool,
 )
 
-from . import accounting, folder, mail, matching, purchase_orders, reading, review, ubl
+from . import accounting, folder, formats, mail, matching, purchase_orders, reading, review
 from .errors import BadInput
 from .records import Finding, Invoice, Orders, SetAside
 from .summary import NotPosted, Summary, summarise
@@ -33,12 +34,12 @@ APPROVAL_FROM = 10_000
 
 @agent(version=1)
 def reconcile(inbox: Path, orders: Path, out: Path, mail_to: mail.Address = "accounts@localhost") -> Summary:
-    """Match UBL invoices against purchase orders, and post each difference to a CSV queue."""
+    """Match invoices against purchase orders, and post each difference to a CSV queue."""
     known_orders = read_orders(orders)
     listing = list_inbox(inbox, ignore=[orders, out])
     hashes = hash_invoices(inbox, listing.files)
     out = check_queue(out)
-    memos_before = read_queue(out)
+    marks_before = read_queue(out)
 
     def extract(name: str) -> Invoice | SetAside:
         found = extract_invoice(inbox, name, hashes[name])
@@ -46,30 +47,35 @@ def reconcile(inbox: Path, orders: Path, out: Path, mail_to: mail.Address = "acc
 
     documents = each(listing.files, extract, key=str)
     findings = match_invoices([one for one in documents if isinstance(one, Invoice)], known_orders)
+    confirm_orders(orders, findings)
+    watch_orders(orders, findings)
     differences = [finding for finding in findings if finding.kind != "matched"]
     postings: dict[str, str | NotPosted] = {}
 
     # Each posting is a branch, so one that waits for approval holds up no other.
     def post(finding: Finding) -> None:
+        file, mark = finding.invoice.file, accounting.mark(finding)
         try:
-            postings[finding.invoice.file] = post_finding(out, finding)
+            postings[file] = mark if mark in marks_before else post_finding(out, finding)
         except Rejected as error:
-            postings[finding.invoice.file] = NotPosted("rejected", str(error))
+            postings[file] = NotPosted("rejected", str(error))
         except TimedOut as error:
-            postings[finding.invoice.file] = NotPosted("timed_out", str(error))
+            postings[file] = NotPosted("timed_out", str(error))
+        except StepFailed as error:
+            postings[file] = NotPosted("failed", str(error))
         progress(len(postings), len(differences))
 
     each(differences, post, key=lambda finding: finding.invoice.file)
 
-    summary = summarise(listing, documents, findings, postings, memos_before, memos_after=read_queue(out))
+    summary = summarise(listing, documents, findings, postings, marks_before, marks_after=read_queue(out))
     mail_summary(mail_to, out, summary)
     return summary
 
 
 # Sources are read again after every wait or crash, and a difference blocks the run.
-@source(name="reconcile.read_orders")
-def read_orders(orders: Path) -> Orders:
-    return purchase_orders.read(orders)
+@source(name="reconcile.watch_orders")
+def watch_orders(orders: Path, findings: list[Finding]) -> Orders:
+    return matching.named_in(findings, purchase_orders.read(orders))
 
 
 @source(name="reconcile.hash_invoices")
@@ -77,7 +83,12 @@ def hash_invoices(inbox: Path, names: list[str]) -> dict[str, str]:
     return {name: folder.fingerprint(inbox, name) for name in names}
 
 
-# This one keeps its first answer, which leaves a new file for the next run.
+# These keep their first answer, which leaves a new file or an unrelated order for the next run.
+@source(name="reconcile.read_orders", on_change="keep")
+def read_orders(orders: Path) -> Orders:
+    return purchase_orders.read(orders)
+
+
 @source(name="reconcile.list_inbox", on_change="keep")
 def list_inbox(inbox: Path, ignore: list[Path]) -> folder.Listing:
     return folder.scan(inbox, ignore=ignore)
@@ -91,7 +102,7 @@ def check_queue(out: Path) -> Path:
 
 @step(name="reconcile.read_queue")
 def read_queue(out: Path) -> set[str]:
-    return accounting.memos(out)
+    return accounting.marks(out)
 
 
 @step(name="reconcile.extract_invoice")
@@ -99,8 +110,7 @@ def extract_invoice(inbox: Path, name: str, fingerprint: str) -> Invoice | SetAs
     if folder.fingerprint(inbox, name) != fingerprint:
         raise Retry(f"{name} has changed since this run first saw it.")
     try:
-        content = folder.read(inbox, name)
-        return reading.for_a_model(name, content) or ubl.parse(name, content)
+        return formats.extract(name, folder.read(inbox, name))
     except BadInput as error:
         return SetAside(name, reason=str(error))
 
@@ -110,10 +120,23 @@ def match_invoices(invoices: list[Invoice], orders: Orders) -> list[Finding]:
     return matching.match(invoices, orders)
 
 
+@step(name="reconcile.confirm_orders")
+def confirm_orders(orders: Path, findings: list[Finding]) -> None:
+    """Reading the invoices can take long, and nothing has watched the orders meanwhile."""
+    try:
+        current = purchase_orders.read(orders)
+    except BadInput as error:
+        raise Retry(str(error)) from error
+    for finding in findings:
+        invoice = finding.invoice
+        if matching.order_of(invoice, current) != finding.order:
+            raise Retry(f"Order {invoice.order} of {invoice.supplier} has changed since this run first saw it.")
+
+
 # The queue would take the same row twice. After a crash, the memo tells whether it is there.
 @tool(
     name="reconcile.post_finding",
-    lookup=lambda call: call.key if call.key in accounting.memos(call.arguments["out"]) else ABSENT,
+    lookup=lambda call: call.key if call.key in accounting.marks(call.arguments["out"]) else ABSENT,
     timeout=5,
     settle=1,
     once=lambda out, finding: (out, finding.invoice.file),
@@ -123,7 +146,11 @@ def match_invoices(invoices: list[Invoice], orders: Orders) -> list[Finding]:
 def post_finding(out: Fixed[Path], finding: Finding) -> str:
     """Add a finding to the accounting queue."""
     memo = idempotency_key()
-    accounting.append(out, finding, memo=memo)
+    earlier = accounting.memos_of(out, finding.invoice.file)
+    if not earlier:
+        accounting.append(out, finding, memo=memo)
+    elif memo not in earlier:  # `once` knows only the rows that this database posted.
+        raise BadInput(f"{out.name} already has a row for a file of this name. If this is another invoice, rename it.")
     return memo
 
 

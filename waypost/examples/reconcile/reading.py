@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
-from waypost import Artifact, Refused, StepFailed, generate, model_info
+from waypost import Artifact, StepFailed, generate
 
+from .einvoice import DECIMAL, MAX_FIELD_LENGTH
 from .errors import BadInput
 from .records import Invoice, SetAside, money, tidy
-from .ubl import DECIMAL, MAX_FIELD_LENGTH
 
 INSTRUCTIONS = """Copy the fields of this document exactly as they are printed. Never calculate or correct a figure.
 kind: "other" unless it is an invoice or a credit note.
@@ -34,24 +34,6 @@ class Reading:
 
 # What stands in when the model refuses a file or gives no usable answer, so that one file does not block the run.
 UNREAD = Reading("other", "(not read)", "", None, "", [], Decimal(0), Decimal(0), Decimal(0))
-
-
-def for_a_model(name: str, content: bytes) -> Artifact | None:
-    """The file as an artifact, if it is a PDF or plain text and there is a model to read it."""
-    is_pdf = content.startswith(b"%PDF")
-    is_text = name.lower().endswith(".txt") and content.strip() and not content.lstrip().startswith(b"<")
-    if not (is_pdf or is_text):
-        return None
-    try:
-        model_info("default")
-    except Refused:
-        return None
-    if is_pdf:
-        return Artifact.create(content, name=name[-200:], media_type="application/pdf")
-    try:
-        return Artifact.create(content.decode("utf-8-sig"), name=name[-200:], media_type="text/plain")
-    except UnicodeDecodeError as error:
-        raise BadInput("It is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def read(name: str, document: Artifact) -> Invoice | SetAside:

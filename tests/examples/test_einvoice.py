@@ -2,38 +2,59 @@ from decimal import Decimal
 
 import pytest
 
-from tests.examples.invoices import SUPPLIER, ubl
+from tests.examples.invoices import SUPPLIER, cii, pdf, ubl, zugferd_1
 from waypost.examples.reconcile.errors import BadInput
+from waypost.examples.reconcile.formats import extract
 from waypost.examples.reconcile.records import Invoice
-from waypost.examples.reconcile.ubl import parse
+
+FORMATS = {
+    "UBL": ubl,
+    "CII": cii,
+    "Factur-X": lambda **fields: pdf({"enclosure.xml": ubl("other"), "factur-x.xml": cii(**fields)}),
+    "ZUGFeRD 1": lambda **fields: pdf({"ZUGFeRD-invoice.xml": zugferd_1(**fields)}),
+    "XRechnung in a PDF that anyone may open": lambda **fields: pdf({"xrechnung.xml": cii(**fields)}, password=""),
+}
+each_format = pytest.mark.parametrize("write", FORMATS.values(), ids=FORMATS)
 
 
-def test_reads_the_fields_of_an_invoice():
-    invoice = parse("a.xml", ubl("007", "1200.5", order="PO-1", currency="SEK", trading="Bolts"))
+@each_format
+def test_reads_the_fields_of_an_invoice(write):
+    invoice = extract("a.xml", write(number="007", amount="1200.5", order="PO-1", currency="SEK", trading="Bolts"))
     assert invoice == Invoice("a.xml", SUPPLIER, "007", "PO-1", "SEK", Decimal("1200.50"))
     assert str(invoice.amount) == "1200.50"
+    assert extract("a.xml", write()).order is None
 
 
-def test_the_trading_name_stands_in_for_a_missing_legal_name():
-    assert parse("a.xml", ubl(supplier=" ", trading=" Example\n  Bolts ")).supplier == "Example Bolts"
+@each_format
+def test_the_trading_name_stands_in_for_a_missing_legal_name(write):
+    assert extract("a.xml", write(supplier=" ", trading=" Example\n  Bolts ")).supplier == "Example Bolts"
+
+
+@each_format
+def test_the_type_code_tells_a_credit_note(write):
+    amounts = {code: extract("a.xml", write(code=code)).amount for code in (380, 383, 384, 389, 381, 261, 396, 503)}
+    assert amounts == {380: 100, 383: 100, 384: 100, 389: 100, 381: -100, 261: -100, 396: -100, 503: -100}
 
 
 @pytest.mark.parametrize(("stated", "read"), [("10", "-10.00"), ("-10.125", "10.125"), ("0", "0.00")])
 def test_a_credit_note_is_negated(stated, read):
-    assert str(parse("a.xml", ubl(amount=stated, root="CreditNote")).amount) == read
+    assert str(extract("a.xml", ubl(amount=stated, root="CreditNote", code=381)).amount) == read
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "iso-8859-1", "windows-1252"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16be", "iso-8859-1", "windows-1252"])
 def test_the_declared_encoding_is_used(encoding):
     content = ubl(supplier="Muster Büro").decode().replace("UTF-8", encoding).encode(encoding)
-    assert parse("a.xml", content).supplier == "Muster Büro"
+    assert extract("a.xml", content).supplier == "Muster Büro"
 
 
 @pytest.mark.parametrize(
     ("content", "reason"),
     [
         (b"", "empty"),
-        (b"%PDF-1.7", "a PDF"),
+        (b"\x89PNG", "not XML, a PDF or a .txt file"),
+        (pdf({"factur-x.xml": cii()[:-30]}), "not well-formed"),
+        (pdf({"factur-x.xml": cii("1"), "xrechnung.xml": cii("2")}), "several invoices inside"),
+        (cii(amount=""), "no payable amount"),
         (ubl()[:-30], "not well-formed"),
         (ubl().replace(b"UTF-8", b"no-such-encoding"), "encoding"),
         (b"<Invoice/>", "root element is Invoice .no namespace"),
@@ -53,7 +74,7 @@ def test_the_declared_encoding_is_used(encoding):
 )
 def test_a_file_that_cannot_be_read_gets_a_reason(content, reason):
     with pytest.raises(BadInput, match=reason):
-        parse("a.xml", content)
+        extract("a.xml", content)
 
 
 @pytest.mark.parametrize("definition", ['"Expanded"', 'SYSTEM "{file}"'])
@@ -63,4 +84,4 @@ def test_entities_are_refused(tmp_path, definition):
     doctype = f"?><!DOCTYPE Invoice [<!ENTITY name {definition.format(file=other.as_uri())}>]>"
     content = ubl(supplier="NAME").replace(b"NAME", b"&name;").replace(b"?>", doctype.encode())
     with pytest.raises(BadInput, match="DOCTYPE"):
-        parse("a.xml", content)
+        extract("a.xml", content)
