@@ -46,6 +46,12 @@ def test_an_output_function_is_refused_when_the_history_already_calls_it(sandbox
     assert "output function pay" in sandbox.run(work).explanation
 
 
+def test_a_pydantic_ai_that_hides_its_output_functions_is_refused(sandbox, model, monkeypatch):
+    monkeypatch.delattr("pydantic_ai._output.ObjectOutputProcessor._choice_values")
+    run = sandbox.run(running(clerk(), output_type=int))
+    assert (run.status, model.requests) == ("blocked", []) and "this version of pydantic-ai" in run.explanation
+
+
 def test_outside_a_run_an_output_function_is_called():
     assert clerk(model=OfflineModel(), output_type=pay).run_sync("Go.").output == "paid"
 

@@ -1,1 +1,1 @@
-"""Model calls. Only `client`, `failures` and `wire` import pydantic-ai, which takes seconds: import them late."""
+"""Model calls. pydantic-ai takes seconds to import, so `calls` and `question` import late whatever needs it."""

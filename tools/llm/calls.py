@@ -52,14 +52,14 @@ def generate(
     )
     if step.finished:
         return _replay(step, definition)
-    exchange = _go_live(step, definition)
+    attempt = _go_live(step, definition)
     step.context["context_hash"] = codec.fingerprint([step.fingerprint, question.versions])
 
     def accept(response: ModelResponse) -> Any:
-        exchange.require_whole(response)
+        attempt.require_whole(response)
         return question.answer(response)
 
-    return exchange.Exchange(step, definition, model, question.request, accept, max_tokens, repairs).perform()
+    return attempt.ModelAttempt(step, definition, model, question.request, accept, max_tokens, repairs).perform()
 
 
 def given_prompt(fallback: Callable[..., Any], prompt: Any) -> Callable[..., Any]:
@@ -92,15 +92,15 @@ def request(
     from waypost.tools.llm import client, wire
 
     definition = ModelStep(name=name, timeout=timeout, retry=retry, output=dict)
-    contents = codec.fingerprint(wire.essence(messages) if identity is None else identity)
+    contents = codec.fingerprint(wire.contents_of(messages) if identity is None else identity)
     versions = wire.versions_of(messages, parameters)
     step = LiveStep(scope, definition.kind, name, {"messages": contents}, versions=versions)
     if step.finished:
         return wire.restore(_replay(step, definition))
-    exchange = _go_live(step, definition)
+    attempt = _go_live(step, definition)
     step.context["context_hash"] = codec.fingerprint([contents, versions])
     prepared = client.Request(list(messages), parameters, dict(settings or {}))
-    live = exchange.Exchange(
+    live = attempt.ModelAttempt(
         step, definition, model, lambda _: prepared, wire.storable, prepared.settings.get("max_tokens")
     )
     return wire.restore(live.perform())
@@ -114,9 +114,9 @@ def _go_live(step: LiveStep, definition: ModelStep) -> Any:
         # The package first: entering by a submodule while another thread imports it gives that thread half a module.
         import pydantic_ai  # noqa: F401
 
-        from waypost.tools.llm import exchange
+        from waypost.tools.llm import attempt
 
-    return exchange
+    return attempt
 
 
 def _replay(step: LiveStep, definition: ModelStep) -> Any:
@@ -148,4 +148,4 @@ def model_info(name: str) -> ModelInfo:
 
 
 def _info(name: str) -> ModelInfo:
-    return catalog.Offer.of(catalog.named(name)).info
+    return catalog.Entry.of(catalog.named(name)).info

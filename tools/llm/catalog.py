@@ -55,7 +55,7 @@ def named(name: str) -> LanguageModel:
 
 
 @dataclass
-class Offer:
+class Entry:
     """A model's row, completed from the published figures. Using it takes no query."""
 
     row: LanguageModel
@@ -65,7 +65,7 @@ class Offer:
     context_size: int | None
 
     @classmethod
-    def of(cls, row: LanguageModel) -> "Offer":
+    def of(cls, row: LanguageModel) -> "Entry":
         listing, context_size = (None, None) if row.context_size and row.input_price is not None else _published(row)
         return cls(row, row.service_name, listing, row.context_size or context_size)
 

@@ -15,7 +15,7 @@ from pydantic_ai.direct import model_request
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 
-from waypost.tools.llm.catalog import Offer
+from waypost.tools.llm.catalog import Entry
 
 CONNECT_SECONDS = 10.0
 NO_KEY = "no-key"
@@ -42,12 +42,12 @@ def _http() -> httpx2.AsyncClient:
     return httpx2.AsyncClient(limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20))
 
 
-def connect(offer: Offer) -> Model:
+def connect(entry: Entry) -> Model:
     """The first one for a provider imports its library, so this belongs outside a call's timeout."""
-    row = offer.row
+    row = entry.row
     with _lock:
         _loop()
-        return _model(row.provider, row.model_id, row.address or None, offer.key or NO_KEY)
+        return _model(row.provider, row.model_id, row.address or None, entry.key or NO_KEY)
 
 
 @lru_cache(maxsize=64)

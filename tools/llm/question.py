@@ -15,7 +15,7 @@ from waypost.runs.values import Artifact
 from waypost.tools.definitions import ToolDefinition
 from waypost.tools.llm.answers import InvalidOutput
 from waypost.tools.llm.output import TypedOutput
-from waypost.tools.llm.values import Message, ToolSpec, spec_of
+from waypost.tools.llm.values import Message, ToolSpec, short_hash, spec_of
 
 if TYPE_CHECKING:
     from waypost.tools.llm.client import Request
@@ -25,10 +25,6 @@ NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 NAME_CHARACTERS = 64
 
 _typed_output = lru_cache(maxsize=256)(TypedOutput)
-
-
-def short_hash(value: Any) -> str:
-    return codec.fingerprint(value)[2:10]
 
 
 class Question:

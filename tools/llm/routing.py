@@ -8,7 +8,7 @@ from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.errors import Refused
 from waypost.runs.models import Charge, Reason, Wait
 from waypost.tools.llm import catalog
-from waypost.tools.llm.catalog import Offer
+from waypost.tools.llm.catalog import Entry
 from waypost.tools.models import Provider
 from waypost.tools.providers import queue
 
@@ -16,23 +16,23 @@ OUT = (Provider.State.DOWN, Provider.State.SUSPENDED)
 
 
 @dataclass
-class Choice:
-    offer: Offer
+class WorstCase:
+    entry: Entry
     max_tokens: int
     tokens: int
     cost: Decimal
 
 
-def offers(step: LiveStep, name: str) -> list[Offer]:
+def entries(step: LiveStep, name: str) -> list[Entry]:
     """The named model and those of its fallbacks that can be used. Blocks the call if that model cannot."""
     try:
         rows = step.journal.read(lambda: _rows(name))
     except Refused as error:
         step.wait(Reason.ERROR, f"{step} cannot start. {error}", topic=catalog.TOPIC)
-    first, *others = map(Offer.of, rows)
+    first, *others = map(Entry.of, rows)
     if problem := first.problem():
         step.wait(Reason.ERROR, f"{step} cannot start. {problem}", topic=catalog.TOPIC)
-    return [first, *(offer for offer in others if not offer.problem())]
+    return [first, *(entry for entry in others if not entry.problem())]
 
 
 def _rows(name: str) -> list[catalog.LanguageModel]:
@@ -42,23 +42,23 @@ def _rows(name: str) -> list[catalog.LanguageModel]:
     return rows
 
 
-def with_room(candidates: list[Offer], earlier: list[Charge]) -> list[Offer]:
+def with_room(candidates: list[Entry], earlier: list[Charge]) -> list[Entry]:
     """Those that may hold a request which others have refused as too long."""
     refusing = {charge.model for charge in earlier if charge.outcome == Charge.Outcome.OVERFLOW}
     too_small = max((one.context_size or 0 for one in candidates if one.row.spec in refusing), default=0)
     return [one for one in candidates if one.row.spec not in refusing and (one.context_size or 2**62) > too_small]
 
 
-def admit(step: LiveStep, name: str, choices: list[Choice]) -> tuple[Choice, Charge]:
+def admit(step: LiveStep, name: str, cases: list[WorstCase]) -> tuple[WorstCase, Charge]:
     """Returns once a request may be sent. Only a provider that is out of service is passed over, not a busy one."""
 
-    def choose() -> tuple[Choice, Charge] | Wait:
-        providers = {service: queue.lock(service) for service in sorted({choice.offer.service for choice in choices})}
+    def choose() -> tuple[WorstCase, Charge] | Wait:
+        providers = {service: queue.lock(service) for service in sorted({case.entry.service for case in cases})}
         passed_over = []
-        for choice in choices:
-            provider = providers[choice.offer.service]
+        for case in cases:
+            provider = providers[case.entry.service]
             if not (why := queue.obstacle(step, provider)):
-                return choice, _reserve(step, name, choice)
+                return case, _reserve(step, name, case)
             if provider.state not in OUT:
                 return queue.join(step, provider, why, model=name)
             passed_over.append((provider, why))
@@ -68,18 +68,18 @@ def admit(step: LiveStep, name: str, choices: list[Choice]) -> tuple[Choice, Cha
     return stopping.decide(step, choose)
 
 
-def _reserve(step: LiveStep, name: str, choice: Choice) -> Charge:
-    row = choice.offer.row
+def _reserve(step: LiveStep, name: str, case: WorstCase) -> Charge:
+    row = case.entry.row
     before = Charge.objects.filter(run_id=step.session.run.id, name=row.name, kind=Charge.Kind.MODEL).order_by("-id")
     was = before.values_list("model", flat=True).first()
     charge = charging.reserve(
         step,
-        choice.cost,
-        choice.tokens,
+        case.cost,
+        case.tokens,
         kind=Charge.Kind.MODEL,
         name=row.name,
         model=row.spec,
-        provider=choice.offer.service,
+        provider=case.entry.service,
     )
     step.open()
     if was not in (None, row.spec):

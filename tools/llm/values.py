@@ -57,6 +57,11 @@ class ToolSpec:
     schema: dict[str, Any]
 
 
+def short_hash(value: Any) -> str:
+    """The version of instructions or a schema."""
+    return codec.fingerprint(value)[2:10]
+
+
 def spec_of(definition: Definition) -> ToolSpec:
     return ToolSpec(definition.name, inspect.getdoc(definition.function) or "", definition.parameters.schema)
 

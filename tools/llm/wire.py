@@ -24,8 +24,7 @@ from pydantic_ai.models import ModelRequestParameters
 from waypost.runs.errors import UsageError
 from waypost.runs.values import Artifact
 from waypost.tools.llm.client import Request
-from waypost.tools.llm.question import short_hash
-from waypost.tools.llm.values import INVALID_JSON, Message, ToolRequest
+from waypost.tools.llm.values import INVALID_JSON, Message, ToolRequest, short_hash
 
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 PDF = "application/pdf"
@@ -55,7 +54,7 @@ def restore(stored: dict[str, Any]) -> ModelResponse:
     return response
 
 
-def essence(messages: Sequence[ModelMessage]) -> list[Any]:
+def contents_of(messages: Sequence[ModelMessage]) -> list[Any]:
     """What stays the same when an agent builds these messages again. Instructions are a version, not an argument."""
     dumped = ModelMessagesTypeAdapter.dump_python(list(messages), mode="json")
     parts = [part for message in dumped for part in message["parts"] if part["part_kind"] != "system-prompt"]

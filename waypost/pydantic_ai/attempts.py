@@ -2,15 +2,17 @@
 
 import asyncio
 import dataclasses
-from typing import Any, Self
+import inspect
+from contextvars import ContextVar
+from typing import Any
 
 from pydantic_ai import ModelRetry
-from pydantic_ai.durable_exec import DurableOperation, durable_unit_scope
-from pydantic_ai.durable_exec._toolset import RunHeldToolset, stepped_toolset_for_unit
+from pydantic_ai.durable_exec import DurableOperation, DynamicToolsetCallToolParams, durable_unit_scope
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.toolsets import AbstractToolset, WrapperToolset
+from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, WrapperToolset
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
+from waypost.runs import context
 from waypost.runs.declarations.definitions import StepDefinition, definition_of
 from waypost.runs.errors import DoNotRetry, OutcomeUnknown
 
@@ -26,6 +28,9 @@ LOST_ANSWERS = {
     "APIConnectionError",
 }
 
+# The attempt whose tool a dynamic toolset is about to look up and call.
+_dynamic_attempt: "ContextVar[Attempt | None]" = ContextVar("waypost_dynamic_attempt", default=None)
+
 
 def declared_with_waypost(tool: Any) -> StepDefinition | None:
     schema = getattr(getattr(tool, "call_func", None), "__self__", None)
@@ -36,7 +41,6 @@ def declared_with_waypost(tool: Any) -> StepDefinition | None:
 @dataclasses.dataclass
 class Attempt:
     operation: DurableOperation[Any, Any, Any]
-    toolset: AbstractToolset[Any]
     writes: bool
     # From when the call begins, unless its author's code then says that it did nothing.
     may_have_acted: bool = False
@@ -55,14 +59,15 @@ class Attempt:
         return payload
 
     async def _handle(self, params: Any) -> Any:
-        if hasattr(params, "tool"):
+        if not isinstance(params, DynamicToolsetCallToolParams):
             return await self.operation.handler(dataclasses.replace(params, tool=self.watched(params.tool)))
-        # A dynamic toolset's tool exists only inside the handler, which takes it from the toolset that the run holds.
-        async with stepped_toolset_for_unit(self.toolset, params.ctx) as live:
-            held = RunHeldToolset(str(self.toolset.id), _Watching(live, self))
-            toolsets = {**(params.ctx._run_held_toolsets or {}), held.id: held}
-            ctx = dataclasses.replace(params.ctx, _run_held_toolsets=toolsets)
-            return await self.operation.handler(dataclasses.replace(params, ctx=ctx))
+        # A dynamic toolset's tool exists only inside the handler. If no _Watching sees it there, assume the worst.
+        self.may_have_acted = True
+        token = _dynamic_attempt.set(self)
+        try:
+            return await self.operation.handler(params)
+        finally:
+            _dynamic_attempt.reset(token)
 
     def watched(self, tool: Any) -> Any:
         if hasattr(tool, "source_tool"):
@@ -88,23 +93,35 @@ class Attempt:
         return dataclasses.replace(tool, call_func=call)
 
 
+def watch_if_dynamic(toolset: AbstractToolset[Any]) -> None:
+    if isinstance(toolset, DynamicToolset) and not isinstance(toolset.toolset_func, _WatchingFactory):
+        toolset.toolset_func = _WatchingFactory(toolset.toolset_func)
+
+
 @dataclasses.dataclass
+class _WatchingFactory:
+    """Takes the place of a dynamic toolset's function. Outside a run it changes nothing."""
+
+    function: Any
+
+    async def __call__(self, ctx: Any) -> Any:
+        made = self.function(ctx)
+        made = await made if inspect.isawaitable(made) else made
+        return made if made is None or context.session() is None else _Watching(made)
+
+
 class _Watching(WrapperToolset[Any]):
-    """Around a toolset that is entered and ready for this step."""
-
-    attempt: Attempt
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def for_run_step(self, ctx: Any) -> Self:
-        return self
-
     async def get_tool_for_tool_def(self, tool_def: Any, ctx: Any) -> Any:
+        if attempt := _dynamic_attempt.get():
+            attempt.may_have_acted = False
         return await self.wrapped.get_tool_for_tool_def(tool_def, ctx)
 
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
-        return await self.wrapped.call_tool(name, tool_args, ctx, self.attempt.watched(tool))
+        if attempt := _dynamic_attempt.get():
+            # What the tool itself calls is not this attempt's to watch.
+            _dynamic_attempt.set(None)
+            tool = attempt.watched(tool)
+        return await self.wrapped.call_tool(name, tool_args, ctx, tool)
 
 
 def _follows_a_lost_answer(error: BaseException) -> bool:

@@ -1,7 +1,7 @@
 """Maps each of pydantic-ai's durable operations to a model call, a tool call or a step."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +20,6 @@ from pydantic_ai.durable_exec import (
     is_non_retryable,
 )
 from pydantic_ai.exceptions import UserError
-from pydantic_ai.toolsets import WrapperToolset
 
 from waypost.pydantic_ai.bridge import Bridge
 from waypost.pydantic_ai.refusals import refuse_workspace_write
@@ -39,12 +38,14 @@ def step_name(name: str) -> str:
 
 
 class Backend(DurableOperationBackend[dict[str, Any]]):
-    def __init__(self, agent_name: str, toolsets: Mapping[str, WrapperToolset[Any]]) -> None:
-        self._toolsets = toolsets
+    def __init__(self, agent_name: str, journaled_toolsets: set[str]) -> None:
+        self._journaled_toolsets = journaled_toolsets
         self._namer = JournalOperationNamer(agent_name)
 
     def bind(self, operation: DurableOperation[Any, Any, Any]) -> Any:
-        return _Bound(operation, step_name(self._namer.operation_name(operation.operation_id)), self._toolsets)
+        if isinstance(operation.operation_id, ToolsetCallToolId):
+            self._journaled_toolsets.add(operation.operation_id.toolset_id)
+        return _Bound(operation, step_name(self._namer.operation_name(operation.operation_id)))
 
     def config_for_tool(self, operation: Any, *, tool: object | None, tool_name: str) -> dict[str, Any]:
         return {}
@@ -57,7 +58,6 @@ class Backend(DurableOperationBackend[dict[str, Any]]):
 class _Bound:
     operation: DurableOperation[Any, Any, Any]
     name: str
-    toolsets: Mapping[str, WrapperToolset[Any]]
 
     async def __call__(self, params: Any, *, config: object | None = None) -> Any:
         match self.operation.operation_id:
@@ -69,9 +69,9 @@ class _Bound:
                     "Waypost sends no request to an Agent's own model, so the provider can neither compact its "
                     "messages nor count their tokens. Use a history processor, and a Waypost budget."
                 )
-            case ToolsetCallToolId(toolset_id=toolset):
+            case ToolsetCallToolId(toolset_id=toolset_id):
                 needs_approval = params.ctx.tool_call_approved and params.ctx.tool_call_id in awaiting_approval.get()
-                return await ToolCall(self.operation, self.toolsets[toolset].wrapped, params, needs_approval).make()
+                return await ToolCall(self.operation, toolset_id, params, needs_approval).make()
             case ToolsetValidateToolArgumentsId() if isinstance(context.place(), context.InCall):
                 # The check of an edit is part of the tool's call.
                 return await self.operation.handler(params)

@@ -1,5 +1,6 @@
 """The capability that a user adds to an Agent."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -7,14 +8,16 @@ from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext
 from pydantic_ai.durable_exec import JSON_CODEC, BaseDurabilityCapability, DurabilityEngineSpec
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model
-from pydantic_ai.toolsets import AbstractToolset
+from pydantic_ai.toolsets import AbstractToolset, ExternalToolset, WrapperToolset
 
 import waypost
+from waypost.pydantic_ai.attempts import watch_if_dynamic
 from waypost.pydantic_ai.backend import Backend, awaiting_approval, step_name
 from waypost.pydantic_ai.bridge import Bridge
 from waypost.pydantic_ai.overlap import alone_in
 from waypost.pydantic_ai.refusals import refuse_output_functions, rule_naming, waypost_options
-from waypost.pydantic_ai.serving import NoModel, Served
+from waypost.pydantic_ai.serving import NoModel, WaypostModel
+from waypost.pydantic_ai.tool_calls import asked_call
 from waypost.runs import context
 from waypost.runs.engine.interrupts import Interrupt
 from waypost.runs.engine.scope import Scope
@@ -46,13 +49,22 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
             raise UserError(f'model= takes the name of a Waypost model, such as "default", not {model!r:.60}.')
         super().__init__(models={NO_MODEL: NoModel()}, name=name)
         self._entry = model
+        # By id. The backend adds each as pydantic-ai binds it.
+        self._journaled_toolsets: set[str] = set()
+
+    def for_agent(self, agent: Any) -> Any:
+        own = copy(self)
+        own._journaled_toolsets = set()
+        for toolset in agent.toolsets:
+            toolset.apply(watch_if_dynamic)
+        return super(WaypostDurability, own).for_agent(agent)
 
     @property
     def in_durable_context(self) -> bool:
         return isinstance(context.place(), Scope)
 
     def get_durable_operation_backend(self) -> Backend:
-        return Backend(self.name, self._toolsets_by_id)
+        return Backend(self.name, self._journaled_toolsets)
 
     def get_model(self) -> Any:
         return NO_MODEL if self.agent is None or self.agent.model is None else None
@@ -60,7 +72,7 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
     def get_wrapper_model(self, model: Model) -> Model | None:
         if not (self.in_durable_context and self.in_durable_unit):
             return None
-        return Served(model, self._entry, step_name(f"{self.name}.request"))
+        return WaypostModel(model, self._entry, step_name(f"{self.name}.request"))
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
         if not self.in_durable_context:
@@ -71,12 +83,12 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
 
     def _marked(self, leaf: AbstractToolset[Any]) -> AbstractToolset[Any]:
         """A tool under a prefix or another name would not say which toolset carries it out."""
-        if leaf.id not in self._toolsets_by_id:
+        if leaf.id not in self._journaled_toolsets:
             return leaf
         return leaf.prepared(lambda ctx, tools: [replace(tool, toolset_id=leaf.id) for tool in tools])
 
     def _require_journaled(self, leaf: AbstractToolset[Any]) -> None:
-        if leaf.id not in self._toolsets_by_id and leaf._executes_tools:
+        if leaf.id not in self._journaled_toolsets and not isinstance(leaf, ExternalToolset | WrapperToolset):
             raise UserError(
                 f"Waypost cannot journal the calls of {type(leaf).__name__}, so replay would repeat them. "
                 "Offer its tools through a FunctionToolset."
@@ -115,6 +127,13 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
                 )
         return args
 
+    async def wrap_tool_execute(self, ctx: RunContext[Any], *, call: Any, **rest: Any) -> Any:
+        token = asked_call.set(call)
+        try:
+            return await super().wrap_tool_execute(ctx, call=call, **rest)
+        finally:
+            asked_call.reset(token)
+
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
@@ -125,7 +144,7 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
             call.tool_call_id
             for call in requests.approvals
             if (tool := ctx.tool_manager.get_tool_def(call.tool_name))
-            and tool.toolset_id in self._toolsets_by_id
+            and tool.toolset_id in self._journaled_toolsets
             and tool.durable is not False
         ]
         awaiting_approval.get().update(gated)

@@ -21,17 +21,30 @@ WORKSPACE_READS = {"ensure", "read_bytes", "stat", "list_dir", "exists", "realpa
 
 
 def refuse_output_functions(ctx: RunContext[Any]) -> None:
-    # Nothing public has the output type of this very run, which may not be the Agent's.
-    submitter: Any = ctx._output_submitter
-    schema = submitter.deps().output_schema
-    for processor in _leaves([schema.toolset, schema.text_processor]):
-        actions = getattr(processor, "_choice_values", None) or {}
-        function = getattr(getattr(processor, "_function_schema", None), "function", None)
-        if function := function or next(filter(callable, actions.values()), None):
-            raise UserError(
-                f"Waypost cannot journal the output function {getattr(function, '__name__', function)}, so replay "
-                "would repeat it. Make it a tool, or have the Agent return data and call it with that afterwards."
-            )
+    try:
+        names = list(_output_functions(ctx))
+    except (AttributeError, TypeError) as error:
+        raise UserError(
+            f"With this version of pydantic-ai, Waypost cannot tell whether the output is a function ({error}). "
+            "Install a version that Waypost's requirements allow."
+        ) from error
+    if names:
+        raise UserError(
+            f"Waypost cannot journal the output function {names[0]}, so replay would repeat it. "
+            "Make it a tool, or have the Agent return data and call it with that afterwards."
+        )
+
+
+def _output_functions(ctx: Any) -> Iterator[str]:
+    """Nothing public has the output type of one run, or a Choice's action. So pydantic-ai's version is capped."""
+    schema = ctx._output_submitter.deps().output_schema
+    for processor in _leaves(filter(None, [schema.toolset, schema.text_processor])):
+        output = processor.get_output_context(schema)
+        if output.has_function:
+            yield output.function_name or "that it was given"
+        elif output.object_def:
+            actions = filter(callable, (processor._choice_values or {}).values())
+            yield from (getattr(action, "__name__", repr(action)) for action in actions)
 
 
 def _leaves(processors: Any) -> Iterator[Any]:

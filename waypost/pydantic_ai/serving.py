@@ -15,7 +15,7 @@ from waypost.pydantic_ai.refusals import refuse_providers_actions
 from waypost.tools.llm import calls
 
 
-class Served(WrapperModel):
+class WaypostModel(WrapperModel):
     """Stands in for the Agent's own model, which gets no request."""
 
     def __init__(self, wrapped: Model, entry: str, step: str) -> None:

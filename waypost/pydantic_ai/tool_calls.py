@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,7 @@ from pydantic import ValidationError
 from pydantic_ai import ApprovalRequired, CallDeferred, ModelRetry
 from pydantic_ai.durable_exec import DurableOperation, durable_unit_scope
 from pydantic_ai.exceptions import ToolFailed, UserError
-from pydantic_ai.messages import ModelResponse
-from pydantic_ai.toolsets import AbstractToolset
+from pydantic_ai.messages import ModelResponse, ToolCallPart
 
 from waypost._building import last_call, recorded
 from waypost.pydantic_ai.arguments import Unfaithful, flattened, rebuilt, shown
@@ -32,6 +32,9 @@ OPTIONS = ("read_only", "repeatable", "approval", "timeout", "retry")
 # Marks a result that is more than a value, such as a request to retry. A plain value is stored as itself.
 ENVELOPE = "pydantic_ai"
 
+# The call that pydantic-ai is carrying out, as it was asked for: with its prefix, and before any renaming is undone.
+asked_call: ContextVar[ToolCallPart | None] = ContextVar("waypost_asked_call", default=None)
+
 
 class AgentsOwnTool(ToolDefinition):
     ledger_version = UNREGISTERED
@@ -40,17 +43,22 @@ class AgentsOwnTool(ToolDefinition):
 @dataclass
 class ToolCall:
     operation: DurableOperation[Any, Any, Any]
-    toolset: AbstractToolset[Any]
+    toolset_id: str
     params: Any
     needs_approval: bool
 
     def __post_init__(self) -> None:
-        ctx = self.params.ctx
-        offered: Any = ctx.tool_manager.tools.get(ctx._dispatched_tool_name) if ctx.tool_manager else None
+        ctx, asked = self.params.ctx, asked_call.get()
+        name = asked.tool_name if asked and asked.tool_call_id == ctx.tool_call_id else self.params.name
+        offered: Any = ctx.tool_manager.tools.get(name) if ctx.tool_manager else None
+        if ctx.tool_manager and ctx.tool_call_id and offered is None:
+            raise UserError(
+                f"{name} was called through a ToolManager without the run's root_capability, so Waypost cannot tell "
+                "under which name its rules apply. Give that manager root_capability=ctx.root_capability."
+            )
         # Otherwise a wrapping toolset makes this call on the way, for a tool of its own.
-        self.by_model = offered is not None and offered.tool_def.toolset_id == self.toolset.id
-        # As the model knows it, before prefixes and renamings were taken off.
-        self.name = ctx._dispatched_tool_name if self.by_model else self.params.name
+        self.by_model = offered is not None and offered.tool_def.toolset_id == self.toolset_id
+        self.name = name if self.by_model else self.params.name
         # A dynamic toolset's call comes with a definition alone.
         self.tool: Any = self.params.tool if hasattr(self.params, "tool") else offered if self.by_model else None
         self.tool_def = self.tool.tool_def if self.tool else self.params.tool_def
@@ -160,7 +168,7 @@ class ToolCall:
             params = dataclasses.replace(self.params, tool_args=self._objects(arguments))
         except Unfaithful as error:
             raise DoNotRetry(f"The tool does not accept the arguments that were recorded. {error}") from None
-        payload = await Attempt(self.operation, self.toolset, writes).make(params)
+        payload = await Attempt(self.operation, writes).make(params)
         results, value = self.operation.result_codec, payload.get("result")
         ambiguous = isinstance(value, dict) and list(value) == [ENVELOPE]
         is_plain = payload["kind"] == "tool_return" and results.dump(results.load(_returned(value))) == payload

@@ -34,7 +34,7 @@ class Command(WaypostCommand):
         rows = [catalog.named(name)] if name else list(LanguageModel.objects.all())
         if not name and all(row.name != catalog.DEFAULT for row in rows) and (default := catalog.from_environment()):
             rows.insert(0, default)
-        found = [_report(catalog.Offer.of(row)) for row in rows]
+        found = [_report(catalog.Entry.of(row)) for row in rows]
         self.emit(found, lambda: _lines(found))
 
     def _change(self, name: str, values: dict[str, Any], actor: str, note: str) -> None:
@@ -59,20 +59,20 @@ class Command(WaypostCommand):
         editing.save(row, values, actor=actor, note=note)
 
 
-def _report(offer: catalog.Offer) -> reports.Report:
-    row, prices = offer.row, offer.prices_per_million()
+def _report(entry: catalog.Entry) -> reports.Report:
+    row, prices = entry.row, entry.prices_per_million()
     return {
         "name": row.name,
         "model": row.spec,
         "base_url": row.base_url or None,
         "api_key_env": row.key_variable or None,
-        "context_size": offer.context_size,
-        "max_tokens": offer.max_tokens,
+        "context_size": entry.context_size,
+        "max_tokens": entry.max_tokens,
         "input_price": caps.plain(prices[0]) if prices else None,
         "output_price": caps.plain(prices[1]) if prices else None,
         "fallback": row.fallback.name if row.fallback else None,
-        "service": offer.service,
-        "problem": offer.problem() or None,
+        "service": entry.service,
+        "problem": entry.problem() or None,
     }
 
 

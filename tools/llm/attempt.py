@@ -1,4 +1,4 @@
-"""One live model call: reserve, send, book, and repair the answer or record it."""
+"""One attempt at a model call: reserve, send, book, and repair the answer or record it."""
 
 import time
 from collections.abc import Callable
@@ -29,9 +29,9 @@ from waypost.tools.llm.answers import (
     ModelError,
     RequestRejected,
 )
-from waypost.tools.llm.catalog import Offer
+from waypost.tools.llm.catalog import Entry
 from waypost.tools.llm.client import Request
-from waypost.tools.llm.routing import Choice
+from waypost.tools.llm.routing import WorstCase
 from waypost.tools.providers import trouble
 from waypost.tools.providers.trouble import Trouble
 
@@ -44,7 +44,7 @@ REFUSED_ANSWER_CHARACTERS = 20_000
 
 
 @dataclass
-class Exchange:
+class ModelAttempt:
     step: LiveStep
     definition: StepDefinition
     model: str
@@ -72,11 +72,11 @@ class Exchange:
         while True:
             step.session.host.report(Activity())
             earlier = self._earlier_requests()
-            if not (offers := routing.with_room(routing.offers(step, self.model), earlier)):
+            if not (entries := routing.with_room(routing.entries(step, self.model), earlier)):
                 said = next(one.detail for one in reversed(earlier) if one.outcome == Outcome.OVERFLOW)
                 error = ContextOverflow(f"The request of {step} is too long for the model {self.model} ({said}).")
                 return steps.after_failure(step, self.definition, error)
-            if error := self._request(offers, [one for one in earlier if one.outcome in REFUSED]):
+            if error := self._request(entries, [one for one in earlier if one.outcome in REFUSED]):
                 return self._after(error)
             if step.finished:
                 return
@@ -89,28 +89,30 @@ class Exchange:
         telling = own.filter(outcome__in=(*REFUSED, Outcome.OVERFLOW)).order_by("id")
         return step.journal.read(lambda: list(telling.all())) if step.saved else []
 
-    def _request(self, offers: list[Offer], refused: list[Charge]) -> BaseException | None:
+    def _request(self, entries: list[Entry], refused: list[Charge]) -> BaseException | None:
         """Finishes the call, or returns the error that ends this attempt, or None to have another request made."""
         step = self.step
         try:
-            models = {offer.row.name: client.connect(offer) for offer in offers}
+            models = {entry.row.name: client.connect(entry) for entry in entries}
             requests = {name: _with_repairs(self.compose(model), refused) for name, model in models.items()}
         except UsageError as error:
             return error
-        choice, charge = routing.admit(step, self.model, [self._choice(one, requests[one.row.name]) for one in offers])
-        name, started = choice.offer.row.name, time.monotonic()
+        case, charge = routing.admit(
+            step, self.model, [self._worst_case(one, requests[one.row.name]) for one in entries]
+        )
+        name, started = case.entry.row.name, time.monotonic()
         step.versions = step.versions | {"model": charge.model}
         try:
             with self._inside():
                 step.reach(Point.IN_CALL)
-                response = client.send(models[name], requests[name], choice.max_tokens, self.timeout)
+                response = client.send(models[name], requests[name], case.max_tokens, self.timeout)
                 step.reach(Point.AFTER_CALL)
         except PASS_THROUGH:
             raise
         except BaseException as error:
-            found = failures.read(error, choice.offer.row.vendor, choice.offer.key, self.timeout)
-            return self._record_trouble(charge, found, has_fallback=choice.offer is not offers[-1])
-        spent = _spent(choice.offer, response)
+            found = failures.read(error, case.entry.row.vendor, case.entry.key, self.timeout)
+            return self._record_trouble(charge, found, has_fallback=case.entry is not entries[-1])
+        spent = _spent(case.entry, response)
         try:
             with self._inside():
                 output = steps.checked(self.definition, self.accept(response))
@@ -133,11 +135,13 @@ class Exchange:
             step.key, context.InCall(step.session, str(step), step.attempt), self.timeout + GRACE
         )
 
-    def _choice(self, offer: Offer, request: Request) -> Choice:
-        most_in = wire.most_tokens(request, offer.context_size, published=not offer.row.context_size)
-        most_out = self.max_tokens or offer.max_tokens
+    def _worst_case(self, entry: Entry, request: Request) -> WorstCase:
+        most_in = wire.most_tokens(request, entry.context_size, published=not entry.row.context_size)
+        most_out = self.max_tokens or entry.max_tokens
         long_cache = bool(request.parameters.cache) or any("cache" in name for name in request.settings)
-        return Choice(offer, most_out, most_in + most_out, offer.worst_cost(most_in, most_out, long_cache=long_cache))
+        return WorstCase(
+            entry, most_out, most_in + most_out, entry.worst_cost(most_in, most_out, long_cache=long_cache)
+        )
 
     def _record_trouble(self, charge: Charge, found: Trouble, *, has_fallback: bool) -> BaseException | None:
         step = self.step
@@ -196,12 +200,12 @@ def _with_repairs(request: Request, refused: list[Charge]) -> Request:
     return replace(request, messages=[*request.messages, *repair])
 
 
-def _spent(offer: Offer, response: ModelResponse) -> dict[str, Any]:
+def _spent(entry: Entry, response: ModelResponse) -> dict[str, Any]:
     """Empty if the provider gave no count, or one that cannot be right."""
     usage = response.usage
     if usage.unmeasured_requests or not (0 < usage.input_tokens < 10**9 and 0 <= usage.output_tokens < 10**9):
         return {}
     try:
-        return {"cost": offer.cost(usage), "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+        return {"cost": entry.cost(usage), "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
     except ValueError:
         return {}
