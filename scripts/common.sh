@@ -10,6 +10,15 @@ fail() {
     exit 2
 }
 
+# The two ends of the supported range each have an environment of their own.
+versions=${WAYPOST_TEST_VERSIONS:-}
+case $versions in
+'') venv=.venv ;;
+oldest) venv=.venvs/oldest python_version=3.11 ;;
+newest) venv=.venvs/newest python_version=3.14 ;;
+*) fail "WAYPOST_TEST_VERSIONS must be oldest, newest or empty, not $versions." ;;
+esac
+
 # sudo may ask for a password only when somebody is there to type it.
 as_root() {
     if [ "$(id -u)" = 0 ]; then
