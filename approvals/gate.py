@@ -9,7 +9,6 @@ from django.contrib.auth.models import Group
 from waypost.approvals import requests, rules
 from waypost.approvals.models import Decision, Request, Rule
 from waypost.runs import codec
-from waypost.runs.database import prepared
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Session
@@ -60,8 +59,8 @@ def decided(step: LiveStep) -> Request | None:
 
 
 def _standing(step: LiveStep) -> Request | None:
-    condition = "run_id = %s AND step_key = %s AND status NOT IN ('edited', 'withdrawn')"
-    return next(iter(prepared.select(Request, condition, [step.session.run.id, step.key])), None)
+    asked = Request.objects.filter(run=step.session.run.id, step_key=step.key)
+    return asked.exclude(status__in=[Request.Status.EDITED, Request.Status.WITHDRAWN]).first()
 
 
 def approved_arguments(step: LiveStep, request: Request) -> bytes:

@@ -8,7 +8,7 @@ from waypost.approvals import conditions, rules
 from waypost.approvals.description import Description
 from waypost.approvals.models import Request, Rule
 from waypost.runs import codec
-from waypost.runs.database import clock, prepared
+from waypost.runs.database import clock, sql
 from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.models import Run, Wait
 from waypost.runs.state import blobs, events, lifecycle, waits
@@ -89,7 +89,7 @@ def _who(need: dict[str, Any]) -> str:
 
 
 def close(request: Request, status: str, *, actor: str = "", **facts: Any) -> None:
-    prepared.update(request, {"status": status, "closed_at": clock.expression(), "answer": request.answer})
+    sql.update(request, {"status": status, "closed_at": clock.expression(), "answer": request.answer})
     log(request, "approval.closed", actor=actor, status=status, **facts)
 
 
@@ -117,7 +117,7 @@ def reach_deadline(run: Run, wait: Wait) -> None:
 
 
 def withdraw_all(run: Run) -> None:
-    for request in prepared.select(Request, "run_id = %s AND status = 'pending'", [run.id]):
+    for request in Request.objects.filter(run=run.id, status=Request.Status.PENDING):
         close(request, Request.Status.WITHDRAWN)
 
 

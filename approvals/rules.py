@@ -26,7 +26,7 @@ class Need:
 
 
 def enabled() -> list[Rule]:
-    if not prepared.exists(Rule, "enabled", None):
+    if not prepared.rows("SELECT FROM waypost_rule WHERE enabled LIMIT 1"):
         return []
     return list(Rule.objects.filter(enabled=True).select_related("group", "escalate_to").order_by("id"))
 

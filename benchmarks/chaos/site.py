@@ -56,7 +56,8 @@ class Site:
 
     def executors(self) -> dict[int, subprocess.Popen[bytes]]:
         """Each with its worker. Nothing outside these and the two servers is ever signalled."""
-        return {child.pid: worker for worker in self.workers for child in psutil.Process(worker.pid).children()}
+        reapers = [(reaper, worker) for worker in self.workers for reaper in psutil.Process(worker.pid).children()]
+        return {child.pid: worker for reaper, worker in reapers for child in reaper.children()}
 
     def kill_worker(self, executor: int) -> None:
         worker = self.executors().get(executor, self.workers[0])

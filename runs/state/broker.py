@@ -1,12 +1,11 @@
-"""Nudges workers through Celery. A nudge carries no state, and a lost one only delays a run until the next poll."""
+"""Publishes the task that executes a run. It carries no state, and a lost one only delays a run until the next poll."""
 
 import logging
 import time
 
-from django.conf import settings
 from django.db import transaction
 
-from waypost.runs.state import nudges
+from waypost.runs import conf
 
 PAUSE_AFTER_FAILURE_SECONDS = 5
 
@@ -20,16 +19,19 @@ def queue_name(agent: str, version: int) -> str:
     return f"waypost.{agent}.{version}"
 
 
-def nudge_after_commit(agent: str, version: int) -> None:
-    transaction.on_commit(lambda: nudge(agent, version))
+def publish_after_commit(agent: str, version: int) -> None:
+    transaction.on_commit(lambda: publish(agent, version))
 
 
-def nudge(agent: str, version: int) -> None:
+def publish(agent: str, version: int) -> None:
     global _silent_until
-    if muted or time.monotonic() < _silent_until:
+    if muted or not conf.redis_url() or time.monotonic() < _silent_until:
         return
+    # Most commands publish nothing, and start sooner without Celery.
+    from waypost.runs.state import celery_app
+
     try:
-        nudges.publish(settings.REDIS_URL, queue_name(agent, version))
+        celery_app.send(queue_name(agent, version))
     except Exception as error:
         # Otherwise every caller would sit through the same timeout.
         _silent_until = time.monotonic() + PAUSE_AFTER_FAILURE_SECONDS

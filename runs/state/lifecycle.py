@@ -12,8 +12,7 @@ from django.db import IntegrityError
 from django.db.models import QuerySet
 
 from waypost.runs import conf
-from waypost.runs.database import clock, prepared
-from waypost.runs.database.sql import NO_WAIT_FOR_DISK
+from waypost.runs.database import clock, prepared, sql
 from waypost.runs.models import BLOCKED_REASONS, WAITING_REASONS, Reason, Run, Status, Wait
 from waypost.runs.state import broker, events, seam, waits
 from waypost.runs.text import clean
@@ -66,7 +65,7 @@ SELECT {prepared.columns(Run)}, EXISTS (
         ORDER BY priority, changed_at LIMIT 1
     ) AS other
 ) AS others_queued
-FROM claimed WHERE {NO_WAIT_FOR_DISK}
+FROM claimed WHERE {sql.NO_WAIT_FOR_DISK}
 """
 
 
@@ -90,7 +89,7 @@ def lock_below_parent(run: Run) -> Run:
 def admit(run: Run, *, actor: str = "") -> None:
     """Announces a run that was just inserted."""
     events.log(run.id, "run.status", actor=actor, status=run.status, reason="", agent=run.agent, version=run.version)
-    broker.nudge_after_commit(run.agent, run.version)
+    broker.publish_after_commit(run.agent, run.version)
 
 
 def claim(
@@ -216,8 +215,7 @@ def end_stopped(run: Run, **more: Any) -> None:
 
 
 def _stop_children(run: Run, detail: str) -> None:
-    attached = "parent_id = %s AND NOT detached AND ended_at IS NULL AND stop = '' ORDER BY id FOR NO KEY UPDATE"
-    for child in prepared.select(Run, attached, [run.id], defer=BULKY):
+    for child in locking().filter(parent=run.id, detached=False, ended_at=None, stop="").order_by("id"):
         stop(child, Run.Stop.CANCEL, detail)
 
 
@@ -232,9 +230,9 @@ def _move(run: Run, status: str, reason: str, changes: dict[str, Any], **facts: 
     _save(run, changes | {"status": status, "reason": reason, "changed_at": clock.expression()})
     events.log(run.id, "run.status", status=status, reason=reason, **facts)
     if status == Status.QUEUED:
-        broker.nudge_after_commit(run.agent, run.version)
+        broker.publish_after_commit(run.agent, run.version)
 
 
 def _save(run: Run, changes: dict[str, Any]) -> None:
     if changes:
-        prepared.update(run, changes)
+        sql.update(run, changes)

@@ -7,12 +7,10 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from waypost.runs.database import clock, prepared
+from waypost.runs.database import clock
 from waypost.runs.models import Wait
 from waypost.runs.state import events
 from waypost.runs.text import clean, clean_json
-
-CLOSE = "UPDATE waypost_wait SET closed_at = statement_timestamp() + %s, outcome = %s WHERE id = ANY(%s::bigint[])"
 
 
 def halting_key(reason: str) -> str:
@@ -24,7 +22,7 @@ def open_for(run_id: UUID) -> QuerySet[Wait]:
 
 
 def load_open(run_id: UUID) -> list[Wait]:
-    return prepared.select(Wait, "run_id = %s AND closed_at IS NULL", [run_id])
+    return list(open_for(run_id))
 
 
 def add(
@@ -50,7 +48,7 @@ def add(
 def close(waits: Iterable[Wait], outcome: str, *, actor: str = "") -> list[Wait]:
     closed = list(waits)
     if closed:
-        prepared.rows(CLOSE, [clock.offset, outcome, [wait.id for wait in closed]])
+        Wait.objects.filter(id__in=[wait.id for wait in closed]).update(closed_at=clock.expression(), outcome=outcome)
         events.log_all(
             events.build(wait.run_id, "wait.closed", wait.key, actor=actor, reason=wait.reason, outcome=outcome)
             for wait in closed

@@ -1,19 +1,20 @@
-"""An executor process, as the supervisor starts it."""
+"""An executor and its reaper, as the supervisor starts them."""
 
 import argparse
 import gc
 import os
 import signal
 import sys
-import threading
 
 import django
+
+from waypost.runs.worker import reaper
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--board", type=int, required=True)
-    parser.add_argument("--lifeline", type=int, required=True)
+    parser.add_argument("--table", type=int, required=True)
+    parser.add_argument("--supervisor-pipe", type=int, required=True)
     parser.add_argument("--owner", required=True)
     parser.add_argument("--concurrency", type=int, required=True)
     parser.add_argument("--pool", action="append", required=True)
@@ -22,13 +23,17 @@ def main() -> None:
 
     # Ctrl-C reaches the whole process group, and the supervisor decides what it means.
     signal.signal(signal.SIGINT, lambda *_: None)
-    _die_with_supervisor(options.lifeline)
+    reaper.fork_executor(options.supervisor_pipe)
+
+    from waypost.runs.database import prepared
+
+    prepared.use_pool(2 if options.isolated else prepared.POOL_SIZE)
     django.setup()
 
     from waypost.runs import context
     from waypost.runs.declarations import registry
     from waypost.runs.errors import Refused
-    from waypost.runs.worker.board import Board
+    from waypost.runs.worker.activity import ActivityTable
     from waypost.runs.worker.executor import Executor
 
     context.in_worker = True
@@ -41,29 +46,14 @@ def main() -> None:
     # Loading a long journal makes thousands of objects and no garbage.
     gc.set_threshold(20_000)
     executor = Executor(
-        Board(options.board), options.owner, options.concurrency, options.pool, isolated=options.isolated
+        ActivityTable(options.table), options.owner, options.concurrency, options.pool, isolated=options.isolated
     )
     signal.signal(signal.SIGTERM, lambda *_: setattr(executor, "stopping", True))
     executor.serve()
     sys.stdout.flush()
     sys.stderr.flush()
     # Threads that agents left behind must not keep the process.
-    os._exit(0)
-
-
-def _die_with_supervisor(lifeline: int) -> None:
-    """Without the supervisor nothing enforces timeouts, so no call may go on."""
-    if sys.platform == "linux":
-        import ctypes
-
-        set_parent_death_signal = 1
-        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
-
-    def wait_for_end_of_pipe() -> None:
-        os.read(lifeline, 1)
-        os.kill(os.getpid(), signal.SIGKILL)
-
-    threading.Thread(target=wait_for_end_of_pipe, name="lifeline", daemon=True).start()
+    os._exit(reaper.DRAINED)
 
 
 if __name__ == "__main__":

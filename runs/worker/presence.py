@@ -21,7 +21,7 @@ from waypost.runs.database import clock, sql
 from waypost.runs.models import Run, Worker
 from waypost.runs.state import routing
 from waypost.runs.worker import recovery, sweeper
-from waypost.runs.worker.child import Lease, Revocation
+from waypost.runs.worker.executor_process import Lease, Revocation
 
 # A row that is locked is being written by its owner, and that write renews the lease too.
 RENEW = """

@@ -4,7 +4,7 @@ import logging
 import signal
 import time
 
-from waypost.runs.worker.child import Child, Lease
+from waypost.runs.worker.executor_process import ExecutorProcess, Lease
 from waypost.runs.worker.presence import Presence
 
 TICK_SECONDS = 0.05
@@ -19,7 +19,7 @@ class Supervisor:
     def __init__(self, concurrency: int, pools: list[str]) -> None:
         self.concurrency = concurrency
         self.pools = pools
-        self.children: list[Child] = []
+        self.executors: list[ExecutorProcess] = []
         self.presence = Presence(concurrency, pools, self._leases)
         self._stop_requests = 0
         self._next_start = 0.0
@@ -33,26 +33,26 @@ class Supervisor:
         while not self._stop_requests:
             self._start_missing()
             self._tick()
-        for child in self.children:
-            child.drain()
+        for executor in self.executors:
+            executor.drain()
         logger.info("Stopping once the current steps have finished. A second signal stops them at once.")
-        while self.children:
+        while self.executors:
             self._tick()
         self.presence.leave()
 
     def _tick(self) -> None:
         time.sleep(TICK_SECONDS)
-        self.children = [child for child in self.children if self._attend(child)]
+        self.executors = [executor for executor in self.executors if self._attend(executor)]
 
     def _request_stop(self, *_: object) -> None:
         self._stop_requests += 1
 
-    def _attend(self, child: Child) -> bool:
-        was_ready = child.is_ready
+    def _attend(self, executor: ExecutorProcess) -> bool:
+        was_ready = executor.is_ready
         if self._stop_requests > 1:
-            child.kill()
+            executor.kill()
             return False
-        if child.watch(is_held=self.presence.holds):
+        if executor.watch(is_held=self.presence.holds):
             return True
         if not was_ready:
             self._next_start = time.monotonic() + PAUSE_AFTER_FAILED_START_SECONDS
@@ -61,18 +61,20 @@ class Supervisor:
     def _start_missing(self) -> None:
         if time.monotonic() < self._next_start:
             return
-        taking_work = [child for child in self.children if not child.draining]
-        if all(child.isolated for child in taking_work):
+        taking_work = [executor for executor in self.executors if not executor.draining]
+        if all(executor.isolated for executor in taking_work):
             self._start(self.concurrency, isolated=False)
-        isolated = [child for child in taking_work if child.isolated]
+        isolated = [executor for executor in taking_work if executor.isolated]
         # One at a time, and only while none is free to take a suspect.
         if self.presence.suspects_queued and len(isolated) < MOST_ISOLATED and all(one.leases for one in isolated):
             self.presence.suspects_queued = 0
             self._start(1, isolated=True)
 
     def _start(self, concurrency: int, *, isolated: bool) -> None:
-        child = Child(str(self.presence.row), concurrency, self.pools, self.presence.revoke, isolated=isolated)
-        self.children = [*self.children, child]
+        executor = ExecutorProcess(
+            str(self.presence.row), concurrency, self.pools, self.presence.revoke, isolated=isolated
+        )
+        self.executors = [*self.executors, executor]
 
     def _leases(self) -> list[Lease]:
-        return [lease for child in self.children for lease in child.leases]
+        return [lease for executor in self.executors for lease in executor.leases]

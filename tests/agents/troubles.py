@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from tests.agents.payments import pay_searchable
+from tests.support.launch import alive
 from tests.support.receiver import post, search
 from waypost import StepFailed, agent, each, step, tool, wait_for
 
@@ -125,3 +126,22 @@ def listens():
 @agent
 def spins():
     time.sleep(600)
+
+
+@tool(repeatable=True, settle=0.1)
+def start_programs(folder: str, then: str) -> list[int]:
+    """A child, a grandchild and an orphan, in sessions of their own. Returns which of them and their starter live."""
+    pids = Path(folder) / "pids"
+    if not pids.exists():
+        script = "sleep 60 & echo $!; (sleep 60 & echo $!); echo; exec sleep 60"
+        shell = subprocess.Popen(["sh", "-c", script], stdout=subprocess.PIPE, start_new_session=True, env={})
+        below = [int(line) for line in iter(shell.stdout.readline, b"\n")]
+        pids.write_text(" ".join(map(str, [os.getpid(), shell.pid, *below])))
+        if then:
+            WAYS[then](60)
+    return [pid for pid in map(int, pids.read_text().split()) if alive(pid)]
+
+
+@agent
+def starts_programs(folder: str, then: str) -> list[int]:
+    return start_programs(folder, then)

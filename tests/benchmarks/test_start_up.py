@@ -8,6 +8,8 @@ from importlib.util import find_spec
 LIGHT = {"asgiref", "django", "django_htmx", "environ", "psycopg", "psycopg_binary", "sqlparse", "typing_extensions"}
 # The example reads XML with the first. The second throttles sign-in, and as an app is loaded by every command.
 LIGHT |= {"defusedxml", "axes"}
+# `submit` publishes through Celery, which brings libraries of its own.
+HEAVY = {"anthropic", "apprise", "httpx2", "mcp", "ninja", "openai", "opentelemetry", "pydantic", "pydantic_ai"}
 OURS = {"approvals", "config", "runs", "tests", "tools", "waypost"}
 
 
@@ -24,7 +26,7 @@ def libraries_in(result):
 def test_submit_and_show_import_no_heavy_library(cluster, tmp_path):
     paths = [f"{name}={tmp_path}" for name in ("inbox", "orders", "out")]
     submitted = cluster.command("submit", "reconcile", *paths, "--json", PYTHONPROFILEIMPORTTIME="1")
-    assert libraries_in(submitted) <= LIGHT
+    assert "celery" in libraries_in(submitted) and not libraries_in(submitted) & HEAVY
     assert "Redis did not take" not in submitted.stderr
     shown = cluster.command("show", json.loads(submitted.stdout)["id"], PYTHONPROFILEIMPORTTIME="1")
     assert libraries_in(shown) <= LIGHT

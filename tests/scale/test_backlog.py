@@ -16,9 +16,9 @@ from waypost.runs.engine import session
 from waypost.runs.engine.execution import execute
 from waypost.runs.engine.watch import Host
 from waypost.runs.models import Event, Run
-from waypost.runs.state import broker, lifecycle, nudges
+from waypost.runs.state import broker, celery_app, lifecycle
 
-BACKLOG = nudges.LONGEST_QUEUE + 50
+BACKLOG = celery_app.LONGEST_QUEUE + 50
 
 
 def test_a_backlog_floods_no_broker_and_goes_after_an_approved_run_and_past_unserved_ones(cluster, receiver):
@@ -39,7 +39,7 @@ def test_a_backlog_floods_no_broker_and_goes_after_an_approved_run_and_past_unse
     with redis.Redis.from_url(cluster.env["REDIS_URL"]) as client:
         eventually(drained, 180)
 
-    assert 0 < max(lengths) <= nudges.LONGEST_QUEUE
+    assert 0 < max(lengths) <= celery_app.LONGEST_QUEUE
     claims = Event.objects.filter(id__gt=before, kind="run.status", data__status="running").order_by("id")
     assert approved.id in claims.values_list("run", flat=True)[:4]
     assert Run.objects.filter(status="succeeded").count() == BACKLOG + 1

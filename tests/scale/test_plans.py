@@ -3,7 +3,6 @@
 from collections import Counter
 
 from django.db import connection, transaction
-from django.test.utils import CaptureQueriesContext
 
 from benchmarks import crowd
 from waypost.approvals.models import Request
@@ -37,10 +36,16 @@ def scans(node):
 
 def faults(work):
     """Each scan in its plans that walks a growing table, or reads more rows than a capped count does."""
-    with CaptureQueriesContext(connection) as captured:
+    statements = []
+
+    def note(execute, statement, values, many, context):
+        statements.append(connection.ops.compose_sql(statement, values))
+        return execute(statement, values, many, context)
+
+    with connection.execute_wrapper(note):
         work()
     found, seen = [], Counter()
-    for statement in [query["sql"] for query in captured]:
+    for statement in statements:
         if statement.split()[0] in ("SELECT", "WITH", "UPDATE"):
             with transaction.atomic():
                 plan = sql.rows(f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}")[0][0][0]["Plan"]

@@ -19,7 +19,7 @@ CONNECTIONS = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'm
 
 def footprint(worker):
     supervisor = psutil.Process(worker.pid)
-    memory = sum(process.memory_info().rss for process in [supervisor, *supervisor.children()])
+    memory = sum(process.memory_info().rss for process in [supervisor, *supervisor.children(recursive=True)])
     return memory, sql.rows(CONNECTIONS)[0][0]
 
 

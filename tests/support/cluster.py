@@ -8,6 +8,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.in_process import assert_events_tell_the_truth
@@ -33,6 +34,12 @@ class WorkerProcess:
     @property
     def output(self):
         return self.log.read_text()
+
+    @property
+    def executor(self):
+        (reaper,) = psutil.Process(self.pid).children()
+        (executor,) = reaper.children()
+        return executor
 
     def send(self, number):
         os.killpg(self.pid, number)

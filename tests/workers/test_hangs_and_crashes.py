@@ -1,3 +1,4 @@
+from contextlib import suppress
 from datetime import timedelta
 
 import psutil
@@ -91,10 +92,60 @@ def test_agent_code_that_never_makes_a_call_is_blocked(cluster):
 
 def test_a_program_that_a_timed_out_call_started_is_ended_with_it(cluster, tmp_path):
     RetryPolicy.objects.update(max_attempts=1)
-    supervisor = psutil.Process(cluster.start_worker().pid)
+    worker = cluster.start_worker()
     run = submit(troubles.hangs, {"folder": str(tmp_path), "how": "program"})
-    (program,) = eventually(
-        lambda: [one for one in supervisor.children(recursive=True) if one.ppid() != supervisor.pid]
-    )
+    cluster.wait(run, "running")
+    (program,) = eventually(worker.executor.children)
     cluster.wait(run)
     eventually(lambda: not alive(program.pid))
+
+
+@pytest.mark.parametrize(
+    ("killed", "then"),
+    [
+        ("executor", "sleep"),
+        ("supervisor", "sleep"),
+        ("supervisor", "gil"),
+        ("reaper", "gil"),
+        ("supervisor executor", "sleep"),
+        ("supervisor reaper", "sleep"),
+        ("group", "sleep"),
+    ],
+)
+def test_no_program_of_a_crashed_call_runs_beside_its_retry(cluster, tmp_path, killed, then):
+    worker = cluster.start_worker()
+    run = submit(troubles.starts_programs, {"folder": str(tmp_path), "then": then})
+    pids = tmp_path / "pids"
+    eventually(lambda: pids.exists() and len(pids.read_text().split()) == 4)
+    programs = [psutil.Process(int(pid)) for pid in pids.read_text().split()]
+    supervisor = psutil.Process(worker.pid)
+    (reaper,) = supervisor.children()
+    executor = programs.pop(0)
+    try:
+        if killed == "group":
+            worker.kill()
+        else:
+            for name in killed.split():
+                with suppress(psutil.NoSuchProcess):
+                    {"supervisor": supervisor, "reaper": reaper, "executor": executor}[name].kill()
+        if killed not in ("executor", "reaper"):
+            cluster.start_worker()
+        survivors = blobs.readable(cluster.wait(run).result)
+        # With the reaper gone, a program that had already lost its parent is out of everybody's reach.
+        assert survivors == ([programs[-1].pid] if "reaper" in killed else [])
+    finally:
+        for program in programs:
+            with suppress(psutil.NoSuchProcess):
+                program.kill()
+
+
+def test_a_worker_that_stops_in_good_order_leaves_the_programs_of_finished_calls_alone(cluster, tmp_path):
+    worker = cluster.start_worker()
+    run = cluster.wait(submit(troubles.starts_programs, {"folder": str(tmp_path), "then": ""}))
+    programs = [psutil.Process(pid) for pid in blobs.readable(run.result)[1:]]
+    try:
+        assert worker.stop() == 0
+        assert [alive(program.pid) for program in programs] == [True] * 3
+    finally:
+        for program in programs:
+            program.kill()

@@ -1,6 +1,5 @@
 import signal
 
-import psutil
 import pytest
 
 from tests.agents import troubles
@@ -49,8 +48,7 @@ def test_a_run_is_taken_from_an_executor_that_is_frozen_under_a_live_supervisor(
     first = cluster.start_worker()
     run = submit(troubles.stands_by, {"folder": str(tmp_path)})
     cluster.wait(run, "running")
-    (executor,) = psutil.Process(first.pid).children()
-    executor.suspend()
+    first.executor.suspend()
     (tmp_path / "go").touch()
     cluster.start_worker()
     cluster.wait(run)
@@ -80,7 +78,7 @@ def test_no_call_outlives_its_supervisor(cluster, tmp_path, starts):
     worker = cluster.start_worker()
     submit(troubles.dawdles, {"folder": str(tmp_path), "how": "sleep", "seconds": 600})
     eventually(lambda: starts("sleep"))
-    (executor,) = psutil.Process(worker.pid).children()
+    executor = worker.executor
     worker.process.kill()
     assert eventually(lambda: not alive(executor.pid))
 

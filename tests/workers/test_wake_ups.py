@@ -26,20 +26,22 @@ def test_nothing_that_arrives_early_twice_or_while_the_run_is_parking_is_missed_
     parking.wait()
     decisions.approve(Request.objects.get(), make_user("reviewer", "reviewer"))
     for _ in range(10):
-        broker.nudge("payments", 1)
+        broker.publish("payments", 1)
     parking.release()
     cluster.wait(run)
     assert receiver.booked == {"rent": 1}
     assert Event.objects.filter(run=run.id, kind="run.status", data__status="running").count() == 2
 
 
-def test_a_nudge_through_celery_starts_a_run_without_the_poll(cluster, receiver):
+def test_celery_executes_a_run_without_the_poll_and_after_redis_was_emptied(cluster, receiver):
     cluster.load("tests.agents.payments", "tests.agents.no_polling").start_worker()
     for what in ("first", "second"):
         cluster.wait(submit(payments, {"url": receiver.url, "what": [what]}))
+        with redis.Redis.from_url(cluster.env["REDIS_URL"]) as client:
+            client.flushall()
 
 
-def test_a_full_worker_leaves_nudges_to_one_that_has_room(cluster, tmp_path, starts):
+def test_a_full_worker_leaves_messages_to_one_that_has_room(cluster, tmp_path, starts):
     cluster.load("tests.agents.troubles", "tests.agents.no_polling")
     quick = {"folder": str(tmp_path), "how": "sleep"}
     cluster.start_worker("--concurrency=1")
@@ -47,7 +49,7 @@ def test_a_full_worker_leaves_nudges_to_one_that_has_room(cluster, tmp_path, sta
     submit(troubles.stands_by, {"folder": str(tmp_path)})
     eventually(lambda: starts("neighbour"))
     for _ in range(20):
-        broker.nudge("dawdles", 1)
+        broker.publish("dawdles", 1)
     submit(troubles.dawdles, quick)
     with redis.Redis.from_url(cluster.env["REDIS_URL"]) as client:
         left = client.llen(broker.queue_name("dawdles", 1))

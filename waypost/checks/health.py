@@ -27,7 +27,7 @@ from waypost.runs.declarations import registry
 from waypost.runs.durations import in_words
 from waypost.runs.errors import describe
 from waypost.runs.models import Event, Run, Status, Wait, Worker
-from waypost.runs.state import blobs, lifecycle, routing
+from waypost.runs.state import blobs, celery_app, lifecycle, routing
 from waypost.tools.models import Effect, Hold
 
 PROBE = "waypost.probe"
@@ -95,7 +95,7 @@ def _broker() -> str:
     if not settings.REDIS_URL:
         raise Unwell(f"No Redis is set up: run `waypost up`, or set REDIS_URL. {cost}")
     try:
-        with client_for(settings.REDIS_URL) as client:
+        with client_for(celery_app.broker_url()) as client:
             # A replica or a full server answers a ping, and refuses a wake-up.
             client.set("waypost.doctor", "", px=1000)
     except (redis.RedisError, ValueError, TypeError) as error:

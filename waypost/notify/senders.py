@@ -1,10 +1,9 @@
 """One attempt at one message. No error that leaves here holds a secret."""
 
 import base64
-import hmac
 import logging
 import re
-import time
+from datetime import UTC, datetime
 
 from waypost.notify.models import Channel, Message
 from waypost.runs.errors import DoNotRetry, Retry, describe
@@ -51,15 +50,14 @@ def _apprise(channel: Channel, message: Message) -> None:
 
 def _webhook(channel: Channel, message: Message) -> None:
     import httpx2 as httpx
+    from standardwebhooks import Webhook
 
-    body, name, stamp = message.body.encode(), f"msg_{message.id.hex}", str(int(time.time()))
-    signed = f"{name}.{stamp}.".encode() + body
-    signatures = [base64.b64encode(hmac.digest(key, signed, "sha256")).decode() for key in _keys(channel)]
+    body, name, now = message.body, f"msg_{message.id.hex}", datetime.now(UTC)
     headers = {
         "content-type": "application/json",
         "webhook-id": name,
-        "webhook-timestamp": stamp,
-        "webhook-signature": " ".join(f"v1,{signature}" for signature in signatures),
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": " ".join(Webhook(key).sign(name, now, body) for key in _keys(channel)),
     }
     try:
         # Streamed, because only the status matters and the body could be endless.

@@ -38,7 +38,7 @@ class Command(WaypostCommand):
         add("--yes", action="store_true", help="do not ask before calling the tools")
 
     def handle(self, **options: Any) -> None:
-        from waypost.testing.crash.cast import NO_ANSWER, Script
+        from waypost.testing.crash.responder import NO_ANSWER, Script
         from waypost.testing.crash.session import FOR_REAL, CrashTest
 
         registry.load()

@@ -5,8 +5,8 @@ from typing import Any
 from waypost._inside import agent_definition
 from waypost.runs.control import submission
 from waypost.runs.durations import Duration, to_timedelta
-from waypost.testing.crash.cast import NO_ANSWER, Script
 from waypost.testing.crash.report import CrashReport, CrashtestFailed
+from waypost.testing.crash.responder import NO_ANSWER, Script
 from waypost.testing.crash.session import FOR_REAL, CrashTest
 
 

@@ -16,7 +16,7 @@ def judge(trial: Trial, outcome: Outcome, comparison: Comparison) -> Row:
     assert trial.window is not None
     found, notes = _repeats(outcome, comparison, trial.window.call)
     found += outcome.problems
-    people = trial.cast.needed_a_person
+    people = trial.responder.needed_a_person
     if outcome.ended:
         found += [outcome.trouble] * bool(outcome.trouble) + comparison.differences(outcome)
     elif any(f"({person.partition(' ')[0]})" in outcome.trouble for person in people):

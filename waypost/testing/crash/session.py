@@ -23,12 +23,12 @@ from waypost.runs.models import Blob
 from waypost.runs.state import blobs, broker
 from waypost.testing import scratch
 from waypost.testing.crash import judging, outcome, windows
-from waypost.testing.crash.cast import Script
 from waypost.testing.crash.comparison import Comparison
-from waypost.testing.crash.crew import Crew
+from waypost.testing.crash.launcher import Launcher
 from waypost.testing.crash.outcome import Outcome
 from waypost.testing.crash.report import CrashReport, in_words
-from waypost.testing.crash.trial import Stage, Trial, replay_later
+from waypost.testing.crash.responder import Script
+from waypost.testing.crash.trial import Setup, Trial, replay_later
 from waypost.testing.crash.windows import Window
 
 FOR_REAL = (
@@ -65,17 +65,17 @@ class CrashTest:
 
     def run(self) -> CrashReport:
         began = time.time()
-        with self._stage() as stage:
+        with self._setup() as setup:
             self.say("Running it with no fault, for the reference.")
-            reference = self._undisturbed(stage)
-            stage.crew.preload(reference.trace.libraries)
-            rows = [judging.judge_replay(replay_later(stage))]
+            reference = self._undisturbed(setup)
+            setup.launcher.preload(reference.trace.libraries)
+            rows = [judging.judge_replay(replay_later(setup))]
             self.say("Running it with no fault again, to learn what differs anyway.")
-            comparison = Comparison(reference, self._undisturbed(stage), self.ignore, began)
+            comparison = Comparison(reference, self._undisturbed(setup), self.ignore, began)
             possible = windows.every(reference.calls)
             chosen = windows.sample(possible, reference.calls, self.sample or len(possible), self.seed)
             for number, window in enumerate(chosen, 1):
-                rows.append(judging.judge(*self._try(stage, window), comparison))
+                rows.append(judging.judge(*self._try(setup, window), comparison))
                 self.say(
                     f"[{number}/{len(chosen)}] {window.call}: {in_words(window.fault)}: {in_words(rows[-1].verdict)}"
                 )
@@ -90,7 +90,7 @@ class CrashTest:
         )
 
     @contextmanager
-    def _stage(self) -> Iterator[Stage]:
+    def _setup(self) -> Iterator[Setup]:
         rows, before = self._configuration(), (broker.muted, clock.offset)
         files = self._files(has_database=rows is not None)
         broker.muted, clock.offset = True, timedelta(0)
@@ -98,11 +98,11 @@ class CrashTest:
             with (
                 tempfile.TemporaryDirectory(prefix="waypost-crashtest-") as folder,
                 scratch.empty_database(private=rows is None),
-                closing(Crew(self.agent, Path(folder))) as crew,
+                closing(Launcher(self.agent, Path(folder))) as launcher,
             ):
-                database = scratch.Scratch([*(rows or ()), *files])  # While the crew starts.
-                yield Stage(
-                    self.agent, self.arguments, self.policy, self.script, self.seconds, database, crew, Path(folder)
+                database = scratch.Scratch([*(rows or ()), *files])  # While the launcher starts.
+                yield Setup(
+                    self.agent, self.arguments, self.policy, self.script, self.seconds, database, launcher, Path(folder)
                 )
         finally:
             broker.muted, clock.offset = before
@@ -121,17 +121,17 @@ class CrashTest:
         stored = blobs.read_all(digests) if has_database else {}
         return [Blob(digest=digest, data=data) for digest, data in (stored | self.files).items()]
 
-    def _undisturbed(self, stage: Stage) -> Outcome:
-        _, found = self._try(stage, None)
+    def _undisturbed(self, setup: Setup) -> Outcome:
+        _, found = self._try(setup, None)
         if trouble := "; ".join(filter(None, [*found.problems, found.trouble])):
             raise Refused(f"A crash test needs a run that succeeds with no fault, but {trouble}")
         return found
 
-    def _try(self, stage: Stage, window: Window | None) -> tuple[Trial, Outcome]:
-        stage.scratch.reset()
+    def _try(self, setup: Setup, window: Window | None) -> tuple[Trial, Outcome]:
+        setup.scratch.reset()
         if self.reset:
             self._call_hook("reset", self.reset)
-        trial = Trial(stage, window)
+        trial = Trial(setup, window)
         trial.play()
         found = outcome.read(trial)
         if self.read:

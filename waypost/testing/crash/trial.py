@@ -13,9 +13,9 @@ from waypost.runs.models import Checkpoint, Reason, Run, Status, Wait
 from waypost.runs.worker import recovery, sweeper
 from waypost.runs.worker.recovery import Loss
 from waypost.testing.crash import trace
-from waypost.testing.crash.cast import Cast, Script
-from waypost.testing.crash.crew import Crew
+from waypost.testing.crash.launcher import Launcher
 from waypost.testing.crash.names import Names
+from waypost.testing.crash.responder import Responder, Script
 from waypost.testing.crash.windows import Fault, Window
 from waypost.testing.scratch import Scratch
 
@@ -23,7 +23,7 @@ POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
-class Stage:
+class Setup:
     """What all the trials of one crash test share."""
 
     agent: AgentDefinition
@@ -32,17 +32,17 @@ class Stage:
     script: Script
     seconds: float
     scratch: Scratch
-    crew: Crew
+    launcher: Launcher
     folder: Path
 
 
 class Trial:
-    def __init__(self, stage: Stage, window: Window | None = None) -> None:
-        self.stage = stage
+    def __init__(self, setup: Setup, window: Window | None = None) -> None:
+        self.setup = setup
         self.window = window
         self.names = Names()
-        self.trace = trace.Trace(stage.folder / "trace")
-        self.cast = Cast(stage.script, self.trace, self.names)
+        self.trace = trace.Trace(setup.folder / "trace")
+        self.responder = Responder(setup.script, self.trace, self.names)
         self.waited: set[str] = set()
         self.problems: list[str] = []
         self.corruption_refused = False
@@ -50,26 +50,26 @@ class Trial:
         self._damaged: Checkpoint | None = None
 
     def play(self) -> None:
-        stage = self.stage
-        self.run = submission.submit(stage.agent, stage.arguments, policy=stage.policy, checked=True)
-        give_up = time.monotonic() + stage.seconds
-        stage.crew.start(self.trace.path, self.window, heir=False)
+        setup = self.setup
+        self.run = submission.submit(setup.agent, setup.arguments, policy=setup.policy, checked=True)
+        give_up = time.monotonic() + setup.seconds
+        setup.launcher.start(self.trace.path, self.window, taking_over=False)
         while self._supervise():
             if time.monotonic() > give_up:
-                self.problems.append(f"it had not ended after {stage.seconds:g} s (--timeout allows longer)")
+                self.problems.append(f"it had not ended after {setup.seconds:g} s (--timeout allows longer)")
                 break
             time.sleep(POLL_SECONDS)
-        stage.crew.kill()
+        setup.launcher.kill()
         self.trace.catch_up()
         if self._damaged:
             self.problems.append("the corrupted checkpoint was not refused")
 
     def _supervise(self) -> bool:
         """Does what a worker's supervisor and sweeper do. False when the trial is over."""
-        alive, started, posts = self.stage.crew.look()
+        alive, started, entries = self.setup.launcher.look()
         if not alive and not started:
-            self.stage.crew.failed_to_start()
-        if not alive or any(post.overdue(time.monotonic()) for post in posts):
+            self.setup.launcher.failed_to_start()
+        if not alive or any(entry.overdue(time.monotonic()) for entry in entries):
             self._replace_worker(died=not alive)
         statuses = set(Run.objects.filter(ended_at=None).values_list("status", flat=True))
         if statuses & {Status.RUNNING, Status.QUEUED}:
@@ -97,13 +97,13 @@ class Trial:
             operating.resume(self._damaged.step.run, actor="crashtest")
             self._damaged, self.corruption_refused = None, True
             return True
-        return self.cast.act(waits)
+        return self.responder.act(waits)
 
     def _replace_worker(self, *, died: bool) -> None:
         now, overdue = time.monotonic(), defaultdict(list)
-        for post in self.stage.crew.kill():
-            if post.overdue(now):
-                overdue[post.run_id].append(post.activity.key)
+        for entry in self.setup.launcher.kill():
+            if entry.overdue(now):
+                overdue[entry.run_id].append(entry.activity.key)
         self.trace.catch_up()
         if self._fault_is_new():
             self._follow_up_fault()
@@ -113,7 +113,7 @@ class Trial:
             recovery.revoke(run.id, run.epoch, loss, keys=overdue[run.id])
         charging.book_lost()
         Run.objects.filter(isolated=True).update(isolated=False)
-        self.stage.crew.start(self.trace.path, None if self.trace.fault else self.window, heir=True)
+        self.setup.launcher.start(self.trace.path, None if self.trace.fault else self.window, taking_over=True)
 
     def _fault_is_new(self) -> bool:
         return self.trace.fault is not None and not self._struck
@@ -128,16 +128,16 @@ class Trial:
             # Still a value that decodes, so that only the digest can give it away.
             rows.update(output=b'"corrupted by crashtest"')
         elif self.window.fault in (Fault.AFTER_EFFECT, Fault.TIMEOUT):
-            self.stage.scratch.take_back_unused_ids()
+            self.setup.scratch.take_back_unused_ids()
 
 
-def replay_later(stage: Stage) -> list[str]:
+def replay_later(setup: Setup) -> list[str]:
     """Replays the finished runs in another process, and returns how that strayed from what is recorded."""
-    replayed, give_up = trace.Trace(stage.folder / "trace"), time.monotonic() + stage.seconds
-    stage.crew.start(replayed.path, Window(Fault.REPLAY), heir=True)
-    while stage.crew.look()[0] and time.monotonic() < give_up:
+    replayed, give_up = trace.Trace(setup.folder / "trace"), time.monotonic() + setup.seconds
+    setup.launcher.start(replayed.path, Window(Fault.REPLAY), taking_over=True)
+    while setup.launcher.look()[0] and time.monotonic() < give_up:
         time.sleep(POLL_SECONDS)
-    stage.crew.kill()
+    setup.launcher.kill()
     replayed.catch_up()
     entries = [entry for entries in replayed.calls.values() for entry in entries]
     problems = [f"{one['call']}: {problem}".removeprefix(": ") for one in entries for problem in one["problems"]]

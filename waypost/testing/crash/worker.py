@@ -1,4 +1,4 @@
-"""A worker of a crash test: the executor that `waypost worker` runs, with no Redis, and with a saboteur in it."""
+"""A worker of a crash test: the executor that `waypost worker` runs, with no Redis, and with a fault injector in it."""
 
 import importlib.util
 import os
@@ -23,11 +23,11 @@ from waypost.runs.engine.watch import Host
 from waypost.runs.models import Run, Status
 from waypost.runs.models.route import DEFAULT_POOL
 from waypost.runs.state import blobs, broker
-from waypost.runs.worker.board import Board
+from waypost.runs.worker.activity import ActivityTable
 from waypost.runs.worker.executor import Executor
 from waypost.testing.crash import trace
+from waypost.testing.crash.injector import FaultInjector
 from waypost.testing.crash.names import Names
-from waypost.testing.crash.saboteur import Saboteur
 from waypost.testing.crash.windows import Fault, Window
 
 CONCURRENCY = 16
@@ -37,7 +37,7 @@ LATER = timedelta(days=401, hours=11, minutes=23, seconds=17)
 
 
 @dataclass(frozen=True)
-class Order:
+class Assignment:
     module: str
     file: str
     trace: str
@@ -45,26 +45,19 @@ class Order:
     environment: dict[str, str]
 
 
-class _PollingExecutor(Executor):
-    def _consume_nudges(self) -> None:
-        while True:
-            self.look_for_work()
-            time.sleep(POLL_SECONDS)
-
-
-def work(order: Order, board: Board) -> None:
+def work(assignment: Assignment, table: ActivityTable) -> None:
     os.environ.clear()
-    os.environ.update(order.environment)
+    os.environ.update(assignment.environment)
     context.in_worker = broker.muted = True
     preloaded = set(sys.modules)
     registry.load()
-    _import(order.module, order.file)
-    descriptor = os.open(order.trace, os.O_WRONLY | os.O_APPEND)
-    if order.window and order.window.fault == Fault.REPLAY:
+    _import(assignment.module, assignment.file)
+    descriptor = os.open(assignment.trace, os.O_WRONLY | os.O_APPEND)
+    if assignment.window and assignment.window.fault == Fault.REPLAY:
         _replay_everything(descriptor)
         os._exit(0)
-    Saboteur(descriptor, order.window, [order.module, *settings.WAYPOST_AGENTS], preloaded).install()
-    _PollingExecutor(board, f"crashtest/{os.getpid()}", CONCURRENCY, [DEFAULT_POOL], isolated=False).serve()
+    FaultInjector(descriptor, assignment.window, [assignment.module, *settings.WAYPOST_AGENTS], preloaded).install()
+    Executor(table, f"crashtest/{os.getpid()}", CONCURRENCY, [DEFAULT_POOL], isolated=False).serve(POLL_SECONDS)
 
 
 def _import(name: str, file: str) -> None:

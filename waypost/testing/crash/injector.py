@@ -27,7 +27,7 @@ class _Thread(threading.local):
         self.sizes: dict[str, int] = {}
 
 
-class Saboteur:
+class FaultInjector:
     def __init__(self, descriptor: int, window: Window | None, agent_modules: list[str], known: set[str]) -> None:
         self.descriptor = descriptor
         self.window = window

@@ -37,11 +37,11 @@ class Script:
     completions: Mapping[str, Any] = field(default_factory=dict)
 
 
-def _line(value: Any, cue: reports.Report) -> Any:
-    return value(cue) if callable(value) else value
+def _resolve(value: Any, report: reports.Report) -> Any:
+    return value(report) if callable(value) else value
 
 
-class Cast:
+class Responder:
     def __init__(self, script: Script, trace: Trace, names: Names) -> None:
         self.script = script
         self.trace = trace
@@ -51,14 +51,14 @@ class Cast:
 
     def act(self, waits: list[Wait]) -> bool:
         """With every run parked. False if nothing more can happen."""
-        # Faults are mended first, so that approvals and signals find the run where they found the reference.
-        if sum(self._mend(wait) for wait in waits):
+        # Faults are repaired first, so that approvals and signals find the run where they found the reference.
+        if sum(self._repair(wait) for wait in waits):
             return True
         if any(wait.blocks for wait in waits):
             return False
-        return sum(self._bring(wait) for wait in waits) > 0 or self._skip_ahead(waits)
+        return sum(self._supply(wait) for wait in waits) > 0 or self._skip_ahead(waits)
 
-    def _mend(self, wait: Wait) -> bool:
+    def _repair(self, wait: Wait) -> bool:
         call = self.names.call(wait.run_id, wait.key)
         fault = self.trace.fault
         if wait.reason == Reason.SETTLING:
@@ -100,17 +100,17 @@ class Cast:
         operating.resume(wait.run, actor="crashtest")
         return True
 
-    def _bring(self, wait: Wait) -> bool:
+    def _supply(self, wait: Wait) -> bool:
         script = self.script
         if wait.reason == Reason.APPROVAL:
             self._decide(Request.objects.get(run=wait.run_id, step_key=wait.key, status=Request.Status.PENDING))
             return True
         if wait.reason == Reason.SIGNAL and wait.topic in script.signals:
-            return signals.send(wait.run, wait.topic, _line(script.signals[wait.topic], reports.wait_report(wait)))
+            return signals.send(wait.run, wait.topic, _resolve(script.signals[wait.topic], reports.wait_report(wait)))
         if wait.reason == Reason.TOOL:
             pending = Effect.objects.filter(run=wait.run_id, step_key=wait.key, status=Effect.Status.PENDING)
             if effect := pending.filter(tool__in=script.completions).first():
-                result = _line(script.completions[effect.tool], reports.effect_report(effect))
+                result = _resolve(script.completions[effect.tool], reports.effect_report(effect))
                 return resolving.complete(effect.key, result)
         return False
 
@@ -120,7 +120,7 @@ class Cast:
         elif self.script.answer is NO_ANSWER:
             raise Refused(f'The agent asks "{request.summary}". Give crashtest an answer: --answer JSON, or answer=.')
         else:
-            answer = _line(self.script.answer, reports.request_report(request))
+            answer = _resolve(self.script.answer, reports.request_report(request))
             decisions.answer(request, reviewer_for(request), codec.readable(codec.encode(answer)))
 
     def _skip_ahead(self, waits: list[Wait]) -> bool:

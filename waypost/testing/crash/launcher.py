@@ -14,44 +14,43 @@ from django.db import connection
 
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.errors import Refused
-from waypost.runs.worker.board import Post
-from waypost.runs.worker.child import DATABASE_CONNECTIONS
+from waypost.runs.worker.activity import Entry
 from waypost.testing.crash.windows import Window
-from waypost.testing.crash.worker import Order
+from waypost.testing.crash.worker import Assignment
 
 
-class Crew:
-    """A run starts in one nursery and is taken over from the other, where sets of strings have another order."""
+class Launcher:
+    """A run starts in one fork server and is taken over from the other, where sets of strings have another order."""
 
     def __init__(self, agent: AgentDefinition, folder: Path) -> None:
         self.module = agent.function.__module__
         self.log = folder / "workers.log"
-        self._nurseries = [self._start_nursery(hash_seed) for hash_seed in (1, 2)]
-        self._line: Any = None
+        self._fork_servers = [self._start_fork_server(hash_seed) for hash_seed in (1, 2)]
+        self._pipe: Any = None
 
-    def start(self, trace: Path, window: Window | None, *, heir: bool) -> None:
-        self._line = self._nurseries[heir][1]
+    def start(self, trace: Path, window: Window | None, *, taking_over: bool) -> None:
+        self._pipe = self._fork_servers[taking_over][1]
         file = getattr(sys.modules.get(self.module), "__file__", "") or ""
-        self._send(Order(self.module, file, str(trace), window, dict(os.environ)))
+        self._send(Assignment(self.module, file, str(trace), window, dict(os.environ)))
 
-    def look(self) -> tuple[bool, bool, list[Post]]:
+    def look(self) -> tuple[bool, bool, list[Entry]]:
         """Whether the worker lives, whether it got as far as taking work, and what its threads are doing."""
         return self._ask("look")
 
-    def kill(self) -> list[Post]:
+    def kill(self) -> list[Entry]:
         """Returns what it was doing."""
-        posts = self._ask("kill") if self._line else []
-        self._line = None
-        return posts
+        entries = self._ask("kill") if self._pipe else []
+        self._pipe = None
+        return entries
 
     def preload(self, modules: list[str]) -> None:
-        for _, line in self._nurseries:
-            line.send(modules)
+        for _, pipe in self._fork_servers:
+            pipe.send(modules)
 
     def close(self) -> None:
-        for _, line in self._nurseries:
-            line.close()
-        for process, _ in self._nurseries:
+        for _, pipe in self._fork_servers:
+            pipe.close()
+        for process, _ in self._fork_servers:
             process.wait()
 
     def failed_to_start(self) -> NoReturn:
@@ -60,23 +59,23 @@ class Crew:
 
     def _send(self, message: Any) -> None:
         try:
-            self._line.send(message)
+            self._pipe.send(message)
         except OSError:
             self.failed_to_start()
 
     def _ask(self, question: str) -> Any:
         self._send(question)
         try:
-            return self._line.recv()
+            return self._pipe.recv()
         except (EOFError, OSError):
             self.failed_to_start()
 
-    def _start_nursery(self, hash_seed: int) -> tuple[subprocess.Popen[bytes], Any]:
+    def _start_fork_server(self, hash_seed: int) -> tuple[subprocess.Popen[bytes], Any]:
         ours, theirs = Pipe()
         path = os.pathsep.join(sys.path)
         with theirs, self.log.open("ab") as log:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "waypost.testing.crash.nursery", str(theirs.fileno())],
+                [sys.executable, "-P", "-u", "-m", "waypost.testing.crash.fork_server", str(theirs.fileno())],
                 env=os.environ | {"PYTHONHASHSEED": str(hash_seed), "PYTHONPATH": path},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -90,10 +89,7 @@ class Crew:
 
 def _settings() -> dict[str, bytes]:
     """This process's own, so that a worker can reach no database but the scratch one, whatever its environment says."""
-    database = dict(connection.settings_dict)
-    pool = {"min_size": 1, "max_size": DATABASE_CONNECTIONS, "timeout": 10}
-    database |= {"OPTIONS": database["OPTIONS"] | {"pool": pool}, "CONN_MAX_AGE": 0}
-    own = {"DATABASES": settings.DATABASES | {"default": database}, "REDIS_URL": ""}
+    own = {"DATABASES": settings.DATABASES | {"default": connection.settings_dict}, "REDIS_URL": ""}
     pickled = {}
     for name in filter(str.isupper, dir(settings)):
         with suppress(Exception):  # An empty SECRET_KEY raises, and a worker needs none.

@@ -12,40 +12,46 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 import django
+import psutil
 from django.conf import settings
 
+from waypost.runs.database import prepared
+from waypost.runs.worker import reaper
 
-def serve(line: Connection) -> None:
-    path, pickled = line.recv()
+
+def serve(pipe: Connection) -> None:
+    path, pickled = pipe.recv()
     sys.path[:] = path
     settings.configure(**{name: pickle.loads(value) for name, value in pickled.items()})
+    prepared.use_pool(prepared.POOL_SIZE)
     django.setup()
+    reaper.adopt_orphans()
 
     from waypost.runs.declarations import registry
-    from waypost.runs.worker.board import Board
-    from waypost.testing.crash.worker import Order, work
+    from waypost.runs.worker.activity import ActivityTable
+    from waypost.testing.crash.worker import Assignment, work
 
-    def run(order: Order, board: Board) -> None:
-        line.close()
-        work(order, board)
+    def run(assignment: Assignment, table: ActivityTable) -> None:
+        pipe.close()
+        work(assignment, table)
 
     _preload(registry.built_in_modules)
     while True:
-        if isinstance(order := line.recv(), list):
-            _preload(order)
+        if isinstance(assignment := pipe.recv(), list):
+            _preload(assignment)
             continue
-        board = Board.create()
-        worker = multiprocessing.get_context("fork").Process(target=run, args=(order, board))
+        table = ActivityTable.create()
+        worker = multiprocessing.get_context("fork").Process(target=run, args=(assignment, table))
         worker.start()
         try:
-            while line.recv() == "look":
-                board.note_look()
-                line.send((worker.is_alive(), board.last_pulse() > 0, list(board.posts())))
+            while pipe.recv() == "look":
+                table.mark_watched()
+                pipe.send((worker.is_alive(), table.last_pulse() > 0, list(table.entries())))
         finally:
-            worker.kill()
+            reaper.end_descendants(psutil.Process())
             worker.join()
-        line.send(list(board.posts()))
-        board.close()
+        pipe.send(list(table.entries()))
+        table.close()
 
 
 def _preload(modules: list[str]) -> None:
