@@ -28,6 +28,7 @@ def main() -> None:
     from waypost.runs.database import prepared
 
     prepared.use_pool(2 if options.isolated else prepared.POOL_SIZE)
+    gc.disable()
     django.setup()
 
     from waypost.runs import context
@@ -43,6 +44,7 @@ def main() -> None:
         sys.exit(str(error))
     # All that is loaded so far stays for good, and each full collection would otherwise walk through it.
     gc.freeze()
+    gc.enable()
     # Loading a long journal makes thousands of objects and no garbage.
     gc.set_threshold(20_000)
     executor = Executor(

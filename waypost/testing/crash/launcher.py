@@ -91,7 +91,7 @@ def _settings() -> dict[str, bytes]:
     """This process's own, so that a worker can reach no database but the scratch one, whatever its environment says."""
     own = {"DATABASES": settings.DATABASES | {"default": connection.settings_dict}, "REDIS_URL": ""}
     pickled = {}
-    for name in filter(str.isupper, dir(settings)):
+    for name in filter(settings.is_overridden, filter(str.isupper, dir(settings))):
         with suppress(Exception):  # An empty SECRET_KEY raises, and a worker needs none.
             pickled[name] = pickle.dumps(own[name] if name in own else getattr(settings, name))
     return pickled
