@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+import decimal
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from threading import get_ident
+from typing import Any, TypeAlias, TypeVar
 
 from waypost.runs.errors import UsageError
 
 # The engine's own classes. It imports this module, which must also load before Django is set up.
 Scope: TypeAlias = Any
 Session: TypeAlias = Any
+T = TypeVar("T")
+
+
+class Interrupt(BaseException):
+    """Ends a pass early. It is no `Exception`, so `except Exception` lets it through."""
 
 
 @dataclass(slots=True)
@@ -30,31 +36,83 @@ class InCall:
     deadline: float = 0
     # The call's key, for log lines.
     key: str = ""
-    # For the apps above. Threads that the call starts share it, which they would not a context variable.
+    # For the apps above, and shared by the threads that the call starts.
     memo: dict[str, Any] = field(default_factory=dict)
+    # Given each write that the guard sees. None where a declaration speaks for them, as in a tool.
+    on_write: Callable[[Any], Callable[[], None] | None] | None = None
+    # Raised when the function ends, even if it swallowed the first.
+    misuse: BaseException | None = None
+    ended: bool = False
 
 
-_place: ContextVar[Scope | InCall | None] = ContextVar("waypost_place", default=None)
+# In the place of a thread's id, for a thread that was started there: by the user, or by a library.
+USERS, LIBRARYS = -1, -2
+_here: ContextVar[tuple[Any, int]] = ContextVar("waypost_place", default=(None, 0))
+_unchecked = ContextVar("waypost_unchecked", default=False)
 
 # Set in a worker's processes, where a tool with no run around it would act unrecorded.
 in_worker = False
 
 
-@contextmanager
-def entered(place: Scope | InCall | None) -> Iterator[None]:
-    token = _place.set(place)
-    try:
-        yield
-    finally:
-        _place.reset(token)
+# Classes, because a generator's context manager writes to the exceptions that pass, and a frozen one refuses.
+class entered:
+    def __init__(self, place: Scope | InCall | None) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        self._token = _here.set((self._place, get_ident()))
+
+    def __exit__(self, *_: object) -> None:
+        _here.reset(self._token)
+
+
+class unchecked:
+    """Switches the guard off for a block. What is written there may be written again at every replay."""
+
+    def __enter__(self) -> None:
+        self._token = _unchecked.set(True)
+
+    def __exit__(self, *_: object) -> None:
+        _unchecked.reset(self._token)
+
+
+is_unchecked = _unchecked.get
 
 
 def place() -> Scope | InCall | None:
-    return _place.get()
+    here, thread = _here.get()
+    return None if thread == LIBRARYS and here.ended else here
 
 
-def session() -> Session | None:
-    here = _place.get()
+def is_in_other_thread() -> bool:
+    """Whether this thread is not the one that entered the place."""
+    here, thread = _here.get()
+    return here is not None and thread != get_ident()
+
+
+def handed_on(*, lasting: bool) -> Callable[[], None]:
+    """A function that puts another thread where this one is. Unless `lasting`, only until that place has ended."""
+    here, is_off = (place(), USERS if lasting else LIBRARYS), _unchecked.get()
+
+    def take_over() -> None:
+        _here.set(here)
+        _unchecked.set(is_off)
+
+    return take_over
+
+
+def apart(function: Callable[..., T], *arguments: Any) -> T:
+    """Calls it with this thread's context variables and decimal context, and drops its changes to them."""
+
+    def call() -> T:
+        decimal.setcontext(decimal.getcontext().copy())
+        return function(*arguments)
+
+    return copy_context().run(call)
+
+
+def session() -> Session:
+    here = place()
     return here.session if here else None
 
 
@@ -65,12 +123,13 @@ def logged(run: object) -> dict[str, object]:
 
 def scope_or_none(what: object) -> Scope | None:
     """The scope for a durable call; None outside any run."""
-    here = _place.get()
+    here = place()
     if not isinstance(here, InCall):
         return here
     if here.session is None:
         return None
-    raise UsageError(f"{what} was called inside {here.label}. Durable calls belong in the agent's own code.")
+    here.misuse = UsageError(f"{what} was called inside {here.label}. Durable calls belong in the agent's own code.")
+    raise here.misuse
 
 
 def scope(what: str) -> Scope:

@@ -20,6 +20,12 @@ def optional_timedelta(value: Duration | None, option: str, *, allow_zero: bool 
     return None if value is None else to_timedelta(value, option, allow_zero=allow_zero)
 
 
+def time_left(value: Duration | None, option: str) -> timedelta | None:
+    """For a time that is worked out from a deadline, which may have passed."""
+    is_past = isinstance(value, Duration) and value < value * 0  # type: ignore[operator]
+    return optional_timedelta(0 if is_past else value, option, allow_zero=True)
+
+
 def in_words(duration: timedelta) -> str:
     seconds = duration.total_seconds()
     for unit, size in UNITS:

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any
 
 from waypost.runs import codec
-from waypost.runs.durations import Duration, optional_timedelta
+from waypost.runs.durations import Duration, time_left
 from waypost.runs.errors import Retry
 
 
@@ -35,7 +35,7 @@ class Pending:
     """Returned by a tool whose answer comes later, through `complete` with the call's key."""
 
     def __init__(self, *, timeout: Duration | None = None) -> None:
-        self.timeout = optional_timedelta(timeout, "timeout")
+        self.timeout = time_left(timeout, "timeout")
 
 
 class AccountRefused(Retry):

@@ -9,6 +9,7 @@ from waypost._outside import complete, signal, submit
 from waypost.approvals.description import Description
 from waypost.approvals.fields import Fixed
 from waypost.notes import Notes
+from waypost.runs.context import unchecked
 from waypost.runs.errors import ChildFailed, DoNotRetry, Fail, Refused, Rejected, Retry, Skip, StepFailed, TimedOut
 from waypost.runs.values import Artifact, Done, Recorded
 from waypost.tools.llm.values import Message, ToolRequest, ToolSpec
@@ -62,5 +63,6 @@ __all__ = [
     "submit",
     "tool",
     "tool_spec",
+    "unchecked",
     "wait_for",
 ]

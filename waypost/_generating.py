@@ -1,11 +1,12 @@
 """Model calls. pydantic-ai is imported only once a run has to make one."""
 
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Any
 
 from waypost.runs import context
-from waypost.runs.durations import Duration, optional_timedelta
-from waypost.runs.errors import UsageError
+from waypost.runs.durations import Duration, optional_timedelta, time_left
+from waypost.runs.errors import TimedOut, UsageError
 from waypost.runs.values import Artifact
 from waypost.tools.llm.values import Message, ModelInfo, ToolSpec
 
@@ -42,6 +43,8 @@ def generate(
         raise UsageError(f"max_tokens= of generate must be a whole number from 1 up, not {max_tokens!r}.")
     if type(repairs) is not int or not 0 <= repairs <= MOST_REPAIRS:
         raise UsageError(f"repairs= of generate must be a whole number from 0 to {MOST_REPAIRS}, not {repairs!r}.")
+    if time_left(timeout, "timeout") == timedelta(0):
+        raise TimedOut("The model was not asked, since the timeout had already passed.")
     question = Question(prompt, instructions, output, history, tools)
     step = calls.ModelStep(
         name=name or "generate",

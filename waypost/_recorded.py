@@ -32,6 +32,7 @@ def load(session: Session, keys: list[str]) -> dict[str, Recorded]:
     storable = [key for key in keys if key == clean(key)]
     query = Checkpoint.objects.filter(step__run=run, step__key__in=storable).select_related("step")
     checkpoints = read(lambda: list(query.all()))
+    _require_none_missing(session, set(storable) - {one.step.key for one in checkpoints})
     may_act = [one for one in checkpoints if one.step.kind == "tool" or one.via == "fallback"]
     edits, effects = read(lambda: _edits_and_effects(session, may_act)) if may_act else ({}, {})
     found = {}
@@ -51,15 +52,22 @@ def load(session: Session, keys: list[str]) -> dict[str, Recorded]:
     return found
 
 
+def _require_none_missing(session: Session, keys: set[str]) -> None:
+    finished = session.run.events.filter(kind="step.finished", key__in=keys).values_list("key", flat=True)
+    if keys and (key := session.journal.read(finished.first)):
+        _damaged(session, f"the checkpoint of {key} is missing")
+
+
+def _damaged(session: Session, how: str) -> None:
+    advice = "An operator can restore that row from a backup and resume, or cancel the run."
+    session.halt(Reason.CHECKPOINT_CORRUPT, f"Its journal is damaged: {how}. {advice}")
+
+
 def _checked_output(session: Session, checkpoint: Checkpoint) -> bytes:
     """Resuming checks only what replay needs, which leaves out a loop's earlier turns."""
     step, stored = checkpoint.step, bytes(checkpoint.output)
     if bytes(checkpoint.digest) != saved_steps.seal(session.run.id, step.key, step.status, step.fingerprint, stored):
-        session.halt(
-            Reason.CHECKPOINT_CORRUPT,
-            f"Its journal is damaged: the checkpoint of {step.key} does not match its digest. "
-            "An operator can restore that row from a backup and resume, or cancel the run.",
-        )
+        _damaged(session, f"the checkpoint of {step.key} does not match its digest")
     return session.unpack(stored) if blobs.pointee(stored) else stored
 
 

@@ -6,6 +6,7 @@ from django.conf import settings
 from django.db.models.signals import post_save
 
 from waypost.approvals import requests
+from waypost.approvals.models import Request
 from waypost.notify.dispatch import Dispatcher
 from waypost.runs.budgets import charging, raising, steps
 from waypost.runs.engine.live_step import LiveStep
@@ -14,8 +15,10 @@ from waypost.runs.models import BudgetPolicy, Run
 from waypost.runs.state import seam
 from waypost.schedules import firing
 from waypost.tools.effects import approval, ledger, resuming, undoing
+from waypost.tools.effects.step_writes import StepWrites
 from waypost.tools.llm import catalog
 from waypost.tools.models import LanguageModel, Provider
+from waypost.tools.models.effect import WENT_OUT
 from waypost.tools.providers import queue
 
 
@@ -28,6 +31,7 @@ class Wiring(seam.Above[Session, LiveStep]):
     describe_edit = staticmethod(approval.describe_edit)
     recheck = staticmethod(resuming.recheck_all)
     settle_intents = staticmethod(resuming.settle_all)
+    step_writes = staticmethod(StepWrites)
     count_step = staticmethod(steps.count)
 
     def __init__(self) -> None:
@@ -50,6 +54,11 @@ class Wiring(seam.Above[Session, LiveStep]):
         self.run_stopping(run)
         if run.stop == Run.Stop.UNDO:
             ledger.release_what_was_not_undone(run)
+
+    def sent_or_approved(self, run: Run) -> set[str]:
+        sent = run.effects.filter(status__in=WENT_OUT).values_list("step_key", flat=True)
+        approved = run.requests.filter(kind=Request.Kind.APPROVAL, status=Request.Status.APPROVED)
+        return {*sent, *approved.values_list("step_key", flat=True)}
 
     def wind_down(self, session: Session) -> None:
         resuming.settle_before_ending(session)

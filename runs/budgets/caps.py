@@ -13,6 +13,7 @@ from waypost.runs.control.lookup import SUBTREE
 from waypost.runs.database import clock, sql
 from waypost.runs.durations import in_words
 from waypost.runs.models import BudgetPolicy, Meter, Run
+from waypost.runs.models.budget import run_meter
 
 COST, TOKENS, STEPS, SECONDS = "cost", "tokens", "steps", "seconds"
 # Each cap's unit. A policy holds the limit in the field `max_` and the name.
@@ -102,10 +103,6 @@ def lineage(run: Run) -> list[Member]:
         members.insert(0, Member(parent, agent, policy))
         parent = above
     return members
-
-
-def run_meter(run_id: UUID) -> str:
-    return f"run {run_id}"
 
 
 def _periods(agent: str, now: datetime) -> dict[str, tuple[str, datetime]]:

@@ -1,26 +1,20 @@
 """`each`: one branch per item, none of which holds up the others."""
 
 import contextvars
-import logging
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from django.db import connection
 
-from waypost.runs.context import logged
+from waypost.runs import context
 from waypost.runs.declarations.definitions import definition_of
 from waypost.runs.engine import branching
 from waypost.runs.engine.branching import Branch
 from waypost.runs.engine.live_step import LiveStep
-from waypost.runs.engine.retries import frames_of
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.watch import Activity
-from waypost.runs.errors import Recordable, Skip, describe
-from waypost.runs.state import events
-from waypost.runs.text import clean
-
-logger = logging.getLogger(__name__)
+from waypost.runs.errors import Skip
 
 
 def each(
@@ -36,29 +30,13 @@ def each(
     # Other threads could not see the transaction that an in-process test may run in.
     if concurrency == 1 or len(branches) < 2 or scope.session.rehearsal or connection.in_atomic_block:
         for branch, inner in zip(branches, scopes, strict=True):
-            _run(branch, inner)
+            _run(branch, inner) if concurrency == 1 else context.apart(_run, branch, inner)
     else:
         _run_side_by_side(scope, branches, scopes, concurrency)
     scope.session.check()
     if any(branch.waiting for branch in branches):
         scope.suspend()
-    results = branching.results(branches, errors)
-    for branch, inner in zip(branches, scopes, strict=True):
-        if branch.error is not None and not isinstance(branch.error, Recordable) and not scope.session.rehearsal:
-            _log_returned_error(inner, branch.error)
-    return results
-
-
-def _log_returned_error(scope: Scope, error: BaseException) -> None:
-    """No call has recorded it, and it may be a bug that the agent never looks at."""
-    run, key = scope.session.run, scope.prefix.removesuffix("/")
-
-    def write() -> None:
-        if not run.events.filter(kind="agent.error", key=key, data__error=clean(describe(error))).exists():
-            events.log(run.id, "agent.error", key, error=describe(error), traceback=frames_of(error))
-            logger.warning("Branch %s of run %s raised %s", key, run.short_id, describe(error), extra=logged(run))
-
-    scope.session.journal.transaction(write)
+    return branching.results(branches, errors)
 
 
 def scope_name(construct: str, function: object) -> str:
@@ -90,7 +68,7 @@ def _run_side_by_side(scope: Scope, branches: list[Branch], scopes: list[Scope],
         try:
             with session.host.thread(session.run):
                 session.back_in_agent_code()
-                _run(branch, inner)
+                context.apart(_run, branch, inner)
         except BaseException as error:
             branch.error = error
         finally:
@@ -107,7 +85,7 @@ def _run_side_by_side(scope: Scope, branches: list[Branch], scopes: list[Scope],
         inner.caught_up = threading.Event()
         arguments = (in_thread, branch, inner, inner.caught_up)
         threads = [thread for thread in threads if thread.is_alive()]
-        threads.append(threading.Thread(target=contextvars.Context().run, args=arguments, daemon=True))
+        threads.append(threading.Thread(target=contextvars.copy_context().run, args=arguments, daemon=True))
         threads[-1].start()
         # Replay stays in order, so a change that an earlier branch finds stops later ones from acting.
         inner.caught_up.wait()

@@ -1,5 +1,6 @@
 """The rules of `each` and `loop` that need no journal, so that both also work in a unit test."""
 
+import inspect
 import itertools
 import re
 from collections import Counter
@@ -10,7 +11,7 @@ from typing import Any
 
 from waypost.runs import codec, limits
 from waypost.runs.engine.interrupts import Suspend
-from waypost.runs.errors import Fail, Skip, StepFailed, UsageError
+from waypost.runs.errors import Fail, Recordable, Skip, StepFailed, UsageError
 from waypost.runs.values import Done
 
 RESERVED = re.compile("[\\[\\]%!\x00-\x1f\ud800-\udfff]")
@@ -43,20 +44,33 @@ def plan(items: Iterable[Any], function: Callable[[Any], Any], key: Key, concurr
         raise UsageError(f'errors= of each must be "raise" or "return", not {errors!r}.')
     if type(concurrency) is not int or not 1 <= concurrency <= limits.BRANCH_CONCURRENCY:
         raise UsageError(f"concurrency= of each must be from 1 to {limits.BRANCH_CONCURRENCY}, not {concurrency!r}.")
-    # A set's order differs from one process to the next.
-    listed = sorted(items, key=codec.fingerprint) if isinstance(items, set | frozenset) else list(items)
-    labels = [str(place) if key is None else label(key(item)) for place, item in enumerate(listed)]
+    if inspect.isgeneratorfunction(function):
+        raise UsageError("each takes a plain function, not a generator.")
+    listed = list(items)
+    places: Iterable[int] = range(len(listed))
+    if isinstance(items, set | frozenset) and key is None:
+        # A set's order differs from one process to the next, so its branches are numbered in one that does not.
+        rank = {item: place for place, item in enumerate(sorted(listed, key=codec.fingerprint))}
+        places = map(rank.__getitem__, listed)
+    labels = [str(place) if key is None else label(key(item)) for place, item in zip(places, listed, strict=True)]
     if repeated := [one for one, count in Counter(labels).items() if count > 1]:
         raise UsageError(f"each was given duplicate keys: {', '.join(repeated[:5])}. Every item needs its own.")
-    return [Branch(one, partial(function, item)) for one, item in zip(labels, listed, strict=True)]
+    return [Branch(one, partial(call_plain, function, item)) for one, item in zip(labels, listed, strict=True)]
+
+
+def call_plain(function: Callable[[Any], Any], argument: Any) -> Any:
+    result = function(argument)
+    if inspect.isawaitable(result) or inspect.isasyncgen(result):
+        if inspect.iscoroutine(result):
+            result.close()
+        raise UsageError("each and loop take a plain function, and this one is async, so it would never run.")
+    return result
 
 
 def results(branches: list[Branch], errors: str) -> list[Any]:
     for branch in branches:
         error = branch.error
-        if error is not None and (
-            errors == "raise" or isinstance(error, Fail | UsageError) or not isinstance(error, Exception)
-        ):
+        if error is not None and (errors == "raise" or isinstance(error, Fail) or not isinstance(error, Recordable)):
             raise error
     return [branch.result if branch.error is None else branch.error for branch in branches]
 
@@ -90,7 +104,7 @@ def each_without_a_run(
 
 def loop_without_a_run(function: Callable[[Any], Any], state: Any, max_turns: int | None) -> Any:
     for _ in itertools.islice(itertools.count(), max_turns):
-        state = function(state)
+        state = call_plain(function, state)
         if isinstance(state, Done):
             return state.value
     raise out_of_turns(max_turns, "loop")

@@ -11,12 +11,18 @@ from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.engine import branching
+from waypost.runs.engine.interrupts import Suspend
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.session import Session
 from waypost.runs.engine.waiting import deadline
 from waypost.runs.errors import ChildFailed, Refused, StepFailed, TimedOut, UsageError
 from waypost.runs.models import BudgetPolicy, Reason, Run, Status, Wait
-from waypost.runs.state import blobs, policies
+from waypost.runs.state import blobs, lifecycle, policies, waits
+from waypost.runs.text import sentence
+
+UNASKED = "children"
+LET_GO = "failure accepted"
 
 
 class Child(Protocol):
@@ -119,6 +125,59 @@ def result(scope: Scope, child: Child, timeout: timedelta | None) -> Any:
     if not step.decide(take_or_wait):
         raise UsageError(f"Run {child.id} is not a child of this run, so this run cannot wait for it.")
     return step.conclude(annotation)
+
+
+def cancel(scope: Scope, child: Child) -> bool:
+    step = LiveStep(scope, "child", f"cancel:{child.id[:13]}")
+    if step.finished:
+        return step.outcome()
+    step.go_live()
+    parent = scope.session.run
+
+    def stop() -> None:
+        if run := lifecycle.locking().filter(id=child.id, parent=parent).first():
+            if is_open := not run.is_final and not run.stop:
+                lifecycle.stop(run, Run.Stop.CANCEL, "Cancelled by its parent.")
+            step.finish(codec.encode(is_open))
+
+    step.journal.transaction(stop)
+    if not step.finished:
+        raise UsageError(f"Run {child.id} is not a child of this run, so this run cannot cancel it.")
+    return step.conclude()
+
+
+def await_unasked(session: Session) -> None:
+    """As the agent returns. The attached children whose result it never asked for are still part of its work."""
+    if not any(saved.kind in ("spawn", "turn") for saved in session.saved.values()):
+        return
+    run = session.run
+
+    def must_wait() -> bool:
+        left = list(run.children.filter(detached=False).exclude(status=Status.SUCCEEDED).defer(*lifecycle.BULKY))
+        steps = (
+            list(run.steps.filter(kind__in=("spawn", "child")).values_list("kind", "key", "name", "marks"))
+            if left
+            else []
+        )
+        asked = {name.partition(":")[2] for kind, _, name, _ in steps if kind == "child"}
+        spawns = {uuid5(run.id, key): key for kind, key, _, marks in steps if kind == "spawn" and LET_GO not in marks}
+        left = [child for child in left if child.id in spawns and str(child.id)[:13] not in asked]
+        if failed := [child for child in left if child.is_final]:
+            more = f" So did {len(failed) - 1} more." if failed[1:] else ""
+            detail = (
+                f"The agent has returned, but its child {failed[0].agent} {failed[0].id} ended as {failed[0].status}: "
+                f"{sentence(failed[0].detail)}{more} An operator can end the run regardless: `resume --accept`."
+            )
+            waits.add(run.id, UNASKED, Reason.ERROR, detail, changes=[(spawns[child.id], LET_GO) for child in failed])
+        elif left:
+            # The newest is likely to end last, and each wake-up replays the agent.
+            newest = max(left, key=lambda child: child.created_at)
+            detail = f"The agent has returned. The run ends when its children have, such as {newest.agent} {newest.id}."
+            waits.add(run.id, UNASKED, Reason.CHILDREN, detail, topic=str(newest.id))
+        return bool(left)
+
+    if session.journal.transaction(must_wait):
+        raise Suspend
 
 
 def _annotation(child: Child) -> Any:

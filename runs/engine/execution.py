@@ -1,24 +1,32 @@
 """Takes a claimed run through one pass, and leaves it ended, parked or queued."""
 
+import contextvars
+import inspect
 import logging
-import traceback
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from waypost.runs import codec, context
+from django.db import connection
+
+from waypost.runs import codec
 from waypost.runs.context import logged
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
-from waypost.runs.engine import blame, crashes, divergence, faults, resume, retries
+from waypost.runs.engine import children, crashes, divergence, faults, resume, retries
 from waypost.runs.engine.interrupts import PASS_THROUGH, Halt, HandBack, Interrupt, JournalError, LeaseLost, Suspend
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Rehearsal, Session
 from waypost.runs.engine.watch import Activity, Host
 from waypost.runs.errors import Recordable, Skip, describe
+from waypost.runs.guard import blame
 from waypost.runs.models import Reason, Run, Status
 from waypost.runs.state import blobs, events, lifecycle, seam, waits
 from waypost.runs.text import sentence
+
+# How long a pass waits for the threads that the agent's own code left running, so that their writes are seen.
+BACKGROUND_SECONDS = 2
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +63,8 @@ def _advance(session: Session) -> None:
     else:
         ending = play(session)
     session.host.report(Activity())
+    if ending and ending.status == Status.SUCCEEDED:
+        children.await_unasked(session)
     session.winding_down = True
     if ending is None or any(not saved.finished for saved in session.saved.values()):
         seam.above.wind_down(session)
@@ -62,6 +72,11 @@ def _advance(session: Session) -> None:
 
 
 def play(session: Session) -> Ending:
+    """In a context of its own, so that no run sees the context variables of the one before it in this thread."""
+    return contextvars.Context().run(_play, session)
+
+
+def _play(session: Session) -> Ending:
     resume.prepare(session)
     _refuse_endless_agent_code(session)
     agent, scope = session.agent, Scope(session)
@@ -71,6 +86,7 @@ def play(session: Session) -> Ending:
     try:
         value = _run_agent(scope, arguments)
         result = codec.encode(value)
+        _require_declared_type(session, result)
         verified = agent.verify is None or agent.verify(value)
     except PASS_THROUGH:
         raise
@@ -87,25 +103,47 @@ def play(session: Session) -> Ending:
 
 
 def _run_agent(scope: Scope, arguments: dict[str, Any]) -> Any:
-    session = scope.session
+    session, is_ending = scope.session, True
     try:
         return scope.run(lambda: session.agent.parameters.call(session.agent.function, arguments))
+    except BaseException as error:
+        is_ending = isinstance(error, Recordable)
+        raise
     finally:
+        _clear_up_after_agent(session)
+        session.check()
+        if is_ending:
+            divergence.note_passed_over(scope)
         # However the agent ended, it did so on a history that its code no longer matches.
-        if session.interrupt is None:
-            divergence.block_if_any(session)
+        divergence.block_if_any(session)
+
+
+def _clear_up_after_agent(session: Session) -> None:
+    until = time.monotonic() + BACKGROUND_SECONDS
+    for wait in session.background:
+        wait(max(until - time.monotonic(), 0))
+    if not session.enclosing and connection.connection is not None and not connection.autocommit:
+        connection.close()
+
+
+def _require_declared_type(session: Session, result: bytes) -> None:
+    """In observe mode a tool gives None in the place of its result, so anything may come of it."""
+    try:
+        codec.decode(result, Any if session.run.observe else session.agent.returns)
+    except codec.Mismatch as error:
+        code = inspect.unwrap(session.agent.function).__code__
+        session.halt(
+            Reason.ERROR,
+            f"The agent's result does not fit its annotation at {code.co_filename}, line {code.co_firstlineno} "
+            f"({error}). A developer can fix the code; then an operator can resume.",
+        )
 
 
 def rehearse(run: Run, agent: AgentDefinition, *, read_sources: bool = True, accept: bool = False) -> Rehearsal:
     """Replays against the code at hand. Writes nothing, and stops each branch at its first unfinished call."""
     rehearsal = Rehearsal(read_sources, accept)
-    # As in a worker, a tool that an agent calls from a thread of its own is refused rather than run.
-    was, context.in_worker = context.in_worker, True
-    try:
-        with suppress(Halt, Suspend):
-            rehearsal.ending = play(Session(run, agent, Host(), rehearsal)).status
-    finally:
-        context.in_worker = was
+    with suppress(Halt, Suspend):
+        rehearsal.ending = play(Session(run, agent, Host(), rehearsal)).status
     return rehearsal
 
 
@@ -134,8 +172,7 @@ def _block_on_error(session: Session, error: BaseException) -> NoReturn:
     if isinstance(error, codec.Unstorable):
         problem = f"The agent's result cannot be stored: {error}"
     else:
-        place = blame.line_among(traceback.walk_tb(error.__traceback__), session.agent)
-        problem = f"The agent's code raised{place}{',' * bool(place)} {describe(error)}"
+        problem = f"The agent's code raised{blame.raised_at(error, session.agent.function)} {describe(error)}"
     if not session.rehearsal:
         trace = retries.frames_of(error)
         session.journal.transaction(
@@ -159,6 +196,8 @@ def _end(session: Session, ending: Ending | None) -> None:
 def _park(session: Session, *, handing_back: bool) -> None:
     def release() -> None:
         run = lifecycle.lock(session.run.id)
+        for reason, detail, data in session.halts:
+            waits.add(run.id, waits.halting_key(reason), reason, detail, **data)
         newly_stopped = run.stop != session.run.stop
         if newly_stopped:
             lifecycle.withdraw(run)

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from enum import StrEnum
 
+from waypost.runs.context import unchecked
+
 
 class Point(StrEnum):
     BEFORE_CALL = "before_call"  # nothing of this attempt is recorded
@@ -19,4 +21,5 @@ hooks: list[Callable[[Point, str, str], None]] = []
 
 def reach(point: Point, run_id: object, key: str) -> None:
     for hook in hooks:
-        hook(point, str(run_id), key)
+        with unchecked():
+            hook(point, str(run_id), key)

@@ -1,8 +1,6 @@
-"""Ways in which a pass over an agent ends early. None is an `Exception`, so `except Exception` lets them through."""
+"""Ways in which a pass over an agent ends early."""
 
-
-class Interrupt(BaseException):
-    pass
+from waypost.runs.context import Interrupt
 
 
 class Suspend(Interrupt):

@@ -16,7 +16,7 @@ from django.db import Error as DatabaseError
 from django.db import InterfaceError, OperationalError, connection, transaction
 
 from waypost.runs import conf
-from waypost.runs.context import logged
+from waypost.runs.context import logged, unchecked
 from waypost.runs.database import clock, prepared
 from waypost.runs.database.sql import IDLE_LIMIT, idle_limit, limit_idling
 from waypost.runs.engine.interrupts import Interrupt, JournalError, LeaseLost
@@ -117,7 +117,7 @@ class Journal:
         """Runs something that needs no fence and is safe to repeat."""
         if self._fenced:
             return query()
-        with self._guarded():
+        with self._shielded():
             return self._persist(query)
 
     def catch_up(self) -> None:
@@ -132,7 +132,7 @@ class Journal:
         def finish(work: Callable[[], None]) -> None:
             nonlocal held
             held = self._lock.acquire()
-            with self._guarded():
+            with self._shielded():
                 if not self._execute(FENCE_ONLY, {}, self._writes):
                     raise LeaseLost
                 self._behind_fence(work)
@@ -150,7 +150,7 @@ class Journal:
             if not held or not _is_passing(error):
                 raise
             # Whether it committed is unknown here, and plain to whoever replays the run.
-            with self._guarded():
+            with self._shielded():
                 raise JournalError(describe(error)) from error
         else:
             self._writes += held
@@ -210,7 +210,7 @@ class Journal:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        with self._guarded():
+        with self._shielded():
             # A thread that queues for the lock must not sit on a connection that the lock's holder needs.
             if not self._lock.acquire(blocking=False):
                 self.host.release_connection()
@@ -223,11 +223,12 @@ class Journal:
                 self._lock.release()
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _shielded(self) -> Iterator[None]:
         """Keeps the journal's troubles from the agent's `except Exception`, and its delays from the agent's timeout."""
         before, started = self.host.report(Activity()), time.monotonic()
         try:
-            yield
+            with unchecked():
+                yield
         except (LeaseLost, JournalError) as interrupt:
             self._fail(interrupt)
             raise

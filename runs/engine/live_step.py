@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NoReturn, TypeVar
 
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.models import QuerySet
 
 from waypost.runs import codec, limits
@@ -15,6 +16,7 @@ from waypost.runs.engine.saved_steps import SavedStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Divergence
 from waypost.runs.errors import Recordable, Skip, UsageError
+from waypost.runs.guard import database
 from waypost.runs.models import Reason, Step, Wait
 from waypost.runs.state import blobs, events, seam, waits
 
@@ -160,6 +162,7 @@ class LiveStep:
         """Replay is over for this call. Returns only if it may now do its work."""
         session = self.session
         self.scope.check()
+        self._require_plain_surroundings()
         if session.divergences:
             self.scope.suspend()
         if wait := session.waits.get(self.key):
@@ -184,6 +187,16 @@ class LiveStep:
         if session.may_have_step_cap and not session.winding_down:
             seam.above.count_step(self)
         self.reach(faults.Point.BEFORE_CALL)
+
+    def _require_plain_surroundings(self) -> None:
+        link = connections[DEFAULT_DB_ALIAS]
+        is_manual = link.connection is not None and not link.autocommit and not link.in_atomic_block
+        if is_manual or database.users_blocks(link, self.session):
+            self.scope.refuse(f"calls {self} inside a transaction", "Move the transaction into a step or a tool")
+        if database.is_in_coroutine():
+            self.scope.refuse(
+                f"calls {self} from a coroutine", "Call it from plain code, or run the coroutine in a tool"
+            )
 
     def reach(self, point: faults.Point) -> None:
         faults.reach(point, self.session.run.id, self.key)

@@ -1,4 +1,7 @@
-"""`loop`: turns that leave only their state behind, so that replay starts at the last finished one."""
+"""`loop`: turns that leave only their state behind, so that replay starts at the last finished one.
+
+A turn that also changes something else cannot be left out. From the first such turn on, all are replayed.
+"""
 
 import copy
 import dataclasses
@@ -15,9 +18,14 @@ from waypost.runs.engine import branching
 from waypost.runs.engine.branches import scope_name
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.session import Divergence
+from waypost.runs.engine.surroundings import digest
 from waypost.runs.errors import UsageError
 from waypost.runs.models import Run, Step
 from waypost.runs.values import Done
+
+CHECKED = {"changed": "only its state"}
+LOST_CHANGES = "lost changes"
 
 
 def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: int | None) -> Any:
@@ -33,16 +41,59 @@ def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: in
         if turn.saved and turn.saved.via == "done":
             return turn.outcome(result_type)
         state = turn.outcome(state_type)
+    # Release 0.1.0 did not look, so the turns that it finished may have changed anything.
+    unchecked_turn = last if last and scope.session.saved[last].versions == "{}" else None
+    surroundings = partial(digest, function, scope.session.agent.function)
+    whole = scope.session.saved.get(f"{key}@")
+    before = None if whole and whole.finished else surroundings()
     while max_turns is None or done < max_turns:
         done += 1
         (inner,) = scope.nest(key, [str(done)])
-        value = inner.run(partial(function, state))
-        turn = LiveStep(scope, "turn", "turn", start, key=f"{key}@{done}")
-        turn.go_live()
-        if isinstance(value, Done):
-            return _finish_turn(turn, inner, last, value.value, result_type, "done")
-        state, last = _finish_turn(turn, inner, last, value, state_type, ""), turn.key
+        try:
+            value = inner.run(partial(branching.call_plain, function, state))
+        finally:
+            after = before and surroundings()
+            if unchecked_turn and after and after != before:
+                _note_lost_changes(scope, unchecked_turn)
+        is_done = isinstance(value, Done)
+        annotation = result_type if is_done else state_type
+        output, state = _stored(value.value if is_done else value, annotation, f"{key}@{done}")
+        if after and after == before:
+            turn = LiveStep(scope, "turn", "turn", start, key=f"{key}@{done}", versions=CHECKED)
+            turn.go_live()
+            state, last = _finish_turn(turn, inner, last, output, annotation, "done" * is_done), turn.key
+        else:
+            before = None
+            _stop_leaving_turns_out(scope, key)
+        unchecked_turn = None
+        if is_done:
+            return state
     raise branching.out_of_turns(max_turns, key)
+
+
+def _stop_leaving_turns_out(scope: Scope, key: str) -> None:
+    """Recorded, since another process may find a cache filled that this one saw change."""
+    step = LiveStep(scope, "loop", "replayed whole", key=f"{key}@")
+    if not step.finished and not scope.session.rehearsal:
+        step.go_live()
+        step.finish(codec.encode(None))
+
+
+def _note_lost_changes(scope: Scope, turn: str) -> None:
+    if LOST_CHANGES not in scope.session.saved[turn].marks:
+        words = (
+            f"The function of {turn.rpartition('@')[0]} changes a variable outside its state, "
+            "and replay has lost what its earlier turns did to it."
+        )
+        scope.session.divergences.append(Divergence((turn,), LOST_CHANGES, words))
+
+
+def _stored(value: Any, annotation: Any, key: str) -> tuple[bytes, Any]:
+    try:
+        output = codec.pinned(codec.encode(value), annotation)
+        return output, codec.decode(output, annotation)
+    except (codec.Unstorable, codec.Mismatch) as error:
+        raise UsageError(f"What turn {key} returned cannot be stored and restored: {error}.") from None
 
 
 def _snapshot(state: Any) -> Any:
@@ -64,13 +115,8 @@ def _annotations(function: Callable[[Any], Any], state: Any) -> tuple[Any, Any]:
     return state_type, declared or typing.Annotated[Any, codec.WithClassesOf(state_type)]
 
 
-def _finish_turn(turn: LiveStep, inner: Scope, previous: str | None, value: Any, annotation: Any, via: str) -> Any:
+def _finish_turn(turn: LiveStep, inner: Scope, previous: str | None, output: bytes, annotation: Any, via: str) -> Any:
     session = turn.session
-    try:
-        output = codec.pinned(codec.encode(value), annotation)
-        codec.decode(output, annotation)
-    except (codec.Unstorable, codec.Mismatch) as error:
-        raise UsageError(f"What turn {turn.key} returned cannot be stored and restored: {error}.") from None
     behind = [
         saved
         for key, saved in list(session.saved.items())

@@ -11,7 +11,7 @@ from waypost.runs.engine import crashes, saved_steps, sources
 from waypost.runs.engine.interrupts import Halt, Suspend
 from waypost.runs.engine.journal import fence
 from waypost.runs.engine.session import Session
-from waypost.runs.models import Reason
+from waypost.runs.models import Reason, Run
 from waypost.runs.state import events, seam, waits
 
 Log = list[tuple[str, dict[str, Any]]]
@@ -23,7 +23,7 @@ SELECT * FROM fence WHERE {NO_WAIT_FOR_DISK}"""
 def load(session: Session) -> list[str]:
     """Loads after claiming, never before, and returns what is damaged."""
     run = session.run
-    is_new = not run.writes and not run.live_checkpoints
+    is_new = run.cause == Run.Cause.START and not run.writes and not run.live_checkpoints
     session.saved, damage = ({}, []) if is_new else session.journal.read(lambda: saved_steps.load(run))
     if session.saved or run.stop:
         session.waits = session.journal.read(lambda: {wait.key: wait for wait in waits.load_open(run.id)})
@@ -37,7 +37,8 @@ def load(session: Session) -> list[str]:
 def _as_if_resumed(session: Session, accept: bool) -> None:
     for wait in session.waits.values():
         for key, token in wait.data.get("changes", ()) if accept else ():
-            session.saved[key].marks.append(token)
+            if saved := session.saved.get(key):
+                saved.marks.append(token)
     session.waits = {key: wait for key, wait in session.waits.items() if not wait.blocks}
 
 

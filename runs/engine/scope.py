@@ -10,11 +10,14 @@ from waypost.runs import context, limits
 from waypost.runs.engine.interrupts import Suspend
 from waypost.runs.engine.session import Session
 from waypost.runs.errors import UsageError
+from waypost.runs.guard import blame, writes
 
 FALLBACK_SCOPE = "[!fallback]/"
 
 
 class Scope:
+    on_write = staticmethod(writes.refuse_in_agent_code)
+
     def __init__(self, session: Session, prefix: str = "", parent: Scope | None = None) -> None:
         self.session = session
         self.prefix = prefix
@@ -31,6 +34,8 @@ class Scope:
     def next_key(self, name: str) -> str:
         if self.suspended or self.session.interrupt:
             self.check()
+        if context.is_in_other_thread():
+            self.refuse(f"calls {name} in a thread of its own", "Use each(concurrency=)")
         count = self._counts.get(name, 0)
         key = f"{self.prefix}{name}#{count}"
         if len(key.encode()) > limits.CALL_KEY_BYTES:
@@ -46,6 +51,10 @@ class Scope:
         self.session.check()
         if self.suspended:
             raise Suspend
+
+    def refuse(self, what: str, fix: str) -> NoReturn:
+        line = blame.called_at(self.session.agent.function)
+        self.session.refuse(f"The agent's code{line} {what}, where it cannot be journaled. {fix}")
 
     def suspend(self) -> NoReturn:
         """The scopes around it cannot go on either, though their other branches can."""

@@ -1,8 +1,7 @@
 """One pass over a run: from its claim until it waits, ends or is handed back."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
@@ -15,8 +14,10 @@ from waypost.runs.engine.interrupts import Halt, HandBack, Interrupt, JournalErr
 from waypost.runs.engine.journal import Journal
 from waypost.runs.engine.saved_steps import SavedStep
 from waypost.runs.engine.watch import Activity, Host
+from waypost.runs.guard import database, hooks
 from waypost.runs.models import Reason, Run, Wait
 from waypost.runs.state import blobs, waits
+from waypost.runs.text import sentence
 
 SLICE_SECONDS = 10.0
 # A long replay earns a longer slice, so that replay never takes most of a run's time.
@@ -47,8 +48,19 @@ class Rehearsal:
     ending: str = ""
 
 
+class Inside(context.entered):
+    def __exit__(self, *raised: object) -> None:
+        super().__exit__()
+        place: Any = self._place
+        place.ended = True
+        place.session.back_in_agent_code()
+        if place.misuse and raised[1] is not place.misuse and not isinstance(raised[1], Interrupt):
+            raise place.misuse
+
+
 class Session:
     def __init__(self, run: Run, agent: AgentDefinition, host: Host, rehearsal: Rehearsal | None = None) -> None:
+        hooks.install()
         self.run = run
         self.agent = agent
         self.host = host
@@ -56,6 +68,7 @@ class Session:
         self.journal = Journal(run, host, self._abort)
         # The connection whose transaction the whole pass runs in, as in a test. Another thread must borrow it.
         self.enclosing = connections[DEFAULT_DB_ALIAS] if connection.in_atomic_block else None
+        self.open_blocks = database.open_blocks()
         self.saved: dict[str, SavedStep] = {}
         self.waits: dict[str, Wait] = {}
         # The key of the last finished turn, by its loop's key.
@@ -64,6 +77,10 @@ class Session:
         self.memo: dict[str, Any] = {}
         self.divergences: list[Divergence] = []
         self.interrupt: Interrupt | None = None
+        # The blocks of the whole run. They are written as it parks, which no transaction of the user's can roll back.
+        self.halts: list[tuple[str, str, dict[str, Any]]] = []
+        # Each waits for a thread that the agent's own code started, for at most that many seconds.
+        self.background: list[Callable[[float], object]] = []
         self.winding_down = False
         self.made_progress = False
         self.steps_done = run.steps_done
@@ -104,9 +121,16 @@ class Session:
         """Blocks the whole run."""
         if self.rehearsal:
             self.rehearsal.blocks.append((reason, detail))
-        else:
-            self.open_wait(waits.halting_key(reason), reason, detail, **data)
+        self.halts.append((reason, detail, data))
         self.end_pass(Halt())
+
+    def refuse(self, problem: str) -> NoReturn:
+        """Blocks the run on code that cannot be made durable. It needs no database, so any thread may call it."""
+        if isinstance(place := context.place(), context.InCall):
+            place.misuse = Halt()
+        self.halt(
+            Reason.ERROR, f"{sentence(problem)} It was stopped before that. After the fix, an operator can resume."
+        )
 
     def open_wait(self, key: str, reason: str, detail: str, *, due_at: datetime | None = None, **data: Any) -> None:
         self.waits[key] = self.journal.transaction(
@@ -158,22 +182,17 @@ class Session:
             self._slice_end = now + 1
         self.save_progress()
 
-    @contextmanager
-    def inside(self, key: str, place: context.InCall, timeout: timedelta, since: float | None = None) -> Iterator[None]:
+    def inside(self, key: str, place: context.InCall, timeout: timedelta, since: float | None = None) -> "Inside":
         """Around a user's function. The host ends the process rather than let it outlive its timeout."""
         self.host.release_connection()
         place.key, place.deadline = key, (since or time.monotonic()) + timeout.total_seconds()
         self.host.report(Activity(key, place.deadline, place.may_write))
-        try:
-            with context.entered(place):
-                yield
-        finally:
-            self.back_in_agent_code()
+        return Inside(place)
 
     def consult(self, key: str, label: str, timeout: timedelta, function: Callable[[], Any]) -> Any:
         """Runs a user's option, such as a look-up, which may read the outside but makes no durable call."""
         with self.inside(key, context.InCall(self, label), timeout):
-            return function()
+            return context.apart(function)
 
     def back_in_agent_code(self) -> None:
         self.host.report(Activity(deadline=time.monotonic() + self._agent_code_seconds))

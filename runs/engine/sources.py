@@ -15,6 +15,7 @@ from waypost.runs.engine.saved_steps import SavedStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Session
 from waypost.runs.errors import DoNotRetry, Refused, describe
+from waypost.runs.guard.writes import forbidden
 from waypost.runs.models import Reason, RetryPolicy, Run, Step
 from waypost.runs.state import blobs, events, policies, waits
 
@@ -64,11 +65,16 @@ def _read_again(
         before = codec.decode(saved.output, returns)
     except codec.Mismatch:
         return None  # Replay reports this.
+    on_write = forbidden(
+        "a source is read again after every wait. "
+        "Declare it read_only=True if that only reads, or move it into a @tool",
+        reads_over_http=source.read_only,
+    )
     try:
         if saved.key in session.run.timed_out_calls:
             raise TimeoutError(f"no result within {in_words(timeout)}")
-        with session.inside(saved.key, context.InCall(session, f"source {saved.key}"), timeout):
-            output = steps.checked(source, source.parameters.call(source.function, arguments))
+        with session.inside(saved.key, context.InCall(session, f"source {saved.key}", on_write=on_write), timeout):
+            output = steps.checked(source, context.apart(source.parameters.call, source.function, arguments))
     except PASS_THROUGH:
         raise
     except BaseException as error:

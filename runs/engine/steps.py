@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from waypost.runs import codec, conf, context
@@ -14,7 +15,9 @@ from waypost.runs.engine.interrupts import PASS_THROUGH
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import FALLBACK_SCOPE, Scope
 from waypost.runs.errors import DoNotRetry, Fail, Rejected, Skip, StepFailed, TimedOut, UsageError, describe
+from waypost.runs.guard.writes import forbidden
 from waypost.runs.models import Reason, RetryPolicy
+from waypost.runs.state import seam
 
 FALLING_BACK = "falling back"
 UNVERIFIED = "unverified"
@@ -54,23 +57,34 @@ def perform(
     """One attempt at a live call, and whatever follows from it. `work` stands in for the step's function."""
     if is_falling_back(step):
         return fall_back(step, definition)
+    writes = None if work else seam.above.step_writes(step, definition)
+    if writes and step.saved and writes.settle_earlier():
+        return
     started = time.monotonic()
     error: BaseException | None = retries.timeout_of(step, timeout)
     if error is None:
+        place = context.InCall(step.session, str(step), step.attempt, key, on_write=writes and writes.on_write)
         try:
-            with step.session.inside(step.key, context.InCall(step.session, str(step), step.attempt, key), timeout):
+            with step.session.inside(step.key, place, timeout):
                 step.reach(Point.IN_CALL)
-                value = work() if work else definition.parameters.call(definition.function, copied(step.arguments))
+                value = context.apart(
+                    work or partial(definition.parameters.call, definition.function, copied(step.arguments))
+                )
                 step.reach(Point.AFTER_CALL)
-                output = checked(definition, value)
+                # A step that wrote is never tried again for a bad result.
+                output = None if writes and writes.close() else checked(definition, value)
         except PASS_THROUGH:
             raise
         except BaseException as failure:
             error = failure
         else:
-            step.finish(output, took=time.monotonic() - started)
+            if writes:
+                writes.after_return(value)
+            if output is not None:
+                step.finish(output, took=time.monotonic() - started)
             return
-    return after_failure(step, definition, error, time.monotonic() - started)
+    if not (writes and writes.after_failure(error, time.monotonic() - started)):
+        after_failure(step, definition, error, time.monotonic() - started)
 
 
 def stored(definition: StepDefinition, value: Any) -> tuple[bytes, Any]:
@@ -148,8 +162,15 @@ def _run_fallback(step: LiveStep, definition: StepDefinition, timeout: timedelta
     fallback = definition.fallback
     assert fallback is not None
     if (durable := definition_of(fallback)) is None:
-        with step.session.inside(step.key, context.InCall(step.session, f"the fallback of {step}"), timeout):
-            return checked(definition, definition.parameters.call(fallback, copied(step.arguments)))
+        on_write = forbidden(
+            "a plain function would be repeated after a crash. "
+            "Declare it with @tool, or with @step(read_only=True) if it only reads",
+            reads_over_http=definition.read_only,
+        )
+        with step.session.inside(
+            step.key, context.InCall(step.session, f"the fallback of {step}", on_write=on_write), timeout
+        ):
+            return checked(definition, context.apart(definition.parameters.call, fallback, copied(step.arguments)))
     # A durable fallback, such as a second provider's tool, is journaled in a scope of its own.
     inner = Scope(step.session, step.key + FALLBACK_SCOPE, step.scope)
     inner.unvisited = divergence.to_visit(step.session, inner.prefix)

@@ -1,5 +1,6 @@
 """Durable time and signals: `now`, `sleep` and `wait_for`."""
 
+import math
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -10,6 +11,7 @@ from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.errors import TimedOut
 from waypost.runs.models import Reason, Signal, Step, Wait
+from waypost.runs.models.budget import run_meter
 from waypost.runs.state import blobs
 from waypost.runs.text import require_label
 
@@ -29,8 +31,12 @@ def sleep(scope: Scope, duration: timedelta) -> None:
         return step.outcome()
     step.go_live()
 
+    run = scope.session.run
+
     def finish_or_wait() -> Wait | None:
         due = deadline(step, duration)
+        if due and due > max(run.deadline, step.journal.now):
+            return _block_before_deadline(step, due)
         if due and due > step.journal.now:
             return step.add_wait(
                 Reason.TIMER, f"It sleeps until {clock.in_words(due)}, and wakes by itself.", due_at=due
@@ -40,6 +46,16 @@ def sleep(scope: Scope, duration: timedelta) -> None:
 
     step.decide(finish_or_wait)
     return step.conclude()
+
+
+def _block_before_deadline(step: LiveStep, due: datetime) -> Wait:
+    run = step.session.run
+    detail = (
+        f"It would sleep until {clock.in_words(due)}, but fails at its deadline, {clock.in_words(run.deadline)}. "
+        f"An admin can give it longer than {math.ceil((due - run.created_at).total_seconds()):,} seconds: "
+        f"`waypost budget {run.id} --raise duration=SECONDS`."
+    )
+    return step.add_wait(Reason.BUDGET_EXCEEDED, detail, topic=run_meter(run.id), cap="duration")
 
 
 def deadline(step: LiveStep, timeout: timedelta | None) -> datetime | None:

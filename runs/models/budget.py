@@ -1,4 +1,5 @@
 from decimal import Decimal
+from uuid import UUID
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
@@ -6,6 +7,10 @@ from django.db.models import Q
 
 from waypost.runs.models.policies import money_field
 from waypost.runs.models.run import Run
+
+
+def run_meter(run_id: UUID) -> str:
+    return f"run {run_id}"
 
 
 class Meter(models.Model):

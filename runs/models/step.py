@@ -6,6 +6,8 @@ from waypost.runs.models.run import Run
 
 # The mark of a step that the code no longer makes, once an operator has accepted that.
 UNVISITED = "unvisited"
+# The mark of a step or source that the guard saw writing.
+WROTE = "wrote"
 
 
 class Step(models.Model):

@@ -3,12 +3,30 @@
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from waypost.runs.declarations.definitions import Definition
+from waypost.runs.declarations.definitions import Definition, StepDefinition
 from waypost.runs.models import Run, Wait
 
 # The engine's Session and Call. It imports this module, so they are named only by whoever implements it.
 S = TypeVar("S", contravariant=True)
 C = TypeVar("C", contravariant=True)
+
+
+class StepWrites(Protocol):
+    """What one attempt of a step or source writes outside."""
+
+    def settle_earlier(self) -> bool:
+        """Suspends while an earlier attempt's outcome is unknown. True if that one has finished the step."""
+
+    def on_write(self, write: Any) -> Callable[[], None] | None: ...
+
+    def close(self) -> bool:
+        """The function has returned. Whether anything went out."""
+
+    def after_return(self, value: Any) -> None:
+        """Finishes the step if anything did."""
+
+    def after_failure(self, error: BaseException, took: float) -> bool:
+        """False if it is a failure like any other."""
 
 
 class Above(Protocol[S, C]):
@@ -30,6 +48,9 @@ class Above(Protocol[S, C]):
     def calls_left_behind(self, run: Run, keys: set[str]) -> None:
         """An operator accepted that the code no longer makes these calls."""
 
+    def sent_or_approved(self, run: Run) -> set[str]:
+        """The keys of those steps."""
+
     def describe_edit(self, tool: Definition | None, arguments: bytes) -> dict[str, Any]:
         """A request's fields for edited arguments, where this process has the tool's code."""
 
@@ -38,6 +59,8 @@ class Above(Protocol[S, C]):
     def recheck(self, session: S) -> list[str]: ...
 
     def settle_intents(self, session: S) -> list[str]: ...
+
+    def step_writes(self, step: C, definition: StepDefinition) -> StepWrites: ...
 
     def count_step(self, step: C) -> None:
         """Returns only if the cap on steps has room for it."""

@@ -5,6 +5,7 @@ from typing import Any
 from waypost.runs import codec, context
 from waypost.runs.engine import steps
 from waypost.runs.errors import UsageError
+from waypost.runs.guard.writes import forbidden
 from waypost.runs.state import blobs
 from waypost.runs.text import clean
 from waypost.tools.effects import approval, delivery, once
@@ -19,7 +20,10 @@ def simulate(action: Action) -> Any:
         return step.conclude(tool.returns)
     needs, output = approval.needs(action), codec.encode(None)
     if tool.simulate:
-        with context.entered(context.InCall(step.session, f"simulate= of {step}", 1, str(action.key))):
+        on_write = forbidden("this run only observes. Have it return a value and change nothing")
+        with context.entered(
+            context.InCall(step.session, f"simulate= of {step}", 1, str(action.key), on_write=on_write)
+        ):
             value = tool.ask(tool.simulate, action.arguments)
         try:
             output = steps.stored(tool, value)[0]

@@ -1,0 +1,94 @@
+"""Hooks on Django's connections. A write counts when it commits, so one that is rolled back does not."""
+
+import asyncio
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from django.db import DataError, IntegrityError, ProgrammingError, connections, transaction
+from wrapt import wrap_function_wrapper
+
+from waypost.runs import context
+from waypost.runs.guard import writes
+from waypost.runs.guard.writes import Kind, Write
+
+WRITES = re.compile(
+    r"(?:^|;)(?:\s|\(|--[^\n]*\n|/\*.*?\*/)*"
+    r"(?:(?P<rows>INSERT|UPDATE|DELETE|MERGE|REPLACE)|TRUNCATE|CALL|DO|ALTER|DROP|CREATE(?!\s+TEMP)|GRANT|REVOKE"
+    r"|WITH\b.*\b(?:INSERT\s+INTO|DELETE\s+FROM|UPDATE\s+\S+(?:\s+\S+){0,2}\s+SET))\b",
+    re.IGNORECASE | re.DOTALL,
+)
+
+Wrapped = Callable[..., Any]
+
+# By connection: the first write of the user's open transaction.
+_uncommitted: WeakKeyDictionary[Any, Write] = WeakKeyDictionary()
+
+
+def install() -> None:
+    for name in ("execute", "executemany"):
+        wrap_function_wrapper("django.db.backends.utils", f"CursorWrapper.{name}", _execute)
+    wrap_function_wrapper(transaction, "Atomic.__enter__", _begin)
+    wrap_function_wrapper(transaction, "Atomic.__exit__", _end)
+
+
+def open_blocks() -> dict[Any, int]:
+    """The transactions that this thread has open, such as a test's."""
+    return {one: len(one.atomic_blocks) for one in connections.all(initialized_only=True) if one.in_atomic_block}
+
+
+def users_blocks(database: Any, session: Any) -> int:
+    """How many `atomic` blocks have been entered on that connection since the pass began."""
+    return len(database.atomic_blocks) - session.open_blocks.get(database, 0)
+
+
+def is_in_coroutine() -> bool:
+    """Django refuses queries there."""
+    try:
+        return asyncio.get_running_loop() is not None
+    except RuntimeError:
+        return False
+
+
+def _execute(wrapped: Wrapped, cursor: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    if not writes.is_watched() or not (found := WRITES.search(str(args[0] if args else kwargs["sql"]))):
+        return wrapped(*args, **kwargs)
+    write, in_transaction = (
+        writes.notice(Kind.OUTSIDE, "writes to the database"),
+        users_blocks(cursor.db, context.session()),
+    )
+    take_back = writes.let_out(None if in_transaction else write)
+    try:
+        result = wrapped(*args, **kwargs)
+    except (IntegrityError, DataError, ProgrammingError):
+        take_back()
+        raise
+    # SQLite counts the rows of a statement with RETURNING only as they are fetched.
+    if found["rows"] and cursor.rowcount == 0 and cursor.db.vendor == "postgresql":
+        take_back()
+    elif write and in_transaction:
+        _uncommitted.setdefault(cursor.db, write)
+    return result
+
+
+def _begin(wrapped: Wrapped, block: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """Inside a test's transaction, the user's outermost block must be one that can be rolled back alone."""
+    if writes.is_watched() and not users_blocks(transaction.get_connection(block.using), context.session()):
+        block.savepoint = True
+    return wrapped(*args, **kwargs)
+
+
+def _end(wrapped: Wrapped, block: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    if not _uncommitted or (database := transaction.get_connection(block.using)) not in _uncommitted:
+        return wrapped(*args, **kwargs)
+    if (session := context.session()) and users_blocks(database, session) > 1:
+        return wrapped(*args, **kwargs)
+    write = _uncommitted.pop(database)
+    try:
+        if args[0] is None and not database.needs_rollback:
+            writes.let_out(write)
+    except BaseException as refusal:
+        wrapped(type(refusal), refusal, None)
+        raise
+    return wrapped(*args, **kwargs)

@@ -1,0 +1,14 @@
+"""Installs the guard, in a process that executes or rehearses a run and in no other."""
+
+import threading
+
+from waypost.runs.guard import database, machine, network
+
+_lock = threading.Lock()
+_missing = [network, database, machine]
+
+
+def install() -> None:
+    with _lock:
+        while _missing:
+            _missing.pop().install()

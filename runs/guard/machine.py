@@ -1,0 +1,104 @@
+"""Hooks on files, programs and threads."""
+
+import contextvars
+import os
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from concurrent import futures
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from wrapt import wrap_function_wrapper
+
+from waypost.runs import context
+from waypost.runs.guard import blame, writes
+from waypost.runs.guard.writes import Kind
+
+FILE_EVENTS = ("os.remove", "os.rename", "os.rmdir", "os.truncate", "os.link", "os.symlink")
+PROGRAM_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty")
+EVENTS = (
+    {"open": "writes a file"}
+    | dict.fromkeys(FILE_EVENTS, "changes a file")
+    | dict.fromkeys(PROGRAM_EVENTS, "starts a program")
+)
+
+Wrapped = Callable[..., Any]
+
+
+def install() -> None:
+    sys.addaudithook(_audit)
+    wrap_function_wrapper("multiprocessing.process", "BaseProcess.start", _start_process)
+    wrap_function_wrapper(threading, "Thread.start", _start_thread)
+    wrap_function_wrapper(futures, "ThreadPoolExecutor.submit", _submit)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in EVENTS and (event != "open" or _opens_to_write(*arguments)):
+        writes.see(Kind.LOCAL, EVENTS[event])
+
+
+def _opens_to_write(path: Any, _: object, flags: int) -> bool:
+    return (
+        bool(flags & (os.O_WRONLY | os.O_RDWR))
+        and not isinstance(path, int)
+        and not os.fsdecode(path).startswith(("/dev/null", "/dev/std", "/dev/tty"))
+    )
+
+
+def _start_process(wrapped: Wrapped, _: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    writes.see(Kind.LOCAL, "starts a program")
+    return wrapped(*args, **kwargs)
+
+
+def _start_thread(wrapped: Wrapped, thread: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """A thread belongs to the place that starts it. A library's may serve others afterwards, so it is then let go."""
+    if context.session() is None:
+        return wrapped(*args, **kwargs)
+    is_users = _is_called_by_user()
+    work = _in_this_place(thread.run, is_users)
+
+    def run() -> None:
+        # The run is blocked with the cause, so a traceback would add nothing.
+        with suppress(context.Interrupt):
+            work()
+
+    thread.run = run
+    wrapped(*args, **kwargs)
+    _wait_before_parking(thread.join, is_users)
+
+
+def _submit(wrapped: Wrapped, pool: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """A pool may be shared by many runs, so it is each piece of work that belongs to a place, and no thread."""
+    if context.session() is None or not args:
+        return wrapped(*args, **kwargs)
+    is_users = _is_called_by_user()
+    work = _in_this_place(partial(*args, **kwargs), is_users)
+    with context.entered(None):
+        future = wrapped(lambda: contextvars.copy_context().run(work))
+    _wait_before_parking(lambda timeout: futures.wait([future], timeout), is_users)
+    return future
+
+
+def _in_this_place(function: Callable[[], Any], is_users: bool) -> Callable[[], Any]:
+    take_over, line = context.handed_on(lasting=is_users), blame.called_at(context.session().agent.function)
+
+    def work() -> Any:
+        take_over()
+        blame.thread_started_at.set(line)
+        return function()
+
+    return work
+
+
+def _wait_before_parking(wait: Callable[[float], object], is_users: bool) -> None:
+    if is_users and not isinstance(context.place(), context.InCall):
+        context.session().background.append(wait)
+
+
+def _is_called_by_user() -> bool:
+    frame: Any = sys._getframe(2)
+    while frame.f_globals.get("__name__", "").startswith(("wrapt.", "concurrent.futures.", "sentry_sdk.integrations.")):
+        frame = frame.f_back
+    return blame.is_users(frame.f_code.co_filename, context.session().agent.function)
