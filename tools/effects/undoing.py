@@ -149,8 +149,8 @@ def _undoer(tool: ToolDefinition) -> ToolDefinition:
         return replace(own, secret=(*own.secret, *list(own.parameters.named)[:1])) if tool.secret else own
     undo = own.function if own else tool.undo
 
-    def without_result(step: object, result: object) -> None:
-        undo(step, result)  # type: ignore[arg-type]
+    def without_result(call: object, result: object) -> None:
+        undo(call, result)  # type: ignore[arg-type]
 
     hidden = ("call",) if tool.secret else ()
     return ToolDefinition(
