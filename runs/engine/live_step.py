@@ -193,7 +193,7 @@ class LiveStep:
         is_manual = link.connection is not None and not link.autocommit and not link.in_atomic_block
         if is_manual or database.users_blocks(link, self.session):
             self.scope.refuse(f"calls {self} inside a transaction", "Move the transaction into a step or a tool")
-        if database.is_in_coroutine():
+        if database.running_loop() not in (None, self.session.outer_loop):
             self.scope.refuse(
                 f"calls {self} from a coroutine", "Call it from plain code, or run the coroutine in a tool"
             )

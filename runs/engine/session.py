@@ -68,7 +68,7 @@ class Session:
         self.journal = Journal(run, host, self._abort)
         # The connection whose transaction the whole pass runs in, as in a test. Another thread must borrow it.
         self.enclosing = connections[DEFAULT_DB_ALIAS] if connection.in_atomic_block else None
-        self.open_blocks = database.open_blocks()
+        self.open_blocks, self.outer_loop = database.open_blocks(), database.running_loop()
         self.saved: dict[str, SavedStep] = {}
         self.waits: dict[str, Wait] = {}
         # The key of the last finished turn, by its loop's key.

@@ -43,12 +43,12 @@ def users_blocks(database: Any, session: Any) -> int:
     return len(database.atomic_blocks) - session.open_blocks.get(database, 0)
 
 
-def is_in_coroutine() -> bool:
-    """Django refuses queries there."""
+def running_loop() -> object:
+    """Django refuses queries in its thread. A test may run inside one, which Playwright's plain API leaves behind."""
     try:
-        return asyncio.get_running_loop() is not None
+        return asyncio.get_running_loop()
     except RuntimeError:
-        return False
+        return None
 
 
 def _execute(wrapped: Wrapped, cursor: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:

@@ -138,7 +138,7 @@ class StepWrites:
         started, link = time.monotonic(), connections[DEFAULT_DB_ALIAS]
         if self._step.session.enclosing:
             return  # A test's transaction survives no crash, and the end of the attempt records it.
-        if link.in_atomic_block or database.is_in_coroutine() or context.is_in_other_thread():
+        if link.in_atomic_block or database.running_loop() or context.is_in_other_thread():
             with ThreadPoolExecutor(1) as pool:
                 is_ours = pool.submit(contextvars.Context().run, self._record_on_new_connection).result()
         else:
