@@ -8,24 +8,19 @@ from typing import Any
 from waypost.runs import limits
 from waypost.runs.codec.dropped import dropped_fields
 from waypost.runs.codec.readable import differences, overlay, plain
-from waypost.runs.codec.tree import Unstorable, is_flat, to_tree
-from waypost.runs.codec.typed import (
-    Mismatch,
-    WithClassesOf,
-    always_restore,
-    as_stored,
-    from_tree,
-    json_schema,
-    makes_up_values,
-)
+from waypost.runs.codec.restoring import Unrestorable, as_stored, from_tree
+from waypost.runs.codec.tree import Unstorable, bare, is_flat, to_tree
+from waypost.runs.codec.typed import Mismatch, WithClassesOf, always_restore, json_schema, makes_up_values
 
 __all__ = [
     "Mismatch",
+    "Unrestorable",
     "Unstorable",
     "WithClassesOf",
     "always_restore",
     "as_stored",
     "decode",
+    "decode_loosely",
     "differences",
     "digest",
     "dropped_fields",
@@ -34,6 +29,7 @@ __all__ = [
     "fingerprint",
     "from_tree",
     "is_flat",
+    "is_same",
     "json_schema",
     "load",
     "overlay",
@@ -41,17 +37,17 @@ __all__ = [
     "plain",
     "readable",
     "to_tree",
+    "without_details",
 ]
 
 FINGERPRINT_FORMAT = "1"
 OBJECT = b'{"$object":'
+DETAILS = b'{"$as":'
 
-_encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False)
-# What `_encoder.encode` builds anew for each value, at more cost than writing a small one.
 _write, _write_sorted = (
-    json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-        None, _encoder.default, json.encoder.encode_basestring, None, ":", ",", sort_keys, False, False
-    )
+    json.JSONEncoder(
+        ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False, sort_keys=sort_keys
+    ).encode
     for sort_keys in (False, True)
 )
 _read = json.JSONDecoder().raw_decode
@@ -59,7 +55,7 @@ _read = json.JSONDecoder().raw_decode
 
 def dump(tree: Any) -> bytes:
     # Escaping would fuse two neighbouring lone surrogates into one character on the way back.
-    return "".join(_write(tree, 0)).encode("utf-8", "surrogatepass")
+    return _write(tree).encode("utf-8", "surrogatepass")
 
 
 def load(data: bytes) -> Any:
@@ -69,7 +65,7 @@ def load(data: bytes) -> Any:
 
 
 def encode(value: Any, limit: int | None = None) -> bytes:
-    data = dump(to_tree(value))
+    data = dump(to_tree(value, detailed=True))
     limit = limit or limits.VALUE_BYTES
     if len(data) > limit:
         raise Unstorable(f"it takes {len(data):,} bytes, and the limit is {limit:,}")
@@ -78,6 +74,23 @@ def encode(value: Any, limit: int | None = None) -> bytes:
 
 def decode(data: bytes, annotation: Any = Any) -> Any:
     return from_tree(load(data), annotation)
+
+
+def decode_loosely(data: bytes, annotation: Any = Any) -> Any:
+    """As typed as the code at hand can make it, for a reader that cannot stop the run."""
+    for attempt in (annotation, Any):
+        with suppress(Mismatch):
+            return decode(data, attempt)
+    return decode(without_details(data))
+
+
+def without_details(data: bytes) -> bytes:
+    return dump(bare(load(data))) if DETAILS in data else data
+
+
+def is_same(stored: bytes, encoded: bytes) -> bool:
+    """What was stored with no details says nothing about them."""
+    return stored == encoded or stored == without_details(encoded)
 
 
 def pinned(data: bytes, annotation: Any) -> bytes:
@@ -101,5 +114,5 @@ def digest(data: bytes) -> str:
 
 def fingerprint(value: Any) -> str:
     """The same for equal values, whatever their order of keys or their fields left at a default."""
-    parts = _write_sorted(value, 0) if is_flat(value) else _write(to_tree(value, canonical=True), 0)
-    return f"{FINGERPRINT_FORMAT}:{hashlib.sha256(''.join(parts).encode('utf-8', 'surrogatepass')).hexdigest()[:32]}"
+    text = _write_sorted(value) if is_flat(value) else _write(to_tree(value, canonical=True))
+    return f"{FINGERPRINT_FORMAT}:{hashlib.sha256(text.encode('utf-8', 'surrogatepass')).hexdigest()[:32]}"

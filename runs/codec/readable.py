@@ -6,8 +6,9 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
-from waypost.runs.codec.tree import to_tree
-from waypost.runs.codec.typed import LEAVES, Mismatch, tag_of
+from waypost.runs.codec.restoring import LEAVES
+from waypost.runs.codec.tree import tag_of, to_tree
+from waypost.runs.codec.typed import Mismatch
 
 MISSING = object()
 
@@ -22,6 +23,8 @@ def plain(tree: Any) -> Any:
         return {key: plain(item) for key, item in tree.items()}
     body = tree[tag]
     match tag:
+        case "$as":
+            return plain(body[0])
         case "$datetime":
             return body[0]
         case "$timedelta":
@@ -41,9 +44,19 @@ def _key(key: Any) -> str:
 
 def overlay(tree: Any, edited: Any, path: str = "") -> Any:
     """`edited`, given as plain JSON, in the types of `tree`: 40 in the place of a Decimal stays a Decimal."""
-    if json.dumps(plain(tree), sort_keys=True) == json.dumps(edited, sort_keys=True, default=repr):
+    if _text(plain(tree)) == _text(edited):
         return tree
     tag = tag_of(tree)
+    if tag == "$as":
+        return _overlay_detailed(tree[tag][0], tree[tag][1], edited, path)
+    if tag == "$dict" and isinstance(edited, dict):
+        pairs = {_key(plain(key)): (key, item) for key, item in tree[tag]}
+        return {
+            tag: [
+                [pairs[key][0], overlay(pairs[key][1], item, f"{path}.{key}")] if key in pairs else [key, to_tree(item)]
+                for key, item in edited.items()
+            ]
+        }
     if tag == "$object" and isinstance(edited, dict):
         return {tag: [tree[tag][0], overlay(tree[tag][1], edited, path)]}
     if tag in ("$tuple", "$set", "$frozenset") and isinstance(edited, list):
@@ -56,8 +69,55 @@ def overlay(tree: Any, edited: Any, path: str = "") -> Any:
             for key, item in edited.items()
         }
     if isinstance(tree, list) and tree and isinstance(edited, list):
-        return [overlay(tree[min(place, len(tree) - 1)], item, f"{path}[{place}]") for place, item in enumerate(edited)]
+        originals = zip(_originals(tree, edited), edited, strict=True)
+        return [overlay(old, item, f"{path}[{place}]") for place, (old, item) in enumerate(originals)]
     return to_tree(edited)
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, default=repr)
+
+
+def _overlay_detailed(tree: Any, details: dict[str, Any], edited: Any, path: str) -> Any:
+    if (tag := tag_of(tree)) == "$enum" and edited is not None:
+        return {"$as": [{tag: [tree[tag][0], overlay(tree[tag][1], edited, path)]}, details]}
+    new = overlay(tree, edited, path)
+    if type(new) is not type(tree) or tag_of(new) != tag:
+        return new
+    if tag == "$object":
+        before, after = tree[tag][1], new[tag][1]
+        # A form sends back every field, so only one that was changed counts as set.
+        unset = [name for name in details.get("unset", ()) if after.get(name) is before.get(name)]
+        details = {"before": before} | details | {"unset": unset}
+    return {"$as": [new, details]}
+
+
+def _originals(trees: list[Any], edited: list[Any]) -> list[Any]:
+    """The item that each came of. Objects are told by likeness, lest one that moves up take another's details."""
+    by_place = [min(place, len(trees) - 1) for place in range(len(edited))]
+    if not all(tag_of(tree) == "$as" for tree in trees):
+        return [trees[place] for place in by_place]
+    plains = [plain(tree) for tree in trees]
+    unchanged: dict[str, list[int]] = {}
+    for place, one in enumerate(plains):
+        unchanged.setdefault(_text(one), []).append(place)
+    found = [places.pop(0) if (places := unchanged.get(_text(item))) else None for item in edited]
+    free = set(range(len(trees))).difference(found)
+    originals = []
+    for place, item, same in zip(by_place, edited, found, strict=True):
+        if same is None and free:
+            # Comparing each with all takes too long for a long list that is changed throughout.
+            near = [place] if place in free and len(free) > 100 else free
+            same = min((sum(1 for _ in differences(plains[one], item)), one != place, one) for one in near)[2]
+            free.remove(same)
+        originals.append(_as_template(trees[place]) if same is None else trees[same])
+    return originals
+
+
+def _as_template(tree: Any) -> Any:
+    """For a new item, which has the class of its neighbour and none of its attributes."""
+    content, details = tree["$as"]
+    return {"$as": [content, {name: one for name, one in details.items() if name not in ("attributes", "remade")}]}
 
 
 def _leaf(tag: str, edited: Any, path: str) -> Any:

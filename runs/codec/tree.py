@@ -1,65 +1,94 @@
-"""From Python values to JSON trees. What JSON lacks becomes an object with one key, a tag that starts with `$`."""
+"""From Python values to JSON trees. What JSON lacks becomes an object with one key, a tag that starts with `$`.
+
+`{"$as": [tree, details]}` adds what only restoring needs, such as the class or the fields that are unset. People and
+fingerprints never see details, and a tree without them is restored by its annotation alone.
+"""
 
 import base64
 import dataclasses
 import json
 import math
-import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from enum import Enum
-from fractions import Fraction
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
-from pathlib import PurePath
+from enum import Enum, auto
+from pathlib import Path, PurePath
 from typing import Any
 from uuid import UUID
 
 from waypost.runs import limits
+from waypost.runs.codec import classes
 from waypost.runs.errors import RECORDABLE, Recordable
 
 # Python refuses to turn much longer integers into decimal text and back.
 LONGEST_PLAIN_INTEGER_BITS = 4000
-STORED_AS_TEXT = (Fraction, IPv4Address, IPv4Network, IPv6Address, IPv6Network)
 NO_DEFAULT = object()
+NEED_NO_DETAILS = {int, float, list, tuple, set, frozenset, bytes, Decimal, datetime, date, UUID, type(Path())}
+
+
+class Form(Enum):
+    BARE = auto()
+    CANONICAL = auto()
+    DETAILED = auto()
+    # Inside an attribute, which is stored whole or not at all. Giving up early keeps a cycle cheap.
+    ATTRIBUTE = auto()
 
 
 class Unstorable(TypeError):
     """The value cannot be written to the journal. The message completes "It cannot be stored: …"."""
 
+    path = ""
 
-def to_tree(value: Any, *, canonical: bool = False, depth: int = 0) -> Any:
+    def __str__(self) -> str:
+        what, semicolon, advice = super().__str__().partition("; ")
+        return f"{what} at {self.path.lstrip('.'):.200}{semicolon}{advice}" if self.path else super().__str__()
+
+
+def to_tree(value: Any, *, canonical: bool = False, detailed: bool = False) -> Any:
+    return _tree(value, Form.CANONICAL if canonical else Form.DETAILED if detailed else Form.BARE, 0)
+
+
+def _tree(value: Any, form: Form, depth: int) -> Any:
     kind = type(value)
     if value is None or kind is str or kind is bool:
         return value
     if depth > limits.VALUE_NESTING:
         raise Unstorable(f"it is nested more than {limits.VALUE_NESTING} levels deep, or contains itself")
+    if kind is int and value.bit_length() <= LONGEST_PLAIN_INTEGER_BITS:
+        return value
     if kind is dict:
         # The arguments of every call come through here, and most need no closer look.
-        is_plain = not canonical and depth < limits.VALUE_NESTING and is_flat(value)
-        return dict(value) if is_plain else _mapping(value, canonical, depth + 1)
+        is_plain = form is not Form.CANONICAL and depth < limits.VALUE_NESTING and is_flat(value)
+        return dict(value) if is_plain else _mapping(value, form, depth + 1)
+    tree = _content(value, form, depth + 1)
+    if kind in NEED_NO_DETAILS or form is Form.BARE or form is Form.CANONICAL:
+        return tree
+    return {"$as": [tree, details]} if (details := _details(value, form, depth + 1)) else tree
+
+
+def _content(value: Any, form: Form, depth: int) -> Any:
+    kind = type(value)
     if isinstance(value, Enum):
-        return {"$enum": [kind.__name__, to_tree(value.value, canonical=canonical, depth=depth + 1)]}
+        return {"$enum": [kind.__name__, _tree(value.value, form, depth)]}
     if isinstance(value, int):
         return int(value) if value.bit_length() <= LONGEST_PLAIN_INTEGER_BITS else {"$int": hex(value)}
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else {"$float": repr(float(value))}
-    if isinstance(value, Mapping):
-        return _mapping(value, canonical, depth + 1)
     if isinstance(value, list | deque):
-        return _items(value, canonical, depth + 1)
+        return _items(value, form, depth)
+    if isinstance(value, Mapping):
+        return _mapping(value, form, depth)
     if isinstance(value, tuple):
-        return {"$tuple": _items(value, canonical, depth + 1)}
+        return {"$tuple": _items(value, form, depth)}
     if isinstance(value, set | frozenset):
         tag = "$frozenset" if isinstance(value, frozenset) else "$set"
-        return {tag: sorted(_items(value, canonical, depth + 1), key=json.dumps)}
+        return {tag: sorted(_items(value, form, depth), key=lambda item: json.dumps(bare(item)))}
     if isinstance(value, Recordable) and RECORDABLE.get(kind.__name__) is kind:
-        return {"$error": [kind.__name__, str(value), _mapping(value.facts(), canonical, depth + 1)]}
-    fields = _fields(value, canonical)
-    if fields is not None:
-        return {"$object": [kind.__name__, _mapping(fields, canonical, depth + 1)]}
-    return _scalar(value, canonical)
+        return {"$error": [kind.__name__, str(value), _mapping(value.facts(), form, depth)]}
+    if kind not in NEED_NO_DETAILS and classes.has_fields(kind):
+        return {"$object": [kind.__name__, _mapping(_fields(value, form), form, depth)]}
+    return _scalar(value, form)
 
 
 def is_flat(value: Any) -> bool:
@@ -75,37 +104,58 @@ def is_flat(value: Any) -> bool:
     return True
 
 
-def _items(values: Iterable[Any], canonical: bool, depth: int) -> list[Any]:
-    return [to_tree(item, canonical=canonical, depth=depth) for item in values]
+def tag_of(tree: Any) -> str:
+    if isinstance(tree, dict) and len(tree) == 1 and (key := next(iter(tree))).startswith("$"):
+        return key
+    return ""
 
 
-def _mapping(value: Mapping[Any, Any], canonical: bool, depth: int) -> Any:
-    if all(type(key) is str and not key.startswith("$") for key in value):
-        keys = sorted(value) if canonical else value
-        return {key: to_tree(value[key], canonical=canonical, depth=depth) for key in keys}
-    pairs = [_items(pair, canonical, depth) for pair in value.items()]
-    return {"$dict": sorted(pairs, key=json.dumps) if canonical else pairs}
+def bare(tree: Any) -> Any:
+    """Without its details."""
+    if isinstance(tree, list):
+        return [bare(item) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    return bare(tree["$as"][0]) if "$as" in tree else {key: bare(item) for key, item in tree.items()}
 
 
-def _fields(value: Any, canonical: bool) -> dict[str, Any] | None:
+def _items(values: Iterable[Any], form: Form, depth: int) -> list[Any]:
+    trees: list[Any] = []
+    try:
+        for item in values:
+            trees.append(_tree(item, form, depth))
+    except Unstorable as error:
+        error.path = f"[{len(trees)}]{error.path}"
+        raise
+    return trees
+
+
+def _mapping(value: Mapping[Any, Any], form: Form, depth: int) -> Any:
+    key, trees, pairs = None, {}, []
+    try:
+        if all(type(key) is str and not key.startswith("$") for key in value):
+            for key in sorted(value) if form is Form.CANONICAL else value:
+                trees[key] = _tree(value[key], form, depth)
+            return trees
+        for key, item in value.items():
+            pairs.append([_tree(key, form, depth), _tree(item, form, depth)])
+    except Unstorable as error:
+        error.path = f".{key}{error.path}" if isinstance(key, str) else f"[{key!r:.40}]{error.path}"
+        raise
+    return {"$dict": sorted(pairs, key=json.dumps) if form is Form.CANONICAL else pairs}
+
+
+def _fields(value: Any, form: Form) -> dict[str, Any]:
     """A dataclass's or model's fields. Fingerprints leave defaults out, so a field can be added under open runs."""
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if dataclasses.is_dataclass(value):
         declared = {field.name: (field.default, field.default_factory) for field in dataclasses.fields(value)}
         fields = {name: getattr(value, name) for name in declared if hasattr(value, name)}
-    elif _is_instance(value, "pydantic.main", "BaseModel"):
+    else:
         declared = {name: (field.default, field.default_factory) for name, field in type(value).model_fields.items()}
         fields = {name: getattr(value, name) for name in declared if hasattr(value, name)} | (value.model_extra or {})
-    else:
-        return None
-    if canonical:
+    if form is Form.CANONICAL:
         return {name: item for name, item in fields.items() if not _is_default(item, declared.get(name))}
     return fields
-
-
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    """Imports nothing. Another thread may be halfway through the module, and then the class has no instance yet."""
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(value, vars(loaded).get(name, ()))
 
 
 def _is_default(value: Any, declared: tuple[Any, Any] | None) -> bool:
@@ -115,11 +165,56 @@ def _is_default(value: Any, declared: tuple[Any, Any] | None) -> bool:
     return type(value) is type(default) and value == default
 
 
-def _scalar(value: Any, canonical: bool) -> Any:
+def _details(value: Any, form: Form, depth: int) -> dict[str, Any]:
+    """Empty where the tree alone gives an equal value, and nothing better can be had."""
+    kind: Any = type(value)
+    if classes.OURS.get(kind.__name__) is kind:
+        return {}
+    if isinstance(value, time):
+        zone = getattr(value.tzinfo, "key", None)
+        return {"zone": zone, "fold": value.fold} if zone or value.fold else {}
+    named: dict[str, Any] = {"class": classes.path_of(kind)}
+    if isinstance(value, Enum | PurePath) or classes.is_text(kind):
+        return named
+    if isinstance(value, Mapping) and not classes.reads_as_dict(value):
+        return {"lost": f"a {kind.__name__} would not come back as it is, so make a dict of it"}
+    if isinstance(value, classes.BUILT_IN):
+        return _details_of_built_in(value, named)
+    if isinstance(value, Mapping) or not classes.has_fields(kind):
+        return {}
+    if classes.is_model(kind) and (unset := [name for name in kind.model_fields if name not in value.model_fields_set]):
+        named["unset"] = unset
+    for name, item in classes.attributes(value).items():
+        try:
+            tree = _tree(item, Form.ATTRIBUTE, depth)
+        except Unstorable:
+            if form is Form.ATTRIBUTE:
+                raise
+            # Such as a client or a lock, which its class may make anew.
+            named.setdefault("remade", {})[name] = type(item).__name__
+        else:
+            named.setdefault("attributes", {})[name] = tree
+    return named
+
+
+def _details_of_built_in(value: Any, named: dict[str, Any]) -> dict[str, Any]:
+    """A subclass's attributes stay out: a client library's answer may hold the account's key in one."""
+    is_whole = named["class"][0] != ":" and classes.is_only_content(value)
+    if isinstance(value, deque):
+        return (named if is_whole else {"class": "collections:deque"}) | {"maxlen": value.maxlen}
+    if isinstance(value, defaultdict) and (factory := value.default_factory):
+        name = getattr(factory, "__name__", "")
+        if classes.FACTORIES.get(name) is not factory:
+            return {}
+        named["factory"] = name
+    return named if is_whole else {}
+
+
+def _scalar(value: Any, form: Form) -> Any:
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, Decimal):
-        return {"$decimal": _without_trailing_zeros(value) if canonical else str(value)}
+        return {"$decimal": _without_trailing_zeros(value) if form is Form.CANONICAL else str(value)}
     if isinstance(value, datetime):
         return {"$datetime": [value.isoformat(), getattr(value.tzinfo, "key", None), value.fold]}
     if isinstance(value, date):
@@ -135,8 +230,8 @@ def _scalar(value: Any, canonical: bool) -> Any:
     if isinstance(value, PurePath):
         return {"$path": str(value)}
     if hasattr(value, "get_secret_value"):
-        raise Unstorable("it holds a secret, and secrets stay out of the journal; read it from the environment")
-    if isinstance(value, STORED_AS_TEXT) or _is_instance(value, "pydantic.networks", "AnyUrl"):
+        raise Unstorable("it holds a secret; secrets stay out of the journal, so read it from the environment")
+    if classes.is_text(type(value)):
         return str(value)
     raise Unstorable(f"it holds a {type(value).__qualname__}; use plain data, a dataclass or a pydantic model")
 

@@ -7,14 +7,16 @@ from copy import deepcopy
 from functools import cached_property
 from inspect import Parameter
 from itertools import islice
-from types import SimpleNamespace
+from types import AsyncGeneratorType, CoroutineType, GeneratorType, SimpleNamespace
 from typing import Any
 
 from waypost.runs import codec
+from waypost.runs.declarations import options
 
 Arguments = dict[str, Any]
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+LAZY_RESULTS = {CoroutineType, GeneratorType, AsyncGeneratorType}
 MASK = "••••••"
 
 
@@ -117,6 +119,15 @@ class Parameters:
 
     def call(self, function: Callable[..., Any], arguments: Arguments) -> Any:
         """Calls `function`, which has these parameters in this order, whatever it names them."""
+        result = self._call(function, arguments)
+        # A decorator can hide that it is async. A plain function that returns a generator has done its own work.
+        if type(result) in LAZY_RESULTS and (
+            type(result) is CoroutineType or options.is_lazy(inspect.unwrap(function))
+        ):
+            options.refuse_lazy(result, getattr(function, "__name__", function))
+        return result
+
+    def _call(self, function: Callable[..., Any], arguments: Arguments) -> Any:
         if self._all_positional and arguments.keys() == self.named.keys():
             return function(*[arguments[name] for name in self.named])
         keywords = self.with_defaults(arguments)
@@ -192,7 +203,7 @@ class Parameters:
             arguments = self.restore(data)
         except codec.Mismatch:
             return None
-        return arguments if codec.encode(arguments) == data else None
+        return arguments if codec.is_same(data, codec.encode(arguments)) else None
 
     def _resolve(self, annotation: Any) -> Any:
         if annotation is Parameter.empty:

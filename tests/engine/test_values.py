@@ -169,17 +169,16 @@ def test_nan_survives_an_annotation():
     assert codec.decode(codec.encode(Decimal("NaN")), Decimal).is_nan()
 
 
-def test_an_object_with_no_annotation_comes_back_as_its_fields():
-    assert codec.decode(codec.encode(Buy(2))) == {"quantity": 2}
-
-
 @pytest.mark.parametrize(
     ("name", "fields"),
     [("Child", {"age": 7}), ("Message", {"role": "user", "to": "me"}), ("Message", {"role": "cook"})],
 )
-def test_a_namesake_of_one_of_our_classes_comes_back_as_its_fields_too(name, fields):
+def test_a_namesake_of_one_of_our_classes_is_not_taken_for_it(name, fields):
     own = make_dataclass(name, list(fields))
-    assert codec.decode(codec.encode(own(**fields))) == fields
+    assert codec.decode(codec.encode(own(**fields)), own) == own(**fields)
+    assert codec.decode(codec.without_details(codec.encode(own(**fields)))) == fields
+    with pytest.raises(codec.Unrestorable):
+        codec.decode(codec.encode(own(**fields)))
 
 
 class Ticket(BaseModel):

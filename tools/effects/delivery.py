@@ -80,13 +80,7 @@ def require_verified(action: Action, value: Any, happened: str) -> None:
 
 def result_of(session: Session, tool: ToolDefinition, effect: Effect) -> Any:
     """As typed as the code at hand can make it."""
-    if effect.result is None:
-        return None
-    stored = session.unpack(effect.result)
-    try:
-        return codec.decode(stored, tool.returns)
-    except codec.Mismatch:
-        return codec.decode(stored)
+    return None if effect.result is None else codec.decode_loosely(session.unpack(effect.result), tool.returns)
 
 
 def _await_answer(step: LiveStep, effect: Effect) -> Wait | None:

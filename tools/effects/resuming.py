@@ -30,9 +30,9 @@ def arguments_of(session: Session, tool: ToolDefinition | None, effect: Effect) 
     """As typed as the code at hand can make them."""
     stored = session.unpack(effect.arguments)
     try:
-        return tool.parameters.restore(stored) if tool else codec.decode(stored)
+        return tool.parameters.restore(stored) if tool else codec.decode_loosely(stored)
     except codec.Mismatch:
-        return codec.decode(stored)
+        return codec.decode_loosely(stored)
 
 
 def _open_effects(session: Session) -> list[Effect]:

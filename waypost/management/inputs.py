@@ -46,7 +46,7 @@ def read_input(
     arguments = submission.checked_input(agent, kept | given)
     # A past run's input has been through its validators already.
     for name, value in kept.items():
-        arguments[name] = codec.as_stored(codec.to_tree(value), agent.parameters.hints.get(name, Any))
+        arguments[name] = codec.as_stored(codec.to_tree(value, detailed=True), agent.parameters.hints.get(name, Any))
     return nesting.mapped(arguments, Path, _absolute), files.contents
 
 
