@@ -10,14 +10,16 @@ from waypost.approvals import fields, requests, roles, rules
 from waypost.approvals.models import Decision, Request
 from waypost.runs import codec, limits
 from waypost.runs.codec import schemas
-from waypost.runs.database import clock, prepared
+from waypost.runs.control import artifacts
+from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import Definition
 from waypost.runs.declarations.parameters import MASK
 from waypost.runs.errors import Refused
-from waypost.runs.models import Run, Wait
+from waypost.runs.models import Run
 from waypost.runs.state import blobs, events, lifecycle, seam, waits
 from waypost.runs.text import clean, clean_json
+from waypost.runs.values import Artifact
 
 
 class AlreadyDecided(Refused):
@@ -90,7 +92,7 @@ def approve(request: Request, user: Any, *, note: str = "", edit: Any = None) ->
             return request
     # Where one vote is enough, a pending request has none yet.
     needs_one = [need["approvers"] for need in request.requirements] == [1]
-    earlier = [] if needs_one else prepared.select(Decision, "request_id = %s AND verdict = 'approve'", [request.id])
+    earlier = [] if needs_one else list(request.decisions.filter(verdict=Decision.Verdict.APPROVE))
     if any(vote.user_id == user.pk for vote in earlier):
         raise Refused(f"{user.get_username()} has already approved this request. It needs somebody else too.")
     if not any(_missing(request, [*earlier, _vote(request, user, Decision.Verdict.APPROVE, note)])):
@@ -118,7 +120,9 @@ def answer(request: Request, user: Any, value: Any) -> Request:
         raise Refused(f"Request {request.id} is not a question. It needs `approve` or `reject`.")
     if problem := schemas.problem(request.schema, value) or fields.unknown(request.schema, value):
         raise Refused(f"The answer does not fit the question. {problem}.")
-    request.answer = blobs.pack(run.id, _encoded(lambda: codec.to_tree(value), "answer"))
+    data = _encoded(lambda: codec.to_tree(value), "answer")
+    artifacts.admit(run.id, artifacts.named_in(data, [request.schema]))
+    request.answer = blobs.pack(run.id, data)
     _vote(request, user, Decision.Verdict.ANSWER, "")
     _conclude(run, request, Request.Status.ANSWERED, user)
     return request
@@ -126,7 +130,7 @@ def answer(request: Request, user: Any, value: Any) -> Request:
 
 def _lock_pending(request: Request, user: Any, *, approving: bool) -> tuple[Run, Request]:
     run = lifecycle.lock(request.run_id)
-    [request] = prepared.select(Request, "id = %s", [request.id])
+    request = Request.objects.get(id=request.id)
     request.run = run
     if request.status != Request.Status.PENDING:
         raise AlreadyDecided(what_became_of(request))
@@ -142,14 +146,14 @@ def _vote(request: Request, user: Any, verdict: str, reason: str) -> Decision:
     counts_for = requirements_met_by(request, user)
     vote = Decision(request=request, user=user, verdict=verdict, reason=clean(reason), counts_for=counts_for)
     vote.at = clock.expression()
-    prepared.insert(vote)
+    vote.save()
     requests.log(request, "approval.decision", actor=user.get_username(), verdict=verdict, reason=reason)
     return vote
 
 
 def _conclude(run: Run, request: Request, status: str, user: Any) -> None:
     requests.close(request, status, actor=user.get_username())
-    awaited = prepared.select(Wait, "run_id = %s AND key = %s AND closed_at IS NULL", [run.id, request.step_key])
+    awaited = list(waits.open_for(run.id).filter(key=request.step_key))
     lifecycle.wake(run, awaited, status, actor=user.get_username())
 
 
@@ -173,7 +177,13 @@ def edited_arguments(request: Request, edit: Any) -> bytes:
             tool.parameters.restore(arguments)
         except codec.Mismatch as error:
             raise Refused(f"The edit does not fit {request.tool}. {error}.") from None
+    artifacts.require_stored(_new_artifacts(request, arguments))
     return arguments
+
+
+def _new_artifacts(request: Request, arguments: bytes) -> list[Artifact]:
+    old, new = (artifacts.named_in(data, [request.schema]) for data in (blobs.unpack(request.arguments), arguments))
+    return [one for one in new if one not in old]
 
 
 def tool_of(request: Request) -> Definition | None:
@@ -202,6 +212,7 @@ def _encoded(make_tree: Callable[[], Any], what: str) -> bytes:
 
 def _replace(run: Run, old: Request, user: Any, arguments: bytes, note: str) -> Request:
     """The edit goes through the rules again, and always needs at least one approval."""
+    artifacts.admit(run.id, _new_artifacts(old, arguments))
     _vote(old, user, Decision.Verdict.EDIT, note)
     requests.close(old, Request.Status.EDITED, actor=user.get_username())
     needs = [rules.Need(need["why"]) for need in old.requirements if not need["rule"]]

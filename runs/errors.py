@@ -14,12 +14,19 @@ class UsageError(RuntimeError):
     """Agent code used Waypost in a way that cannot be made durable."""
 
 
+class BadArtifact(UsageError, Refused):
+    """The bytes cannot become an artifact, however often it is tried."""
+
+
 class Retry(Exception):
     """Raised by a step or tool: this attempt surely did nothing, so try again."""
 
+    after: timedelta | None = None
+
     def __init__(self, message: str = "", *, after: Duration | None = None) -> None:
         super().__init__(message)
-        self.after: timedelta | None = None if after is None else to_timedelta(after, "after", allow_zero=True)
+        # A subclass may be a frozen dataclass.
+        vars(self)["after"] = None if after is None else to_timedelta(after, "after", allow_zero=True)
 
 
 class Unanswered(Retry):
@@ -102,15 +109,19 @@ class EarlierFailure(Exception):
 
 def reword(error: Exception, message: str) -> None:
     """Some exceptions do not take their text from `args`, so `describe` is told as well."""
-    error.args = (message,)
+    object.__setattr__(error, "args", (message,))  # It may be frozen.
     vars(error)["_waypost_message"] = message
+
+
+def message_of(error: BaseException) -> str:
+    try:
+        return vars(error).get("_waypost_message") or str(error)
+    except Exception:
+        return ""
 
 
 def describe(error: BaseException) -> str:
     if isinstance(error, EarlierFailure):
         return str(error)
-    try:
-        message = vars(error).get("_waypost_message") or str(error)
-    except Exception:
-        message = ""
+    message = message_of(error)
     return f"{type(error).__name__}: {message}" if message else type(error).__name__

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from waypost.runs import codec, context, limits, readiness
+from waypost.runs.errors import BadArtifact, Refused
 
 T = TypeVar("T")
 
@@ -98,7 +99,10 @@ def artifact_of(content: bytes, name: str, media_type: str | None = None) -> Art
     from waypost.runs.text import require_label
 
     if len(content) > limits.VALUE_BYTES:
-        raise ValueError(f"An artifact may take {limits.VALUE_BYTES:,} bytes, and {name} takes {len(content):,}.")
-    guess = mimetypes.MimeTypes().guess_type(require_label(name, "An artifact's name"))[0]
-    media_type = require_label(media_type or guess or "application/octet-stream", "A media type")
+        raise BadArtifact(f"An artifact may take {limits.VALUE_BYTES:,} bytes, and {name} takes {len(content):,}.")
+    try:
+        guess = mimetypes.MimeTypes().guess_type(require_label(name, "An artifact's name"))[0]
+        media_type = require_label(media_type or guess or "application/octet-stream", "A media type")
+    except Refused as error:
+        raise BadArtifact(str(error)) from None
     return Artifact(codec.digest(content), len(content), name, media_type)

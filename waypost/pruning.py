@@ -12,9 +12,11 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from waypost.approvals.models import Decision, Request
+from waypost.runs import codec
 from waypost.runs.database import sql
 from waypost.runs.models import Blob, BlobUse, Charge, Event, Run
 from waypost.runs.state import blobs
+from waypost.schedules.models import Schedule
 from waypost.tools.models import Effect
 from waypost.tools.models.effect import OPEN
 
@@ -34,6 +36,12 @@ FROM waypost_event AS event JOIN waypost_run AS run ON run.id = event.run_id
 LEFT JOIN waypost_request AS request ON request.id = (event.data ->> 'request')::uuid
 WHERE event.run_id = ANY(%s) AND event.actor <> '' AND event.kind NOT IN ('signal.sent', 'wait.closed', 'run.status')
 ORDER BY event.id
+"""
+# Only a named use makes a blob a download, so the runs that still hold an artifact take its name over.
+PASS_ON_NAMES = """
+UPDATE waypost_blobuse AS heir SET name = gone.name, media_type = gone.media_type FROM waypost_blobuse AS gone
+WHERE gone.run_id = ANY(%s) AND gone.name <> '' AND heir.blob_id = gone.blob_id AND heir.run_id <> ALL(%s)
+  AND NOT EXISTS (SELECT FROM waypost_blobuse WHERE blob_id = heir.blob_id AND name <> '' AND run_id <> ALL(%s))
 """
 DELETE_JOURNAL = (
     "DELETE FROM waypost_checkpoint USING waypost_step WHERE step_id = waypost_step.id AND run_id = ANY(%s)",
@@ -103,6 +111,7 @@ def _remove(roots: list[UUID]) -> Counter[str]:
     _keep_identities(ids)
     Charge.objects.filter(run__in=ids).update(run=None, step_key="", detail="", refused_answer="")
     digests = set(BlobUse.objects.filter(run__in=ids).values_list("blob_id", flat=True))
+    sql.rows(PASS_ON_NAMES, [ids, ids, ids])
     _allow_deleting_events()
     for statement in DELETE_JOURNAL:
         sql.rows(statement, [ids])
@@ -117,17 +126,17 @@ def _remove(roots: list[UUID]) -> Counter[str]:
 
 def _keep_identities(ids: list[UUID]) -> None:
     """Leaves of each `once` effect only what a rerun needs: its result, and the artifacts in that."""
-    effects, artifacts = Effect.objects.filter(run__in=ids), set()
+    effects = Effect.objects.filter(run__in=ids)
     for effect in effects.filter(status=Effect.Status.DONE).exclude(once="").select_for_update(no_key=True):
         result = None if effect.result is None else blobs.unpack(effect.result)
         Effect.objects.filter(id=effect.id).update(run=None, arguments=b"{}", result=result)
-        artifacts |= set(blobs.artifacts_in(result or b""))
+        blobs.keep_artifacts(None, result or b"")
     effects.only("id").delete()
-    Blob.objects.filter(digest__in=artifacts).update(pinned=True)
 
 
 def _remove_unused(digests: set[str]) -> None:
     # Locked first, so that the second statement sees any use that was being added.
     candidates = Blob.objects.filter(digest__in=digests, pinned=False).select_for_update(skip_locked=True)
     locked = list(candidates.values_list("digest", flat=True))
-    Blob.objects.filter(digest__in=locked, uses=None).only("digest").delete()
+    scheduled = blobs.artifacts_in(codec.encode(list(Schedule.objects.values_list("input", flat=True))))
+    Blob.objects.filter(digest__in=set(locked) - set(scheduled), uses=None).only("digest").delete()

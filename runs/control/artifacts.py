@@ -1,11 +1,14 @@
 """Artifacts that cross the edge of a run: checked on the way in, and found again for a download."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 from django.db.models import Exists, OuterRef, Q
 
+from waypost.runs import codec
+from waypost.runs.codec import nesting
 from waypost.runs.database import sql
 from waypost.runs.errors import Refused
 from waypost.runs.models import Blob, BlobUse
@@ -19,11 +22,30 @@ SIZES = "SELECT digest, length(data) FROM waypost_blob WHERE digest = ANY(%s) FO
 
 def in_plain(value: Any) -> Iterator[Artifact]:
     """Plain JSON has no classes, so these are known by their fields."""
-    if isinstance(value, dict) and {name: type(item) for name, item in value.items()} == FIELD_TYPES:
-        yield Artifact(**value)
-    elif isinstance(value, dict | list):
+    for fields in _look_alikes(value):
+        if {name: type(item) for name, item in fields.items()} == FIELD_TYPES:
+            yield Artifact(**fields)
+
+
+def named_in(data: bytes, schemas: Sequence[Any] | None = None) -> list[Artifact]:
+    """In a value from outside. Plain JSON counts where a JSON Schema wants an artifact, or none is known yet."""
+    if b'"digest":' not in data:
+        return []
+    wanted = any(Artifact.__name__ in (one.get("title"), *one.get("$defs", ())) for one in schemas or ())
+    found = nesting.instances(codec.decode(codec.without_details(data)), Artifact)
+    for fields in _look_alikes(codec.readable(data)):
+        if wanted or (schemas is None and len(fields) == len(FIELD_TYPES)):
+            with suppress(codec.Mismatch):
+                found.append(codec.decode(codec.encode(fields), Artifact))
+    return list(dict.fromkeys(found))
+
+
+def _look_alikes(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict) and value.keys() >= FIELD_TYPES.keys():
+        yield value
+    if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from in_plain(item)
+            yield from _look_alikes(item)
 
 
 def require_stored(artifacts: Sequence[Artifact]) -> None:
@@ -40,12 +62,13 @@ def require_stored(artifacts: Sequence[Artifact]) -> None:
             raise Refused(f"The artifact {one.name!r} gives a wrong size: it has {sizes[one.digest]:,} bytes.")
 
 
-def admit(run_id: UUID, artifacts: Sequence[Artifact]) -> None:
+def admit(run_id: UUID | None, artifacts: Sequence[Artifact]) -> None:
     """Makes them artifacts of this run, which can be downloaded for as long as it is kept."""
     require_stored(artifacts)
     uses = [
         BlobUse(run_id=run_id, blob_id=one.digest, name=one.name, media_type=one.media_type, size=one.size)
         for one in artifacts
+        if run_id
     ]
     BlobUse.objects.bulk_create(uses, ignore_conflicts=True)
 

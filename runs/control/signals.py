@@ -5,14 +5,13 @@ from typing import Any
 from django.db import transaction
 
 from waypost.runs import codec, limits
-from waypost.runs.codec import nesting, schemas
+from waypost.runs.codec import schemas
 from waypost.runs.control import artifacts
 from waypost.runs.database import clock
 from waypost.runs.errors import Refused
-from waypost.runs.models import Reason, Run, Signal, Wait
+from waypost.runs.models import Reason, Run, Signal
 from waypost.runs.state import blobs, events, lifecycle, waits
 from waypost.runs.text import require_label
-from waypost.runs.values import Artifact
 
 
 @transaction.atomic
@@ -34,21 +33,14 @@ def send(run: Run, name: str, payload: Any = None, *, key: str | None = None, ac
     # Signals that nobody reads must not shut out the one that the run is waiting for.
     if not listeners and run.signals.filter(consumed_by="").count() >= limits.SIGNAL_BACKLOG:
         raise Refused(f"Run {run.id} already has {limits.SIGNAL_BACKLOG:,} unread signals, which is the limit.")
-    problems = [schemas.problem(wait.data.get("schema", {}), codec.readable(data)) for wait in listeners]
+    expected = [wait.data.get("schema", {}) for wait in listeners]
+    problems = [schemas.problem(schema, codec.readable(data)) for schema in expected]
     if problems and all(problems):
         raise Refused(f"The payload is not what the run expects of signal {name}. {problems[0]}.")
-    artifacts.admit(run.id, _artifacts_in(payload, listeners))
+    artifacts.admit(run.id, artifacts.named_in(data, expected or None))
     Signal.objects.create(
         run=run, name=name, key=key or "", payload=blobs.pack(run.id, data), sent_at=clock.expression()
     )
-    blobs.keep_artifacts(run.id, data)
     events.log(run.id, "signal.sent", actor=actor, name=name)
     lifecycle.wake(run, listeners, "signalled")
     return True
-
-
-def _artifacts_in(payload: Any, listeners: list[Wait]) -> list[Artifact]:
-    """Plain JSON becomes an artifact only where the run asks for one."""
-    expected = [wait.data.get("schema", {}) for wait in listeners]
-    wanted = any(Artifact.__name__ in (schema.get("title"), *schema.get("$defs", ())) for schema in expected)
-    return [*nesting.instances(payload, Artifact), *(artifacts.in_plain(payload) if wanted else ())]

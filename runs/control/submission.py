@@ -9,7 +9,7 @@ from django.db import IntegrityError, transaction
 from waypost.runs import codec, conf, limits
 from waypost.runs.codec import nesting
 from waypost.runs.control import artifacts
-from waypost.runs.database import clock, prepared
+from waypost.runs.database import clock
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.errors import Refused
 from waypost.runs.models import BudgetPolicy, Run
@@ -83,9 +83,8 @@ def create(
         **fields,
     )
     # The blob's reference to the run is checked at commit.
-    run.input = blobs.pack(run.id, data := codec.encode(arguments))
-    blobs.keep_artifacts(run.id, data)
-    prepared.insert(run)
+    run.input = blobs.pack(run.id, codec.encode(arguments))
+    run.save(force_insert=True)
     lifecycle.admit(run, actor=actor)
     return run
 

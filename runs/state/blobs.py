@@ -60,14 +60,24 @@ def artifacts_in(data: bytes) -> list[str]:
     return [digest.decode() for digest in ARTIFACT.findall(data)]
 
 
-def keep_artifacts(run_id: UUID, data: bytes) -> None:
-    """For a value that comes from outside the run: its artifacts must outlive the run that made them."""
-    if digests := artifacts_in(data):
+def keep_artifacts(run_id: UUID | None, data: bytes) -> None:
+    """They must outlive the run that made them. With no run, as for a `once` result, they are kept for good."""
+    if not (digests := artifacts_in(data)):
+        return
+    if run_id:
         sql.rows(KEEP, [run_id, digests])
+    else:
+        Blob.objects.filter(digest__in=digests).update(pinned=True)
 
 
-def pack(run_id: UUID, data: bytes) -> bytes:
-    return data if len(data) <= INLINE_BYTES else POINTER + save(run_id, data).encode()
+def needs_packing(data: bytes) -> bool:
+    return len(data) > INLINE_BYTES or ARTIFACT.search(data) is not None
+
+
+def pack(run_id: UUID | None, data: bytes) -> bytes:
+    """Every value that is stored for a run comes through here, whichever way it came in."""
+    keep_artifacts(run_id, data)
+    return data if len(data) <= INLINE_BYTES or run_id is None else POINTER + save(run_id, data).encode()
 
 
 def pointee(stored: bytes) -> str:

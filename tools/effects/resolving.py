@@ -5,7 +5,7 @@ from typing import Any
 from django.db import transaction
 
 from waypost.runs import codec
-from waypost.runs.control import lookup
+from waypost.runs.control import artifacts, lookup
 from waypost.runs.database import clock
 from waypost.runs.errors import Refused
 from waypost.runs.models import Reason, Run, Step
@@ -117,9 +117,12 @@ def _outcome(effect: Effect, result: Any) -> dict[str, Any]:
 
 
 def _finish(run: Run | None, effect: Effect, result: Any, via: str, actor: str, note: str) -> None:
-    ledger.finish(effect, outcome := _outcome(effect, result), via, actor=actor, why=note)
+    tool, outcome = resuming.tool_of(effect), _outcome(effect, result)
+    expected = [codec.json_schema(tool.returns)] if tool else None
+    artifacts.admit(effect.run_id, artifacts.named_in(outcome["result"], expected))
+    blobs.keep_artifacts(effect.run_id, outcome["result"])
+    ledger.finish(effect, outcome, via, actor=actor, why=note)
     if run:
-        blobs.keep_artifacts(run.id, outcome["result"] or b"")
         _wake(run, effect, actor)
     if effect.undoes and not (run and _still_awaits(run, effect)):
         _mark_undone_after_all(effect.undoes, actor)

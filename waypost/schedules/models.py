@@ -8,7 +8,7 @@ from django.db import models, transaction
 from django.db.models import Q
 
 from waypost.approvals import roles
-from waypost.runs.control import submission
+from waypost.runs.control import artifacts, submission
 from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
@@ -81,6 +81,9 @@ class Schedule(models.Model):
         registry.load()
         return registry.agent(self.agent)
 
+    def _check_input(self) -> None:
+        artifacts.require_stored(submission.artifacts_in(submission.checked_input(self._definition(), self.input)))
+
     def clean(self) -> None:
         checks: dict[str, Callable[[], object]] = {
             "cron": lambda: cron.check_line(self.cron, clock.now()),
@@ -90,7 +93,7 @@ class Schedule(models.Model):
         if self.enabled:
             checks |= {
                 "agent": self._definition,
-                "input": lambda: "agent" in errors or submission.checked_input(self._definition(), self.input),
+                "input": lambda: "agent" in errors or self._check_input(),
             }
         errors: dict[str, str] = {}
         self.input = {} if self.input is None else self.input
