@@ -1,23 +1,25 @@
 """What `@tool` declares. Importable before Django is set up."""
 
+import functools
 import inspect
 import re
 import types
 import typing
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from decimal import Decimal, InvalidOperation
 from functools import cached_property
 from typing import Any
 
 from waypost.runs import codec
-from waypost.runs.declarations.definitions import StepDefinition, definition_of
+from waypost.runs.declarations import decorated
+from waypost.runs.declarations.definitions import ATTRIBUTE, StepDefinition, definition_of
 from waypost.runs.declarations.parameters import Arguments, takes
 from waypost.runs.errors import UsageError, describe
 from waypost.runs.text import require_label
-from waypost.tools.masking import masking_errors
+from waypost.tools.masking import MaskingErrors
 from waypost.tools.values import Pending, ToolCall
 
 if typing.TYPE_CHECKING:
@@ -65,6 +67,7 @@ class ToolDefinition(StepDefinition):
         self.require_functions("lookup", "describe", "once", "undo", "reference", "recheck", "simulate")
         if not isinstance(self.approval, bool) and not callable(self.approval):
             raise TypeError(f"approval= of {self} must be True, False or a function, not {self.approval!r}.")
+        self.require_functions(*(name for name in ("approval", "cost") if callable(getattr(self, name))))
         if unknown := [name for name in self.secret if name not in self.parameters.named]:
             raise ValueError(f"secret= of {self} names {unknown[0]!r}, which is not one of its parameters.")
         for name in ("approval", "describe", "once", "simulate", "cost"):
@@ -81,6 +84,7 @@ class ToolDefinition(StepDefinition):
         self._refuse_beside("read_only", "repeatable", "atomic", "idempotent_for", "lookup", "once", "undo", "recheck")
         self._refuse_beside("atomic", "repeatable", "idempotent_for", "lookup", "provider")
         self._check_stand_ins()
+        self.undo = self.undo and _with_decorators_inside(self.undo)
         if self.provider is not None:
             require_label(self.provider, f"provider= of {self}")
         if self.cost is not None and not callable(self.cost):
@@ -128,7 +132,7 @@ class ToolDefinition(StepDefinition):
 
     def masking_errors(self, arguments: Arguments) -> AbstractContextManager[None]:
         """A default may be a secret too."""
-        return masking_errors(self.parameters.with_defaults(arguments) if self.secret else arguments, self.secret)
+        return MaskingErrors(self.parameters.with_defaults(arguments) if self.secret else arguments, self.secret)
 
     @property
     def settle_time(self) -> timedelta:
@@ -179,6 +183,17 @@ class ToolDefinition(StepDefinition):
             if named is None or doubtful & named.keys():
                 raise ValueError("it was given a NaN, which is under every threshold")
         return False
+
+
+def _with_decorators_inside(undo: Option) -> Option:
+    """An undo is called through its definition, with no agent's code around it in which they could run."""
+    if (own := definition_of(undo)) is None or undo is own.declared:
+        return undo
+    function = decorated.moved_below(undo, own.declared, own.parameters)
+    declared = functools.partial(undo)
+    functools.update_wrapper(declared, undo)
+    setattr(declared, ATTRIBUTE, replace(own, function=function, declared=declared))
+    return declared
 
 
 def _holds_nan(value: Any) -> bool:

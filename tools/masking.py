@@ -1,11 +1,12 @@
 """Keeps a call's secret arguments out of text that quotes them. Importable before Django is set up."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from waypost.runs import codec
-from waypost.runs.errors import reword
+from waypost.runs.errors import message_of, reword
 from waypost.tools.secrets import Redactor
 
 # Masking a shorter value wherever it stands in a sentence would give it away by the holes.
@@ -29,15 +30,24 @@ def masked_in(value: Any, arguments: Mapping[str, Any], secret: Collection[str])
     return value if text == str(value) else text
 
 
-@contextmanager
-def masking_errors(arguments: Mapping[str, Any], secret: Collection[str]) -> Iterator[None]:
-    """Around user code that gets the arguments: a receiver's refusal often repeats what it was sent."""
-    try:
-        yield
-    except Exception as error:
-        if secret and (text := masked_in(str(error), arguments, secret)) != str(error):
-            reword(error, text)
-        raise
+@dataclass(slots=True)
+class MaskingErrors(AbstractContextManager[None]):
+    """Around user code that gets the arguments: a receiver's refusal often repeats what it was sent.
+
+    A class, since `contextmanager` assigns to the exception that passes, and a frozen one refuses that.
+    """
+
+    arguments: Mapping[str, Any]
+    secret: Collection[str]
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self.secret and isinstance(error, Exception):
+            message = message_of(error)
+            if (text := masked_in(message, self.arguments, self.secret)) != message:
+                reword(error, text)
 
 
 def _leaves(value: Any) -> Iterator[str]:

@@ -1,9 +1,11 @@
 """What it takes to build a model-driven loop of one's own. `waypost.patterns` is made of these."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from waypost.runs import codec, context
+from waypost.runs.declarations import decorated
 from waypost.runs.declarations.definitions import AgentDefinition, definition_of
 from waypost.runs.errors import Refused, UsageError
 from waypost.runs.values import Recorded
@@ -32,10 +34,14 @@ def call_tool(tool: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     except (codec.Mismatch, codec.Unstorable) as error:
         raise Refused(f"The arguments do not fit {definition}. {error}.") from None
     if (scope := context.scope_or_none(str(definition))) is None:
-        return definition.parameters.call(tool, typed)
+        return decorated.call(tool, definition.parameters, typed)
     from waypost.tools.effects import calling
 
-    return calling.call_tool(scope, definition, typed, given=arguments)
+    if tool is definition.declared:
+        return calling.call_tool(scope, definition, typed, given=arguments)
+    from waypost import _decorated_tool
+
+    return _decorated_tool.call(scope, tool, definition, typed, arguments)
 
 
 def last_call() -> str:
@@ -50,9 +56,10 @@ def recorded(keys: Iterable[str]) -> dict[str, Recorded]:
     if isinstance(keys, str):
         raise TypeError("recorded takes a list of keys.")
     session = context.scope("recorded").session
-    from waypost import _recorded
+    from waypost import _decorated_tool, _recorded
 
-    return _recorded.load(session, list(keys))
+    load = partial(_recorded.load, session)
+    return _decorated_tool.with_their_calls(load(list(keys)), load)
 
 
 def block(message: str) -> None:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any, Literal, TypeVar, overload
 
 from waypost.runs import context
-from waypost.runs.declarations import registry
+from waypost.runs.declarations import decorated, registry
 from waypost.runs.declarations.definitions import (
     ATTRIBUTE,
     AgentDefinition,
@@ -37,12 +37,15 @@ def _declare(kind: type[Definition], function: Any, name: str | None, **options:
             return _call(definition, args, kwargs)
 
         setattr(wrapper, ATTRIBUTE, definition)
+        definition.declared = wrapper
         return wrapper
 
     return decorate if function is None else decorate(function)
 
 
 def _call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if inner := decorated.inner_call(definition.declared):
+        return inner(definition.parameters.bind(args, kwargs))
     if not isinstance(definition, StepDefinition):
         return definition.function(*args, **kwargs)
     scope = context.scope_or_none(definition)

@@ -9,7 +9,7 @@ from waypost.runs import codec, context
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition, definition_of
 from waypost.runs.durations import Duration, optional_timedelta, to_timedelta
-from waypost.runs.errors import UsageError
+from waypost.runs.errors import Refused, UsageError
 from waypost.runs.values import Done, RunInfo
 
 T = TypeVar("T")
@@ -108,6 +108,11 @@ def agent_definition(agent: Callable[..., Any] | str) -> AgentDefinition:
         registry.load()
         return registry.agent(agent)
     if isinstance(found := definition_of(agent), AgentDefinition):
+        if agent is not found.outermost and agent is not found.declared:
+            raise Refused(
+                f"A worker would not find the decorator around {found}, and would run without it. "
+                "Put it below @agent, or above it at the top of a module."
+            )
         registry.require_own_name(found)
         return found
     raise TypeError(f"Expected a function declared with @agent, or its name, not {agent!r}.")

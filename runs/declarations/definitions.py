@@ -8,7 +8,8 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any, ClassVar
 
-from waypost.runs.declarations.parameters import Parameters
+from waypost.runs.declarations import decorated, options
+from waypost.runs.declarations.parameters import Arguments, Parameters
 
 ATTRIBUTE = "__waypost__"
 MEMORY_SCOPES = ("run", "agent", "submitter")
@@ -29,6 +30,8 @@ class Definition:
     is_findable: bool = True
     # Whether it decorates a function at the top of a module, which every process then has alike.
     is_fixed: bool = False
+    # What our decorator returned.
+    declared: Any = None
 
     def __post_init__(self) -> None:
         if not callable(self.function):
@@ -37,18 +40,23 @@ class Definition:
             raise ValueError(f"{self.name!r} cannot name a {self.kind}: pass name= with letters, digits, . _ or -.")
         if type(self.version) is not int or not 1 <= self.version < 2**31:
             raise ValueError(f"The version of {self} must be a whole number from 1 up, not {self.version!r}.")
-        lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-        if any(test(self.function) for test in lazy):
-            raise TypeError(f"{self} must be a plain function, not async and not a generator.")
+        if options.is_lazy(self.function):
+            raise TypeError(f"{self} {options.MUST_BE_PLAIN}.")
         self.require_functions("verify")
         if inspect.isfunction(self.function) and not self.is_closure:
             # Under a decorator, the module does not have the function yet.
             self.is_fixed = self.function.__globals__.get(self.function.__name__) is not self.function
 
-    def require_functions(self, *options: str) -> None:
-        for option in options:
-            if (value := getattr(self, option)) is not None and not callable(value):
-                raise TypeError(f"{option}= of {self} must be a function, not {value!r}.")
+    def require_functions(self, *names: str) -> None:
+        for name in names:
+            if (option := getattr(self, name)) is None:
+                continue
+            if not callable(option):
+                raise TypeError(f"{name}= of {self} must be a function, not {option!r}.")
+            if options.is_lazy(option):
+                raise TypeError(f"{name}= of {self} {options.MUST_BE_PLAIN}.")
+            if definition_of(option) is None:
+                setattr(self, name, options.checked(option, f"{name}= of {self}"))
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
@@ -91,6 +99,16 @@ class AgentDefinition(Definition):
         super().__post_init__()
         if unknown := [scope for scope in self.memory if scope not in MEMORY_SCOPES]:
             raise ValueError(f"memory= of {self} takes {', '.join(MEMORY_SCOPES)}, not {unknown[0]!r}.")
+
+    @property
+    def outermost(self) -> Any:
+        """With the user's decorators above `@agent`, as far as a worker can find them."""
+        return decorated.in_module(self.function, lambda one: definition_of(one) is self) or self.declared
+
+    def call(self, arguments: Arguments) -> Any:
+        if (outer := self.outermost) is self.declared:
+            return self.parameters.call(self.function, arguments)
+        return decorated.call(outer, self.parameters, arguments)
 
 
 @dataclass(kw_only=True, eq=False)

@@ -1,5 +1,4 @@
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, partial
@@ -64,7 +63,7 @@ class Action:
 
     def adopt_arguments(self, stored: bytes) -> None:
         """Where they are the very same, the agent's own objects are kept, since decoding needs annotations."""
-        if stored == self.encoded_arguments():
+        if codec.is_same(stored, self.encoded_arguments()):
             return
         try:
             # The call's own too, since a fallback gets those.
@@ -82,13 +81,12 @@ class Action:
         writes, keyed = not self.tool.read_only, bool(self.tool.idempotent_for)
         return context.InCall(step.session, str(step), max(attempt, step.attempt), str(self.key), writes, keyed)
 
-    @contextmanager
-    def paid(self) -> Iterator[None]:
-        """Around an attempt. Only a tool with a cost or a provider needs a reservation."""
+    def pay_for(self, attempt: Callable[["Action"], None]) -> None:
+        """Only a tool with a cost or a provider needs a reservation."""
         if self.tool.cost is not None or self.tool.provider is not None:
             self.reservation = Reservation(self.step, self.tool, self.arguments, self.timeout)
         try:
-            yield
+            attempt(self)
         finally:
             if self.reservation:
                 self.reservation.close()

@@ -17,6 +17,10 @@ class _HeldBack(Interrupt):
     pass
 
 
+class _RolledBack(Exception):
+    """Carries the tool's error out of the transaction, which would assign to it though it may be frozen."""
+
+
 def perform(action: Action) -> None:
     step, tool, started = action.step, action.tool, time.monotonic()
     error: BaseException | None = retries.timeout_of(step, action.timeout)
@@ -26,15 +30,12 @@ def perform(action: Action) -> None:
             holding.wait_or_hand_back(step)
         try:
             with step.journal.shared_transaction(action.timeout) as commit_with:
-                with step.session.inside(step.key, action.place(), action.timeout):
-                    step.reach(Point.IN_CALL)
-                    value = action.invoke()
-                    step.reach(Point.AFTER_CALL)
-                    steps.checked(tool, value)
-                    outcome = ledger.outcome_of(tool, value)
+                outcome = _call(action)
                 commit_with(lambda: _record(action, outcome, time.monotonic() - started))
         except _HeldBack:
             holding.wait_or_hand_back(step)
+        except _RolledBack as carrier:
+            error = carrier.args[0]
         except PASS_THROUGH:
             raise
         except BaseException as failure:
@@ -48,6 +49,19 @@ def perform(action: Action) -> None:
             "An operator can resume to try again.",
         )
     return steps.after_failure(step, tool, error, time.monotonic() - started)
+
+
+def _call(action: Action) -> dict[str, Any]:
+    step = action.step
+    try:
+        with step.session.inside(step.key, action.place(), action.timeout):
+            step.reach(Point.IN_CALL)
+            value = action.invoke()
+            step.reach(Point.AFTER_CALL)
+            steps.checked(action.tool, value)
+            return ledger.outcome_of(action.tool, value)
+    except Exception as error:
+        raise _RolledBack(error) from error
 
 
 def _record(action: Action, outcome: dict[str, Any], took: float) -> None:

@@ -112,8 +112,7 @@ def _attempt(action: Action) -> None:
     tool = action.tool
     if not tool.read_only and restoring.raise_doubt(action):
         return
-    with action.paid():
-        (_read if tool.read_only else atomic.perform if tool.atomic else _write)(action)
+    action.pay_for(_read if tool.read_only else atomic.perform if tool.atomic else _write)
 
 
 STAGES = (_settle_earlier_attempt, _deliver_result, _give_up_or_fall_back, _authorise, _attempt)
@@ -187,12 +186,12 @@ def _take_back(action: Action, error: BaseException, was_in_doubt: bool) -> bool
 def _after_unknown_outcome(action: Action, error: BaseException) -> None:
     step = action.step
     policy = retries.policy_for(step, action.tool.retry)
-    if retries.is_spent(step, policy, error) and not isinstance(error, DoNotRetry):
+    if retries.is_spent(step, policy, error) and not isinstance(error, DoNotRetry | UsageError):
         step.mark(SPENT)
     _settle(action)
     if action.effect and action.effect.status in (Status.DONE, Status.PENDING):
         return delivery.deliver(action)
-    if isinstance(error, DoNotRetry):
+    if isinstance(error, DoNotRetry | UsageError):
         return steps.retry_or_give_up(step, action.tool, error)
     retries.back_off_unless_spent(step, policy, error)
     _out_of_attempts(action)
