@@ -141,11 +141,20 @@ def step(  # type: ignore[misc]
     retry: str | None = None,
     verify: Option | None = None,
     fallback: Option | None = None,
+    read_only: bool = False,
 ) -> Any:
     """Declares work with no outside effect. Its result is recorded, and it is safe to repeat until then."""
     limit = optional_timedelta(timeout, "timeout")
     return _declare(
-        StepDefinition, function, name, version=version, timeout=limit, retry=retry, verify=verify, fallback=fallback
+        StepDefinition,
+        function,
+        name,
+        version=version,
+        timeout=limit,
+        retry=retry,
+        verify=verify,
+        fallback=fallback,
+        read_only=read_only,
     )
 
 
@@ -162,10 +171,20 @@ def source(  # type: ignore[misc]
     version: int = 1,
     timeout: Duration | None = None,
     retry: str | None = None,
+    read_only: bool = False,
 ) -> Any:
     """Declares outside data, which is recorded and then read again after every wait or crash."""
     limit = optional_timedelta(timeout, "timeout")
-    return _declare(SourceDefinition, function, name, on_change=on_change, version=version, timeout=limit, retry=retry)
+    return _declare(
+        SourceDefinition,
+        function,
+        name,
+        on_change=on_change,
+        version=version,
+        timeout=limit,
+        retry=retry,
+        read_only=read_only,
+    )
 
 
 @overload

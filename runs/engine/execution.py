@@ -105,7 +105,7 @@ def _play(session: Session) -> Ending:
 def _run_agent(scope: Scope, arguments: dict[str, Any]) -> Any:
     session, is_ending = scope.session, True
     try:
-        return scope.run(lambda: session.agent.parameters.call(session.agent.function, arguments))
+        return scope.run(lambda: session.agent.call(arguments))
     except BaseException as error:
         is_ending = isinstance(error, Recordable)
         raise

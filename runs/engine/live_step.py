@@ -203,7 +203,7 @@ class LiveStep:
 
     def _abridged_inputs(self) -> bytes:
         arguments = masked(self.arguments, self.secret)
-        data = codec.dump(codec.to_tree(arguments))
+        data = codec.dump(codec.to_tree(arguments, detailed=self.kind == "source"))
         if len(data) <= RECORDED_ARGUMENT_BYTES or self.kind == "source":
             return data
         return codec.encode({name: _abridged(value) for name, value in arguments.items()})
@@ -224,7 +224,7 @@ class LiveStep:
         }
 
     def pack(self, data: bytes) -> bytes:
-        if len(data) <= blobs.INLINE_BYTES:
+        if not blobs.needs_packing(data):
             return data
         return self.journal.read(lambda: blobs.pack(self.session.run.id, data))
 

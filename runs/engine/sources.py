@@ -62,7 +62,7 @@ def _read_again(
     session.stale_sources.discard(saved.key)
     timeout, returns = source.timeout or conf.step_timeout(), source.returns
     try:
-        before = codec.decode(saved.output, returns)
+        before = _fingerprint(saved.output, returns)
     except codec.Mismatch:
         return None  # Replay reports this.
     on_write = forbidden(
@@ -83,7 +83,7 @@ def _read_again(
         token, change = UNREADABLE, f"it can no longer be read ({describe(error)})"
     else:
         _note_recovery(session, saved)
-        if (token := codec.fingerprint(codec.decode(output, returns))) == codec.fingerprint(before):
+        if (token := _fingerprint(output, returns)) == before:
             return None
         found = list(codec.differences(codec.readable(saved.output), codec.readable(output)))
         change = "; ".join(found[:SHOWN]) + (f"; and {len(found) - SHOWN} more" if len(found) > SHOWN else "")
@@ -95,6 +95,11 @@ def _read_again(
         return saved.key, token, description
     _log_change(session, saved, token, description)
     return None
+
+
+def _fingerprint(output: bytes, returns: Any) -> str:
+    """Of the data alone, since a checkpoint may have no details."""
+    return codec.fingerprint(codec.decode(codec.without_details(output), returns))
 
 
 def _log_change(session: Session, saved: SavedStep, token: str, description: str) -> None:

@@ -14,7 +14,7 @@ from waypost.runs.engine.faults import Point
 from waypost.runs.engine.interrupts import PASS_THROUGH
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import FALLBACK_SCOPE, Scope
-from waypost.runs.errors import DoNotRetry, Fail, Rejected, Skip, StepFailed, TimedOut, UsageError, describe
+from waypost.runs.errors import DoNotRetry, Fail, Rejected, Skip, StepFailed, TimedOut, UsageError, describe, message_of
 from waypost.runs.guard.writes import forbidden
 from waypost.runs.models import Reason, RetryPolicy
 from waypost.runs.state import seam
@@ -94,6 +94,8 @@ def stored(definition: StepDefinition, value: Any) -> tuple[bytes, Any]:
         return output, codec.decode(output, definition.returns)
     except codec.Unstorable as error:
         raise BadResult(f"its result cannot be stored: {error}") from None
+    except codec.Unrestorable as error:
+        raise BadResult(f"its result cannot be restored ({error})") from None
     except codec.Mismatch as error:
         raise BadResult(f"its result does not fit its annotation ({error})") from None
 
@@ -204,7 +206,5 @@ def _give_up(step: LiveStep, definition: StepDefinition, error: BaseException) -
 
 
 def _raise_in_agent(step: LiveStep, definition: StepDefinition, error: BaseException) -> None:
-    message = (
-        str(error) if isinstance(error, DoNotRetry) and str(error) else f"{definition.name} failed: {describe(error)}"
-    )
+    message = (isinstance(error, DoNotRetry) and message_of(error)) or f"{definition.name} failed: {describe(error)}"
     step.fail(StepFailed(message, step=step.key, error_type=describe(error).partition(":")[0]))

@@ -76,7 +76,12 @@ def wait_for(scope: Scope, name: str, schema: Any, timeout: timedelta | None) ->
 
     def take_or_wait() -> Wait | None:
         due = deadline(step, timeout)
-        if (payload := _take_signal(step, name, schema, due)) is not None:
+        try:
+            payload = _take_signal(step, name, schema, due)
+        except codec.Unrestorable as error:
+            detail = f"Signal {name} came, but cannot be read ({error}). A developer can fix that; then resume."
+            return step.add_wait(Reason.ERROR, detail)
+        if payload is not None:
             step.finish(codec.pinned(payload, schema))
         elif due and due <= step.journal.now:
             step.fail(TimedOut(f"No signal {name} arrived by {clock.in_words(due)}."))
@@ -101,6 +106,8 @@ def _take_signal(step: LiveStep, name: str, schema: Any, due: datetime | None) -
         after, payload, this = signal.id, blobs.unpack(signal.payload), Signal.objects.filter(id=signal.id)
         try:
             codec.decode(payload, schema)
+        except codec.Unrestorable:
+            raise
         except codec.Mismatch as error:
             if not rivals.exists():
                 this.update(consumed_by=step.key)

@@ -92,7 +92,8 @@ class Action:
                 self.reservation.close()
 
     def invoke(self) -> Any:
-        function = partial(self.tool.parameters.call, self.tool.function, copied(self.arguments))
+        call = partial(self.tool.parameters.call, self.tool.function, copied(self.arguments))
+        function = partial(context.apart, call)
         with self.tool.masking_errors(self.arguments):
             return self.reservation.watch(function) if self.reservation else function()
 

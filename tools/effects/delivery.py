@@ -31,7 +31,7 @@ def note_pending(action: Action, pending: Pending) -> None:
 
     def write() -> Effect:
         now = step.journal.now
-        deadline(step, pending.timeout or conf.human_timeout())
+        deadline(step, conf.human_timeout() if pending.timeout is None else pending.timeout)
         effect = Effect.objects.filter(id=action.key).first()
         if effect is None:
             return action.add_effect(Status.PENDING, attempt=1, first_sent_at=now, sent_at=now, quiet_at=now)

@@ -82,7 +82,7 @@ def _input_of(typed: str, agent: AgentDefinition) -> dict[str, Any]:
     try:
         return agent.parameters.restore(stored)
     except codec.Mismatch:
-        return codec.decode(stored)  # The pairs may put it right.
+        return codec.decode_loosely(stored)  # The pairs may put it right.
 
 
 def _hook(flag: str, name: str | None) -> Callable[..., Any] | None:
