@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from django.contrib.auth.models import Group
 
-from waypost.approvals import requests, rules
+from waypost.approvals import requests, roles, rules
 from waypost.approvals.models import Decision, Request, Rule
 from waypost.runs import codec
 from waypost.runs.engine.live_step import LiveStep
@@ -107,7 +107,7 @@ def ask(scope: Scope, question: str, schema: Any, group: str | None, timeout: ti
         else:
             step.finish(codec.pinned(answer, schema))
             return step.conclude(schema)
-    if group and not step.journal.read(Group.objects.filter(name=group).exists):
+    if group and group not in roles.ROLES and not step.journal.read(Group.objects.filter(name=group).exists):
         step.wait(Reason.ERROR, f"It has a question for the group {group}, which an admin must add. Then resume.")
     needs = [rules.Need(why, group=group or "", deadline=timeout)]
     fields = {

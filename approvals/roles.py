@@ -1,24 +1,36 @@
-"""Roles are Django groups. Every role may view, and `admin` may do everything."""
+"""Roles are Django groups, such as `waypost:admin`. Every role may view, and `admin` may do everything."""
 
 from typing import Any
 
 from django.contrib.auth import get_user_model
+from django.contrib.auth.models import Group
+from django.core.exceptions import ObjectDoesNotExist
+from django.db.models import Q, QuerySet
 
-from waypost.runs.database import prepared
 from waypost.runs.errors import Refused
 from waypost.runs.text import clean
 
 VIEWER, REVIEWER, OPERATOR, ADMIN = ROLES = ("viewer", "reviewer", "operator", "admin")
-GROUPS = "SELECT name FROM auth_group JOIN auth_user_groups ON group_id = auth_group.id WHERE user_id = %s"
+GROUPS = {role: f"waypost:{role}" for role in ROLES}
+
+
+def group_named(name: str) -> Group:
+    """A role's bare name always means the role, so a host project's own group `admin` is nothing to Waypost."""
+    return Group.objects.get_or_create(name=GROUPS.get(name, name))[0]
+
+
+def known_groups() -> QuerySet[Group]:
+    return Group.objects.exclude(name__in=ROLES).order_by("name")
 
 
 def groups_of(user: Any) -> set[str]:
-    """Loaded once per user object, which lives for one request or command."""
+    """With each role under both its names. Loaded once per user object, which lives for one request or command."""
     if not (user.is_authenticated and user.is_active):
         return set()
     if not hasattr(user, "_waypost_groups"):
-        names = {name for (name,) in prepared.rows(GROUPS, [user.pk])}
-        user._waypost_groups = names | {ADMIN} if user.is_superuser else names
+        names = set(user.groups.values_list("name", flat=True)) - set(ROLES)
+        names |= {GROUPS[ADMIN]} if user.is_superuser else set()
+        user._waypost_groups = names | {role for role, group in GROUPS.items() if group in names}
     return user._waypost_groups
 
 
@@ -26,9 +38,27 @@ def has_role(user: Any, role: str) -> bool:
     return not groups_of(user).isdisjoint(ROLES if role == VIEWER else (role, ADMIN))
 
 
+def holders(role: str = VIEWER) -> QuerySet[Any]:
+    """Deactivated ones too, since `is_active` need not be a column."""
+    groups = [GROUPS[one] for one in (ROLES if role == VIEWER else (role, ADMIN))]
+    users = get_user_model()._default_manager
+    return users.filter(Q(pk__in=users.filter(groups__name__in=groups).values("pk")) | Q(is_superuser=True))
+
+
+def address_of(user: Any) -> str:
+    return getattr(user, user.get_email_field_name(), None) or ""
+
+
+def find_user(name: str) -> Any:
+    model = get_user_model()
+    try:
+        return model._default_manager.get_by_natural_key(clean(name))
+    except ObjectDoesNotExist:
+        return None
+
+
 def user_named(name: str) -> Any:
-    user = get_user_model().objects.filter(username=clean(name)).first()
-    if user is None:
+    if (user := find_user(name)) is None:
         raise Refused(f"There is no user named {name!r}. `waypost adduser` makes one.")
     if not user.is_active:
         raise Refused(f"The user {name} is deactivated.")

@@ -33,7 +33,7 @@ FROM generate_series(1, %s) AS n, waypost_run LIMIT %s
 def gather(waiting: int) -> None:
     """Half wait for approval and half for a signal. A tenth as many again are queued, and as many were rejected."""
     reviewer = User.objects.create_user("reviewer")
-    reviewer.groups.add(Group.objects.get(name="reviewer"))
+    reviewer.groups.add(Group.objects.get(name="waypost:reviewer"))
     rejected = _started(for_waypost.decision)
     decisions.reject(Request.objects.get(), reviewer, "Not this one.")
     _advance()

@@ -1,11 +1,9 @@
 from django.urls import include, path
 
-from waypost.console import admin
-from waypost.telemetry.metrics import metrics
+from waypost.console import problems
 
-urlpatterns = [
-    path("admin/", admin.site.urls),
-    path("metrics", metrics, name="metrics"),
-    path("api/v1/", include("waypost.api.urls")),
-    path("", include("waypost.console.urls")),
-]
+urlpatterns = [path("", include("waypost.urls"))]
+
+handler403 = problems.not_allowed
+handler404 = problems.not_found
+handler500 = problems.server_error

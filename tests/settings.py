@@ -16,4 +16,4 @@ PASSWORD_HASHERS = [
     "django.contrib.auth.hashers.MD5PasswordHasher",
     "django.contrib.auth.hashers.PBKDF2PasswordHasher",
 ]
-WHITENOISE_AUTOREFRESH = True  # Otherwise every test client scans all static files.
+STATIC_URL = "/static/"  # The live server wants one.

@@ -51,7 +51,6 @@ def _call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any])
     scope = context.scope_or_none(definition)
     if scope is None and not isinstance(definition, ToolDefinition):
         return definition.function(*args, **kwargs)
-    registry.require_own_name(definition)
     try:
         arguments = definition.parameters.bind(args, kwargs)
     except TypeError as error:

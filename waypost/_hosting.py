@@ -1,43 +1,37 @@
 """Makes Waypost part of somebody else's Django project."""
 
+from contextlib import suppress
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-# The console and the workers share the project's tables, so these cannot differ.
-AGREED = {"AUTH_USER_MODEL": "auth.User", "USE_TZ": True, "DEFAULT_AUTO_FIELD": "django.db.models.BigAutoField"}
-NEEDED_APPS = ("django.contrib.auth", "django.contrib.contenttypes", "django.contrib.postgres")
-OTHER_WAY = "A project that cannot do that can use Waypost's HTTP API."
+from waypost.runs import conf
+from waypost.telemetry.configuration import exports_traces
+
+APPS = ("django.contrib.auth", "django.contrib.contenttypes", "django.contrib.postgres", "django.contrib.sessions")
 
 
 def extend_settings(settings: dict[str, Any]) -> None:
-    """Call it with `globals()` at the end of a project's settings. It adds Waypost's apps, database and settings."""
-    from waypost.config import settings as own
+    """Call it with `globals()` at the end of a project's settings. It adds Waypost's app and settings."""
+    settings.update(WAYPOST_STANDALONE=False, DATABASE_IS_PRIVATE=False, EXPORTS_TRACES=False)
+    if not settings.get("DATABASES", {}).get("default"):
+        _share_the_standalone_servers(settings)
+    elif conf.environment.text("WAYPOST_ENV_FILE"):
+        from waypost.config.environment import load_file
 
-    added = {name: value for name, value in vars(own).items() if name.startswith("WAYPOST_")}
-    _check(settings, added)
+        load_file()
+    settings.update(conf.read(settings))
+    with suppress(ImproperlyConfigured):  # The project's own tracing may be of another kind. A system check says so.
+        settings["EXPORTS_TRACES"] = exports_traces()
     apps = list(settings.get("INSTALLED_APPS", ()))
     installed = {app.partition(".apps.")[0] for app in apps}
-    settings.update(
-        added,
-        INSTALLED_APPS=apps + [app for app in (*NEEDED_APPS, "waypost") if app not in installed],
-        DATABASES={**settings.get("DATABASES", {}), "default": dict(own.DATABASES["default"])},
-    )
-    for name in ("REDIS_URL", "DATABASE_IS_PRIVATE", "REDIS_IS_PRIVATE", "EXPORTS_TRACES"):
-        settings.setdefault(name, getattr(own, name))
+    # Last, so that a project's own command keeps its name.
+    settings["INSTALLED_APPS"] = apps + [app for app in (*APPS, "waypost") if app not in installed]
 
 
-def _check(settings: dict[str, Any], added: dict[str, Any]) -> None:
-    from django.conf import global_settings
+def _share_the_standalone_servers(settings: dict[str, Any]) -> None:
+    from waypost.config import settings as own
 
-    if settings.get("DATABASES", {}).get("default"):
-        raise ImproperlyConfigured(
-            'The default database must be the one that Waypost uses. Take "default" out of DATABASES, '
-            f"and name that PostgreSQL database in DATABASE_URL, or leave it unset for the private one. {OTHER_WAY}"
-        )
-    for name, value in AGREED.items():
-        if settings.get(name, getattr(global_settings, name)) != value:
-            raise ImproperlyConfigured(f"Waypost needs the setting {name} = {value!r}. {OTHER_WAY}")
-    for name, value in added.items():
-        if settings.get(name, value) != value:
-            raise ImproperlyConfigured(f"Set {name} in the environment or in .env, where all of Waypost reads it.")
+    settings["DATABASES"] = {**settings.get("DATABASES", {}), "default": dict(own.DATABASES["default"])}
+    settings["DATABASE_IS_PRIVATE"] = own.DATABASE_IS_PRIVATE
+    settings.setdefault("WAYPOST_REDIS_URL", own.WAYPOST_REDIS_URL or own.REDIS_URL)

@@ -113,7 +113,6 @@ def agent_definition(agent: Callable[..., Any] | str) -> AgentDefinition:
                 f"A worker would not find the decorator around {found}, and would run without it. "
                 "Put it below @agent, or above it at the top of a module."
             )
-        registry.require_own_name(found)
         return found
     raise TypeError(f"Expected a function declared with @agent, or its name, not {agent!r}.")
 

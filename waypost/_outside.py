@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from waypost._inside import agent_definition
-from waypost.runs import context, readiness
+from waypost.runs import conf, context
 from waypost.runs.errors import UsageError
 
 
@@ -36,6 +36,8 @@ def submit(
     from waypost.runs.control import submission
 
     submitter = roles.user_named(user) if isinstance(user, str) else user
+    if not getattr(submitter, "is_authenticated", True):  # A visitor's `request.user`.
+        submitter = None
     run = submission.submit(agent_definition(agent), input, key=key, user=submitter, observe=observe, policy=policy)
     return Submitted(str(run.id), run.agent, str(run.status))
 
@@ -59,7 +61,7 @@ def complete(key: str, result: Any = None) -> bool:
 
 
 def _require_outside_or_in_tool(what: str, advice: str) -> None:
-    readiness.require_django(what)
+    conf.require_django(what)
     place = context.place()
     if context.session() and not (isinstance(place, context.InCall) and place.may_write):
         raise UsageError(f"{what} changes something outside this run, and would do so again on replay. {advice}.")

@@ -4,9 +4,11 @@ from typing import Any
 from django.apps import AppConfig
 from django.apps import apps as installed_apps
 from django.conf import settings
+from django.db import router
 from django.db.models.signals import post_migrate
 
 DEMO_PASSWORD = "demo_password"
+EXAMPLE = "waypost.examples.reconcile"
 
 
 class WaypostConfig(AppConfig):
@@ -15,25 +17,33 @@ class WaypostConfig(AppConfig):
 
     def ready(self) -> None:
         from waypost import wiring
-        from waypost.runs import readiness
+        from waypost.checks import project
+        from waypost.runs import conf
         from waypost.runs.declarations import registry
 
-        readiness.require_settings()
+        project.register()
+        if not hasattr(settings, "WAYPOST_STANDALONE"):  # The check says what to do.
+            return
+        if size := os.environ.get("WAYPOST_DB_POOL"):
+            conf.dedicate_database(int(size))
         wiring.connect()
         post_migrate.connect(_add_defaults, sender=self)
-        registry.built_in_modules += ["waypost.checks.probe", "waypost.examples.reconcile"]
+        registry.built_in_modules.append("waypost.checks.probe")
+        if settings.WAYPOST_STANDALONE and not settings.WAYPOST_AGENTS:
+            registry.built_in_modules.append(EXAMPLE)
         # The demo's runs and rules outlast it, so every process of that home needs their code.
-        if os.path.isfile(settings.WAYPOST_HOME / DEMO_PASSWORD):
+        if settings.WAYPOST_STANDALONE and os.path.isfile(settings.WAYPOST_HOME / DEMO_PASSWORD):
             registry.built_in_modules.append("waypost.examples.showcase")
 
 
 def _add_defaults(using: str, apps: Any = installed_apps, **_: Any) -> None:
-    from waypost.approvals.roles import ROLES
+    from waypost.approvals.roles import GROUPS
 
     rows = [("waypost.RetryPolicy", "default"), ("waypost.BudgetPolicy", "default")]
-    for label, name in rows + [("auth.Group", role) for role in ROLES]:
+    for label, name in rows + [("auth.Group", group) for group in GROUPS.values()]:
         try:
             model = apps.get_model(label)
         except LookupError:  # Only some other app was migrated.
             return
-        model.objects.using(using).get_or_create(name=name)
+        if router.allow_migrate_model(using, model):
+            model.objects.using(using).get_or_create(name=name)

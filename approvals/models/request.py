@@ -112,7 +112,7 @@ class Decision(models.Model):
         ANSWER = "answer"
 
     request = models.ForeignKey(Request, models.CASCADE, related_name="decisions", db_index=False)
-    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="decisions")
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="waypost_decisions")
     verdict = models.TextField(choices=Verdict)
     reason = models.TextField(blank=True, default="")
     # The places, in the request's requirements, of those that this vote counts towards.

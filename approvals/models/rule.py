@@ -32,7 +32,7 @@ class Rule(models.Model):
         models.PROTECT,
         null=True,
         blank=True,
-        related_name="approval_rules",
+        related_name="waypost_approval_rules",
         help_text="Empty means any reviewer.",
     )
     approvers = models.PositiveSmallIntegerField(default=1, validators=[MinValueValidator(1), MaxValueValidator(20)])
@@ -43,7 +43,9 @@ class Rule(models.Model):
         help_text="Empty means WAYPOST_HUMAN_TIMEOUT_SECONDS.",
     )
     on_deadline = models.TextField(choices=OnDeadline, default=OnDeadline.EXPIRE)
-    escalate_to = models.ForeignKey(Group, models.PROTECT, null=True, blank=True, related_name="escalation_rules")
+    escalate_to = models.ForeignKey(
+        Group, models.PROTECT, null=True, blank=True, related_name="waypost_escalation_rules"
+    )
 
     class Meta:
         verbose_name = "approval rule"

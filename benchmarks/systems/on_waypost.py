@@ -28,7 +28,7 @@ class Waypost(System):
         django.setup()
         from django.contrib.auth.models import Group, User
 
-        User.objects.create_user("reviewer").groups.add(Group.objects.get(name="reviewer"))
+        User.objects.create_user("reviewer").groups.add(Group.objects.get(name="waypost:reviewer"))
         self.runs: dict[str, str] = {}
 
     def submit(self, program: str, tag: str, **arguments: Any) -> None:

@@ -4,6 +4,11 @@ import importlib
 import os
 import sys
 import traceback
+from functools import cache
+from importlib.util import find_spec
+
+from django.apps import apps
+from django.conf import settings
 
 from waypost.runs import context
 from waypost.runs.declarations.definitions import AgentDefinition, Definition
@@ -11,18 +16,12 @@ from waypost.runs.errors import Refused, describe
 
 _definitions: dict[tuple[str, str], dict[int, Definition]] = {}
 
-# Modules that are loaded whatever WAYPOST_AGENTS says.
+# Waypost's own modules, which are loaded before the user's.
 built_in_modules: list[str] = []
 
 
 def register(definition: Definition) -> None:
-    """Waypost's own examples and patterns give a name up to the user, in every version and whichever came first."""
     versions = _definitions.setdefault((definition.kind, definition.name), {})
-    for rival in [one for one in versions.values() if one.is_built_in != definition.is_built_in]:
-        if definition.is_built_in:
-            definition.displaced_by = rival.origin
-            return
-        versions.pop(rival.version).displaced_by = definition.origin
     earlier = versions.get(definition.version)
     if earlier is not None and earlier.origin != definition.origin:
         raise ValueError(
@@ -34,15 +33,6 @@ def register(definition: Definition) -> None:
     if not definition.is_fixed and context.session():
         definition.is_findable = False
     versions[definition.version] = definition
-
-
-def require_own_name(definition: Definition) -> None:
-    """Records go by name, so those of a displaced definition would be resumed with the other's code."""
-    if definition.displaced_by:
-        raise Refused(
-            f"Waypost's own {definition} cannot be used, because {definition.displaced_by} has taken its name. "
-            "Give that another name= to use both."
-        )
 
 
 def find(kind: str, name: str, version: int | None = None) -> Definition | None:
@@ -67,16 +57,25 @@ def agent(name: str, version: int | None = None) -> AgentDefinition:
     if versions := _definitions.get(("agent", name)):
         raise Refused(f"Agent {name} has no version {version} here, only {', '.join(map(str, sorted(versions)))}.")
     known = ", ".join(sorted({one.name for one in agents() if not one.name.startswith("waypost.")})) or "none"
-    raise Refused(f"There is no agent named {name!r}. Known agents: {known}. WAYPOST_AGENTS lists the modules to load.")
+    where = "WAYPOST_AGENTS lists the modules to load, besides each installed app's agents.py."
+    raise Refused(f"There is no agent named {name!r}. Known agents: {known}. {where}")
+
+
+@cache
+def _modules_of_apps() -> list[str]:
+    packages = [app.name for app in apps.get_app_configs() if hasattr(app.module, "__path__")]
+    return [f"{package}.agents" for package in packages if find_spec(f"{package}.agents")]
+
+
+def user_modules() -> list[str]:
+    return [*_modules_of_apps(), *settings.WAYPOST_AGENTS]
 
 
 def load() -> None:
     """Imports the modules that define agents. Cheap when they are already loaded."""
-    from django.conf import settings
-
     if settings.WAYPOST_AGENTS and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
-    for module in (*built_in_modules, *settings.WAYPOST_AGENTS):
+    for module in (*built_in_modules, *user_modules()):
         try:
             importlib.import_module(module)
         except Exception as error:

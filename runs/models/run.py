@@ -32,7 +32,7 @@ class Run(models.Model):
     input = models.BinaryField()
     input_fingerprint = models.TextField()
     submitted_by = models.ForeignKey(
-        settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True, related_name="submitted_runs"
+        settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True, related_name="waypost_submitted_runs"
     )
     observe = models.BooleanField(default=False)
     policy = models.ForeignKey(BudgetPolicy, models.PROTECT, related_name="runs", db_index=False)

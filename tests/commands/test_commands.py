@@ -212,7 +212,7 @@ def test_adduser_takes_a_good_password_from_the_environment(waypost, monkeypatch
     monkeypatch.setenv("WAYPOST_PASSWORD", "a-longer-phrase")
     assert waypost("adduser", "controller", "--role", "reviewer", "--group", "finance")[0] == 0
     user = authenticate(rf.post("/"), username="controller", password="a-longer-phrase")
-    assert {group.name for group in user.groups.all()} == {"reviewer", "finance"}
+    assert {group.name for group in user.groups.all()} == {"waypost:reviewer", "finance"}
 
 
 def test_explain_runs_no_tool_from_an_agents_thread_and_keeps_its_prints_out_of_the_json(waypost, sandbox):

@@ -58,8 +58,8 @@ def test_the_admin_role_decides_and_the_staff_flag_does_not(db):
 
 def test_only_settings_are_registered_and_so_the_journal_cannot_be_edited(admin):
     journal = {"Run", "Step", "Checkpoint", "Event", "Wait", "Effect", "Request", "Decision", "Charge", "Meter", "Blob"}
-    assert journal.isdisjoint(model.__name__ for model in site._registry)
-    assert all(pages.purpose and pages.reach for pages in site._registry.values())
+    assert journal.isdisjoint(model.__name__ for model in site.sections)
+    assert all(pages.purpose and pages.reach for pages in site.sections.values())
     assert admin.get("/admin/runs/event/").status_code == 404
 
 
@@ -130,7 +130,7 @@ def test_a_bad_setting_is_refused_with_its_cause(admin, model, fields, message):
 
 
 def test_default_policies_and_roles_keep_their_names_and_cannot_be_deleted(admin):
-    for row in (RetryPolicy.objects.get(), BudgetPolicy.objects.get(), Group.objects.get(name="admin")):
+    for row in (RetryPolicy.objects.get(), BudgetPolicy.objects.get(), Group.objects.get(name="waypost:admin")):
         save(admin, row, name="renamed")
         assert admin.post(address(type(row), row, "delete"), {"post": "yes"}).status_code == 403
         assert type(row).objects.get(pk=row.pk).name == row.name
@@ -175,11 +175,15 @@ def test_a_rule_warns_of_a_misspelt_name_and_of_too_few_reviewers(admin, trouble
 
 
 def test_users_get_roles_and_passwords_and_the_history_holds_no_password(admin):
-    reviewer, operator = (Group.objects.get_or_create(name=name)[0] for name in ("reviewer", "operator"))
+    reviewer, operator = (
+        Group.objects.get_or_create(name=name)[0] for name in ("waypost:reviewer", "waypost:operator")
+    )
     save(admin, User, username="newcomer", new_password="first-long-secret", groups=[reviewer.pk])
     user = authenticate(HttpRequest(), username="newcomer", password="first-long-secret")
     said = text(save(admin, user, groups=[reviewer.pk, operator.pk], new_password="second-long-secret"))
-    assert "groups reviewer → operator, reviewer" in said and "password (hidden) → (new)" in said
+    assert (
+        "groups waypost:reviewer → waypost:operator, waypost:reviewer" in said and "password (hidden) → (new)" in said
+    )
     assert authenticate(HttpRequest(), username="newcomer", password="second-long-secret")
     assert "secret" not in str(list(Event.objects.values_list("data")))
     assert admin.post(address(User, user, "delete"), {"post": "yes"}).status_code == 403
@@ -225,7 +229,7 @@ def test_a_list_takes_no_filter_but_its_search(admin, query):
 
 def test_no_list_takes_more_queries_with_more_rows(tour):
     admin = signed_in("admin")
-    lists = {model: address(model).removesuffix("add/") for model in site._registry}
+    lists = {model: address(model).removesuffix("add/") for model in site.sections}
     before = {url: len(queries(admin, url)) for url in lists.values()}
     for model in lists:
         row = model.objects.latest("pk")

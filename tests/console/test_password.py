@@ -51,7 +51,8 @@ def test_guesses_at_the_present_password_are_throttled_as_signing_in_is(as_revie
 
 def test_whoever_the_proxy_signed_in_is_not_offered_a_password(client, reviewer, settings):
     settings.WAYPOST_SSO_HEADER, settings.WAYPOST_SSO_PROXIES = "X-Forwarded-User", [ip_network("127.0.0.1/32")]
-    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "waypost.console.sso.trust_proxy_header"]
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "waypost.config.sso.trust_proxy_header"]
+    settings.AUTHENTICATION_BACKENDS = [*settings.AUTHENTICATION_BACKENDS, "waypost.config.sso.ProxyBackend"]
     by_proxy = {"headers": {"X-Forwarded-User": "reviewer"}}
     client.get("/", **by_proxy)
     inbox = client.get("/inbox/", **by_proxy)

@@ -22,6 +22,7 @@ NO_SESSION = set()
 # By route name: who is let in, or that for each method. Each model of the Django admin has one row.
 ACCESS = {
     "login": ANYONE,
+    "asset": ANYONE,
     "logout": SIGNED_IN,
     "password": SIGNED_IN,
     "home": VIEWERS,
@@ -76,7 +77,9 @@ def routes(patterns=None, prefix="", namespace=""):
         address = prefix + PLACEHOLDER.sub(example, str(pattern.pattern)).strip("^$")
         if isinstance(pattern, URLResolver):
             yield from routes(
-                pattern.url_patterns, address, f"{pattern.namespace}:" if pattern.namespace else namespace
+                pattern.url_patterns,
+                address,
+                f"{pattern.namespace}:" if pattern.namespace in ("api", "admin") else namespace,
             )
         elif namespace == "api:":
             yield "api", f"/{address}"
@@ -93,7 +96,7 @@ def example(match):
 
 
 def sent_to_sign_in(response):
-    return response.status_code == 302 and response.url.startswith(reverse("login"))
+    return response.status_code == 302 and response.url.startswith(reverse("waypost:login"))
 
 
 def test_every_route_has_a_row_and_every_row_a_route():
@@ -146,6 +149,6 @@ def test_no_route_takes_a_post_without_its_csrf_token(db):
 
 def test_every_answer_carries_the_strict_policy(client, db):
     client.force_login(make_user("admin", "admin"))
-    (policy,) = {client.get(address).headers.get("Content-Security-Policy") for _, address in routes()}
-    assert "default-src 'none'" in policy
-    assert not re.search(r"unsafe|\*|http", policy)
+    for policy in {client.get(address).headers.get("Content-Security-Policy") for _, address in routes()}:
+        assert "default-src 'none'" in policy
+        assert not re.search(r"unsafe|\*|http", policy)

@@ -11,7 +11,7 @@ from tests.support.console import PASSWORD
 from tests.support.in_process import make_user
 from tests.support.launch import WAYPOST
 from tests.support.sandbox import clean_environment
-from waypost.console import security
+from waypost.config import security
 
 HTTPS = {"X-Forwarded-Proto": "https"}
 

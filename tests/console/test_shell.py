@@ -6,10 +6,10 @@ import pytest
 
 from tests.support.in_process import make_user
 from tests.support.troubles import signed_in
+from waypost.console.ops.tags import told
+from waypost.console.tags import duration, money
 from waypost.console.text import spelled_out, visible
 from waypost.console.values import layout
-from waypost.templatetags.console import duration, money
-from waypost.templatetags.ops import told
 
 
 @pytest.mark.parametrize(("role", "page"), [("reviewer", "/inbox/"), ("operator", "/overview/")])

@@ -101,7 +101,7 @@ def _settings(admin):
     Note.objects.create(agent="bills", key="terms", text=UNBROKEN, written_at=clock.now())
     tokens.add(admin, "billing")
     addresses = ["/admin/", "/admin/auth/user/add/", f"/admin/approvals/rule/{Rule.objects.get().id}/delete/"]
-    for model in site._registry:
+    for model in site.sections:
         base = f"/admin/{address_of(model)}"
         addresses += [base, f"{base}{model.objects.latest('pk').pk}/change/"]
     return addresses

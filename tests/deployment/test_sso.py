@@ -6,7 +6,7 @@ from django.contrib.auth.models import User
 from django.core.exceptions import ImproperlyConfigured
 
 from tests.support.in_process import make_user
-from waypost.runs import environment
+from waypost.config import environment
 
 PROXY = "10.1.0.7"
 
@@ -15,7 +15,8 @@ PROXY = "10.1.0.7"
 def visit(client, settings, db):
     """Opens the console, and returns the status and who is signed in afterwards."""
     settings.WAYPOST_SSO_HEADER, settings.WAYPOST_SSO_PROXIES = "X-Forwarded-User", [ip_network("10.1.0.0/24")]
-    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "waypost.console.sso.trust_proxy_header"]
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "waypost.config.sso.trust_proxy_header"]
+    settings.AUTHENTICATION_BACKENDS = [*settings.AUTHENTICATION_BACKENDS, "waypost.config.sso.ProxyBackend"]
     make_user("reviewer", "reviewer")
     make_user("admin", "admin")
 

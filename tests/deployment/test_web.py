@@ -27,7 +27,7 @@ def test_web_serves_a_production_installation_behind_a_proxy(waypost_env, tmp_pa
         web.headers["Host"] = "waypost.example.com"
         assert web.get("/").headers["Location"] == "https://waypost.example.com/"
         web.headers["X-Forwarded-Proto"] = "https"
-        assert web.get("/static/waypost.css").status_code == 200
+        assert web.get("/assets/waypost.css").status_code == 200
         # A proxy that strips the header would let this spelling through.
         assert web.get("/admin/", headers={"X_Forwarded_User": "admin"}).status_code == 302
         signed_in = web.get("/admin/", headers={"X-Forwarded-User": "admin"})

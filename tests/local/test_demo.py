@@ -27,7 +27,7 @@ def test_every_start_prints_the_same_working_admin_login_and_adds_no_runs(seed):
     assert (seed(), Run.objects.count()) == (login, runs)
     assert runs > 0
     user = authenticate(HttpRequest(), username=login["Username"], password=login["Password"])
-    assert [group.name for group in user.groups.all()] == ["admin"]
+    assert [group.name for group in user.groups.all()] == ["waypost:admin"]
 
 
 def test_an_existing_account_called_demo_is_neither_taken_over_nor_promoted(seed):

@@ -42,7 +42,6 @@ def test_default_timeouts_follow_the_lease(load, lease, tool, step):
         ("WAYPOST_HUMAN_TIMEOUT_SECONDS", "15"),
         ("WAYPOST_RUN_TIMEOUT_SECONDS", "1"),
         ("WAYPOST_ALLOW_SELF_APPROVAL", "maybe"),
-        ("WAYPOST_DB_POOL", "0"),
         ("DATABASE_URL", "sqlite:///hunter2"),
         ("DATABASE_URL", "postgres://user:hunter2@db.invalid"),
         ("DATABASE_URL", "postgres://user:hunter2/x@db.invalid/name"),
@@ -71,13 +70,12 @@ def test_an_env_file_that_cannot_be_used_is_named(load, tmp_path):
         load()
 
 
-def test_database_options_in_the_url_are_kept_beside_the_pool(load):
+def test_database_options_in_the_url_are_kept(load):
     url = "postgresql://user:p%40ss@db.invalid/name?sslmode=require&connect_timeout=9"
-    database = load(DATABASE_URL=url, WAYPOST_DB_POOL="3")["DATABASES"]["default"]
+    database = load(DATABASE_URL=url)["DATABASES"]["default"]
     assert database["PASSWORD"] == "p@ss"
     options = database["OPTIONS"]
     assert (options["sslmode"], options["connect_timeout"], options["tcp_user_timeout"]) == ("require", 9, 30_000)
-    assert options["pool"] == {"min_size": 1, "max_size": 3, "timeout": 10}
 
 
 def test_email_url_chooses_smtp(load):
@@ -105,7 +103,7 @@ def test_a_line_of_an_env_file_is_read_as_it_was_meant(load, tmp_path, line, val
 
 @pytest.mark.parametrize(
     "line",
-    ["hunter2", "KEY: hunter2", "MY KEY=hunter2", "=hunter2", 'KEY="hunter2\nx"', "KEY='a'hunter2", "K=hunter2\0"],
+    ["hunter2", "KEY: hunter2", "MY KEY=hunter2", "=hunter2", 'KEY="hunter2', "KEY='a'hunter2", "K=hunter2\0"],
 )
 def test_any_other_line_is_refused_by_its_number_and_never_shown(load, tmp_path, line, caplog):
     (tmp_path / ".env").write_text(f"# A note\n\n{line}\n")

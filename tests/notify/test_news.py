@@ -49,7 +49,7 @@ def test_200_requests_make_one_digest(sandbox, deliver, paying, team, mail_serve
     deliver(300)
     (mail,) = mail_server.kept
     assert mail["Subject"] == "[Waypost] 200 decisions needed"
-    assert mail.get_content().endswith(f"And 180 more:\nhttps://waypost.example.com{reverse('inbox')}\n")
+    assert mail.get_content().endswith(f"And 180 more:\nhttps://waypost.example.com{reverse('waypost:inbox')}\n")
     assert (len(web.seen), len({item["request"] for item in heard(web)})) == (1, 200)
     assert b"SECRET" not in web.seen[0].body
 

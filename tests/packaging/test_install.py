@@ -54,7 +54,7 @@ def test_an_installed_waypost_runs_the_demo_with_its_pages_styled(source, reques
     signed_in = demo.get(sign_in.url, form)
     assert signed_in.url == f"{demo.url}/admin/"
     for page in (sign_in, signed_in):
-        assets = [demo.get(path) for path in re.findall(r'(?:href|src)="(/static/[^"]+\.(?:css|js))"', page.text)]
+        assets = [demo.get(path) for path in re.findall(r'(?:href|src)="(/assets/[^"]+\.(?:css|js))"', page.text)]
         assert any(asset.headers.get_content_type() == "text/css" and "{" in asset.text for asset in assets)
     for stylesheet in (CHECKOUT / "static").rglob("*.css"):
         assert demo.get(f"/{stylesheet.relative_to(CHECKOUT)}").text == stylesheet.read_text()

@@ -54,7 +54,7 @@ class Stage:
 
     def settings(self):
         for name in ("reviewer", "colleague"):
-            User.objects.create_user(name).groups.add(Group.objects.get(name="reviewer"))
+            User.objects.create_user(name).groups.add(Group.objects.get(name="waypost:reviewer"))
         BudgetPolicy.objects.create(name="frugal", max_cost_per_run=1)
         BudgetPolicy.objects.create(name="strict", max_cost_per_run=1, when_exceeded="fail")
         BudgetPolicy.objects.create(name="hasty", max_duration=timedelta(seconds=10))

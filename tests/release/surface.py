@@ -168,7 +168,7 @@ def _types(schema):
 def _addresses(patterns, prefix=""):
     for one in patterns:
         address = prefix + re.sub(r"<(\w+):\w+>", r"<\1>", str(one.pattern))
-        if not isinstance(one, URLResolver) or one.namespace:
+        if not isinstance(one, URLResolver) or one.namespace in ("admin", "api"):
             yield address  # Django makes the admin's own, and the API's are described above.
         else:
             yield from _addresses(one.url_patterns, address)
@@ -176,14 +176,14 @@ def _addresses(patterns, prefix=""):
 
 SETTINGS = [
     Path(config.__file__).parents[1] / name
-    for name in ("config/settings.py", "runs/environment.py", "runs/env_file.py", "telemetry/configuration.py")
+    for name in ("config/settings.py", "config/environment.py", "runs/conf.py", "telemetry/configuration.py")
 ]
 
 
 def the_rest():
     yield "web", [f"serves /{address}" for address in _addresses(get_resolver().url_patterns)]
     source = "".join(file.read_text() for file in SETTINGS)
-    names = set(re.findall(r'\b(?:text|names|flag|seconds|url|site)\(\s*"([A-Z_]+)"', source))
+    names = set(re.findall(r'\b(?:text|names|flag|seconds|url|site|redis)\(\s*"([A-Z_]+)"', source))
     yield "settings", [f"reads {name}" for name in sorted(names)]
     yield "run", [f"has the status {one}" for one in Status.values] + [f"has the reason {one}" for one in Reason.values]
     yield "metrics", [f"gives {' '.join([one.name, *one._labelnames])}" for one in _Installation().collect()]

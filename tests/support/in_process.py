@@ -1,9 +1,10 @@
 """Fixtures for tests that run agents in their own process."""
 
 import pytest
-from django.contrib.auth.models import Group, User
+from django.contrib.auth.models import User
 
 from tests.support.launch import eventually
+from waypost.approvals import roles
 from waypost.checks import history
 from waypost.runs.database import sql
 from waypost.runs.declarations import registry
@@ -58,6 +59,6 @@ def wait_until_blocked(count=1):
 
 
 def make_user(name, *groups, password="correct-horse-battery"):
-    user = User.objects.create_user(name, password=password, is_staff="admin" in groups)
-    user.groups.set([Group.objects.get_or_create(name=group)[0] for group in groups])
+    user = User.objects.create_user(name, password=password)
+    user.groups.set(map(roles.group_named, groups))
     return user

@@ -6,8 +6,9 @@ from functools import wraps
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
-from django.db import InterfaceError, OperationalError
+from django.db import InterfaceError, OperationalError, transaction
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils.cache import add_never_cache_headers
 from django.views.decorators.csrf import csrf_exempt
 
 from waypost.api import tokens
@@ -35,8 +36,7 @@ class Problem(Exception):
 def guarded(view: View) -> View:
     """A session cookie counts for nothing here, which is why no CSRF check is needed."""
 
-    @wraps(view)
-    def guard(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+    def answer(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         try:
             request.user = _bearer(request)
             require(request, roles.VIEWER)
@@ -52,7 +52,15 @@ def guarded(view: View) -> View:
             return JsonResponse({"detail": detail}, status=405, headers={"Allow": response["Allow"]})
         return response
 
-    return login_not_required(csrf_exempt(guard))
+    @wraps(view)
+    def guard(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        response = answer(request, *args, **kwargs)
+        response.headers.setdefault("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'")
+        add_never_cache_headers(response)
+        return response
+
+    # A route opens its own transaction, and one round it would commit what a refused request had begun.
+    return transaction.non_atomic_requests(login_not_required(csrf_exempt(guard)))
 
 
 def require(request: HttpRequest, role: str, what: str = "This") -> str:

@@ -5,7 +5,7 @@ from django.db import models
 class Token(models.Model):
     """Lets a program act as a user. Only a hash of the secret is kept."""
 
-    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="tokens")
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="waypost_tokens")
     name = models.TextField()
     # The start of the secret, by which people tell tokens apart.
     prefix = models.TextField(unique=True)

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, NoReturn
 
 from django.http import HttpRequest, HttpResponse
-from django.urls import URLPattern, path, re_path
+from django.urls import URLPattern, path, re_path, reverse
 from django.views.decorators.http import require_GET
 from ninja import NinjaAPI
 from ninja.errors import HttpError, ValidationError
@@ -51,7 +51,9 @@ def _fault(error: dict[str, Any]) -> str:
     return f"{'.'.join(place[1:] if source == 'body' else place)[:100] or source}: {error['msg']}"
 
 
-api = Api(title="Waypost", version="1", urls_namespace=app_name, auth=Token(), parser=ExactNumbers(), openapi_url=None)
+api = Api(
+    title="Waypost", version="1", urls_namespace="waypost:api", auth=Token(), parser=ExactNumbers(), openapi_url=None
+)
 api.add_router("", run_routes.router)
 api.add_router("", approval_routes.router)
 api.add_router("", artifact_routes.router)
@@ -63,7 +65,7 @@ def openapi(request: HttpRequest) -> HttpResponse:
 
 
 def unknown(request: HttpRequest) -> NoReturn:
-    raise Problem(404, "There is no such address. /api/v1/openapi.json lists those that there are.")
+    raise Problem(404, f"There is no such address. {reverse('waypost:api:openapi')} lists those that there are.")
 
 
 @cache

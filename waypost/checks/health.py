@@ -8,7 +8,6 @@ from datetime import timedelta
 from functools import partial
 
 import redis
-from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
@@ -92,7 +91,7 @@ def _migrations() -> str:
 
 def _broker() -> str:
     cost = "Runs still move, but each wake-up waits for a worker's next poll."
-    if not settings.REDIS_URL:
+    if not conf.redis_url():
         raise Unwell(f"No Redis is set up: run `waypost up`, or set REDIS_URL. {cost}")
     try:
         with client_for(celery_app.broker_url()) as client:

@@ -1,15 +1,65 @@
-"""Who may open what. Strangers never get this far: LoginRequiredMiddleware sends them to sign in."""
+"""Who may open what. Every page guards itself, whatever middleware the project has or lacks."""
 
 from collections.abc import Callable
+from datetime import UTC
 from functools import wraps
 from typing import Any
 
+from django.contrib import messages
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.middleware import AuthenticationMiddleware
+from django.contrib.messages.middleware import MessageMiddleware
+from django.contrib.sessions.middleware import SessionMiddleware
 from django.core.exceptions import PermissionDenied
-from django.http import HttpRequest, HttpResponseBase
+from django.db import transaction
+from django.http import Http404, HttpRequest, HttpResponseBase
+from django.template.response import TemplateResponse
+from django.utils import timezone, translation
+from django.views.decorators.csrf import csrf_protect
 
 from waypost.approvals import roles
+from waypost.console import problems, rendering, signing_in
 
 View = Callable[..., HttpResponseBase]
+
+
+def guarded(view: View, *, for_strangers: bool = False) -> View:
+    """Views open their own transactions, and some keep what they did before a refusal, so none wraps them."""
+
+    @csrf_protect
+    def answer(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
+        messages.set_level(request, messages.INFO)
+        if not (for_strangers or request.user.is_authenticated):
+            return signing_in.and_return(request)
+        try:
+            response = view(request, **arguments)
+        except PermissionDenied as error:
+            return problems.not_allowed(request, error)
+        except Http404 as error:
+            return problems.not_found(request, error)
+        if isinstance(response, TemplateResponse):  # Django's own views name a template and leave the rest to us.
+            return rendering.render(request, _name(response), response.context_data, response.status_code)
+        return response
+
+    def guard(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
+        with translation.override("en"), timezone.override(UTC):
+            return problems.protected(_with_what_is_missing(request, lambda _: answer(request, **arguments)))
+
+    return transaction.non_atomic_requests(login_not_required(guard))
+
+
+def _name(response: Any) -> str:
+    return response.template_name if isinstance(response.template_name, str) else response.template_name[0]
+
+
+def _with_what_is_missing(request: HttpRequest, respond: Any) -> HttpResponseBase:
+    if messages.get_messages(request) == []:  # Where the middleware ran, this is its storage.
+        respond = MessageMiddleware(respond)
+    if not hasattr(request, "user"):
+        respond = AuthenticationMiddleware(respond)
+    if not hasattr(request, "session"):
+        respond = SessionMiddleware(respond)
+    return respond(request)
 
 
 def demand_role(request: HttpRequest, role: str) -> None:
@@ -28,9 +78,3 @@ def require_role(role: str) -> Callable[[View], View]:
         return guarded
 
     return decorate
-
-
-def role_context(request: HttpRequest) -> dict[str, Any]:
-    """Lets a template ask `{% if role.operator %}`."""
-    user = getattr(request, "user", None)
-    return {"role": {role: user is not None and roles.has_role(user, role) for role in roles.ROLES}}

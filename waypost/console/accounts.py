@@ -3,26 +3,51 @@
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib import messages
-from django.contrib.auth import authenticate, update_session_auth_hash
-from django.contrib.auth.forms import PasswordChangeForm
+from django.contrib.auth import authenticate, logout, update_session_auth_hash
+from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm
 from django.contrib.auth.views import LoginView
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
 
 from waypost.approvals import roles
-from waypost.console import sso
+from waypost.console import signing_in
 from waypost.console.access import require_role
+from waypost.console.rendering import render
+from waypost.runs import conf
 from waypost.runs.state import events
 
-sign_in = LoginView.as_view(template_name="console/login.html")
+
+class SignInForm(AuthenticationForm):
+    def confirm_login_allowed(self, user: Any) -> None:
+        """A host's other users get no session from a page that the host did not write."""
+        super().confirm_login_allowed(user)
+        if not (conf.is_standalone() or roles.has_role(user, roles.VIEWER)):
+            raise self.get_invalid_login_error()
+
+
+_ask_for_password = LoginView.as_view(
+    template_name="waypost/login.html", form_class=SignInForm, next_page="waypost:home"
+)
+
+
+def sign_in(request: HttpRequest) -> HttpResponseBase:
+    return _ask_for_password(request) if signing_in.page() == signing_in.OURS else redirect("waypost:home")
+
+
+@require_POST
+def sign_out(request: HttpRequest) -> HttpResponse:
+    logout(request)
+    return redirect(settings.LOGOUT_REDIRECT_URL or signing_in.page())
 
 
 @require_role(roles.VIEWER)
 def home(request: HttpRequest) -> HttpResponse:
-    return redirect("inbox" if roles.REVIEWER in roles.groups_of(request.user) else "overview")
+    return redirect("waypost:inbox" if roles.REVIEWER in roles.groups_of(request.user) else "waypost:overview")
 
 
 class PasswordForm(PasswordChangeForm):
@@ -42,11 +67,13 @@ class PasswordForm(PasswordChangeForm):
 
 
 def change_password(request: HttpRequest) -> HttpResponse:
-    if not sso.owns_password(request):
-        raise PermissionDenied("You sign in through single sign-on, so your password is not kept here.")
+    if not signing_in.owns_password(request):
+        raise PermissionDenied(
+            "You sign in elsewhere, such as by single sign-on, so your password is not changed here."
+        )
     form = PasswordForm(request)
     if not form.is_valid():
-        return render(request, "console/password.html", {"form": form}, status=400 if form.errors else 200)
+        return render(request, "waypost/password.html", {"form": form}, status=400 if form.errors else 200)
     with transaction.atomic():
         user = form.user
         user.set_password(form.cleaned_data["new_password1"])
@@ -55,4 +82,4 @@ def change_password(request: HttpRequest) -> HttpResponse:
         events.log(None, "user.password_changed", f"user:{user.pk}", actor=user.get_username())
     update_session_auth_hash(request, user)
     messages.success(request, "Your password is changed, and you are signed out everywhere else.")
-    return redirect("home" if roles.has_role(user, roles.VIEWER) else "password")
+    return redirect("waypost:home" if roles.has_role(user, roles.VIEWER) else "waypost:password")

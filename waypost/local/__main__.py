@@ -2,12 +2,13 @@
 
 import sys
 
+from django.conf import Settings
 from django.core.exceptions import ImproperlyConfigured
 
 from waypost.local import SetupError, programs
 
 try:
-    from waypost.config import settings
+    settings = Settings("waypost.config.settings")
 except ImproperlyConfigured as error:
     print(error, file=sys.stderr)
     sys.exit(2)

@@ -10,14 +10,14 @@ import redis
 from django.conf import settings
 from django.db import connection
 
-from waypost.local import SetupError
+from waypost.local import SetupError, require_standalone
 from waypost.local.children import Task, Web, Worker
 from waypost.local.home import Home
 from waypost.local.postgres import Postgres
 from waypost.local.process import Process
 from waypost.local.redis import Redis, client_for
 from waypost.local.supervisor import TICK_SECONDS, StopSignals, describe_end, keep_running, say
-from waypost.runs import environment
+from waypost.runs import conf
 
 READY_SECONDS = 120.0
 # A killed gunicorn's children hold its port until they notice that it is gone.
@@ -26,6 +26,7 @@ ORPHANED_PORT_SECONDS = 20.0
 
 class Stack:
     def __init__(self, port: int, *, with_worker: bool) -> None:
+        require_standalone()
         self.home = Home(settings.WAYPOST_HOME)
         self.signals = StopSignals()
         self.postgres, self.redis = Postgres(self.home), Redis(self.home)
@@ -80,7 +81,7 @@ class Stack:
         if orphans:
             say("The last start did not end cleanly; what it left running has been stopped.")
         self.web.claim_port(ORPHANED_PORT_SECONDS if self.web in orphans else 0)
-        os.environ["WAYPOST_URL"] = environment.text("WAYPOST_URL", self.web.url)  # For links in notifications.
+        os.environ["WAYPOST_URL"] = conf.environment.text("WAYPOST_URL", self.web.url)  # For links in notifications.
 
     def _start_servers(self) -> None:
         say(f"Starting Waypost in {self.home.path}")
@@ -88,10 +89,10 @@ class Stack:
         if settings.REDIS_IS_PRIVATE:
             self._start(self.redis)
         else:
-            _check_redis(settings.REDIS_URL)
+            _check_redis(conf.redis_url())
         if settings.DATABASE_IS_PRIVATE:
             self._start(self.postgres)
-            connection.settings_dict.update(environment.database(self.postgres.url))  # It had no port until now.
+            connection.settings_dict.update(conf.database(self.postgres.url))  # It had no port until now.
 
     def _start(self, process: Process) -> None:
         self._check_progress()

@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+from django.conf import settings
+from django.utils.module_loading import import_string
 from gunicorn.app.base import BaseApplication
 
 
@@ -25,9 +27,7 @@ class Console(BaseApplication):
             self.cfg.set(name, value)
 
     def load(self) -> Any:
-        from waypost.config.wsgi import application
-
-        return application
+        return import_string(settings.WSGI_APPLICATION)
 
 
 if __name__ == "__main__":

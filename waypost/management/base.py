@@ -13,8 +13,12 @@ from django.core.management import BaseCommand, CommandError
 from django.core.management.base import DjangoHelpFormatter
 
 from waypost.approvals import roles
+from waypost.checks import project
 from waypost.management.text import printable
 from waypost.runs.errors import Refused
+
+# The options that are not named after their flags.
+FLAGS = {"user": "--as", "past_run": "--from"}
 
 
 class _OwnOptionsOnly(DjangoHelpFormatter):
@@ -29,33 +33,42 @@ class _OwnOptionsOnly(DjangoHelpFormatter):
 
 
 class WaypostCommand(BaseCommand):
-    requires_system_checks = ()
+    requires_system_checks = (project.TAG,)
+    is_from_shell = False
     prints_data = True
 
     def create_parser(self, prog_name: str, subcommand: str, **options: Any) -> Any:
         parser = super().create_parser(prog_name, subcommand, formatter_class=_OwnOptionsOnly, **options)
         if self.prints_data:
             parser.add_argument("--json", action="store_true", dest="as_json", help="print JSON")
-        flags = [one for one in parser._actions if one.option_strings and one.default is None]
-        self._flags = {one.dest: one.option_strings[0] for one in flags}
+        self._parser = parser
         # So that options may stand between positional arguments.
         parser.parse_args = _intermixed(parser)  # type: ignore[method-assign]
         return parser
 
+    def run_from_argv(self, argv: list[str]) -> None:
+        self.is_from_shell = True
+        super().run_from_argv(argv)
+
     def execute(self, *args: Any, **options: Any) -> Any:
         self.as_json = options.get("as_json", False)
         try:
-            # `--as "$UNSET"` must not pass for no `--as`.
-            if empty := [flag for name, flag in self._flags.items() if options.get(name) == ""]:
-                raise Refused(f"{empty[0]} is empty, and needs a value.")
+            self._refuse_empty(options)
             # What users' code prints must not get into the data.
             with redirect_stdout(sys.stderr if self.prints_data else sys.stdout), _refusing_broken_text():
                 return super().execute(*args, **options)
         except Refused as error:
-            if not getattr(self, "_called_from_command_line", False):
+            if not self.is_from_shell:
                 raise CommandError(str(error), returncode=2) from error
             self.note(str(error))
             sys.exit(2)
+
+    def _refuse_empty(self, options: dict[str, Any]) -> None:
+        """`--as "$UNSET"` must not pass for no `--as`."""
+        for name, value in options.items():
+            flag = FLAGS.get(name, "--" + name.replace("_", "-"))
+            if value == "" and self._parser.get_default(name) is None and f"{flag} " in self._parser.format_usage():
+                raise Refused(f"{flag} is empty, and needs a value.")
 
     def emit(self, data: Any, lines: Callable[[], Iterable[str]]) -> None:
         if self.as_json:

@@ -4,6 +4,8 @@ import psycopg
 from django.conf import settings
 from django.db import Error
 
+from waypost.runs import conf
+
 
 def explain_database_error(error: Exception, program: str) -> str | None:
     cause = error.__cause__ if isinstance(error, Error) else error
@@ -16,7 +18,8 @@ def explain_database_error(error: Exception, program: str) -> str | None:
             f"Waypost's database in {settings.WAYPOST_HOME} is not running. Start it with `{program} up`, "
             "or set WAYPOST_HOME or DATABASE_URL to the one you mean."
         )
-    which = "The database" if settings.DATABASE_IS_PRIVATE else "The database that DATABASE_URL names"
+    is_named = conf.is_standalone() and not settings.DATABASE_IS_PRIVATE
+    which = "The database that DATABASE_URL names" if is_named else "The database"
     return f"{which} cannot be used: {_first_line(cause)}."
 
 

@@ -30,6 +30,23 @@ UNION ALL SELECT 'SEQUENCE', relname::text FROM pg_depend JOIN pg_class ON oid =
 WHERE refobjid = %(table)s::regclass AND classid = 'pg_class'::regclass AND relkind = 'S'
 """
 CONSTRAINTS = "SELECT conname::text FROM pg_constraint WHERE conrelid = %(table)s::regclass AND conname ^@ %(table)s"
+# A role was the group of its bare name. That group stays as it is, since a host project may use it too.
+ROLES = """
+CREATE TEMPORARY TABLE roles AS
+SELECT id AS old, 0 AS new, name FROM auth_group WHERE name IN ('viewer', 'reviewer', 'operator', 'admin');
+INSERT INTO auth_group (name) SELECT 'waypost:' || name FROM roles ON CONFLICT DO NOTHING;
+UPDATE roles SET new = id FROM auth_group WHERE auth_group.name = 'waypost:' || roles.name;
+INSERT INTO auth_user_groups (user_id, group_id)
+SELECT user_id, new FROM auth_user_groups JOIN roles ON group_id = old ON CONFLICT DO NOTHING;
+UPDATE waypost_rule SET group_id = new FROM roles WHERE group_id = old;
+UPDATE waypost_rule SET escalate_to_id = new FROM roles WHERE escalate_to_id = old;
+DROP TABLE roles
+"""
+MEMBERS = """
+SELECT name, string_agg(username, ', ' ORDER BY username) FROM auth_group
+JOIN auth_user_groups ON group_id = auth_group.id JOIN auth_user ON user_id = auth_user.id
+WHERE name ^@ 'waypost:' GROUP BY name ORDER BY name
+"""
 
 
 def is_there(connection: Any) -> bool:
@@ -38,7 +55,7 @@ def is_there(connection: Any) -> bool:
 
 
 def take_over(connection: Any) -> None:
-    """Only names change, so it takes a moment however many runs there are."""
+    """No run is rewritten, so it takes a moment however many runs there are."""
     with connection.cursor() as cursor:
         cursor.execute(FUNCTIONS)
         for label, models in MODELS.items():
@@ -49,6 +66,10 @@ def take_over(connection: Any) -> None:
                 [label, models.split()],
             )
         cursor.execute("DELETE FROM django_migrations WHERE app = ANY(%s)", [list(MODELS)])
+        cursor.execute(ROLES)
+        print("\n  Roles are now groups of their own. Take out whoever should not have one:")
+        for group, members in cursor.execute(MEMBERS).fetchall():
+            print(f"    {group}: {members}")
 
 
 def _rename(cursor: Any, old: str, new: str) -> None:

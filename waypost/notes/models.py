@@ -11,7 +11,7 @@ class Note(models.Model):
     run = models.ForeignKey(Run, models.CASCADE, null=True, blank=True, related_name="notes", db_index=False)
     agent = models.TextField(blank=True, default="")
     user = models.ForeignKey(
-        settings.AUTH_USER_MODEL, models.CASCADE, null=True, blank=True, related_name="notes", db_index=False
+        settings.AUTH_USER_MODEL, models.CASCADE, null=True, blank=True, related_name="waypost_notes", db_index=False
     )
     key = models.TextField()
     text = models.TextField()

@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from typing import Any
 
-from django.contrib.auth.models import User
 from django.db import transaction
 
 from waypost.approvals import decisions, roles
@@ -50,7 +49,8 @@ def add_test(channel: Channel, user: Any) -> None:
     text = f"{user.get_username()} is testing the channel {channel}. Links lead to {items.link('')}\n"
     recipients = [""]
     if channel.kind == Channel.Kind.MAIL:
-        recipients = list(dict.fromkeys(channel.recipients + [user.email] * bool(channel.to_people and user.email)))
+        own = roles.address_of(user) if channel.to_people else ""
+        recipients = list(dict.fromkeys(channel.recipients + [own] * bool(own)))
     if not recipients:
         raise Refused("A test of this channel goes to your own mail address, and you have none.")
     body = _payload("test", []) if channel.kind == Channel.Kind.WEBHOOK else text
@@ -69,16 +69,16 @@ def _payload(kind: str, news: list[dict[str, Any]]) -> str:
 
 def _by_recipient(channel: Channel, news: list[Item]) -> dict[str, list[Item]]:
     """What nobody would hear of is under the empty address."""
-    people = list(User.objects.filter(is_active=True).exclude(email="")) if channel.to_people and news else []
+    people = list(filter(roles.address_of, roles.holders())) if channel.to_people and news else []
     found = defaultdict(list)
     for item in news:
-        wanted = channel.recipients + [person.email for person in people if _can_act(person, item)]
+        wanted = channel.recipients + [roles.address_of(person) for person in people if _can_act(person, item)]
         for address in {one.lower() for one in wanted} or [""]:
             found[address].append(item)
     return found
 
 
-def _can_act(person: User, item: Item) -> bool:
+def _can_act(person: Any, item: Item) -> bool:
     if item.request:
         return not decisions.obstacle(item.request, person)
     return roles.has_role(person, roles.ADMIN if item.type == "budget.warning" else roles.OPERATOR)

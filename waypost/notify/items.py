@@ -2,12 +2,16 @@
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 from django.conf import settings
+from django.urls import NoReverseMatch, reverse
 
 from waypost.approvals.models import Request
+from waypost.runs import conf
 from waypost.runs.declarations.parameters import MASK
 from waypost.runs.models import BLOCKED_REASONS, Event, Run, Wait
 from waypost.runs.state import blobs
@@ -49,7 +53,11 @@ class Item:
 
 
 def link(path: str) -> str:
-    return f"{settings.WAYPOST_URL}/{path}"
+    mount = "/"
+    if not (conf.is_standalone() or urlsplit(settings.WAYPOST_URL).path):
+        with suppress(NoReverseMatch):
+            mount = reverse("waypost:home")
+    return f"{settings.WAYPOST_URL}{mount}{path}"
 
 
 def load(event_ids: list[int]) -> list[Item]:

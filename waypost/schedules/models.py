@@ -41,7 +41,9 @@ class Schedule(models.Model):
     )
     observe = models.BooleanField("observe only", default=False, help_text="Read for real, but write nothing.")
     # Who last chose what it runs. Its runs count as submitted by them, so somebody else approves.
-    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True, related_name="schedules")
+    owner = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True, related_name="waypost_schedules"
+    )
 
     cron = models.CharField(
         "cron line",

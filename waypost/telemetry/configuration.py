@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from waypost.runs import environment as env
+from waypost.runs.conf import environment as env
 
 LOG_FORMATS = {"plain": "waypost.telemetry.logs.Plain", "json": "waypost.telemetry.logs.Json"}
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from waypost.runs import readiness
+from waypost.runs import conf
 
 if TYPE_CHECKING:
     from waypost.testing.crash.api import crashtest
@@ -25,5 +25,5 @@ def __getattr__(name: str) -> Any:
     # On first use, because the plugin and crashtest's workers import this package before Django is set up.
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    readiness.require_django(f"{__name__}.{name}")
+    conf.require_django(f"{__name__}.{name}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -9,6 +9,9 @@ import django
 import pytest
 from django.conf import settings
 
+from waypost.apps import EXAMPLE
+from waypost.runs.declarations import registry
+
 
 def pytest_configure() -> None:
     if not settings.configured and not os.environ.get("DJANGO_SETTINGS_MODULE"):
@@ -17,6 +20,8 @@ def pytest_configure() -> None:
         settings.DATABASES["default"].update(HOST="/use-the-sandbox-or-waypost_db-fixture", PORT="", OPTIONS={})
         settings.DATABASE_IS_PRIVATE = True
     django.setup()
+    # A test imports the agents that it runs, and may have one with the example's name.
+    registry.built_in_modules[:] = [module for module in registry.built_in_modules if module != EXAMPLE]
 
 
 def _unblocked(request: pytest.FixtureRequest) -> ExitStack:

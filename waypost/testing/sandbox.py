@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any, Self
 from uuid import UUID
 
-from django.contrib.auth.models import Group, User
+from django.contrib.auth import get_user_model
 from django.db import connection
 from django.db.models import Min, Q
 
@@ -91,10 +91,12 @@ class Sandbox:
         return False
 
 
-def reviewer_for(request: Request, number: int = 1) -> User:
-    user = User.objects.get_or_create(username=f"test-reviewer-{number}")[0]
+def reviewer_for(request: Request, number: int = 1) -> Any:
+    model, name = get_user_model(), f"test-reviewer-{number}"
+    login = name + "@example.com" * (model.get_email_field_name() == model.USERNAME_FIELD)
+    user: Any = model._default_manager.get_or_create(**{model.USERNAME_FIELD: login})[0]
     names = {roles.REVIEWER, *(need["group"] for need in request.requirements if need["group"])}
-    user.groups.add(*(Group.objects.get_or_create(name=name)[0] for name in names))
+    user.groups.add(*map(roles.group_named, names))
     return user
 
 

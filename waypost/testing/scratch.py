@@ -17,7 +17,7 @@ from django.db.models import Model
 
 from waypost.local.home import Home
 from waypost.local.postgres import Postgres
-from waypost.runs import environment
+from waypost.runs import conf
 from waypost.runs.database import sql
 
 PREFIX = "test_waypost_scratch_"
@@ -134,7 +134,7 @@ def _private_server() -> Iterator[Settings]:
         postgres = Postgres(home, THROW_AWAY)
         try:
             postgres.start()
-            yield connections.configure_settings({"default": environment.database(postgres.url)})["default"]
+            yield connections.configure_settings({"default": conf.database(postgres.url)})["default"]
         finally:
             postgres.stop()
 

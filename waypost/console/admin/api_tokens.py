@@ -4,13 +4,14 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.contrib.auth import get_user_model
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from waypost.api import tokens
 from waypost.api.models import Token
 from waypost.console.admin.audited import Audited
-from waypost.templatetags.console import ago
+from waypost.console.tags import ago
 
 
 class TokenForm(forms.ModelForm):
@@ -24,12 +25,12 @@ class TokenForm(forms.ModelForm):
 class TokenAdmin(Audited):
     purpose = "Programs that act as a user. The command “waypost token add” makes one."
     reach = "A revoked token fails from its next request."
-    aside_template = "console/admin/token.html"
+    aside_template = "waypost/admin/token.html"
 
     form = TokenForm
     ordering = ("-id",)
     list_display = ("name", "user", "state", "last_used")
-    search_fields = ("name", "prefix", "user__username")
+    search_fields = ("name", "prefix", f"user__{get_user_model().USERNAME_FIELD}")
     fieldsets = ((None, {"fields": ("name", "revoked")}),)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Token]:

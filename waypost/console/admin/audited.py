@@ -11,12 +11,16 @@ from django import forms
 from django.contrib import admin
 from django.contrib.admin.utils import flatten_fieldsets, label_for_field, lookup_field
 from django.contrib.admin.views.main import PAGE_VAR, SEARCH_VAR
+from django.contrib.auth.models import Group
 from django.db import models
-from django.http import HttpRequest, HttpResponse, QueryDict
+from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
+from django.urls import path
 from django.utils.safestring import SafeString
 
+from waypost.approvals import roles
 from waypost.console.ops.durations import DurationField, written
+from waypost.console.tags import admin_url
 from waypost.console.text import visible
 from waypost.runs import codec
 from waypost.runs.models import Event
@@ -33,14 +37,16 @@ class Audited(admin.ModelAdmin):
     aside_template = ""
 
     actions = None
+    view_on_site = False
     list_per_page = 50
     show_full_result_count = False
-    change_list_template = "console/admin/list.html"
-    change_form_template = "console/admin/form.html"
-    delete_confirmation_template = "console/admin/delete.html"
+    change_list_template = "waypost/admin/list.html"
+    change_form_template = "waypost/admin/form.html"
+    delete_confirmation_template = "waypost/admin/delete.html"
     formfield_overrides = {
         models.DurationField: {"form_class": DurationField},
         models.TextField: {"widget": forms.TextInput},
+        models.URLField: {"widget": forms.URLInput},
         models.JSONField: {"widget": forms.Textarea({"rows": 3, "class": "mono"})},
         models.ManyToManyField: {"widget": forms.CheckboxSelectMultiple},
     }
@@ -77,15 +83,33 @@ class Audited(admin.ModelAdmin):
         return self.admin_site.has_permission(request) and not (obj and self.why_fixed(obj))
 
     def get_urls(self) -> list[Any]:
-        return [url for url in super().get_urls() if url.name and not url.name.endswith("_history")]
+        pages = {
+            "changelist": ("", self.changelist_view),
+            "add": ("add/", self.add_view),
+            "delete": ("<path:object_id>/delete/", self.delete_view),
+            "change": ("<path:object_id>/change/", self.change_view),
+        }
+        return [
+            path(route, self.admin_site.admin_view(view), name=f"{self.opts.app_label}_{self.opts.model_name}_{page}")
+            for page, (route, view) in pages.items()
+        ]
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
         row = super().get_object(request, object_id, from_field)
-        if row is None or request.method != "POST":
-            return row
-        return self.model._default_manager.select_for_update(no_key=True).filter(pk=row.pk).first()
+        if row is not None and request.method == "POST":
+            row = self.model._default_manager.select_for_update(no_key=True, of=["self"]).filter(pk=row.pk).first()
+        if row is None:
+            raise Http404
+        return row
+
+    def log_addition(self, *args: Any, **options: Any) -> Any:
+        """The audit trail has it. The admin app's log, where there is one, is the host's."""
+
+    log_change = log_deletions = log_addition
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        if db_field.related_model is Group:
+            kwargs.setdefault("queryset", roles.known_groups())
         field = super().formfield_for_dbfield(db_field, request, **kwargs)
         if field:
             field.show_hidden_initial = False  # What changed is judged against the row.
@@ -188,7 +212,11 @@ class Audited(admin.ModelAdmin):
 
     def response_change(self, request: HttpRequest, obj: Any) -> HttpResponse:
         self.message_user(request, f"Saved {self.opts.verbose_name} {obj}. {self.reach}", "success")
-        return redirect(f"admin:{self.opts.app_label}_{self.opts.model_name}_change", obj.pk)
+        return redirect(admin_url(self.opts, "change", obj.pk))
+
+    def response_delete(self, request: HttpRequest, obj_display: str, obj_id: int) -> HttpResponse:
+        self.message_user(request, f"Deleted {self.opts.verbose_name} {obj_display}.", "success")
+        return redirect(admin_url(self.opts, "changelist"))
 
 
 class PolicyAdmin(Audited):

@@ -41,7 +41,7 @@ class BudgetPolicyAdmin(PolicyAdmin):
         "A change reaches runs in flight at their next metered call, and those that it had stopped try again. "
         "The duration applies only to runs submitted afterwards."
     )
-    aside_template = "console/admin/spend.html"
+    aside_template = "waypost/admin/spend.html"
 
     list_display = ("name", "caps", "spent", "at_the_cap", "revision")
     fieldsets = (

@@ -12,11 +12,11 @@ from django.views.decorators.http import require_POST
 
 from waypost.console.admin.audited import Audited
 from waypost.console.ops.words import plural
+from waypost.console.tags import badge
 from waypost.notify import courier, digests
 from waypost.notify.models import Channel, Message
 from waypost.runs.errors import Refused
 from waypost.runs.models import Worker
-from waypost.templatetags.console import badge
 
 MESSAGES_SHOWN = 10
 TROUBLE = Q(status=Message.Status.FAILED) | (Q(status=Message.Status.PENDING) & ~Q(error__in=["", courier.UNCONFIRMED]))
@@ -25,7 +25,7 @@ TROUBLE = Q(status=Message.Status.FAILED) | (Q(status=Message.Status.PENDING) & 
 class ChannelAdmin(Audited):
     purpose = "Who is told, and how, when a run needs a person."
     reach = "A channel hears of what happens from now on. Messages that wait go out with its new settings."
-    aside_template = "console/admin/channel.html"
+    aside_template = "waypost/admin/channel.html"
 
     ordering = ("name",)
     list_display = ("name", "goes_to", "state")
@@ -78,4 +78,4 @@ class ChannelAdmin(Audited):
             self.message_user(request, f"Queued {queued} for a worker. Reload to see what became of it.", "success")
         except Refused as error:
             self.message_user(request, str(error), "error")
-        return redirect("admin:waypost_channel_change", pk)
+        return redirect("waypost:admin:waypost_channel_change", pk)

@@ -3,24 +3,29 @@
 import json
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 
 from waypost.console.admin.audited import Audited
-from waypost.templatetags.console import ago
+from waypost.console.tags import ago
 from waypost.tools.models import McpTool
+
+
+class McpToolForm(forms.ModelForm):
+    safety = forms.ChoiceField(choices=McpTool.Safety, widget=forms.RadioSelect)
 
 
 class McpToolAdmin(Audited):
     purpose = "Which tools of MCP servers may be called without approval, or repeated. Each schema starts untrusted."
     reach = "A change reaches runs in flight at their next call. Requests that already wait still need a decision."
-    aside_template = "console/admin/mcp_tool.html"
+    aside_template = "waypost/admin/mcp_tool.html"
 
     ordering = ("server", "name", "-first_seen")
     list_display = ("name", "approval", "repeating", "seen")
     search_fields = ("server", "name")
     fieldsets = ((None, {"fields": ("needs_approval", "safety")}),)
-    radio_fields = {"safety": admin.VERTICAL}
+    form = McpToolForm
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False

@@ -6,9 +6,9 @@ from django.db import models
 from django.http import HttpRequest
 
 from waypost.console.admin.audited import Audited
+from waypost.console.tags import ago
 from waypost.notes.models import Note
 from waypost.runs import codec
-from waypost.templatetags.console import ago
 
 
 class NoteAdmin(Audited):

@@ -4,7 +4,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.contrib.auth import update_session_auth_hash
+from django.contrib.auth import get_user_model, update_session_auth_hash
 from django.contrib.auth.models import Group, User
 from django.contrib.auth.password_validation import validate_password
 from django.db.models import Count, Q, QuerySet
@@ -13,20 +13,47 @@ from django.http import HttpRequest
 from waypost.approvals import roles
 from waypost.approvals.models import Request
 from waypost.console.admin.audited import Audited
+from waypost.console.tags import ago
+from waypost.runs import conf
 from waypost.schedules.models import Schedule
-from waypost.templatetags.console import ago
 
 ROLE_POWERS = {
-    roles.VIEWER: "Reads every page but the admin’s",
-    roles.REVIEWER: "Approves, rejects and answers",
-    roles.OPERATOR: "Resumes, pauses and cancels runs, and resolves effects",
-    roles.ADMIN: "Everything, and these settings",
+    roles.GROUPS[roles.VIEWER]: "Reads every page but the admin’s",
+    roles.GROUPS[roles.REVIEWER]: "Approves, rejects and answers",
+    roles.GROUPS[roles.OPERATOR]: "Resumes, pauses and cancels runs, and resolves effects",
+    roles.GROUPS[roles.ADMIN]: "Everything, and these settings",
 }
 
 
-class UserForm(forms.ModelForm):
-    editor: User
+LOCKED_OUT = "You would lock yourself out. Another admin can take your role or deactivate you."
 
+
+def sections() -> dict[Any, Any]:
+    """A host's accounts and groups open its own doors too, so there only Waypost's roles are ours to give."""
+    return {User: UserAdmin, Group: GroupAdmin} if conf.is_standalone() else {get_user_model(): RolesAdmin}
+
+
+class RolesForm(forms.ModelForm):
+    editor: Any
+
+    class Meta:
+        help_texts = {"username": "", "is_active": "", "groups": "Roles, and the groups that approval rules name."}
+
+    def clean_groups(self) -> list[Group]:
+        """Memberships that the form does not offer stay as they are."""
+        offered: Any = self.fields["groups"]
+        kept = self.instance.groups.exclude(pk__in=offered.queryset) if self.instance.pk else ()
+        return [*self.cleaned_data["groups"], *kept]
+
+    def clean(self) -> Any:
+        given = self.cleaned_data
+        is_admin = self.instance.is_superuser or roles.GROUPS[roles.ADMIN] in map(str, given.get("groups", ()))
+        if self.instance.pk == self.editor.pk and not (given.get("is_active", True) and is_admin):
+            self.add_error(None, LOCKED_OUT)
+        return super().clean()
+
+
+class UserForm(RolesForm):
     new_password = forms.CharField(
         required=False,
         strip=False,
@@ -34,13 +61,15 @@ class UserForm(forms.ModelForm):
         help_text="Leave it empty to keep the present one.",
     )
 
-    class Meta:
-        help_texts = {"username": "", "is_active": "", "groups": "Roles, and the groups that approval rules name."}
-
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         if not self.instance.pk:
             self.fields["new_password"].required, self.fields["new_password"].help_text = True, ""
+            return
+        self.fields["username"].disabled = True  # The audit trail knows people by name.
+        if self.instance.is_superuser and not self.editor.is_superuser:
+            for name in ("email", "new_password", "is_active"):
+                self.fields[name].disabled, self.fields[name].help_text = True, "Only a superuser may change this."
 
     def clean_new_password(self) -> str:
         if password := self.cleaned_data["new_password"]:
@@ -48,20 +77,77 @@ class UserForm(forms.ModelForm):
         return password
 
     def clean(self) -> Any:
-        given = self.cleaned_data
-        self.instance.is_staff = self.instance.is_superuser or roles.ADMIN in map(str, given.get("groups", ()))
-        if self.instance.pk == self.editor.pk and not (given.get("is_active") and self.instance.is_staff):
-            self.add_error(None, "You would lock yourself out. Another admin can take your role or deactivate you.")
-        if password := given.get("new_password"):
+        if password := self.cleaned_data.get("new_password"):
             self.instance.set_password(password)
             self.unseen_changes = [["password", "(hidden)", "(new)"]]
         return super().clean()
 
 
-class UserAdmin(Audited):
-    purpose = "Who may sign in, and with which roles."
+class PeopleAdmin(Audited):
     reach = "A change applies from the person’s next click. Votes that they have cast still count."
-    aside_template = "console/admin/roles.html"
+    aside_template = "waypost/admin/roles.html"
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return super().get_queryset(request).prefetch_related("groups")
+
+    @admin.display(description="Roles and groups")
+    def memberships(self, user: Any) -> str:
+        names = sorted(group.name for group in user.groups.all() if group.name not in roles.ROLES)
+        return ", ".join(names + ["superuser"] * user.is_superuser) or "None"
+
+    @admin.display(description="State")
+    def state(self, user: Any) -> str:
+        return "Active" if user.is_active else "Deactivated"
+
+    @admin.display(description="Last signed in")
+    def last_signed_in(self, user: Any) -> str:
+        return ago(user.last_login) or "Never"
+
+    def why_fixed(self, row: Any) -> str:
+        return "Decisions and runs name their people, so a user is deactivated and never deleted."
+
+    def warnings(self, row: Any) -> list[str]:
+        found = []
+        if row.is_superuser:
+            found.append(f"{row} is a Django superuser, and so an admin whatever groups are ticked.")
+        elif row.is_active and not roles.has_role(row, roles.VIEWER):
+            found.append(f"{row} has no role, and so can open no page.")
+        if stopped := [one.name for one in _schedules(row) if one.is_orphaned]:
+            found.append(f"These schedules of {row} start no runs until an admin saves them: {', '.join(stopped)}.")
+        return found
+
+    def aside(self, row: Any) -> dict[str, Any]:
+        return {"powers": ROLE_POWERS.items(), "schedules": _schedules(row)}
+
+
+class RolesAdmin(PeopleAdmin):
+    purpose = "Who has which of Waypost’s roles. Search by the whole sign-in name for somebody who has none yet."
+
+    form = RolesForm
+    ordering = (get_user_model().USERNAME_FIELD,)
+    list_display = (*ordering, "memberships", "state", "last_signed_in")
+    search_fields = ordering
+    fieldsets = ((None, {"fields": ("groups",)}),)
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
+        """The project's other users are not ours to list."""
+        named = queryset.filter(**{f"{self.model.USERNAME_FIELD}__iexact": search_term.strip()})
+        return named | super().get_search_results(request, queryset & roles.holders(), search_term)[0], False
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        offered = roles.known_groups().filter(name__in=roles.GROUPS.values())
+        kwargs |= {"queryset": offered, "label": "Roles", "help_text": "Other groups are given in the project itself."}
+        return super().formfield_for_dbfield(db_field, request, **kwargs)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        """The user's own row is the project's."""
+
+
+class UserAdmin(PeopleAdmin):
+    purpose = "Who may sign in, and with which roles."
 
     form = UserForm
     ordering = ("username",)
@@ -72,43 +158,6 @@ class UserAdmin(Audited):
         ("Access", {"fields": ("groups",)}),
     )
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[User]:
-        return super().get_queryset(request).prefetch_related("groups")
-
-    @admin.display(description="Roles and groups")
-    def memberships(self, user: User) -> str:
-        return ", ".join(sorted(map(str, user.groups.all())) + ["superuser"] * user.is_superuser) or "None"
-
-    @admin.display(description="State")
-    def state(self, user: User) -> str:
-        return "Active" if user.is_active else "Deactivated"
-
-    @admin.display(description="Last signed in")
-    def last_signed_in(self, user: User) -> str:
-        return ago(user.last_login) or "Never"
-
-    def why_fixed(self, row: User) -> str:
-        return "Decisions and runs name their people, so a user is deactivated and never deleted."
-
-    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
-        form = super().get_form(request, obj, change, **kwargs)
-        # The audit trail knows people by name.
-        form.base_fields["username"].disabled = obj is not None
-        return form
-
-    def warnings(self, row: User) -> list[str]:
-        found = []
-        if row.is_superuser:
-            found.append(f"{row} is a Django superuser, and so an admin whatever groups are ticked.")
-        elif row.is_active and not roles.has_role(row, roles.VIEWER):
-            found.append(f"{row} has no role, and so can open no page.")
-        if stopped := [one.name for one in _schedules(row) if one.is_orphaned]:
-            found.append(f"These schedules of {row} start no runs until an admin saves them: {', '.join(stopped)}.")
-        return found
-
-    def aside(self, row: User) -> dict[str, Any]:
-        return {"powers": ROLE_POWERS.items(), "schedules": _schedules(row)}
-
     def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)
         if obj.pk == request.user.pk:
@@ -116,19 +165,27 @@ class UserAdmin(Audited):
 
 
 def _schedules(owner: Any) -> QuerySet[Schedule]:
-    return owner.schedules.filter(enabled=True).order_by("name")
+    return Schedule.objects.filter(owner=owner, enabled=True).order_by("name")
+
+
+class GroupForm(forms.ModelForm):
+    def clean_name(self) -> str:
+        if (name := self.cleaned_data["name"]) in roles.ROLES:
+            raise forms.ValidationError(f"That is a role, whose group is {roles.GROUPS[name]}.")
+        return name
 
 
 class GroupAdmin(Audited):
     purpose = "The four roles, and further groups for approval rules to name."
     reach = "Members are chosen on each user’s page, and count at once, also for requests that already wait."
 
+    form = GroupForm
     ordering = ("name",)
     list_display = ("name", "meaning", "members")
     fieldsets = ((None, {"fields": ("name",)}),)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Group]:
-        return super().get_queryset(request).annotate(active=Count("user", filter=Q(user__is_active=True)))
+        return roles.known_groups().annotate(active=Count("user", filter=Q(user__is_active=True)))
 
     @admin.display(description="Meaning")
     def meaning(self, group: Group) -> str:
@@ -140,7 +197,7 @@ class GroupAdmin(Audited):
 
     def why_fixed(self, row: Group) -> str:
         name = row.name
-        if name in roles.ROLES:
+        if name in ROLE_POWERS:
             return "A role cannot be renamed or deleted."
         needs = [{"group": name}]
         named = Q(requirements__contains=needs) | Q(deadlines__contains=needs) | Q(escalated_to__contains=[name])

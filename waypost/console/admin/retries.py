@@ -30,7 +30,7 @@ def in_a_sentence(policy: RetryPolicy) -> str:
 class RetryPolicyAdmin(PolicyAdmin):
     purpose = "How often a failing step or tool is tried, and what happens after that."
     reach = "A change reaches runs in flight at their next failure. A delay that has begun keeps its time."
-    aside_template = "console/admin/timetable.html"
+    aside_template = "waypost/admin/timetable.html"
 
     list_display = ("name", "timetable", "errors", "revision")
     fieldsets = (

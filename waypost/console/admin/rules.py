@@ -1,8 +1,6 @@
 """Approval rules."""
 
 from django.contrib import admin
-from django.contrib.auth.models import User
-from django.db.models import Q
 
 from waypost.approvals import roles
 from waypost.approvals.models import Rule
@@ -17,7 +15,7 @@ from waypost.runs.durations import in_words
 class RuleAdmin(Audited):
     purpose = "Which calls need a person’s approval, beyond what their tools ask for in code."
     reach = "A change reaches runs in flight at their next call. Requests that already wait keep their terms."
-    aside_template = "console/admin/rule.html"
+    aside_template = "waypost/admin/rule.html"
 
     ordering = ("tool", "name")
     list_display = ("name", "applies_to", "needs", "then", "state")
@@ -68,8 +66,8 @@ def _unknown_names(rule: Rule) -> str:
 
 
 def _too_few(rule: Rule) -> str:
-    able = User.objects.filter(Q(groups__name__in=[roles.REVIEWER, roles.ADMIN]) | Q(is_superuser=True), is_active=True)
-    count = (able.filter(groups=rule.group) if rule.group else able).distinct().count()
+    able = [user for user in roles.holders(roles.REVIEWER) if user.is_active]
+    count = sum(rule.group is None or rule.group.name in roles.groups_of(user) for user in able)
     if count >= rule.approvers:
         return ""
     where = f" in {rule.group}" if rule.group else ""

@@ -12,13 +12,13 @@ from django.db import models
 from django.http import HttpRequest
 
 from waypost.console.admin.audited import Audited
+from waypost.console.tags import ago
 from waypost.management.base import parse_json
 from waypost.runs.database import clock
 from waypost.runs.errors import Refused
 from waypost.runs.text import clean_json
 from waypost.schedules import cron, firing
 from waypost.schedules.models import Schedule
-from waypost.templatetags.console import ago
 
 TICKS_AHEAD = 5
 TICKS_BEHIND = 10
@@ -43,7 +43,7 @@ class InputField(forms.JSONField):
 class ScheduleAdmin(Audited):
     purpose = "Runs that start by the calendar."
     reach = "A change applies from the next tick, and not to runs that have started."
-    aside_template = "console/admin/ticks.html"
+    aside_template = "waypost/admin/ticks.html"
 
     ordering = ("name",)
     list_display = ("name", "agent", "when", "next_tick", "state")

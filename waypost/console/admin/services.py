@@ -3,8 +3,8 @@
 from django.contrib import admin
 
 from waypost.console.admin.audited import Audited
+from waypost.console.tags import badge
 from waypost.runs.budgets import dollars
-from waypost.templatetags.console import badge
 from waypost.tools.models import LanguageModel, Provider
 
 

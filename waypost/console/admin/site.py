@@ -1,13 +1,16 @@
+"""Django's admin classes under our own addresses. They need no admin app, and leave a host's admin site alone."""
+
 from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin
-from django.http import HttpRequest
-from django.template.response import TemplateResponse
-from django.urls import include, path, reverse
+from django.http import HttpRequest, HttpResponse
+from django.urls import include, path
 
 from waypost.approvals import roles
-from waypost.console.access import require_role
+from waypost.console.access import guarded, require_role
+from waypost.console.rendering import render
+from waypost.console.tags import admin_url
 from waypost.runs.models import Event
 
 RECENT_CHANGES = 8
@@ -21,24 +24,28 @@ def address_of(model: Any) -> str:
 class Site(admin.AdminSite):
     """Open to the admin role, and to nobody else whatever their staff flag. Signing in is the console's job."""
 
+    enable_nav_sidebar = False
+
+    def __init__(self, sections: dict[Any, type[admin.ModelAdmin]]) -> None:
+        super().__init__()
+        for model, pages in sections.items():
+            self.register(model, pages)
+        self.sections = {model: self.get_model_admin(model) for model in sections}
+
     def has_permission(self, request: HttpRequest) -> bool:
         return roles.has_role(request.user, roles.ADMIN)
 
     def admin_view(self, view: Callable[..., Any], cacheable: bool = False) -> Any:
-        return require_role(roles.ADMIN)(super().admin_view(view, cacheable))
+        return guarded(require_role(roles.ADMIN)(view))
 
     def get_urls(self) -> list[Any]:
-        return [path("", self.admin_view(self.index), name="index")] + [
-            path(address_of(model), include(pages.urls)) for model, pages in self._registry.items()
+        return [path("", self.admin_view(self.front_page), name="index")] + [
+            path(address_of(model), include(pages.urls)) for model, pages in self.sections.items()
         ]
 
     def each_context(self, request: HttpRequest) -> dict[str, Any]:
-        sections = [
-            (pages, reverse(f"admin:{model._meta.app_label}_{model._meta.model_name}_changelist"))
-            for model, pages in self._registry.items()
-        ]
-        return {"sections": sections}
+        return {"sections": [(pages, admin_url(pages.opts, "changelist")) for pages in self.sections.values()]}
 
-    def index(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> TemplateResponse:
+    def front_page(self, request: HttpRequest) -> HttpResponse:
         changes = Event.objects.filter(run=None).exclude(actor="").order_by("-id")[:RECENT_CHANGES]
-        return TemplateResponse(request, "console/admin/index.html", self.each_context(request) | {"events": changes})
+        return render(request, "waypost/admin/index.html", self.each_context(request) | {"events": changes})

@@ -9,13 +9,14 @@ from django.contrib import messages
 from django.db import transaction
 from django.db.models import Count, Q
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 
 from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops import listing
 from waypost.console.ops.forms import DatedForm, ids, posted
 from waypost.console.ops.words import plural
+from waypost.console.rendering import render
 from waypost.runs.control import operating
 from waypost.runs.control.explain import explanations
 from waypost.runs.errors import Refused
@@ -106,7 +107,7 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
         credit = {"actor": request.user.get_username(), "note": form.cleaned_data["reason"]}
         return apply(request, runs, action.done, partial(_perform, action, form, credit))
     context = {"action": action, "form": form} | selection_context(runs)
-    return render(request, "console/ops/act.html", context, status=400 if form.errors else 200)
+    return render(request, "waypost/ops/act.html", context, status=400 if form.errors else 200)
 
 
 def selection(request: HttpRequest) -> list[Run]:
@@ -119,7 +120,7 @@ def selection(request: HttpRequest) -> list[Run]:
 
 def nothing_selected(request: HttpRequest) -> HttpResponse:
     messages.error(request, "No run was selected, so nothing was done.")
-    return redirect("runs")
+    return redirect("waypost:runs")
 
 
 def selection_context(runs: list[Run]) -> dict[str, Any]:
@@ -147,7 +148,7 @@ def apply(request: HttpRequest, runs: list[Run], done: str, perform: Callable[[R
         messages.error(request, refusal_text)
     if len(refusals) > REFUSALS_SHOWN:
         messages.error(request, f"In all, {plural(len(refusals), 'run')} stayed as they were.")
-    return redirect("run", runs[0].id) if len(runs) == 1 else redirect("runs")
+    return redirect("waypost:run", runs[0].id) if len(runs) == 1 else redirect("waypost:runs")
 
 
 @transaction.atomic

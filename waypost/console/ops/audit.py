@@ -10,13 +10,13 @@ from typing import Any
 from django import forms
 from django.db.models import Max, Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
-from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops.forms import RunField
 from waypost.console.ops.narration import SENTENCES
+from waypost.console.rendering import render
 from waypost.console.text import spelled_out
 from waypost.runs.models import Event
 
@@ -75,7 +75,7 @@ def trail(request: HttpRequest) -> HttpResponse:
         "events": found[:PAGE],
         "older": found[PAGE - 1].id if len(found) > PAGE else None,
     }
-    return render(request, "console/ops/audit.html", context, status=400 if filters.errors else 200)
+    return render(request, "waypost/ops/audit.html", context, status=400 if filters.errors else 200)
 
 
 @require_safe

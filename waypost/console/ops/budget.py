@@ -8,13 +8,13 @@ from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
 
 from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops import actions
 from waypost.console.ops.durations import DurationField
 from waypost.console.ops.forms import ReasonForm, posted
+from waypost.console.rendering import render
 from waypost.runs import budgets
 from waypost.runs.budgets.caps import STEPS, TOKENS, Amount
 from waypost.runs.models import Reason, Run, Wait
@@ -87,7 +87,7 @@ def raise_cap(request: HttpRequest) -> HttpResponse:
     form = RaiseForm(posted(request), initial={"cap": stopping})
     if not form.is_valid():
         context = {"form": form} | actions.selection_context(runs)
-        return render(request, "console/ops/raise.html", context, status=400 if form.errors else 200)
+        return render(request, "waypost/ops/raise.html", context, status=400 if form.errors else 200)
     given, raised = form.cleaned_data, set[str]()
     # Read first: raising a cap that several runs share frees them all.
     meter_of = dict(blocks.filter(data__cap=given["cap"]).values_list("run", "topic"))

@@ -11,7 +11,7 @@ from django.contrib import messages
 from django.db.models import Exists, F, OuterRef, Q, QuerySet, Window
 from django.db.models.functions import RowNumber
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_POST
 
 from waypost.approvals import roles
@@ -20,6 +20,7 @@ from waypost.console.counting import count
 from waypost.console.ops import stored, stuck
 from waypost.console.ops.forms import DatedForm, ReasonForm, ids, posted
 from waypost.console.ops.words import plural
+from waypost.console.rendering import render
 from waypost.runs.database import clock
 from waypost.runs.errors import Refused
 from waypost.runs.models import Event, Wait
@@ -77,7 +78,7 @@ def unknown(request: HttpRequest) -> HttpResponse:
     context = {"count": count(chosen)}
     if request.method == "POST":
         chosen = stuck.with_run(Effect.objects.filter(id__in=ids(request.POST.getlist("effect")))).order_by("sent_at")
-    return _resolve(request, chosen, "console/ops/effects.html", context)
+    return _resolve(request, chosen, "waypost/ops/effects.html", context)
 
 
 @require_role(roles.VIEWER)
@@ -87,7 +88,7 @@ def one(request: HttpRequest, id: UUID) -> HttpResponse:
         "unchecked": stuck.unchecked_duplicates().filter(id=id).exists(),
         "check_form": DatedForm(prefix="check"),
     }
-    return _resolve(request, stuck.with_run(Effect.objects.filter(id=id)), "console/ops/effect.html", context)
+    return _resolve(request, stuck.with_run(Effect.objects.filter(id=id)), "waypost/ops/effect.html", context)
 
 
 @require_POST
@@ -103,7 +104,7 @@ def duplicate_checked(request: HttpRequest, id: UUID) -> HttpResponse:
         facts = {"tool": effect.tool, "note": form.cleaned_data["reason"]}
         events.log(effect.run_id, stuck.DUPLICATE_CHECKED, effect.step_key, actor=request.user.get_username(), **facts)
         messages.success(request, "The duplicate is marked as checked.")
-    return redirect("effect", id)
+    return redirect("waypost:effect", id)
 
 
 def _resolve(request: HttpRequest, chosen: QuerySet[Effect], template: str, context: dict[str, Any]) -> HttpResponse:
@@ -117,7 +118,9 @@ def _resolve(request: HttpRequest, chosen: QuerySet[Effect], template: str, cont
             messages.success(request, f"Resolved {plural(len(cases) - len(left), 'effect')}.")
             if not any(case.form.errors for case in left):
                 run_id = cases[0].effect.run_id
-                return redirect("run", run_id) if len(cases) == 1 and run_id else redirect(request.get_full_path())
+                return (
+                    redirect("waypost:run", run_id) if len(cases) == 1 and run_id else redirect(request.get_full_path())
+                )
         elif not any(case.form.errors for case in left):
             form.add_error(None, "Say for at least one effect whether it happened.")
         cases = left

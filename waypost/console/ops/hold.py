@@ -3,11 +3,12 @@
 from django.contrib import messages
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 
 from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops.forms import DatedForm, posted
+from waypost.console.rendering import render
 from waypost.runs.errors import Refused
 from waypost.tools.effects import holding
 from waypost.tools.models import Hold
@@ -21,7 +22,7 @@ def switch(request: HttpRequest) -> HttpResponse:
     if form.is_bound and way not in ("hold", "release"):
         form.add_error(None, "Use the button to say whether to hold or to release.")
     if not form.is_valid():
-        return render(request, "console/ops/hold.html", {"form": form}, status=400 if form.errors else 200)
+        return render(request, "waypost/ops/hold.html", {"form": form}, status=400 if form.errors else 200)
     try:
         if way == "hold":
             holding.hold(actor=request.user.get_username(), reason=form.cleaned_data["reason"])
@@ -31,7 +32,7 @@ def switch(request: HttpRequest) -> HttpResponse:
             messages.success(request, "The hold is lifted, and the writes that waited go out now.")
     except Refused as refusal:
         messages.error(request, str(refusal))
-    return redirect("overview")
+    return redirect("waypost:overview")
 
 
 @transaction.atomic

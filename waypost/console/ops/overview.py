@@ -1,7 +1,6 @@
 """The page for a bad day: what is broken, what only waits, and who is working."""
 
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from waypost.approvals import roles
@@ -9,6 +8,7 @@ from waypost.console.access import require_role
 from waypost.console.counting import Count, count
 from waypost.console.ops import actions, stuck, trends
 from waypost.console.ops.plots import PERIODS
+from waypost.console.rendering import render
 from waypost.runs.database import clock
 from waypost.runs.models import Reason, Status
 
@@ -44,7 +44,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "periods": PERIODS.values(),
         "plots": trends.plots(period, now),
     }
-    return render(request, "console/ops/overview.html", context)
+    return render(request, "waypost/ops/overview.html", context)
 
 
 def _total(causes: list[stuck.Cause]) -> Count:

@@ -4,12 +4,12 @@ from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops import listing
+from waypost.console.rendering import render
 from waypost.runs.control.explain import explanations
 from waypost.runs.models import Reason, Status
 
@@ -47,4 +47,4 @@ def run_list(request: HttpRequest) -> HttpResponse:
         "reasons": listing.REASONS_OF.get(status, []) if status else Reason.values,
         "agents": sorted({*listing.agent_names(), filters.cleaned_data.get("agent", "")} - {""}),
     }
-    return render(request, "console/ops/runs.html", context, status=400 if filters.errors else 200)
+    return render(request, "waypost/ops/runs.html", context, status=400 if filters.errors else 200)

@@ -5,12 +5,13 @@ from uuid import UUID
 
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import get_object_or_404
 from django.views.decorators.http import require_safe
 
 from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops import actions, run_tabs, stored, stuck
+from waypost.console.rendering import render
 from waypost.runs.control.explain import explanation
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
@@ -41,7 +42,7 @@ def run_page(request: HttpRequest, id: UUID) -> HttpResponse:
         "duplicates": list(stuck.unchecked_duplicates().filter(run=run).defer("arguments")[:WAITS_SHOWN]),
         "permissions": _permissions(run),
     }
-    return render(request, "console/ops/run.html", context | run_tabs.context(request, run))
+    return render(request, "waypost/ops/run.html", context | run_tabs.context(request, run))
 
 
 def _remedies(open_waits: list[Wait]) -> list[actions.Action]:

@@ -118,7 +118,7 @@ def context(request: HttpRequest, run: Run) -> Context:
     return {
         "tabs": [(one, counts[one.name]) for one in TABS if one.always or counts[one.name] or one is tab],
         "tab": tab,
-        "tab_template": f"console/ops/run/{tab.name}.html",
+        "tab_template": f"waypost/ops/run/{tab.name}.html",
         "troubled": troubled,
         "page": page,
         # Input and result may be large, and are not worth reading again every few seconds.

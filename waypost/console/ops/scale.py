@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from waypost.templatetags.console import duration
+from waypost.console.tags import duration
 
 Span = tuple[datetime, datetime]
 

@@ -5,13 +5,14 @@ from uuid import UUID
 
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import get_object_or_404
 from django.views.decorators.http import require_safe
 
 from waypost import reports
 from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops import stored
+from waypost.console.rendering import render
 from waypost.downloads import download
 from waypost.runs.models import BlobUse, Step
 from waypost.runs.state import blobs
@@ -35,7 +36,7 @@ def step_page(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
         "took": step.ended_at and step.ended_at - step.started_at,
         "page": Paginator(events, EVENTS_PER_PAGE).get_page(request.GET.get("page")),
     }
-    return render(request, "console/ops/step.html", context)
+    return render(request, "waypost/ops/step.html", context)
 
 
 @require_safe
@@ -45,4 +46,4 @@ def artifact(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
     try:
         return download(blobs.read(use.blob_id), use.name)
     except blobs.BlobDamaged as error:
-        return render(request, "console/ops/damaged.html", {"error": error}, status=410)
+        return render(request, "waypost/ops/damaged.html", {"error": error}, status=410)

@@ -11,8 +11,8 @@ from django.db.models.functions import RowNumber
 from waypost.console.ops import narration
 from waypost.console.ops.scale import Box, Scale, Span, length, without
 from waypost.console.ops.words import reason_title
+from waypost.console.tags import duration
 from waypost.runs.models import Event, Run, Status, Step, Wait
-from waypost.templatetags.console import duration
 
 # The step's own page has the rest.
 ATTEMPTS_SHOWN, WAITS_SHOWN, MARKS_SHOWN, STATUS_CHANGES_READ = 5, 12, 50, 2000

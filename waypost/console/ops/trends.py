@@ -9,8 +9,8 @@ from django.core.cache.backends.locmem import LocMemCache
 
 from waypost.console.ops.plots import Period, Plot, plot
 from waypost.console.ops.words import plural
+from waypost.console.tags import duration
 from waypost.runs.database import sql
-from waypost.templatetags.console import duration
 
 SAMPLE = 100
 

@@ -4,13 +4,14 @@ from uuid import UUID
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, QueryDict
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
 from waypost.approvals import decisions, roles
 from waypost.approvals.models import Request
 from waypost.console.access import require_role
+from waypost.console.rendering import render
 from waypost.console.review.inbox import PAGE_SIZE
 from waypost.console.review.rows import Row, rows, totals, with_details
 from waypost.runs.database import clock
@@ -32,7 +33,7 @@ def selection(request: HttpRequest) -> HttpResponse:
         return _back_to_inbox(request, refusal)
     if (verdict := request.GET.get("verdict")) in DONE:
         return _confirmation(request, chosen, str(verdict))
-    return render(request, "console/review/selection.html", {"rows": chosen, "inbox": _inbox(request.GET)})
+    return render(request, "waypost/review/selection.html", {"rows": chosen, "inbox": _inbox(request.GET)})
 
 
 @require_role(roles.REVIEWER)
@@ -59,7 +60,7 @@ def decide(request: HttpRequest) -> HttpResponse:
             refusals.append(str(refusal))
     _report(request, verdict, len(chosen), refusals, still_pending)
     query = {"id": [str(row.request.id) for row in chosen], "view": request.POST.get("view", "")}
-    return redirect(reverse("selection", query=query))
+    return redirect(reverse("waypost:selection", query=query))
 
 
 def _chosen(request: HttpRequest, data: QueryDict) -> list[Row]:
@@ -94,7 +95,7 @@ def _confirmation(request: HttpRequest, chosen: list[Row], verdict: str, problem
         "totals": totals(included),
         "without_amount": sum(row.request.amount is None for row in included),
     }
-    return render(request, "console/review/confirm_selection.html", context, status=400 if problem else 200)
+    return render(request, "waypost/review/confirm_selection.html", context, status=400 if problem else 200)
 
 
 def _report(request: HttpRequest, verdict: str, count: int, refusals: list[str], still_pending: int) -> None:
@@ -112,4 +113,4 @@ def _back_to_inbox(request: HttpRequest, refusal: Refused) -> HttpResponse:
 
 def _inbox(data: QueryDict) -> str:
     """With the search, filters and order under which the selection was made."""
-    return reverse("inbox", query=QueryDict(data.get("view", "")[:LONGEST_VIEW]))
+    return reverse("waypost:inbox", query=QueryDict(data.get("view", "")[:LONGEST_VIEW]))

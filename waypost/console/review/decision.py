@@ -5,13 +5,14 @@ from typing import Any
 from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
 from waypost.approvals import decisions, roles
 from waypost.approvals.models import Decision, Request
 from waypost.console.access import require_role
+from waypost.console.rendering import render
 from waypost.console.review.comparing import changes, comparison
 from waypost.console.review.listing import Listing
 from waypost.console.review.rows import Row, rows, with_details
@@ -80,12 +81,12 @@ def _is_repeat(request: HttpRequest, asked: Request, verdict: str, form: SchemaF
     if form and blobs.readable(asked.answer) != form.result():
         return False
     stands = asked.status in (Request.Status.PENDING, Request.Status.APPROVED) or verdict != Decision.Verdict.APPROVE
-    return stands and asked.decisions.filter(user__username=request.user.get_username(), verdict=verdict).exists()
+    return stands and asked.decisions.filter(user=request.user.pk, verdict=verdict).exists()
 
 
 def address(request: HttpRequest, request_id: UUID) -> str:
     """It carries the inbox's filters along, for "next" and for the way back."""
-    return f"{reverse('approval', args=[request_id])}?{request.GET.urlencode()}".removesuffix("?")
+    return f"{reverse('waypost:approval', args=[request_id])}?{request.GET.urlencode()}".removesuffix("?")
 
 
 def load(request: HttpRequest, request_id: UUID) -> Row:
@@ -115,7 +116,7 @@ def show(
     if asked.replaces:
         context["changes"] = list(changes(asked.replaces.shown_arguments, arguments))
         context["edit"] = asked.replaces.decisions.select_related("user").filter(verdict=Decision.Verdict.EDIT).first()
-    return render(request, "console/review/decision.html", context | _run_so_far(asked), status=status)
+    return render(request, "waypost/review/decision.html", context | _run_so_far(asked), status=status)
 
 
 def _run_so_far(asked: Request) -> dict[str, Any]:

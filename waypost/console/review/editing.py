@@ -5,12 +5,13 @@ from typing import Any
 from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.views.decorators.http import require_http_methods
 
 from waypost.approvals import decisions, roles, rules
 from waypost.approvals.models import Request
 from waypost.console.access import require_role
+from waypost.console.rendering import render
 from waypost.console.review.comparing import changes
 from waypost.console.review.decision import address, load, show
 from waypost.console.review.schema_form import SchemaForm
@@ -38,14 +39,14 @@ def edit(request: HttpRequest, request_id: UUID) -> HttpResponse:
         try:
             context |= _preview(asked, form.result())
             if step != "confirm":
-                return render(request, "console/review/confirm_edit.html", context)
+                return render(request, "waypost/review/confirm_edit.html", context)
             new = decisions.approve(asked, request.user, note=context["note"], edit=form.result())
             return redirect(address(request, new.id))
         except decisions.AlreadyDecided as refusal:
             return show(request, request_id, problem=str(refusal), status=409)
         except Refused as refusal:
             form.add_error(None, str(refusal))
-    return render(request, "console/review/edit.html", context, status=400 if form.errors else 200)
+    return render(request, "waypost/review/edit.html", context, status=400 if form.errors else 200)
 
 
 def _not_editable(asked: Request) -> str:

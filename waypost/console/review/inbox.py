@@ -1,10 +1,10 @@
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.counting import page_of
+from waypost.console.rendering import render
 from waypost.console.review.listing import TABS, Listing
 from waypost.console.review.rows import rows, with_details
 from waypost.runs.database import clock
@@ -30,4 +30,4 @@ def inbox(request: HttpRequest) -> HttpResponse:
         "selectable": is_reviewer and listing.tab != "decided",
         "others_waiting": counts["all"],
     }
-    return render(request, "console/review/inbox.html", context)
+    return render(request, "waypost/review/inbox.html", context)

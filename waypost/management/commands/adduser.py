@@ -4,19 +4,21 @@ import sys
 from argparse import ArgumentParser
 from typing import Any
 
-from django.contrib.auth.models import Group, User
+from django.contrib.auth import get_user_model
+from django.contrib.auth.models import Group
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from waypost.approvals import roles
 from waypost.management.base import WaypostCommand, operator_name
+from waypost.runs import conf
 from waypost.runs.errors import Refused
 from waypost.runs.state import events
 
 
 class Command(WaypostCommand):
-    help = "Add a user. The password comes from WAYPOST_PASSWORD, or else from a prompt."
+    help = "Add a user, or give roles to a host's. The password comes from WAYPOST_PASSWORD, or else from a prompt."
     prints_data = False
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -26,22 +28,40 @@ class Command(WaypostCommand):
         parser.add_argument("--email", default="", help="where notifications go")
 
     def handle(self, *, name: str, role: list[str], group: list[str], email: str, **options: Any) -> None:
-        if misplaced := [one for one in group if one in roles.ROLES]:
+        if misplaced := [one for one in group if one in (*roles.ROLES, *roles.GROUPS.values())]:
             raise Refused(f"{misplaced[0]} is a role. Give it with --role, if {name} is to have it.")
-        user = User(username=name, email=email, is_staff=roles.ADMIN in role)
+        known = None if conf.is_standalone() else roles.find_user(name)
+        if known and email:
+            raise Refused(f"{name} is a user of this project already, so their address is changed there.")
         try:
-            user.full_clean(exclude=["password"])
             for one in group:
                 Group(name=one).clean_fields()
-            validate_password(password := _password(), user)
+            user = known or _new_user(name, email)
         except ValidationError as error:
-            raise Refused(f"{name} was not added. {' '.join(error.messages)}") from None
-        user.set_password(password)
+            raise Refused(f"{name} was not added. {_causes(error)}") from None
         with transaction.atomic():
-            user.save()
-            user.groups.set([Group.objects.get_or_create(name=one)[0] for one in (*role, *group)])
+            if not known:
+                user.save()
+            user.groups.add(*map(roles.group_named, (*role, *group)))
             events.log(None, "user.added", actor=operator_name(None), user=name, groups=[*role, *group])
         self.stdout.write(f"Added {name} as {' and '.join(role)}.")
+
+
+def _new_user(name: str, email: str) -> Any:
+    user = get_user_model()()
+    setattr(user, user.get_email_field_name(), email)
+    setattr(user, user.USERNAME_FIELD, name)
+    user.full_clean(exclude=["password"])
+    validate_password(password := _password(), user)
+    user.set_password(password)
+    return user
+
+
+def _causes(error: ValidationError) -> str:
+    if conf.is_standalone() or not hasattr(error, "error_dict"):
+        return " ".join(error.messages)
+    causes = " ".join(f"{field}: {' '.join(messages)}" for field, messages in error.message_dict.items())
+    return f"{causes} Make the account in the project; this command then gives it its roles."
 
 
 def _password() -> str:

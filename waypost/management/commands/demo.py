@@ -1,12 +1,14 @@
+import os
 import secrets
 from argparse import SUPPRESS, ArgumentParser
 from typing import Any
 
 from django.conf import settings
-from django.contrib.auth.models import Group, User
+from django.contrib.auth.models import User
 from django.db import transaction
 
-from waypost.apps import DEMO_PASSWORD
+from waypost.approvals import roles
+from waypost.apps import DEMO_PASSWORD, EXAMPLE
 from waypost.local.home import Home
 from waypost.management.base import WaypostCommand
 from waypost.management.commands.up import add_port_argument
@@ -31,6 +33,9 @@ class Command(WaypostCommand):
         from waypost.local.stack import Stack
 
         stack = Stack(port, with_worker=True)
+        os.environ["WAYPOST_AGENTS"] = ",".join(
+            [*settings.WAYPOST_AGENTS, EXAMPLE]
+        )  # For the processes that it starts.
         stack.run(lambda: stack.run_command("demo", "--seed-only"))
 
     def _seed(self) -> None:
@@ -42,7 +47,7 @@ class Command(WaypostCommand):
         for start in (lambda: seed(settings.WAYPOST_HOME), showcase_seed.seed):
             try:
                 start()
-            except Refused as error:  # Such as a name that the user's own agent has taken.
+            except Refused as error:
                 self.stdout.write(f"  Left out: {error}")
         self.stdout.write(f"  Username: {USERNAME}")
         self.stdout.write(
@@ -59,6 +64,6 @@ def ensure_login(home: Home) -> str | None:
         home.write(DEMO_PASSWORD, password)
     if user := User.objects.filter(username=USERNAME).first():
         return password if user.check_password(password) else None
-    user = User.objects.create_user(USERNAME, password=password, is_staff=True)
-    user.groups.add(Group.objects.get(name="admin"))
+    user = User.objects.create_user(USERNAME, password=password)
+    user.groups.add(roles.group_named(roles.ADMIN))
     return password

@@ -3,6 +3,8 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
+from django.contrib.auth import get_user_model
+
 from waypost import reports
 from waypost.api import tokens
 from waypost.approvals import roles
@@ -29,7 +31,9 @@ class Command(WaypostCommand):
         if action != "add" and (name, days) != (None, None):
             raise Refused("--name and --days go with `token add`.")
         if action == "list":
-            rows = tokens.everything().filter(**{"user__username": clean(subject)} if subject else {})
+            rows = tokens.everything().filter(
+                **{f"user__{get_user_model().USERNAME_FIELD}": clean(subject)} if subject else {}
+            )
             if subject and not rows:  # A deactivated user's are listed too.
                 roles.user_named(subject)
             listed = [_report(token) for token in rows.order_by("id")]

@@ -4,9 +4,10 @@ from typing import Any
 
 from django.conf import settings
 
+from waypost.local import require_standalone
 from waypost.management.base import WaypostCommand
 from waypost.management.commands.up import port_number
-from waypost.runs import environment
+from waypost.runs.conf import environment
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 
@@ -25,6 +26,7 @@ class Command(WaypostCommand):
     def handle(self, *, host: str, port: int, processes: int, **options: Any) -> None:
         from waypost.local.web import Console
 
+        require_standalone()
         if not 1 <= processes <= MOST_PROCESSES:
             raise Refused(f"--processes must be from 1 to {MOST_PROCESSES}.")
         if settings.DATABASE_IS_PRIVATE:

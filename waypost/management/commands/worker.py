@@ -4,6 +4,7 @@ from typing import Any
 
 from waypost import search_path
 from waypost.management.base import WaypostCommand
+from waypost.runs import conf
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.runs.models.route import DEFAULT_POOL
@@ -28,6 +29,7 @@ class Command(WaypostCommand):
             raise Refused(f"--concurrency must be from 1 to {MOST_RUNS}.")
         if wrong := [name for name in pool or () if not re.fullmatch(r"[-\w]{1,100}", name, re.ASCII)]:
             raise Refused(f"{wrong[0]!r} cannot name a pool: use letters, digits, - and _.")
+        conf.dedicate_database()
         registry.load()
         search_path.pass_on()
         Supervisor(concurrency, pool or [DEFAULT_POOL]).run()
