@@ -11,9 +11,9 @@ from waypost.runs.models import Blob
 
 
 @pytest.fixture
-def unrendered(settings):
+def unrendered():
     """The names of the console's templates, each until it is first rendered."""
-    root = Path(settings.TEMPLATES[0]["DIRS"][0])
+    root = Path(__file__).parents[2] / "templates"
     names = {str(path.relative_to(root)) for path in root.rglob("*.html")}
 
     def strike(template, **others):

@@ -54,7 +54,6 @@ def restore(release):
     url = shared_servers().home.database_url(connection.settings_dict["NAME"])
     psql = [postgres_folder(settings.WAYPOST_HOME) / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", url]
     subprocess.run([*psql, f"--file={release / 'database.sql'}"], check=True, stdout=subprocess.DEVNULL)
-    call_command("migrate", verbosity=0)
     return url
 
 
@@ -87,6 +86,8 @@ def test_every_run_of_a_release_comes_to_its_end_and_repeats_nothing(release, cl
     fresh_schema = set(sql.rows(SCHEMA))
     with empty_database():
         url = restore(release)
+        call_command("migrate", verbosity=0)
+        sql.rows("DROP TABLE IF EXISTS django_admin_log")  # Only a host project's admin site still writes to it.
         assert set(sql.rows(SCHEMA)) ^ fresh_schema == set(), CHANGED
         runs = Run.objects.filter(parent=None)
         assert {run.key: standing(run) for run in runs.all()} == {key: case[0] for key, case in frozen.CASES.items()}

@@ -8,6 +8,7 @@ from waypost import management
 class Command(BaseCommand):
     help = "Run one of Waypost's commands whose name the project has taken, as in `manage.py waypost worker`."
     hidden = True
+    prints_data = False
 
     def run_from_argv(self, argv: list[str]) -> None:
         if argv[2:] and argv[2] in find_commands(management.__path__[0]):
