@@ -18,14 +18,11 @@ class WaypostConfig(AppConfig):
     def ready(self) -> None:
         from waypost import wiring
         from waypost.checks import project
-        from waypost.runs import conf
         from waypost.runs.declarations import registry
 
         project.register()
         if not hasattr(settings, "WAYPOST_STANDALONE"):  # The check says what to do.
             return
-        if size := os.environ.get("WAYPOST_DB_POOL"):
-            conf.dedicate_database(int(size))
         wiring.connect()
         post_migrate.connect(_add_defaults, sender=self)
         registry.built_in_modules.append("waypost.checks.probe")

@@ -126,7 +126,6 @@ def every_link_opens_under_the_prefix(page, console):
         if (kind := (address := ahead.pop()).partition("?")[0]) not in seen and "export" not in address:
             seen.add(kind)
             assert address.startswith(f"{console}/") and page.goto(address).status == 200, address
-            page.screenshot(path=f'/tmp/host_shots/{len(seen)}.png') if len(seen) in (1,3) or '/runs/' in address or 'person' in address else None
             ahead += page.eval_on_selector_all("a[href]:not([href^='#'])", "links => links.map(one => one.href)")
     assert len(seen) > 30
 

@@ -78,7 +78,7 @@ class Cluster:
 
     def load(self, *modules):
         """Sets the agent modules of the workers and commands started from now on."""
-        self.env["WAYPOST_AGENTS"] = ",".join(["tests.support.traps", *modules])
+        self.env["WAYPOST_AGENTS"] = ",".join(["tests.support.traps", "waypost.examples.reconcile", *modules])
         return self
 
     def start_worker(self, *arguments, prefix=(), **env):

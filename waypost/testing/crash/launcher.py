@@ -89,7 +89,11 @@ class Launcher:
 
 def _settings() -> dict[str, bytes]:
     """This process's own, so that a worker can reach no database but the scratch one, whatever its environment says."""
-    own = {"DATABASES": settings.DATABASES | {"default": connection.settings_dict}, "REDIS_URL": ""}
+    own = {
+        "DATABASES": settings.DATABASES | {"default": connection.settings_dict},
+        "REDIS_URL": "",
+        "WAYPOST_REDIS_URL": "",
+    }
     pickled = {}
     for name in filter(settings.is_overridden, filter(str.isupper, dir(settings))):
         with suppress(Exception):  # An empty SECRET_KEY raises, and a worker needs none.

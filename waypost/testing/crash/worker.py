@@ -11,7 +11,6 @@ from typing import Any
 
 import psycopg_pool  # noqa: F401 - imported once, before the forks
 import time_machine
-from django.conf import settings
 
 import waypost.tools.effects.calling  # noqa: F401 - likewise
 from waypost.runs import codec, context
@@ -56,7 +55,7 @@ def work(assignment: Assignment, table: ActivityTable) -> None:
     if assignment.window and assignment.window.fault == Fault.REPLAY:
         _replay_everything(descriptor)
         os._exit(0)
-    FaultInjector(descriptor, assignment.window, [assignment.module, *settings.WAYPOST_AGENTS], preloaded).install()
+    FaultInjector(descriptor, assignment.window, [assignment.module, *registry.user_modules()], preloaded).install()
     Executor(table, f"crashtest/{os.getpid()}", CONCURRENCY, [DEFAULT_POOL], isolated=False).serve(POLL_SECONDS)
 
 
