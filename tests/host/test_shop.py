@@ -105,7 +105,9 @@ def test_an_order_goes_from_the_shops_view_through_its_worker_and_a_reviewer(sho
 
     boss = shop.enter(browser, "boss")
     errors = watch_for_errors(boss)
-    boss.locator("a[href*='/approvals/']").first.click(timeout=90_000)  # The inbox refreshes itself.
+    waits = eventually(lambda: sql.rows("SELECT reason, detail FROM waypost_wait"))
+    assert waits[0][0] == "approval", waits
+    boss.locator("a[data-row]").click()  # The inbox refreshes itself.
     boss.get_by_role("button", name="Approve", exact=True).click()
     eventually(lambda: sql.rows("SELECT status FROM waypost_run") == [("succeeded",)])
     assert sql.rows("SELECT refunded_by FROM shop_order") == [("clerk@example.com",)]

@@ -20,5 +20,5 @@ def pay_back(order: int, amount: int, by: str) -> None:
 @agent(memory=["submitter"])
 def reconcile(order: int) -> dict:
     found = look_up(order)
-    pay_back(order, found["amount"], current_run().submitted_by)
+    pay_back(order, found["amount"], current_run().submitter)
     return found
