@@ -1,0 +1,1 @@
+from waypost.runs.conf import require_django as require_django
