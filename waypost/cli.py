@@ -109,7 +109,7 @@ def _explain(error: Exception) -> str | None:
     """One sentence for a fault in the set-up, or None for a bug, which deserves its traceback."""
     if isinstance(error, ImproperlyConfigured):
         return str(error)
-    from waypost.management.diagnosis import explain_database_error
+    from waypost.checks.diagnosis import explain_database_error
 
     return explain_database_error(error, _program())
 

@@ -13,7 +13,7 @@ from pydantic import Field
 from tests.console.desk import filled
 from waypost import Fixed
 from waypost.console.review.schema_form import SchemaForm
-from waypost.console.values import layout
+from waypost.display.values import layout
 from waypost.runs import codec
 
 

@@ -8,8 +8,8 @@ from tests.support.in_process import make_user
 from tests.support.troubles import signed_in
 from waypost.console.ops.tags import told
 from waypost.console.tags import duration, money
-from waypost.console.text import spelled_out, visible
-from waypost.console.values import layout
+from waypost.display.characters import spelled_out, visible
+from waypost.display.values import layout
 
 
 @pytest.mark.parametrize(("role", "page"), [("reviewer", "/inbox/"), ("operator", "/overview/")])

@@ -5,7 +5,7 @@ from ninja import Router
 
 from waypost.api import shapes
 from waypost.api.gate import Problem
-from waypost.downloads import download
+from waypost.display.downloads import download
 from waypost.runs.control import artifacts
 from waypost.runs.state import blobs
 

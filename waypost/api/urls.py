@@ -15,7 +15,7 @@ from ninja.security import HttpBearer
 from waypost.api import approval_routes, artifact_routes, queries, run_routes
 from waypost.api.gate import Problem, View, guarded
 from waypost.api.routing import reply
-from waypost.management.base import parse_json
+from waypost.json_input import parse_json
 from waypost.runs.errors import Refused
 
 app_name = "api"

@@ -14,10 +14,10 @@ from django.db.migrations.executor import MigrationExecutor
 from django.db.models import Count, Max, Q
 
 from waypost.checks import history
+from waypost.checks.diagnosis import explain_database_error
 from waypost.checks.probe import probe  # noqa: F401 - registers it
 from waypost.checks.snapshot import snapshot
 from waypost.local.redis import client_for
-from waypost.management.diagnosis import explain_database_error
 from waypost.runs import conf
 from waypost.runs.control import submission
 from waypost.runs.control.explain import served_now

@@ -11,7 +11,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 
-from waypost.console import text, values
+from waypost.display import characters, values
 from waypost.runs.database import clock
 
 # Each link's label and route, and the first parts of the addresses that belong to it.
@@ -25,8 +25,8 @@ MAIN_LINKS = (
 
 register = template.Library()
 
-register.filter("visible", text.visible)
-register.filter("spelled_out", text.spelled_out)
+register.filter("visible", characters.visible)
+register.filter("spelled_out", characters.spelled_out)
 register.filter("layout", values.layout)
 register.filter("in_a_line", values.in_a_line)
 

@@ -6,7 +6,6 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from decimal import Decimal
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError
@@ -14,7 +13,7 @@ from django.core.management.base import DjangoHelpFormatter
 
 from waypost.approvals import roles
 from waypost.checks import project
-from waypost.management.text import printable
+from waypost.display.text import printable
 from waypost.runs.errors import Refused
 
 # The options that are not named after their flags.
@@ -117,19 +116,3 @@ def operator_name(user: str | None, role: str = roles.OPERATOR) -> str:
     if not roles.has_role(roles.user_named(user), role):
         raise Refused(f"{user} does not have the {role} role.")
     return user
-
-
-def parse_json(text: str | bytes, what: str) -> Any:
-    try:
-        return json.loads(text, parse_float=_number)
-    except RecursionError:
-        raise Refused(f"{what} is nested too deep.") from None
-    except ArithmeticError:
-        raise Refused(f"{what} holds a number that is too large or too small.") from None
-    except ValueError as error:
-        raise Refused(f"{what} is not valid JSON ({error}). Text needs its own quotes, as in '\"paid\"'.") from None
-
-
-def _number(text: str) -> float | Decimal:
-    """A float, unless that would lose digits."""
-    return float(text) if Decimal(repr(float(text))) == Decimal(text) else Decimal(text)

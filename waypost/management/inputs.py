@@ -8,7 +8,7 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any, get_args
 
-from waypost.management.base import parse_json
+from waypost.json_input import parse_json
 from waypost.management.files import Files, fits
 from waypost.runs import codec, limits
 from waypost.runs.codec import nesting

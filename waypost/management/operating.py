@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from waypost import reports
-from waypost.management import text
+from waypost.display import text
 from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
 from waypost.runs.control import lookup
 from waypost.runs.models import Run

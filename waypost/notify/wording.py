@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from waypost.console.text import spelled_out
-from waypost.console.values import in_a_line
+from waypost.display.characters import spelled_out
+from waypost.display.values import in_a_line
 from waypost.notify.items import BLOCKED, Item, link
 from waypost.runs.database import clock
 

@@ -21,7 +21,7 @@ from django.utils.safestring import SafeString
 from waypost.approvals import roles
 from waypost.console.ops.durations import DurationField, written
 from waypost.console.tags import admin_url
-from waypost.console.text import visible
+from waypost.display.characters import visible
 from waypost.runs import codec
 from waypost.runs.models import Event
 from waypost.runs.models.policies import DEFAULT

@@ -13,7 +13,7 @@ from django.http import HttpRequest
 
 from waypost.console.admin.audited import Audited
 from waypost.console.tags import ago
-from waypost.management.base import parse_json
+from waypost.json_input import parse_json
 from waypost.runs.database import clock
 from waypost.runs.errors import Refused
 from waypost.runs.text import clean_json

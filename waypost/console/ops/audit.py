@@ -17,7 +17,7 @@ from waypost.console.access import require_role
 from waypost.console.ops.forms import RunField
 from waypost.console.ops.narration import SENTENCES
 from waypost.console.rendering import render
-from waypost.console.text import spelled_out
+from waypost.display.characters import spelled_out
 from waypost.runs.models import Event
 
 PAGE, BATCH = 100, 2000

@@ -13,7 +13,7 @@ from waypost.approvals import roles
 from waypost.console.access import require_role
 from waypost.console.ops import stored
 from waypost.console.rendering import render
-from waypost.downloads import download
+from waypost.display.downloads import download
 from waypost.runs.models import BlobUse, Step
 from waypost.runs.state import blobs
 

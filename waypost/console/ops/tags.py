@@ -7,7 +7,7 @@ from django.utils.safestring import SafeString, mark_safe
 
 from waypost.console.ops import budget, narration, words
 from waypost.console.tags import badge
-from waypost.console.text import visible
+from waypost.display.characters import visible
 from waypost.runs.budgets import dollars
 from waypost.runs.models import Run, Step
 from waypost.tools.models import Hold

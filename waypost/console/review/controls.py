@@ -10,7 +10,7 @@ from typing import Any
 
 from django import forms
 
-from waypost.console.text import editable_json, spelled_out
+from waypost.display.characters import editable_json, spelled_out
 
 # No value at all, as opposed to null.
 NOTHING: Any = object()

@@ -13,7 +13,7 @@ from django.db.models import Prefetch, QuerySet
 from waypost.approvals import decisions
 from waypost.approvals.models import Decision, Request
 from waypost.console.review.outcomes import Outcome, outcomes
-from waypost.console.values import in_a_line
+from waypost.display.values import in_a_line
 from waypost.runs.state import blobs
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from waypost import reports
 from waypost.approvals.models import Request
-from waypost.management import text
+from waypost.display import text
 from waypost.management.base import WaypostCommand
 from waypost.runs.control import lookup
 

@@ -2,7 +2,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from waypost.approvals import decisions
-from waypost.management.base import parse_json
+from waypost.json_input import parse_json
 from waypost.management.deciding import DecidingCommand
 from waypost.runs.errors import Refused
 

@@ -6,7 +6,7 @@ from django.db import transaction
 
 from waypost import reports
 from waypost.approvals import roles
-from waypost.management import text
+from waypost.display import text
 from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
 from waypost.runs import budgets
 from waypost.runs.budgets import spend

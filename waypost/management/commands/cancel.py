@@ -2,7 +2,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from waypost import reports
-from waypost.management import text
+from waypost.display import text
 from waypost.management.operating import RunCommand
 from waypost.runs.control import operating
 from waypost.runs.models import Run

@@ -5,8 +5,9 @@ from argparse import ArgumentParser
 from collections.abc import Callable
 from typing import Any
 
+from waypost.json_input import parse_json
 from waypost.management import inputs
-from waypost.management.base import WaypostCommand, parse_json
+from waypost.management.base import WaypostCommand
 from waypost.runs import codec
 from waypost.runs.control import lookup
 from waypost.runs.declarations import registry

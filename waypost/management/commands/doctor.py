@@ -3,7 +3,7 @@ from argparse import ArgumentParser
 from dataclasses import asdict
 from typing import Any
 
-from waypost.management import text
+from waypost.display import text
 from waypost.management.base import WaypostCommand
 from waypost.runs.errors import Refused
 

@@ -7,7 +7,8 @@ from django.db import transaction
 
 from waypost import reports
 from waypost.approvals import roles
-from waypost.management import editing, text
+from waypost.display import text
+from waypost.management import editing
 from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused

@@ -3,7 +3,8 @@ from contextlib import suppress
 from typing import Any
 
 from waypost import reports
-from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name, parse_json
+from waypost.json_input import parse_json
+from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.tools.effects import resolving

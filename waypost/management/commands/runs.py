@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from waypost import reports
-from waypost.management import text
+from waypost.display import text
 from waypost.management.base import WaypostCommand
 from waypost.runs.control.explain import explanations
 from waypost.runs.errors import Refused

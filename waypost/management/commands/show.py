@@ -3,7 +3,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from waypost import reports
-from waypost.management import text
+from waypost.display import text
 from waypost.management.base import WaypostCommand
 from waypost.runs.control import lookup
 from waypost.runs.errors import Refused

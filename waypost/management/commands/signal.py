@@ -1,7 +1,8 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from waypost.management.base import WaypostCommand, operator_name, parse_json
+from waypost.json_input import parse_json
+from waypost.management.base import WaypostCommand, operator_name
 from waypost.runs.control import lookup, signals
 
 

@@ -9,7 +9,8 @@ from django.db.models import Q
 
 from waypost import reports
 from waypost.approvals import roles
-from waypost.management import inputs, text
+from waypost.display import text
+from waypost.management import inputs
 from waypost.management.base import WaypostCommand
 from waypost.runs.control import submission
 from waypost.runs.control.explain import explanation

@@ -8,7 +8,7 @@ from django.contrib.auth import get_user_model
 from waypost import reports
 from waypost.api import tokens
 from waypost.approvals import roles
-from waypost.management import text
+from waypost.display import text
 from waypost.management.base import WaypostCommand, operator_name
 from waypost.runs.errors import Refused
 from waypost.runs.text import clean

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from waypost.management.text import compact
+from waypost.display.text import compact
 from waypost.runs import codec
 from waypost.runs.errors import Refused
 from waypost.testing.crash.outcome import Outcome

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
 
-from waypost.management import text
+from waypost.display import text
 
 SHOWN = 3
 

@@ -6,7 +6,7 @@ from typing import Any
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from waypost.console.text import visible
+from waypost.display.characters import visible
 
 DEEPEST = 6
 # Anything longer is folded, never cut: a reviewer must be able to read all that they approve.

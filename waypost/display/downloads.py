@@ -5,7 +5,7 @@ import re
 from django.http import HttpResponse
 from django.utils.http import content_disposition_header
 
-from waypost.console.text import spelled_out
+from waypost.display.characters import spelled_out
 
 
 def download(data: bytes, name: str) -> HttpResponse:
