@@ -145,6 +145,16 @@ def test_a_recipient_is_exactly_one_address(mail_server, to):
         Mail().send(to, "Hi", "")
 
 
+@pytest.mark.skipif(not hasattr(django_mail, "mailers"), reason="MAILERS came with Django 6.1")
+def test_a_project_that_sets_mailers_can_use_its_own_server_or_another(mail_server, settings, monkeypatch):
+    options = {"host": "127.0.0.1", "port": mail_server.port}
+    settings.MAILERS = {"default": {"BACKEND": "django.core.mail.backends.smtp.EmailBackend", "OPTIONS": options}}
+    monkeypatch.setenv("SUPPORT_MAIL", mail_server.url)
+    for mail in (Mail(), Mail(Secret("SUPPORT_MAIL"))):
+        mail.send(AP, "Hi", "")
+    assert len(mail_server.kept) == 2
+
+
 def test_a_step_cannot_send_mail(sandbox, mail_server):
     @step
     def remind():

@@ -1,13 +1,16 @@
 """What connectors know of the attempt around them: whether it may write, its time, and what it has sent so far."""
 
+import json
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from waypost.runs import context
+from waypost.runs import codec, context
 from waypost.runs.errors import DoNotRetry, OutcomeUnknown, Retry, UsageError
+from waypost.tools.effects.keys import Did, Keys, Send
 
 DEFAULT_SECONDS = 30.0
 # A connector gives up first, because the worker enforces a timeout by ending the whole process.
@@ -22,6 +25,7 @@ class Misuse(UsageError, DoNotRetry):
 class Attempt:
     # None outside any step or tool, as in a shell.
     place: context.InCall | None
+    requests_made: int = 0
     writes_done: int = 0
     may_have_acted: bool = False
     writing: threading.Lock = field(default_factory=threading.Lock)
@@ -37,9 +41,23 @@ class Attempt:
 
     @property
     def key(self) -> str:
-        """The call's key, numbered from its second write on. Empty outside a tool."""
+        """Names a write that no receiver will recognise: the call's key, numbered from its second write on."""
         key = self.place.idempotency_key if self.place else ""
         return f"{key}-{self.writes_done + 1}" if key and self.writes_done else key
+
+    @cached_property
+    def keys(self) -> Keys | None:
+        """None unless the tool declares that its receiver honours keys."""
+        if not self.place or not self.place.keyed:
+            return None
+        return self.place.memo.get("keys") or Keys(self.place.idempotency_key)
+
+    def keyed(self, label: str, identity: object, asked_at: float) -> AbstractContextManager[Send | None]:
+        """Around a write. `identity` holds all that makes it the request that it is."""
+        if self.keys is None:
+            return nullcontext()
+        digest = codec.digest(json.dumps([self.keys.call_key, identity], sort_keys=True, default=repr).encode())
+        return self.keys.sending(label, digest[:32], asked_at, opens_attempt=self.requests_made == 1)
 
     def seconds(self, limit: float | None = None) -> float:
         if not self.place or not self.place.deadline:
@@ -47,13 +65,15 @@ class Attempt:
         left = max((self.place.deadline - time.monotonic()) * SHARE_OF_TIME_LEFT, 0.001)
         return min(left, limit or left)
 
-    def wrote(self) -> None:
+    def wrote(self, send: Send | None) -> None:
+        if send:
+            send.did = Did.WROTE
         self.writes_done += 1
         self.may_have_acted = True
 
     @contextmanager
     def turn_to_write(self) -> Iterator[None]:
-        """One write at a time, so that each has its own key."""
+        """One write at a time, so that each knows what became of those before it."""
         if self.writing.locked():
             # Whichever of the two fails, the other may go out.
             self.may_have_acted = True
@@ -70,6 +90,7 @@ def current(what: str, *, only_reads: bool = False) -> Iterator[Attempt]:
     attempt = place.memo.setdefault("connectors", Attempt(place)) if place else Attempt(None)
     writes = attempt.may_write and not only_reads
     with attempt.turn_to_write() if writes else nullcontext():
+        attempt.requests_made += 1
         try:
             yield attempt
         except (Retry, DoNotRetry) as error:

@@ -1,10 +1,12 @@
 """One request of the HTTP connector with its redirects, and what its ending says about its effect."""
 
+import json
 import re
 import time
 from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from functools import cache
+from operator import itemgetter
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,6 +18,7 @@ from waypost.tools.connectors import urls
 from waypost.tools.connectors.api import Api, HttpRefused, HttpResponse
 from waypost.tools.connectors.attempt import Attempt, Misuse
 from waypost.tools.connectors.retry_after import rate_limit_reset, retry_after
+from waypost.tools.effects.keys import Did, Send
 from waypost.tools.secrets import Redactor, Secret
 from waypost.tools.values import AccountRefused
 
@@ -27,6 +30,9 @@ TURNED_AWAY = (407, 425, 429)
 MAY_THROTTLE = (403, 413)
 # A proxy gave up waiting, perhaps after it had passed the whole request on.
 GAVE_UP = (408, 499)
+REPLAYED = ("idempotent-replayed", "idempotency-replayed", "x-idempotency-replayed")
+# These may differ between two sends of one request.
+INCIDENTAL_HEADERS = ("authorization", "date", "traceparent", "tracestate", "x-request-id")
 NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 HEADER_VALUE = re.compile(r"([!-~]([\t -~]*[!-~])?)?")
@@ -40,7 +46,7 @@ class Exchange:
         self.attempt = attempt
         self.writes = writes
         self.accept = accept
-        self.keyed = writes and attempt.place is not None and attempt.place.keyed
+        self.send: Send | None = None
         self.deadline = time.monotonic() + attempt.seconds(api.timeout.total_seconds() if api.timeout else None)
         self.redactor = Redactor()
         self.base = self.redactor.reveal(api.base_url)
@@ -59,6 +65,7 @@ class Exchange:
         params: Mapping[str, Any],
         headers: Mapping[str, str],
         body: dict[str, Any],
+        asked_at: float,
     ) -> HttpResponse:
         url = urls.build(self.base, path, segments)
         self.label = self.redactor.text(f"{method} {url.partition('?')[0]}")[:300]
@@ -66,21 +73,48 @@ class Exchange:
             raise Misuse(f"{self.label} takes one of json=, form= and content=.")
         # A client of its own: no cookie crosses runs, and no stale connection puts a write in doubt.
         with httpx.Client(verify=tls()) as client:
-            for _ in range(MOST_REDIRECTS + 1):
-                request = self._build(client, method, url, params, headers, body)
-                response, url = self._send(client, request)
-                if not url or response.status in self.accept:
-                    return self._judge(response)
-                if self.writes and response.status in (301, 302):
-                    raise self._failure(f"was answered with a {response.status} redirect, which says nothing of it")
-                if response.status == 303 and self.writes:
-                    self.attempt.wrote()
-                    self.writes = self.keyed = False
-                if response.status == 303 or (response.status in (301, 302) and method == "POST"):
-                    method, body = "GET", {}
-                if not urls.is_under(self.base, url):
-                    raise DoNotRetry(f"{self.label} was redirected out of the connector's base URL.")
-                params = {}
+            if not self.writes or not self.attempt.keys:
+                return self._follow(client, method, url, params, headers, body)
+            identity = self._identity(self._build(client, method, url, params, headers, body), headers, body)
+            with self.attempt.keyed(self.label, identity, asked_at) as self.send:
+                return self._follow(client, method, url, params, headers, body)
+
+    def _identity(self, request: httpx.Request, headers: Mapping[str, str], body: dict[str, Any]) -> list[Any]:
+        """Without credentials, which may be replaced between two attempts. A Secret counts by its name."""
+        address = str(request.url.copy_with(query=None)).removeprefix(self.base)
+        query = [pair for pair in request.url.params.multi_items() if pair[0] not in self.api.params]
+        named = {name.lower(): value for name, value in (*headers.items(), *self.api.headers.items())}
+        return [
+            request.method,
+            [self.api.base_url, address, self.api.params, sorted(query, key=itemgetter(0))],
+            {name: value for name, value in named.items() if name not in INCIDENTAL_HEADERS},
+            request.read() if body["json"] is None else json.loads(request.read()),
+        ]
+
+    def _follow(
+        self,
+        client: httpx.Client,
+        method: str,
+        url: str,
+        params: Mapping[str, Any],
+        headers: Mapping[str, str],
+        body: dict[str, Any],
+    ) -> HttpResponse:
+        for _ in range(MOST_REDIRECTS + 1):
+            request = self._build(client, method, url, params, headers, body)
+            response, url = self._send(client, request)
+            if not url or response.status in self.accept:
+                return self._judge(response)
+            if self.writes and response.status in (301, 302):
+                raise self._failure(f"was answered with a {response.status} redirect, which says nothing of it")
+            if response.status == 303 and self.writes:
+                self.attempt.wrote(self.send)
+                self.writes, self.send = False, None
+            if response.status == 303 or (response.status in (301, 302) and method == "POST"):
+                method, body = "GET", {}
+            if not urls.is_under(self.base, url):
+                raise DoNotRetry(f"{self.label} was redirected out of the connector's base URL.")
+            params = {}
         raise DoNotRetry(f"{self.label} was redirected more than {MOST_REDIRECTS} times.")
 
     def _build(
@@ -108,8 +142,8 @@ class Exchange:
         own = self.redactor.reveal_all(self.api.headers)
         if self.api.auth:
             own["Authorization"] = self.redactor.basic(*self.api.auth)
-        if self.keyed:
-            own[self.api.key_header] = f'"{self.attempt.key}"' if self.api.quote_key else self.attempt.key
+        if self.send:
+            own[self.api.key_header] = f'"{self.send.key.value}"' if self.api.quote_key else self.send.key.value
         reserved = {"host", "content-length", "transfer-encoding", *map(str.lower, own)}
         for name, value in given.items():
             if name.lower() in reserved or not _is_header(name, value):
@@ -147,29 +181,41 @@ class Exchange:
         return bytes(content)
 
     def _judge(self, response: HttpResponse) -> HttpResponse:
-        status = response.status
+        status, send = response.status, self.send
+        # To a key that was sent before, 409 means that the earlier request is still under way.
+        in_flight = status == 409 and send is not None and send.is_resend
+        refused = 400 <= status < 500 and status not in GAVE_UP and not in_flight
         if 200 <= status < 300 or status in self.accept:
-            if self.writes and 400 <= status < 500 and status not in GAVE_UP:
-                # The next write is another request, and receivers keep a refusal under its key too.
-                self.attempt.writes_done += 1
-            elif self.writes:
-                self.attempt.wrote()
+            if self.writes and status < 400:
+                self.attempt.wrote(send)
+            elif self.writes and not refused:
+                self.attempt.may_have_acted = True
+            elif send:
+                send.did = Did.NOTHING
             return response
         excerpt = " ".join(self.redactor.text(response.text[:5000]).split())[:300]
         what, after = f"got {status}" + (f": {excerpt}" if excerpt else ""), retry_after(response.headers)
-        if status == 401:
-            raise AccountRefused(f"{self.label} {what}")
         reset = rate_limit_reset(response.headers)
         says_when = "retry-after" in response.headers or after is not None or reset is not None
-        if status in TURNED_AWAY or (status in MAY_THROTTLE and says_when):
+        turned_away = status in TURNED_AWAY or (status in MAY_THROTTLE and says_when)
+        if turned_away or not refused:
+            self._note_stored_failure(response)
+        if status == 401:
+            raise AccountRefused(f"{self.label} {what}")
+        if turned_away:
             raise Retry(f"{self.label} {what}", after=reset if after is None else after)
-        # To a key that was sent before, 409 means that the earlier request is still under way.
-        in_flight = status == 409 and self.keyed and self.attempt.place and self.attempt.place.attempt > 1
-        if 400 <= status < 500 and status not in GAVE_UP and not in_flight:
-            self.attempt.writes_done += self.writes
+        if refused:
             raise HttpRefused(f"{self.label} {what}", response)
         # 503 too: a proxy sends it when its server goes away in the middle of a request.
         raise self._failure(what, after)
+
+    def _note_stored_failure(self, response: HttpResponse) -> None:
+        if not self.send or not (keys := self.attempt.keys):
+            return
+        said = any(response.headers.get(name, "").lower() == "true" for name in REPLAYED)
+        keys.resend_is_futile |= said
+        # Not every receiver says so, but a 500 to a resend may as well be an outage, which a later resend outlasts.
+        self.send.key.failure_stored |= said or (response.status == 500 and self.send.is_resend)
 
     def _failure(self, what: str, after: timedelta | None = None) -> Exception:
         return (OutcomeUnknown if self.writes else Retry)(f"{self.label} {what}", after=after)

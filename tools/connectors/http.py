@@ -1,5 +1,6 @@
 """The HTTP connector as its users see it. httpx is imported at the first request."""
 
+import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -27,14 +28,14 @@ class Http(Api):
         """Returns a 2xx response, or one whose status is in `accept`. Anything else raises."""
         from waypost.tools.connectors.exchange import Exchange
 
-        method = method.upper()
+        method, asked_at = method.upper(), time.monotonic()
         with attempt.current("The HTTP connector", only_reads=method in SAFE_METHODS) as now:
             # Searches and GraphQL queries are POSTs too, so outside a writing tool one counts as a read.
             if method not in SAFE_METHODS and (method != "POST" or now.place is None):
                 now.require_writing(method)
             exchange = Exchange(self, now, writes=now.may_write and method not in SAFE_METHODS, accept=accept)
             body = {"json": json, "data": form, "content": content}
-            return exchange.run(method, path, segments, params or {}, headers or {}, body)
+            return exchange.run(method, path, segments, params or {}, headers or {}, body, asked_at)
 
     def get(self, path: str = "", *segments: object, **options: Any) -> HttpResponse:
         return self.request("GET", path, *segments, **options)

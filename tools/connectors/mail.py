@@ -1,6 +1,7 @@
 """The mail connector. Django's mail settings are read at the first send."""
 
 import os
+import time
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -54,6 +55,7 @@ class Mail:
         """Returns once the server has taken it for at least one recipient."""
         from django.core.mail import EmailMultiAlternatives
 
+        asked_at = time.monotonic()
         with attempt.current("The mail connector") as now:
             now.require_writing("Sending mail")
             lists = {"to": to, "cc": cc, "bcc": bcc, "reply_to": reply_to}
@@ -67,8 +69,11 @@ class Mail:
                     message.extra_headers[name] = addresses.message_ids(name, earlier)
             for name, content in (attachments or {}).items():
                 message.attach(os.path.basename(addresses.header(name, "An attachment's name")), content)
-            sent = post(message, now.key or str(uuid.uuid4()), now.seconds(), self.url, self.sender)
-            now.wrote()
+            identity = [fields, subject, text, html, in_reply_to, dict(attachments or {})]
+            with now.keyed("The mail", identity, asked_at) as send:
+                key = send.key.value if send else now.key or str(uuid.uuid4())
+                sent = post(message, key, now.seconds(), self.url, self.sender)
+                now.wrote(send)
             return sent
 
 
@@ -116,12 +121,16 @@ def _default_sender() -> Address:
 
 
 def _backend(url: Secret | None, seconds: float) -> Any:
-    from django.core.mail import get_connection
+    from django.core import mail
     from django.core.mail.backends.smtp import EmailBackend
     from environ import Env
 
     if url is None:
-        return get_connection(timeout=seconds)
+        # Django 6.1 brought `mailers`, and warns of the older way.
+        backend = mail.mailers.default if hasattr(mail, "mailers") else mail.get_connection()
+        if isinstance(backend, EmailBackend):
+            backend.timeout = seconds
+        return backend
     address = Redactor().reveal(url)
     try:
         config = Env.email_url_config(address) if address.startswith(SMTP_SCHEMES) else {}
@@ -132,6 +141,7 @@ def _backend(url: Secret | None, seconds: float) -> Any:
     tls, ssl = bool(config.get("EMAIL_USE_TLS")), bool(config.get("EMAIL_USE_SSL"))
     # Every option is given, or Django would fill the gaps with the credentials of EMAIL_URL.
     return EmailBackend(
+        alias="waypost",
         host=config["EMAIL_HOST"],
         port=config.get("EMAIL_PORT") or (465 if ssl else 587 if tls else 25),
         username=config.get("EMAIL_HOST_USER") or "",

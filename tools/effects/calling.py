@@ -209,5 +209,8 @@ def _out_of_attempts(action: Action) -> None:
 
 def _settle(action: Action) -> None:
     assert action.effect is not None
-    if not settling.settle(action.step.session, action.tool, action.effect, action.arguments):
-        action.step.scope.suspend()
+    step, tool = action.step, action.tool
+    # With no attempt left for a resend, a look-up can still settle it.
+    resending = not (tool.lookup and step.saved and SPENT in step.saved.marks)
+    if not settling.settle(step.session, tool, action.effect, action.arguments, resending=resending):
+        step.scope.suspend()

@@ -15,6 +15,7 @@ from waypost.runs.models import Run, Worker
 from waypost.runs.state import blobs, events, lifecycle
 from waypost.tools.effects import ledger
 from waypost.tools.effects.action import Action
+from waypost.tools.effects.keys import UNRECORDED, Did
 from waypost.tools.models import Effect
 
 NOTE = "The database was restored from a backup, and the call may have been made after that was taken."
@@ -77,6 +78,7 @@ def raise_doubt(action: Action) -> bool:
             quiet_at=until + action.timeout + tool.settle_time,
             lookups=0,
             fruitless_lookups=0,
+            keys=[*(one | {"did": Did.UNKNOWN} for one in effect.keys), UNRECORDED],
         )
         step.mark(token)
 

@@ -1,17 +1,25 @@
 """One attempt of a writing tool: commit the intent, make the call, commit the result."""
 
 import json
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
+
+import psycopg
+from django.db import connection
 
 from waypost.runs import codec
 from waypost.runs.engine.faults import Point
 from waypost.runs.engine.interrupts import PASS_THROUGH, JournalError, LeaseLost
 from waypost.runs.engine.journal import fence
 from waypost.runs.engine.live_step import FINISH_PARTS, OPEN_STEP
+from waypost.runs.errors import Retry, describe
 from waypost.runs.text import clean_json
 from waypost.tools.effects import delivery, holding, late, ledger, settling
 from waypost.tools.effects.action import Action, Attempt
+from waypost.tools.effects.keys import Keys, Stored
 from waypost.tools.models import Effect
 from waypost.tools.values import Pending
 
@@ -46,6 +54,11 @@ RESULT = f"""{FINISH_PARTS}, effect AS (
     SELECT id, now, 'effect.status', %(key)s, %(done)s::jsonb FROM fence
 ) SELECT * FROM fence"""
 
+# Not behind the fence: whoever takes the run over changes the status before it reads the keys.
+KEYS = "UPDATE waypost_effect SET keys = %s::jsonb WHERE id = %s AND attempt = %s AND status IN ('sending', 'done')"
+
+_spare_connections = threading.Semaphore(2)
+
 
 def send(action: Action) -> Attempt | None:
     """None if nothing was sent because the effect has moved on, so that the call must be looked at afresh."""
@@ -61,15 +74,21 @@ def send(action: Action) -> Attempt | None:
         stamped = time.monotonic()
         if not _restamp(action, before):
             return None
+    keys = place.memo["keys"] = _keys(action, attempt)
     try:
         with step.session.inside(step.key, place, action.timeout, since=stamped):
             step.reach(Point.IN_CALL)
             value = action.invoke()
             step.reach(Point.AFTER_CALL)
+            keys.require_complete()
             outcome = None if isinstance(value, Pending) else ledger.outcome_of(action.tool, value)
     except PASS_THROUGH:
         raise
     except BaseException as error:
+        if keys.keys:
+            keys.note_failure()
+            rows = Effect.objects.filter(id=action.key)
+            step.journal.transaction(lambda: rows.update(keys=keys.stored, refused=keys.resend_is_futile))
         return Attempt(attempt.number, error, time.monotonic() - stamped)
     try:
         if outcome is None:
@@ -80,6 +99,29 @@ def send(action: Action) -> Attempt | None:
         step.journal.read(lambda: late.record(action, attempt.number, outcome))
         raise
     return attempt
+
+
+def _keys(action: Action, attempt: Attempt) -> Keys:
+    enclosing = action.step.session.enclosing
+
+    def save(stored: Stored) -> None:
+        """On a connection of its own: the tool may be in a transaction or an event loop, or have drained the pool."""
+        try:
+            with nullcontext(enclosing.connection) if enclosing else _connect() as link:
+                saved = link.execute(KEYS, [json.dumps(stored), action.key, attempt.number]).rowcount
+        except psycopg.Error as error:
+            raise Retry(f"The request was not sent, since its key could not be recorded: {describe(error)}") from None
+        if not saved:
+            raise Retry("The request was not sent, since this attempt has been given up.")
+
+    earlier = action.effect.keys if action.effect else []
+    return Keys(str(action.key), attempt.number, earlier, in_doubt=action.in_doubt, save=save)
+
+
+@contextmanager
+def _connect() -> Iterator[psycopg.Connection[Any]]:
+    with _spare_connections, psycopg.connect(**connection.get_connection_params(), autocommit=True) as link:
+        yield link
 
 
 def _commit_intent(action: Action, attempt: Attempt) -> bool:

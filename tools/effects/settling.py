@@ -1,5 +1,6 @@
 """Establishes what became of an attempt whose outcome is unknown, as far as the tool's declaration allows."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 from types import NoneType
 from typing import Any
@@ -14,7 +15,7 @@ from waypost.runs.models import Reason, RetryPolicy, Wait
 from waypost.runs.state import policies, waits
 from waypost.runs.text import clean
 from waypost.tools.definitions import ToolDefinition
-from waypost.tools.effects import ledger
+from waypost.tools.effects import keys, ledger
 from waypost.tools.effects.action import Action, Attempt, timeout_of
 from waypost.tools.models import Effect
 from waypost.tools.values import ABSENT, ToolCall
@@ -48,7 +49,8 @@ def mark_failed(action: Action, attempt: Attempt, status: str) -> bool:
         retries.count_failure(step, error, attempt.took)
         if status == Status.UNKNOWN:
             why = f"The call ended with {describe(error)}"
-            _mark_unknown(step.session, action.tool, effect, why, refused=isinstance(error, DoNotRetry))
+            refused = effect.refused or isinstance(error, DoNotRetry)
+            _mark_unknown(step.session, action.tool, effect, why, refused=refused)
         elif effect.status == Status.SENDING:
             ledger.change(effect, Status.PROPOSED, why=describe(error))
         return effect
@@ -74,12 +76,27 @@ def settle(
     # Read before the look-up: only one that starts after the quiet time can prove absence.
     started = session.journal.read(clock.now)
     if resending and tool and may_resend(tool, effect, started):
+        # A resend has failed too, perhaps with the failure that the receiver stored the first time.
+        if tool.lookup and tool.idempotent_for and effect.attempt > 1 and not effect.lookups:
+            _adopt_if_found(session, effect, *_look_up(session, tool, effect, arguments))
         return True
     answer, finding = _look_up(session, tool, effect, arguments) if tool and tool.lookup else (None, "")
     wait = session.journal.transaction(lambda: _conclude(session, tool, effect, started, answer, finding))
     if wait:
         session.waits[effect.step_key] = wait
     return wait is None
+
+
+def _adopt_if_found(session: Session, effect: Effect, answer: Any, finding: str) -> None:
+    def write() -> None:
+        Effect.objects.filter(id=effect.id).update(lookups=1)
+        effect.refresh_from_db()
+        session.forget_timeout(_lookup_key(effect))
+        ledger.log(effect, "effect.lookup", finding=finding, conclusive=finding == "found")
+        if effect.status == Status.UNKNOWN and finding == "found":
+            ledger.finish(effect, answer, "lookup")
+
+    session.journal.transaction(write)
 
 
 def tool_call(tool: ToolDefinition, effect: Effect, arguments: Arguments) -> ToolCall:
@@ -95,8 +112,11 @@ def _look_up(session: Session, tool: ToolDefinition, effect: Effect, arguments: 
         return None, "it timed out"
 
     def work() -> tuple[Any, str]:
+        call = tool_call(tool, effect, arguments)
         with tool.masking_errors(arguments):
-            found = lookup(tool_call(tool, effect, arguments))
+            # It may search by the key of the request, which is not the call's if an earlier request had that.
+            answers = (lookup(replace(call, key=one)) for one in keys.leading(effect.key, effect.keys))
+            found = next((one for one in answers if one is not ABSENT), ABSENT)
         return _judge(tool, found)
 
     try:
@@ -154,7 +174,7 @@ def _conclude(
     rows.update(fruitless_lookups=0)
     cause = f"Its look-up proved nothing ({finding})." if finding else "Nothing that it declares can settle that."
     detail = (
-        f"Whether tool {effect.step_key} took effect is unknown. {effect.note.rstrip('.')}. {cause} An operator must "
+        f"Whether {effect.step_key} took effect is unknown. {effect.note.rstrip('.')}. {cause} An operator must "
         f"check the receiver, then: `resolve {effect.handle} --happened RESULT` or `--did-not-happen`."
     )
     return waits.add(session.run.id, effect.step_key, Reason.EFFECT_UNKNOWN, detail, topic=effect.key)
@@ -163,7 +183,7 @@ def _conclude(
 def _wait(effect: Effect, until: datetime) -> Wait:
     assert effect.run_id is not None
     detail = (
-        f"Whether tool {effect.step_key} took effect is not known yet. {effect.note.rstrip('.')}. "
+        f"Whether {effect.step_key} took effect is not known yet. {effect.note.rstrip('.')}. "
         f"The run looks at it again by itself at {clock.in_words(until)}."
     )
     return waits.add(effect.run_id, effect.step_key, Reason.SETTLING, detail, topic=effect.key, due_at=until)

@@ -46,7 +46,9 @@ class Effect(models.Model):
     sent_at = models.DateTimeField(null=True, blank=True)
     # Until when an attempt may still land.
     quiet_at = models.DateTimeField(null=True, blank=True)
-    # Said DoNotRetry while an earlier attempt was unknown, so resending settles nothing.
+    # The keys that its requests went out with, as `effects.keys` keeps them.
+    keys = models.JSONField(db_default=[], blank=True)
+    # Resending settles nothing: it was refused while an earlier attempt was unknown, or it would only fail again.
     refused = models.BooleanField(db_default=False)
     lookups = models.IntegerField(db_default=0)
     fruitless_lookups = models.IntegerField(db_default=0)
