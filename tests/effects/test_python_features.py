@@ -137,7 +137,9 @@ def test_an_async_option_is_refused_where_it_is_declared(function):
 @pytest.mark.parametrize("where", ["verify", "lookup", "undo", "once", "body"])
 def test_one_that_shows_only_at_the_call_blocks(sandbox, where, lazy):
     RetryPolicy.objects.update(max_attempts=1)
-    body = {"lookup": lambda: 1 / 0, "body": functools.wraps(lazy)(lambda: lazy())}.get(where, lambda: "paid")
+    body = {"lookup": lambda: 1 / 0, "body": functools.wraps(lazy, assigned=())(lambda: lazy())}.get(
+        where, lambda: "paid"
+    )
     pay = tool(name="pay", **({} if where == "body" else {where: lambda *args: lazy()}))(body)
     run = sandbox.run(agent(name="work")(lambda: (pay(), where == "undo" and 1 / 0)))
     if where == "undo":
