@@ -52,7 +52,7 @@ def test_a_signal_is_left_for_the_branch_whose_schema_it_fits(sandbox):
     run = sandbox.run(work)
     run.signal("news", {"amount": 5})
     run.signal("news", 7)
-    assert run.result == [7, {"amount": 5}]
+    assert run.result == [7, Payment(amount=5)]
 
 
 def test_a_timeout_counts_from_the_first_pass_and_is_the_same_on_replay(sandbox):
