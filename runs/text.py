@@ -8,6 +8,12 @@ from waypost.runs import limits
 from waypost.runs.errors import Refused
 
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+CREDENTIALS_IN_URL = re.compile(
+    r"(?<=://).*(?=@)"  # A password may hold any character.
+    r"|(?<=[?#;])(?!api-version=[\w.-]+$).+"
+    r"|(?<=/)(?:(?:sk|gsk|xai|hf|pplx|nvapi)[-_]|AIza)[\w-]{20,}(?=/|$)",
+    re.DOTALL,
+)
 
 
 def clean(text: str, limit: int = 4000) -> str:
@@ -24,6 +30,11 @@ def clean_json(value: Any) -> Any:
     if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     return clean(str(value), 20_000)
+
+
+def without_credentials(address: str) -> str:
+    """The base URL of a service, with `***` for its user and password, its query, and a key in its path."""
+    return CREDENTIALS_IN_URL.sub("***", address)
 
 
 def require_label(text: object, what: str) -> str:

@@ -1,7 +1,10 @@
+from typing import Any, Self
+
 from django.db import models
 from django.db.models import Q
 
 from waypost.runs.models.run import Run
+from waypost.runs.text import without_credentials
 
 
 class Event(models.Model):
@@ -25,3 +28,17 @@ class Event(models.Model):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.key}".strip()
+
+    @classmethod
+    def from_db(cls, *args: Any, **options: Any) -> Self:
+        """0.1.0 took a model's address with a key in it, and a row cannot be changed."""
+        event = super().from_db(*args, **options)
+        loaded = vars(event)
+        data = loaded.get("data") or {}
+        if loaded.get("kind") == "model.changed" and (address := data.get("changes", {}).get("base_url")):
+            data["changes"]["base_url"] = without_credentials(address)
+        elif loaded.get("kind", "").startswith("setting.") and data.get("what") == "model":
+            for change in data["changes"]:
+                if change[0].lower() == "base url":
+                    change[1:] = map(without_credentials, change[1:])
+        return event

@@ -311,7 +311,7 @@ def test_plain_steps_and_tools_cost_no_query_for_budgets(sandbox, max_steps, ext
             for number in range(50):
                 think(number)
                 act(number)
-        return sum(bool(re.search("runs_(meter|charge|budgetpolicy)|waypost_provider", one["sql"])) for one in queries)
+        return sum(bool(re.search("waypost_(meter|charge|budgetpolicy|provider)", one["sql"])) for one in queries)
 
     assert sandbox.run(plain).result == extra
 

@@ -8,8 +8,11 @@ from django.core.management import CommandError, call_command
 from tests.agents.spending import one_question
 from tests.support.in_process import make_user
 from tests.support.model_server import Answer
+from tests.support.troubles import signed_in
 from waypost import agent, model_info, sleep
+from waypost.console.admin.site import address_of
 from waypost.runs.models import BudgetPolicy, Charge
+from waypost.runs.state import events
 from waypost.tools.models import LanguageModel, Provider
 
 
@@ -42,6 +45,45 @@ def test_a_vendors_key_is_not_sent_to_an_address_that_an_admin_typed(sandbox, mo
     model_server.add_model()
     model_server.respond = lambda request: request.key
     assert sandbox.run(one_question).result == "no-key"
+
+
+@pytest.mark.parametrize("provider", ["openai", "openai-responses", "ollama", "anthropic"])
+@pytest.mark.parametrize("named_by", ["an admin", "the vendor's variable"])
+def test_a_vendors_headers_go_only_where_its_key_goes(sandbox, model_server, monkeypatch, provider, named_by):
+    row = model_server.add_model(provider=provider, api_key_env="TEST_MODEL_KEY")
+    monkeypatch.setenv("TEST_MODEL_KEY", "own-key")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gate: ambient\nauthorization: Bearer ambient")
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "X-Gate: ambient\nX-API-KEY: ambient")
+    for name in ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_ADMIN_KEY", "ANTHROPIC_AUTH_TOKEN"):
+        monkeypatch.setenv(name, "ambient")
+    if named_by != "an admin":
+        monkeypatch.setenv(f"{row.vendor.upper()}_BASE_URL", row.base_url)
+        LanguageModel.objects.update(base_url="")
+    model_server.respond = "Hi."
+
+    assert sandbox.run(one_question).result == "Hi."
+    (seen,) = model_server.requests
+    if named_by == "an admin" or provider == "ollama":
+        assert seen.key == "own-key" and "ambient" not in str(seen.headers)
+    else:
+        assert seen.headers["x-gate"] == "ambient" and ("openai-project" in seen.headers) == (row.vendor == "openai")
+
+
+def test_a_key_that_was_stored_in_an_address_is_neither_shown_nor_sent(sandbox, model_server):
+    address = f"{model_server.base_url().replace('//', '//:hunter2@')}?key=hunter2"
+    row = model_server.add_model(base_url=address)
+    events.log(None, "model.changed", actor="admin", name="default", changes={"base_url": address})
+    changes = [["Base URL", address, address]]
+    events.log(
+        None, "setting.changed", f"languagemodel:{row.pk}", actor="admin", what="model", name="", changes=changes
+    )
+    run, admin = sandbox.run(one_question), signed_in("admin")
+
+    assert "holds a password or key" in run.explanation and not model_server.requests
+    shown = [command("models"), str(command("models", "--json")), str(run.report), admin.get("/audit/").text]
+    shown += [admin.get(f"/admin/{address_of(LanguageModel)}{row.pk}/change/").text]
+    shown += [admin.get(f"/audit/export.{kind}").getvalue().decode() for kind in ("csv", "jsonl")]
+    assert all("***@" in one for one in shown[4:]) and not any("hunter2" in one for one in shown)
 
 
 def test_a_model_is_refused_until_it_exists_and_has_a_price(sandbox, model_server):
@@ -78,6 +120,10 @@ def test_a_price_of_zero_does_not_pass_to_the_next_model(db, model_server):
         (["output_price="], "both prices"),
         (["context_size=big", "max_tokens=5"], "context_size"),
         (["base_url=localhost:11434"], "must look like https"),
+        (["base_url=https://:hunter2@models.example/v1"], "no user name, password or key"),
+        (["base_url=https://me:hunter/2@models.example/v1"], "no user name, password or key"),
+        (["base_url=https://models.example/v1?api-version=1&code=hunter2"], "no user name, password or key"),
+        (["base_url=https://models.example/sk-made-up-for-this-test-only/v1"], "no user name, password or key"),
         (["api_key_env=sk-abc123"], "not the key"),
         (["api_key_env=SECRET_KEY"], "not one of Waypost's own"),
         (["api_key_env=DATABASE_URL"], "_KEY or _TOKEN"),

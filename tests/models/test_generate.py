@@ -257,9 +257,9 @@ def test_a_withheld_answer_and_a_spent_policy_that_raises_reach_the_agent(sandbo
     assert failures == ["ContentFiltered", "InvalidOutput", "RequestRejected"]
 
 
-def test_a_request_in_pydantic_ais_terms_is_journaled_and_loses_its_cut_off_calls(sandbox, model_server):
+def test_a_request_in_pydantic_ais_terms_is_journaled_and_repaired_if_cut_off(sandbox, model_server):
     model_server.add_model()
-    model_server.script.append(Answer("Well", [("refund", {})], finish="length"))
+    model_server.script += [Answer("Well", [("refund", {})], finish="length"), "No."]
 
     @agent
     def requests():
@@ -270,5 +270,5 @@ def test_a_request_in_pydantic_ais_terms_is_journaled_and_loses_its_cut_off_call
 
     run = sandbox.run(requests)
     sandbox.advance(2)
-    assert run.result == ("Well", "length", [])
-    assert [seen.max_tokens for seen in model_server.requests] == [9]
+    assert run.result == ("No.", "stop", [])
+    assert [seen.max_tokens for seen in model_server.requests] == [9, 9]

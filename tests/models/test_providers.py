@@ -2,12 +2,14 @@ import socket
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
+from itertools import pairwise
 
 import pytest
 
 from tests.agents.spending import one_question
-from tests.support.model_server import Failure
+from tests.support.model_server import Failure, Raw
 from waypost import AccountRefused, Retry, StepFailed, agent, generate, submit, tool
+from waypost.runs.control import operating
 from waypost.runs.database import clock, sql
 from waypost.runs.models import Charge, Event, Run, Step, Wait
 from waypost.runs.state import waits
@@ -15,6 +17,7 @@ from waypost.tools.models import Provider
 from waypost.tools.providers import health
 
 OVERLOADED = Failure(529, "Overloaded", "overloaded_error")
+SPEND_CAP = {"error_code": "enforced_spend_limit_reached"}
 THROTTLED = {"status": 429, "message": "Slow down.", "type": "rate_limit_error", "code": "rate_limit_exceeded"}
 
 
@@ -34,7 +37,9 @@ def attempts_used():
         ("openai-responses", Failure(401, "Incorrect key: sk-for-tests-only", code="invalid_api_key")),
         ("anthropic", Failure(400, "You have reached your specified API usage limits.", "invalid_request_error")),
         ("anthropic", Failure(402, "Pay up.", "billing_error")),
-        ("anthropic", Failure(429, "Monthly cap.", "rate_limit_error")),
+        ("anthropic", Raw({"error": {"type": "rate_limit_error", "details": SPEND_CAP}}, 429)),
+        ("openai-compatible", Raw([{"error": {"code": 400, "message": "API key not valid. Pass one."}}], 400)),
+        ("openai-compatible", Raw({"error": {"code": 402, "message": "Insufficient credits."}})),
     ],
 )
 def test_an_empty_account_or_a_bad_key_parks_all_runs_for_an_operator(
@@ -44,7 +49,7 @@ def test_an_empty_account_or_a_bad_key_parks_all_runs_for_an_operator(
     model_server.add_model(provider=provider, api_key_env="TEST_MODEL_KEY", output_price=10)
     model_server.respond = failure
     runs = [sandbox.run(one_question) for _ in range(3)]
-    sandbox.advance(86400)
+    sandbox.advance(60)
 
     assert (statuses(), len(model_server.requests)) == ({("blocked", "error"): 3}, 1)
     assert "--resume" in runs[2].explanation and "sk-for-tests-only" not in str(runs[0].report)
@@ -58,6 +63,113 @@ def test_an_empty_account_or_a_bad_key_parks_all_runs_for_an_operator(
     runs[1].resume()
     sandbox.advance(1)
     assert (statuses(), attempts_used()) == ({("succeeded", ""): 3}, 0)
+
+
+def test_a_suspended_provider_is_probed_less_and_less_often_and_its_runs_go_on_by_themselves(sandbox, model_server):
+    model_server.add_model()
+    model_server.respond = Failure(429, "No quota.", "insufficient_quota")
+    runs = [sandbox.run(one_question) for _ in range(4)]
+    # It was their turn to probe.
+    runs[0].cancel()
+    operating.pause(Run.objects.get(id=runs[1].id))
+    sandbox.advance(4 * 3600)
+    starts = list(Charge.objects.order_by("at").values_list("at", flat=True))
+    assert [(later - earlier).seconds // 60 for earlier, later in pairwise(starts)] == [2, 4, 8, 16, 32, 60, 60]
+    assert [run.status for run in runs[2:]] == ["blocked"] * 2
+
+    model_server.respond = "Hello."
+    sandbox.advance(3600)
+    assert ([run.status for run in runs[2:]], attempts_used()) == (["succeeded"] * 2, 0)
+
+
+def test_runs_that_were_suspended_with_no_time_for_a_probe_go_on_too(sandbox, model_server):
+    model_server.add_model()
+    model_server.script += [Failure(401), "Hello."]
+    run = sandbox.run(one_question)
+    Provider.objects.update(retry_at=None)
+    Wait.objects.update(due_at=None)
+    sandbox.advance(1)
+    assert run.result == "Hello."
+
+
+def failing_only(failure):
+    return lambda request: failure if "hopeless" in request.last else "Hello."
+
+
+HOPELESS = {
+    "too large": Failure(429, "Request too large for m. Its words.", code="rate_limit_exceeded"),
+    "guardrail": Failure(403, "Flagged: 'invalid api key, credit balance'. Its words."),
+    "402 for now": Failure(402, "Its words.", headers={"retry-after": 20}),
+    "bare 429": Failure(429, "Its words.", "rate_limit_error"),
+    "429": Failure(429, "Its words.", headers={"retry-after": 60}),
+    "502": Failure(502, "Its words."),
+}
+
+
+@pytest.mark.parametrize("kind", HOPELESS)
+def test_a_request_that_can_never_work_holds_nobody_up_and_ends_by_its_own_policy(sandbox, model_server, kind):
+    model_server.add_model(provider="anthropic" if kind == "bare 429" else "openai", output_price=10)
+    model_server.respond = failing_only(HOPELESS[kind])
+    hopeless = sandbox.run(one_question, {"prompt": "hopeless"})
+    sandbox.advance(3600)
+    assert hopeless.reason == "retries_exhausted" and "Its words" in hopeless.explanation
+    assert (hopeless.report["spend"]["cost"], Provider.objects.get().state) == ("0.00", "ok")
+    assert sandbox.run(one_question).result == "Hello."
+
+
+@pytest.mark.parametrize("failure", [HOPELESS["bare 429"], HOPELESS["502"], OVERLOADED], ids=["429", "502", "529"])
+def test_requests_that_fail_while_others_are_served_end_soon(sandbox, model_server, failure):
+    model_server.add_model()
+    model_server.respond = failing_only(failure)
+    hopeless = [sandbox.run(one_question, {"prompt": "hopeless"})]
+    sandbox.advance(20)
+    assert sandbox.run(one_question).result == "Hello."
+    hopeless.append(sandbox.run(one_question, {"prompt": "hopeless"}))
+    for _ in range(4):
+        sandbox.run(one_question)
+        sandbox.advance(40)
+    assert statuses() == {("succeeded", ""): 5, ("blocked", "retries_exhausted"): 2}
+
+
+@pytest.mark.parametrize(("failure", "count"), [(OVERLOADED, 1), (HOPELESS["502"], 2), (HOPELESS["bare 429"], 2)])
+def test_a_few_runs_outlast_a_long_outage_while_the_providers_other_model_works(sandbox, model_server, failure, count):
+    model_server.add_model()
+    model_server.add_model("other")
+    model_server.respond = lambda request: failure if request.model == "default-model" else "Hello."
+    for _ in range(count):
+        sandbox.run(one_question)
+    sandbox.advance(60)
+    sandbox.run(agent(name="asks_another")(lambda: generate("Hello.", model="other")))
+    sandbox.advance(2700)
+    model_server.respond = "Back."
+    sandbox.advance(600)
+    assert (statuses(), attempts_used()) == ({("succeeded", ""): count + 1}, 0)
+
+
+def test_one_call_alone_gets_the_fallback_of_an_overloaded_model(sandbox, model_server):
+    model_server.add_model(fallback=model_server.add_model("spare"))
+    model_server.respond = lambda request: OVERLOADED if request.model == "default-model" else request.model
+    run = sandbox.run(one_question)
+    sandbox.advance(30)
+    assert (run.result, attempts_used()) == ("spare-model", 0)
+
+
+@pytest.mark.parametrize("error", [Retry("Not this one.", after=5), AccountRefused("Not this one.")])
+def test_a_tool_call_that_alone_is_turned_away_ends_by_its_own_policy(sandbox, error):
+    @tool(provider="bank")
+    def pay(payee: str) -> None:
+        if payee == "frozen":
+            raise error
+
+    @agent
+    def pays(payee: str):
+        pay(payee)
+
+    frozen = sandbox.run(pays, {"payee": "frozen"})
+    sandbox.run(pays, {"payee": "other"})
+    sandbox.advance(900)
+    assert statuses() == {("succeeded", ""): 1, ("blocked", "retries_exhausted"): 1}
+    assert "Not this one" in frozen.explanation and Provider.objects.get().state == "ok"
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ class Request:
     # Each tool's JSON Schema, by its name.
     tools: dict
     max_tokens: int
+    headers: dict
     number: int = 0
 
     @property
@@ -73,7 +74,9 @@ def read(path, body, headers):
     messages = [turn for turn in turns if turn.role not in ("system", "developer")]
     _check_history(messages)
     key = headers.get("x-api-key") or headers.get("Authorization", "").removeprefix("Bearer ")
-    return Request(protocol, body, key, instructions, messages, tools, limit)
+    return Request(
+        protocol, body, key, instructions, messages, tools, limit, {name.lower(): headers[name] for name in headers}
+    )
 
 
 def _require(condition, problem):
@@ -93,9 +96,10 @@ def _check_history(messages):
         _require(not unanswered, f"the calls {unanswered} have no result")
         _require(turn.text.strip() or turn.calls or turn.attachments, f"an empty message of the {turn.role}")
         unanswered = [call[0] for call in turn.calls]
-        _require(len(set(unanswered)) == len(unanswered), "two calls share an id")
         _require(all(TOOL_NAME.fullmatch(call[1]) for call in turn.calls), "a call has an invalid name")
     _require(not unanswered, f"the calls {unanswered} have no result")
+    ids = [call[0] for turn in messages for call in turn.calls]
+    _require(len(set(ids)) == len(ids), "two calls share an id")
 
 
 def _turn(role, content, **more):
@@ -158,7 +162,7 @@ def write(request, answer):
     counted = request.tokens, min(len(f"{answer.text}{answer.calls or ''}") // 4 + 1, request.max_tokens)
     writer = {"chat": _write_chat, "responses": _write_responses, "anthropic": _write_anthropic}[request.protocol]
     body = {"id": f"answer_{request.number}", "model": request.model} | writer(answer, made, *(answer.usage or counted))
-    return body | {"usage": None} if answer.usage is False else body
+    return body | ({"usage": None} if answer.usage is False else {}) | answer.fields
 
 
 def _as_text(arguments):

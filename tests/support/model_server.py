@@ -4,8 +4,8 @@
     model_server.script += ["Hello", {"total": 3}, calls(("refund", {"amount": 5})), Answer("cut", finish="length")]
     model_server.respond = lambda request: ...  # for when the script is empty
 
-An answer is text, a dict (typed output, in whichever way it was asked for), an Answer, a Failure, HANG_UP, or a
-function of the request that gives one of these. A malformed history gets a 400, and fails the test at its end.
+An answer is text, a dict (typed output, in whichever way it was asked for), an Answer, a Failure, Raw, HANG_UP, or
+a function of the request that gives one of these. A malformed history gets a 400, and fails the test at its end.
 """
 
 import json
@@ -20,7 +20,7 @@ import pytest
 from tests.support import model_protocols
 from tests.support.model_protocols import Malformed, Request
 
-__all__ = ["HANG_UP", "Answer", "Failure", "ModelServer", "Request", "calls"]
+__all__ = ["HANG_UP", "Answer", "Failure", "ModelServer", "Raw", "Request", "calls"]
 
 HANG_UP = object()
 
@@ -34,6 +34,8 @@ class Answer:
     thinking: str = ""
     # (input, output) tokens. None counts a token for four characters, and False leaves usage out.
     usage: tuple | bool | None = None
+    # Other fields of the response's body.
+    fields: dict = field(default_factory=dict)
 
 
 def calls(*requested, text=""):
@@ -46,6 +48,13 @@ class Failure:
     message: str = "It failed."
     type: str = "api_error"
     code: str | None = None
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Raw:
+    body: object
+    status: int = 200
     headers: dict = field(default_factory=dict)
 
 
@@ -121,6 +130,8 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(answer, Failure):
             error = {"type": answer.type, "message": answer.message, "code": answer.code}
             self.send(answer.status, {"type": "error", "error": error}, answer.headers)
+        elif isinstance(answer, Raw):
+            self.send(answer.status, answer.body, answer.headers)
         elif answer is not HANG_UP:
             self.send(200, model_protocols.write(request, answer), {})
 

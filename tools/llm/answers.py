@@ -1,6 +1,6 @@
 """How an answer can be unusable. The names of these errors are what agents see as `StepFailed.error_type`."""
 
-from waypost.runs.errors import DoNotRetry
+from waypost.runs.errors import DoNotRetry, Retry
 
 
 class InvalidOutput(ValueError):
@@ -9,6 +9,10 @@ class InvalidOutput(ValueError):
 
 class CutOff(InvalidOutput):
     pass
+
+
+class BrokenOff(Exception):
+    """The provider stopped answering for a reason of its own. The retry policy may repeat the request as it is."""
 
 
 class ContextOverflow(DoNotRetry):
@@ -21,6 +25,10 @@ class ContentFiltered(DoNotRetry):
 
 class RequestRejected(Exception):
     """The provider will refuse this request as often as it is sent."""
+
+
+class Throttled(Retry):
+    """An attempt that failed, and that the provider wants repeated no sooner than `after`."""
 
 
 class ModelError(Exception):

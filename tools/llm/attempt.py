@@ -20,19 +20,20 @@ from waypost.runs.engine.watch import Activity
 from waypost.runs.errors import UsageError, describe
 from waypost.runs.models import Charge, Wait
 from waypost.runs.text import clean
-from waypost.tools.llm import client, failures, routing, wire
+from waypost.tools.llm import client, failures, pricing, routing, sizes, wire
 from waypost.tools.llm.answers import (
-    ContentFiltered,
+    BrokenOff,
     ContextOverflow,
     CutOff,
     InvalidOutput,
     ModelError,
     RequestRejected,
+    Throttled,
 )
 from waypost.tools.llm.catalog import Entry
 from waypost.tools.llm.client import Request
-from waypost.tools.llm.routing import WorstCase
-from waypost.tools.providers import trouble
+from waypost.tools.llm.pricing import WorstCase
+from waypost.tools.providers import queue, trouble
 from waypost.tools.providers.trouble import Trouble
 
 Outcome = Charge.Outcome
@@ -76,7 +77,8 @@ class ModelAttempt:
                 said = next(one.detail for one in reversed(earlier) if one.outcome == Outcome.OVERFLOW)
                 error = ContextOverflow(f"The request of {step} is too long for the model {self.model} ({said}).")
                 return steps.after_failure(step, self.definition, error)
-            if error := self._request(entries, [one for one in earlier if one.outcome in REFUSED]):
+            refused = [one for one in earlier if one.outcome in REFUSED]
+            if error := self._request(routing.least_failed_first(entries, earlier), refused):
                 return self._after(error)
             if step.finished:
                 return
@@ -86,7 +88,7 @@ class ModelAttempt:
         """Those of this attempt, perhaps in an earlier pass, that decide what is sent next."""
         step = self.step
         own = Charge.objects.filter(run_id=step.session.run.id, step_key=step.key, attempt=step.attempt)
-        telling = own.filter(outcome__in=(*REFUSED, Outcome.OVERFLOW)).order_by("id")
+        telling = own.filter(outcome__in=(*REFUSED, Outcome.OVERFLOW, Outcome.OUTAGE)).order_by("id")
         return step.journal.read(lambda: list(telling.all())) if step.saved else []
 
     def _request(self, entries: list[Entry], refused: list[Charge]) -> BaseException | None:
@@ -94,25 +96,29 @@ class ModelAttempt:
         step = self.step
         try:
             models = {entry.row.name: client.connect(entry) for entry in entries}
-            requests = {name: _with_repairs(self.compose(model), refused) for name, model in models.items()}
+            cases = self._worst_cases(entries, models, refused)
         except UsageError as error:
             return error
-        case, charge = routing.admit(
-            step, self.model, [self._worst_case(one, requests[one.row.name]) for one in entries]
-        )
+        case, charge = routing.admit(step, self.model, cases)
         name, started = case.entry.row.name, time.monotonic()
         step.versions = step.versions | {"model": charge.model}
         try:
             with self._inside():
                 step.reach(Point.IN_CALL)
-                response = client.send(models[name], requests[name], case.max_tokens, self.timeout)
+                response = client.send(models[name], case.request, case.max_tokens, self.timeout)
                 step.reach(Point.AFTER_CALL)
         except PASS_THROUGH:
             raise
         except BaseException as error:
-            found = failures.read(error, case.entry.row.vendor, case.entry.key, self.timeout)
-            return self._record_trouble(charge, found, has_fallback=case.entry is not entries[-1])
-        spent = _spent(case.entry, response)
+            found = failures.read(error, case.entry.key, self.timeout)
+            if usage := failures.usage_in(error):
+                found = replace(found, spent=pricing.spent(case, ModelResponse([], usage=usage)))
+            return self._record_trouble(charge, found, has_fallback=case is not cases[-1])
+        spent = pricing.spent(case, response)
+        if spent and sizes.was_cut(case.request, spent["input_tokens"]):
+            detail = f"the server cut the prompt to {spent['input_tokens']:,} tokens; it needs a larger context size"
+            return self._record_trouble(charge, Trouble(Outcome.OVERFLOW, detail, answered=True, spent=spent))
+        response = wire.with_unique_ids([*case.request.messages, response])[-1]
         try:
             with self._inside():
                 output = steps.checked(self.definition, self.accept(response))
@@ -135,26 +141,36 @@ class ModelAttempt:
             step.key, context.InCall(step.session, str(step), step.attempt), self.timeout + GRACE
         )
 
-    def _worst_case(self, entry: Entry, request: Request) -> WorstCase:
-        most_in = wire.most_tokens(request, entry.context_size, published=not entry.row.context_size)
-        most_out = self.max_tokens or entry.max_tokens
-        long_cache = bool(request.parameters.cache) or any("cache" in name for name in request.settings)
-        return WorstCase(
-            entry, most_out, most_in + most_out, entry.worst_cost(most_in, most_out, long_cache=long_cache)
-        )
+    def _worst_cases(self, entries: list[Entry], models: dict[str, Model], refused: list[Charge]) -> list[WorstCase]:
+        """Of the models that can take the request. Only the named one must."""
+        cases, problems = [], []
+        for entry in entries:
+            try:
+                request = _with_repairs(self.compose(models[entry.row.name]), refused)
+                request = replace(request, messages=wire.with_unique_ids(request.messages))
+                cases.append(pricing.worst_case(entry, request, self.max_tokens))
+            except UsageError as error:
+                if entry.row.name == self.model:
+                    raise
+                problems.append(error)
+        if not cases:
+            raise problems[0]
+        return cases
 
-    def _record_trouble(self, charge: Charge, found: Trouble, *, has_fallback: bool) -> BaseException | None:
+    def _record_trouble(self, charge: Charge, found: Trouble, *, has_fallback: bool = False) -> BaseException | None:
         step = self.step
 
         def record() -> bool | Wait:
             if (provider := trouble.record(step, charge, found)) is None:
                 return False
-            if has_fallback and provider.state in routing.OUT:
+            if has_fallback and provider.state in queue.OUT:
                 return True
             return trouble.wait_out(step, provider, found, model=self.model)
 
         if step.decide(record) or found.outcome == Outcome.OVERFLOW:
             return None
+        if found.retry_after is not None:
+            return Throttled(f"{charge.model}: {found.detail}", after=found.retry_after)
         hopeless = found.outcome == Outcome.FAILED and not found.maybe_billed
         return (RequestRejected if hopeless else ModelError)(f"{charge.model}: {found.detail}")
 
@@ -162,7 +178,7 @@ class ModelAttempt:
         self, charge: Charge, response: ModelResponse, spent: dict[str, Any], error: BaseException, *, may_repair: bool
     ) -> BaseException | None:
         repairing = may_repair and isinstance(error, InvalidOutput | steps.VerificationFailed)
-        outcome = Outcome.CUT_OFF if isinstance(error, CutOff) else Outcome.INVALID
+        outcome = Outcome.CUT_OFF if isinstance(error, CutOff | BrokenOff) else Outcome.INVALID
         facts = {"detail": str(error) if repairing else describe(error)}
         if repairing:
             said = response.tool_calls[0].args_as_json_str() if response.tool_calls else response.text or ""
@@ -178,15 +194,6 @@ class ModelAttempt:
         return steps.after_failure(self.step, self.definition, error)
 
 
-def require_whole(response: ModelResponse) -> None:
-    if response.finish_reason == "length":
-        raise CutOff("the answer was cut off at its token limit, and nothing in it was carried out")
-    if response.finish_reason == "content_filter":
-        raise ContentFiltered("The provider withheld the answer.")
-    if not response.tool_calls and not (response.text or "").strip():
-        raise InvalidOutput("the answer was empty")
-
-
 def _with_repairs(request: Request, refused: list[Charge]) -> Request:
     """Only the latest refused answer is shown, as text, which suits every model whichever way it answered."""
     if not refused:
@@ -198,14 +205,3 @@ def _with_repairs(request: Request, refused: list[Charge]) -> Request:
         ModelRequest([UserPromptPart(f"That cannot be used: {last.detail}. {advice}")]),
     ]
     return replace(request, messages=[*request.messages, *repair])
-
-
-def _spent(entry: Entry, response: ModelResponse) -> dict[str, Any]:
-    """Empty if the provider gave no count, or one that cannot be right."""
-    usage = response.usage
-    if usage.unmeasured_requests or not (0 < usage.input_tokens < 10**9 and 0 <= usage.output_tokens < 10**9):
-        return {}
-    try:
-        return {"cost": entry.cost(usage), "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-    except ValueError:
-        return {}

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage, ModelResponse
     from pydantic_ai.models import ModelRequestParameters
 
+USUAL_REPAIRS = 2
+
 _importing = threading.Lock()
 
 
@@ -54,9 +56,10 @@ def generate(
         return _replay(step, definition)
     attempt = _go_live(step, definition)
     step.context["context_hash"] = codec.fingerprint([step.fingerprint, question.versions])
+    from waypost.tools.llm import finishing
 
     def accept(response: ModelResponse) -> Any:
-        attempt.require_whole(response)
+        finishing.require_whole(response)
         return question.answer(response)
 
     return attempt.ModelAttempt(step, definition, model, question.request, accept, max_tokens, repairs).perform()
@@ -84,12 +87,12 @@ def request(
     Call it on the run's thread, with no event loop running there and `scope = context.scope(...)`. The Waypost model
     named `model` answers, not the Agent's own. It waits, falls back and retries as `generate` does, and raises
     StepFailed (ContextOverflow, say) or an Interrupt, which must pass. `settings["max_tokens"]` bounds the answer.
-    Nothing is repaired, and a cut-off answer comes back without its tool calls.
+    Only a cut-off answer is sent back for repair.
 
     Only the response is stored. Replay compares `identity`, any storable value, and by default the contents of the
     messages, without their timestamps and run ids.
     """
-    from waypost.tools.llm import client, wire
+    from waypost.tools.llm import client, finishing, wire
 
     definition = ModelStep(name=name, timeout=timeout, retry=retry, output=dict)
     contents = codec.fingerprint(wire.contents_of(messages) if identity is None else identity)
@@ -100,9 +103,12 @@ def request(
     attempt = _go_live(step, definition)
     step.context["context_hash"] = codec.fingerprint([contents, versions])
     prepared = client.Request(list(messages), parameters, dict(settings or {}))
-    live = attempt.ModelAttempt(
-        step, definition, model, lambda _: prepared, wire.storable, prepared.settings.get("max_tokens")
-    )
+
+    def accept(response: ModelResponse) -> Any:
+        return wire.storable(finishing.for_an_agent(response))
+
+    max_tokens = prepared.settings.get("max_tokens")
+    live = attempt.ModelAttempt(step, definition, model, lambda _: prepared, accept, max_tokens, USUAL_REPAIRS)
     return wire.restore(live.perform())
 
 

@@ -14,7 +14,7 @@ from waypost.runs.state import waits
 from waypost.runs.text import clean
 from waypost.tools.llm.values import ModelInfo
 from waypost.tools.models import LanguageModel
-from waypost.tools.models.language_model import KEY_VARIABLE, is_address
+from waypost.tools.models.language_model import KEY_VARIABLE, holds_credentials, is_address
 
 DEFAULT = "default"
 # Of the waits of calls that a change to some model might set free.
@@ -85,6 +85,10 @@ class Entry:
     def has_price(self) -> bool:
         return self.row.input_price is not None or self.listing is not None
 
+    @property
+    def is_free(self) -> bool:
+        return self.row.input_price == self.row.output_price == 0
+
     def problem(self) -> str:
         """Why this worker cannot call it; empty if it can."""
         row, vendors_own = self.row, self.row.vendor in ("openai", "anthropic")
@@ -92,6 +96,11 @@ class Entry:
             return (
                 f"The model {row.name} ({row.spec}) has no known price, so no budget could hold it. An admin can give "
                 f"it one, per million tokens: `waypost models {row.name} input_price=0 output_price=0`."
+            )
+        if holds_credentials(row.address):
+            return (
+                f"The address of the model {row.name} holds a password or key. An admin must give it without, and name "
+                f"the key's variable: `waypost models {row.name} base_url=URL api_key_env=NAME`."
             )
         if not (is_address(row.address) if row.address else vendors_own):
             return (
@@ -109,13 +118,13 @@ class Entry:
             return f"{row.key_variable} holds characters that no key has. An operator must correct it, and resume."
         return ""
 
-    def cost(self, usage: Any) -> Decimal:
-        """`usage` has the counts of pydantic-ai's RequestUsage."""
+    def cost(self, usage: Any, terms: dict[str, str] | None = None) -> Decimal:
+        """`usage` has the counts of pydantic-ai's RequestUsage. `terms` are such as the service tier."""
         if (price := self.row.input_price) is not None:
-            return (usage.input_tokens * price + usage.output_tokens * self.row.output_price) / MILLION
+            return ((usage.input_tokens or 0) * price + (usage.output_tokens or 0) * self.row.output_price) / MILLION
         from genai_prices import calc_price
 
-        return calc_price(usage, self.row.model_id, **self.listing or {}).total_price
+        return calc_price(usage, self.row.model_id, price_context=terms, **self.listing or {}).total_price
 
     def prices_per_million(self) -> tuple[Decimal, Decimal] | None:
         """Of input and of output, in a short request."""
@@ -125,14 +134,6 @@ class Entry:
             return None
         taken, given = (self.cost(Usage(input_tokens=count, output_tokens=1 - count)) for count in (1, 0))
         return taken * MILLION, given * MILLION
-
-    def worst_cost(self, input_tokens: int, output_tokens: int, *, long_cache: bool = False) -> Decimal:
-        """Input that the provider writes to its cache can cost more than plain input."""
-        from genai_prices import Usage
-
-        kinds = [(), ("cache_write_tokens",), *[("cache_write_tokens", "cache_write_1h_tokens")] * long_cache]
-        counts = {"input_tokens": input_tokens, "output_tokens": output_tokens}
-        return max(self.cost(Usage(**counts, **dict.fromkeys(kind, input_tokens))) for kind in kinds)
 
 
 def _published(row: LanguageModel) -> tuple[dict[str, Any] | None, int | None]:

@@ -1,6 +1,7 @@
 """Sends requests. One event loop per process carries them all, so that they share clients and connections."""
 
 import asyncio
+import json
 import os
 import threading
 from dataclasses import dataclass, field
@@ -15,10 +16,13 @@ from pydantic_ai.direct import model_request
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 
+from waypost.tools.llm import failures
 from waypost.tools.llm.catalog import Entry
+from waypost.tools.models.language_model import VENDOR_ADDRESSES
 
 CONNECT_SECONDS = 10.0
 NO_KEY = "no-key"
+ANTHROPIC_VERSION = "2023-06-01"
 
 _lock = threading.Lock()
 
@@ -28,6 +32,38 @@ class Request:
     messages: list[ModelMessage]
     parameters: ModelRequestParameters = field(default_factory=ModelRequestParameters)
     settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def extra_body(self) -> dict[str, Any]:
+        return dict(self.settings.get("extra_body") or {})
+
+
+class _Http(httpx2.AsyncClient):
+    """Mends the replies that the vendors' clients would misread."""
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        response = await super().send(request, **options)
+        if response.status_code != 200 or "event-stream" in response.headers.get("content-type", ""):
+            return response
+        await response.aread()
+        try:
+            body = response.json()
+        except ValueError:
+            return response
+        if error := failures.error_inside(body):
+            return _rewritten(response, *error)
+        match body:
+            case {"choices": [{"finish_reason": ""} as choice, *_]}:
+                choice["finish_reason"] = None
+                return _rewritten(response, 200, body)
+        return response
+
+
+def _rewritten(response: httpx2.Response, status: int, body: Any) -> httpx2.Response:
+    headers = {name: text for name, text in response.headers.items() if not name.startswith(("content-", "transfer-"))}
+    content = json.dumps(body).encode()
+    headers["content-type"] = "application/json"
+    return httpx2.Response(status, headers=headers, content=content, request=response.request)
 
 
 @cache
@@ -39,7 +75,7 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 @cache
 def _http() -> httpx2.AsyncClient:
-    return httpx2.AsyncClient(limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20))
+    return _Http(limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20))
 
 
 def connect(entry: Entry) -> Model:
@@ -47,35 +83,49 @@ def connect(entry: Entry) -> Model:
     row = entry.row
     with _lock:
         _loop()
-        return _model(row.provider, row.model_id, row.address or None, entry.key or NO_KEY)
+        return _model(row.provider, row.model_id, row.address or None, entry.key or NO_KEY, row.is_at_vendor)
 
 
 @lru_cache(maxsize=64)
-def _model(api: str, model_id: str, address: str | None, key: str) -> Model:
+def _model(api: str, model_id: str, address: str | None, key: str, at_vendor: bool) -> Model:
     # The libraries' own retries would be calls that no budget has seen.
     options: dict[str, Any] = {"api_key": key, "max_retries": 0, "http_client": _http()}
-    return _anthropic(model_id, address, options) if api == "anthropic" else _openai(api, model_id, address, options)
+    if api == "anthropic":
+        return _anthropic(model_id, address, options, at_vendor)
+    return _openai(api, model_id, address, options, at_vendor)
 
 
-def _anthropic(model_id: str, address: str | None, options: dict[str, Any]) -> Model:
-    from anthropic import AsyncAnthropic
+def _custom_headers(variable: str, omit: Any, own: dict[str, str]) -> dict[str, Any]:
+    """Takes back the headers that a vendor's client reads from the environment and sends to any address."""
+    names = (line.partition(":")[0].strip() for line in os.environ.get(variable, "").split("\n") if ":" in line)
+    return {name: own.get(name.lower(), omit) for name in names}
+
+
+def _anthropic(model_id: str, address: str | None, options: dict[str, Any], at_vendor: bool) -> Model:
+    from anthropic import AsyncAnthropic, omit
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
-    client = AsyncAnthropic(base_url=address or "https://api.anthropic.com", **options)
+    if not at_vendor:
+        own = {"x-api-key": options["api_key"], "anthropic-version": ANTHROPIC_VERSION}
+        options["default_headers"] = _custom_headers("ANTHROPIC_CUSTOM_HEADERS", omit, own)
+    client = AsyncAnthropic(base_url=address or VENDOR_ADDRESSES["anthropic"], **options)
     _ = client.beta.messages  # Imported on first use.
     return AnthropicModel(model_id, provider=AnthropicProvider(anthropic_client=client))
 
 
-def _openai(api: str, model_id: str, address: str | None, options: dict[str, Any]) -> Model:
-    from openai import AsyncOpenAI
+def _openai(api: str, model_id: str, address: str | None, options: dict[str, Any], at_vendor: bool) -> Model:
+    from openai import AsyncOpenAI, omit
     from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
     from pydantic_ai.providers.ollama import OllamaProvider
     from pydantic_ai.providers.openai import OpenAIProvider
     from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
     from pydantic_ai.providers.vllm import VLLMProvider
 
-    client = AsyncOpenAI(base_url=address or "https://api.openai.com/v1", **options)
+    if not at_vendor:
+        custom = _custom_headers("OPENAI_CUSTOM_HEADERS", omit, {"authorization": f"Bearer {options['api_key']}"})
+        options["default_headers"] = custom | {"OpenAI-Organization": omit, "OpenAI-Project": omit}
+    client = AsyncOpenAI(base_url=address or VENDOR_ADDRESSES["openai"], **options)
     # Every server that imitates OpenAI has Chat Completions, and few have Responses.
     if api == "openai-responses" or (api == "openai" and address is None):
         _ = client.responses
@@ -97,6 +147,7 @@ def send(model: Model, request: Request, max_tokens: int, timeout: timedelta) ->
     seconds = timeout.total_seconds()
     phases = httpx2.Timeout(seconds + 1, connect=min(CONNECT_SECONDS, seconds / 2))
     settings: Any = request.settings | {"max_tokens": max_tokens, "timeout": phases}
+    settings.pop("max_retries", None)
 
     async def exchange() -> ModelResponse:
         async with asyncio.timeout(seconds):

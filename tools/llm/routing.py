@@ -1,26 +1,17 @@
 """Chooses the model for a request among a name and its fallbacks, and reserves the request's worst case."""
 
-from dataclasses import dataclass
-from decimal import Decimal
-
 from waypost.runs.budgets import charging, stopping
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.errors import Refused
 from waypost.runs.models import Charge, Reason, Wait
 from waypost.tools.llm import catalog
 from waypost.tools.llm.catalog import Entry
+from waypost.tools.llm.pricing import WorstCase
 from waypost.tools.models import Provider
 from waypost.tools.providers import queue
 
-OUT = (Provider.State.DOWN, Provider.State.SUSPENDED)
-
-
-@dataclass
-class WorstCase:
-    entry: Entry
-    max_tokens: int
-    tokens: int
-    cost: Decimal
+# After so many failures of one call at a provider, that call tries the next model first.
+FAILURES_PER_TURN = 3
 
 
 def entries(step: LiveStep, name: str) -> list[Entry]:
@@ -49,6 +40,12 @@ def with_room(candidates: list[Entry], earlier: list[Charge]) -> list[Entry]:
     return [one for one in candidates if one.row.spec not in refusing and (one.context_size or 2**62) > too_small]
 
 
+def least_failed_first(candidates: list[Entry], earlier: list[Charge]) -> list[Entry]:
+    """One call alone opens no breaker, and still gets its fallback."""
+    failed = [(one.provider, one.model) for one in earlier if one.outcome == Charge.Outcome.OUTAGE]
+    return sorted(candidates, key=lambda one: failed.count((one.service, one.row.spec)) // FAILURES_PER_TURN)
+
+
 def admit(step: LiveStep, name: str, cases: list[WorstCase]) -> tuple[WorstCase, Charge]:
     """Returns once a request may be sent. Only a provider that is out of service is passed over, not a busy one."""
 
@@ -59,7 +56,7 @@ def admit(step: LiveStep, name: str, cases: list[WorstCase]) -> tuple[WorstCase,
             provider = providers[case.entry.service]
             if not (why := queue.obstacle(step, provider)):
                 return case, _reserve(step, name, case)
-            if provider.state not in OUT:
+            if provider.state not in queue.OUT:
                 return queue.join(step, provider, why, model=name)
             passed_over.append((provider, why))
         provider, why = min(passed_over, key=lambda one: one[0].state == Provider.State.SUSPENDED)

@@ -1,14 +1,14 @@
-"""Between Waypost's messages and pydantic-ai's, and the most tokens that a request can take."""
+"""Between Waypost's messages and pydantic-ai's."""
 
 import dataclasses
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain, count
 from typing import Any
 
 from pydantic_ai.messages import (
     BinaryContent,
-    FileUrl,
     ModelMessage,
     ModelMessagesTypeAdapter,
     ModelRequest,
@@ -23,18 +23,13 @@ from pydantic_ai.models import ModelRequestParameters
 
 from waypost.runs.errors import UsageError
 from waypost.runs.values import Artifact
-from waypost.tools.llm.client import Request
 from waypost.tools.llm.values import INVALID_JSON, Message, ToolRequest, short_hash
 
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 PDF = "application/pdf"
 SURROGATE = re.compile("[\ud800-\udfff]")
-PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
-
-# What providers add around the text: roles and separators, and their own instructions for using tools.
-TOKENS_PER_REQUEST, TOKENS_PER_PART, TOKENS_FOR_TOOLS = 100, 16, 700
-TOKENS_PER_IMAGE, TOKENS_PER_PAGE = 50_000, 15_000
-LARGEST_CONTEXT = 1_000_000
+# What is kept of a call's id before a number is added. OpenAI takes 40 in all.
+ID_CHARACTERS = 32
 
 
 def sendable(text: str) -> str:
@@ -42,9 +37,6 @@ def sendable(text: str) -> str:
 
 
 def storable(response: ModelResponse) -> dict[str, Any]:
-    """As plain JSON. The calls of a cut-off answer are left out, so that nobody can run them."""
-    if response.finish_reason == "length":
-        response = dataclasses.replace(response, parts=[p for p in response.parts if not isinstance(p, ToolCallPart)])
     return ModelMessagesTypeAdapter.dump_python([response], mode="json", exclude_none=True)[0]
 
 
@@ -64,17 +56,17 @@ def contents_of(messages: Sequence[ModelMessage]) -> list[Any]:
 def versions_of(messages: Sequence[ModelMessage], parameters: ModelRequestParameters) -> dict[str, str]:
     system = [part.content for one in messages for part in one.parts if isinstance(part, SystemPromptPart)]
     return {
-        "instructions": short_hash([*system, *_instructions(messages, parameters)]),
-        "schema": short_hash(_schemas(parameters)),
+        "instructions": short_hash([*system, *instructions_of(messages, parameters)]),
+        "schema": short_hash(schemas_of(parameters)),
     }
 
 
-def _instructions(messages: Sequence[ModelMessage], parameters: ModelRequestParameters) -> list[str]:
+def instructions_of(messages: Sequence[ModelMessage], parameters: ModelRequestParameters) -> list[str]:
     given = [part.content for part in parameters.instruction_parts or ()]
     return given or [one.instructions for one in messages if isinstance(one, ModelRequest) and one.instructions][-1:]
 
 
-def _schemas(parameters: ModelRequestParameters) -> list[Any]:
+def schemas_of(parameters: ModelRequestParameters) -> list[Any]:
     tools = [[one.name, one.description, one.parameters_json_schema] for one in parameters.tool_defs.values()]
     return tools + ([[parameters.output_object.json_schema]] if parameters.output_object else [])
 
@@ -135,19 +127,12 @@ def from_wire(response: ModelResponse) -> Message:
     special = any(not isinstance(part, TextPart | ToolCallPart) for part in response.parts)
     signed = any(call.provider_details for call in response.tool_calls)
     message = _plain(response)
-    faithful = [call.id for call in message.calls] == [call.tool_call_id for call in response.tool_calls]
-    if (special or signed) and faithful:
-        return dataclasses.replace(message, opaque=json.dumps(storable(response)))
-    return message
+    return dataclasses.replace(message, opaque=json.dumps(storable(response))) if special or signed else message
 
 
 def _plain(response: ModelResponse) -> Message:
-    calls: dict[str, ToolRequest] = {}
-    for part in response.tool_calls:
-        # Some servers give every call of an answer the same id.
-        unique = part.tool_call_id if part.tool_call_id not in calls else f"{part.tool_call_id}_{len(calls)}"
-        calls[unique] = ToolRequest(unique, part.tool_name, _arguments(part.args))
-    return Message("assistant", response.text or "", tuple(calls.values()))
+    calls = (ToolRequest(part.tool_call_id, part.tool_name, _arguments(part.args)) for part in response.tool_calls)
+    return Message("assistant", response.text or "", tuple(calls))
 
 
 def _arguments(given: Any) -> dict[str, Any]:
@@ -159,39 +144,26 @@ def _arguments(given: Any) -> dict[str, Any]:
     return parsed if isinstance(parsed, dict) else {INVALID_JSON: text}
 
 
-def most_tokens(request: Request, context_size: int | None, *, published: bool = True) -> int:
-    """No tokenizer makes more tokens of a text than it has bytes, and no request is billed beyond the context.
+def with_unique_ids(messages: Sequence[Any]) -> list[Any]:
+    """Some servers number the calls of each answer from one, or give all the same id. Others refuse such a history."""
+    taken: set[str] = set()
+    unanswered: dict[str, list[str]] = {}
 
-    A context size that an admin gave may be below the real one, so it bounds only what cannot be measured.
-    """
-    parameters = request.parameters
-    total = TOKENS_PER_REQUEST + _size(_instructions(request.messages, parameters))
-    if schemas := _schemas(parameters):
-        total += TOKENS_FOR_TOOLS + _size(schemas)
-    for message in request.messages:
-        total += sum(TOKENS_PER_PART + sum(map(_size, _contents(part))) for part in message.parts)
-    if not published and not parameters.native_tools and total < LARGEST_CONTEXT:
-        return total
-    return min(LARGEST_CONTEXT if parameters.native_tools else total, context_size or max(total, LARGEST_CONTEXT))
+    def renamed(part: Any) -> Any:
+        if isinstance(part, ToolCallPart):
+            others = (f"{part.tool_call_id[:ID_CHARACTERS]}_{number}" for number in count(len(taken)))
+            unique = next(one for one in chain([part.tool_call_id], others) if one not in taken)
+            taken.add(unique)
+            unanswered.setdefault(part.tool_call_id, []).append(unique)
+        elif calls := unanswered.get(getattr(part, "tool_call_id", "")):
+            unique = calls.pop(0)
+        else:
+            return part
+        return part if unique == part.tool_call_id else dataclasses.replace(part, tool_call_id=unique)
 
-
-def _contents(part: Any) -> Iterator[Any]:
-    for name in ("content", "args", "tool_name", "tool_call_id", "signature"):
-        if (value := getattr(part, name, None)) is not None:
-            yield value
-
-
-def _size(content: Any) -> int:
-    if isinstance(content, str):
-        return len(content.encode(errors="replace"))
-    if isinstance(content, BinaryContent):
-        if content.media_type == PDF:
-            # Pages in compressed object streams cannot be counted from outside.
-            pages = 0 if b"/ObjStm" in content.data else len(PDF_PAGE.findall(content.data))
-            return pages * TOKENS_PER_PAGE or LARGEST_CONTEXT
-        return TOKENS_PER_IMAGE if content.is_image else len(content.data)
-    if isinstance(content, FileUrl):
-        return LARGEST_CONTEXT
-    if isinstance(content, list | tuple):
-        return sum(_size(item) + 4 for item in content)
-    return len(json.dumps(content, default=repr))
+    result = []
+    for message in messages:
+        if isinstance(message, ModelResponse):
+            unanswered.clear()
+        result.append(dataclasses.replace(message, parts=list(map(renamed, message.parts))))
+    return result

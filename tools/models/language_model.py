@@ -1,5 +1,6 @@
 import os
 import re
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from django.core.exceptions import ValidationError
@@ -9,10 +10,12 @@ from django.db.models import Q
 
 from waypost.runs import limits
 from waypost.runs.models.policies import money_field
+from waypost.runs.text import without_credentials
 from waypost.tools.models.provider import Provider
 
 # Whoever edits a model must not be able to send just any secret of the worker's to an address of their choice.
 KEY_VARIABLE = re.compile(r"(?!SECRET_KEY$|WAYPOST_)[A-Za-z_][A-Za-z0-9_]*_(KEY|TOKEN)(_[A-Za-z0-9_]+)?")
+VENDOR_ADDRESSES = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 
 
 class LanguageModel(models.Model):
@@ -95,10 +98,23 @@ class LanguageModel(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @classmethod
+    def from_db(cls, *args: Any, **options: Any) -> Self:
+        """A row that 0.1.0 stored may hold a key."""
+        row = super().from_db(*args, **options)
+        if "base_url" in vars(row):
+            row.base_url = without_credentials(row.base_url)
+        return row
+
     def clean(self) -> None:
         problems = {}
-        if self.base_url and not is_address(self.base_url):
-            problems["base_url"] = "It must look like https://host/v1, with no user name or password in it."
+        if holds_credentials(self.base_url):
+            problems["base_url"] = (
+                "It must hold no user name, password or key, and no query but api-version. "
+                "Put the key in a variable of the workers, and name that as the key variable (api_key_env)."
+            )
+        elif self.base_url and not is_address(self.base_url):
+            problems["base_url"] = "It must look like https://host/v1."
         if not self.base_url and self.provider == self.Api.COMPATIBLE:
             problems["base_url"] = "An OpenAI-compatible server needs its address."
         if self.api_key_env and not KEY_VARIABLE.fullmatch(self.api_key_env):
@@ -126,6 +142,14 @@ class LanguageModel(models.Model):
         return self.base_url or os.environ.get(f"{self.vendor.upper()}_BASE_URL", "").strip()
 
     @property
+    def is_at_vendor(self) -> bool:
+        """Whether it is called at its vendor's own address, or where the vendor's variable says that is."""
+        if self.vendor not in VENDOR_ADDRESSES:
+            return False
+        known = (VENDOR_ADDRESSES[self.vendor], os.environ.get(f"{self.vendor.upper()}_BASE_URL", "").strip())
+        return not self.base_url or self.base_url.rstrip("/") in [one.rstrip("/") for one in known]
+
+    @property
     def key_variable(self) -> str:
         """A vendor's key goes to an address in this row only if the row names it."""
         return self.api_key_env or ("" if self.base_url else f"{self.vendor.upper()}_API_KEY")
@@ -145,9 +169,13 @@ class LanguageModel(models.Model):
         return chain
 
 
+def holds_credentials(address: str) -> bool:
+    return "***" in without_credentials(address)
+
+
 def is_address(text: str) -> bool:
     try:
         parts = urlsplit(text)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and not parts.username
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False

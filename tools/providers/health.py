@@ -17,13 +17,24 @@ State = Provider.State
 
 FAILURES_TO_OPEN = 3
 LONGEST_BACK_OFF = timedelta(minutes=5)
-LONGEST_RETRY_AFTER = timedelta(days=1)
+SHORTEST_RETRY_AFTER, LONGEST_RETRY_AFTER = timedelta(seconds=0.1), timedelta(days=1)
+# Between the calls that test a suspended provider.
+FIRST_SUSPENSION, LONGEST_SUSPENSION = timedelta(minutes=2), timedelta(hours=1)
 # After trouble this many calls may be under way. Each success adds one, until the limit is lifted.
 RAMP_FROM, RAMP_TO = 2, 128
 
 
 def back_off(failures: int) -> timedelta:
     return min(timedelta(seconds=2 ** min(max(failures - 1, 0), 20)), LONGEST_BACK_OFF)
+
+
+def pause(asked: timedelta | None, failures: int) -> timedelta:
+    """A provider that keeps saying "at once" is not taken at its word."""
+    return min(max(asked or back_off(failures), SHORTEST_RETRY_AFTER), LONGEST_RETRY_AFTER)
+
+
+def _call(charge: Charge) -> str:
+    return f"{charge.run_id} {charge.step_key}"
 
 
 def _is_news(provider: Provider, charge: Charge) -> bool:
@@ -44,16 +55,18 @@ def answered(provider: Provider, charge: Charge, now: datetime) -> None:
 
 
 def throttled(provider: Provider, charge: Charge, now: datetime, detail: str, after: timedelta | None) -> None:
+    """A call that alone is throttled again pauses no other."""
+    if provider.state == State.THROTTLED and provider.last_failed_call == _call(charge):
+        return
     news = _is_news(provider, charge)
-    # A provider that keeps saying "at once" is not taken at its word.
-    pause = after or back_off(provider.failures + news)
-    until = now + min(max(pause, min(back_off(provider.failures), timedelta(seconds=1)) / 10), LONGEST_RETRY_AFTER)
+    until = now + pause(after, provider.failures + news)
     if news or provider.state == State.OK:
         ramp = max(RAMP_FROM, queue.under_way(provider.name).count() // 2)
-        _move(provider, State.THROTTLED, detail, now, retry_at=until, failures=provider.failures + 1, ramp=ramp)
+        counted = {"failures": provider.failures + 1, "last_failed_call": _call(charge)}
+        _move(provider, State.THROTTLED, detail, now, retry_at=until, ramp=ramp, **counted)
         waits.schedule(queue.blocked(provider.name))
-    elif provider.state == State.THROTTLED and provider.retry_at and until > provider.retry_at:
-        _save(provider, retry_at=until)
+    elif provider.state == State.THROTTLED:
+        _save(provider, retry_at=max(until, provider.retry_at or until), last_failed_call="")
 
 
 def failed(provider: Provider, charge: Charge, now: datetime, detail: str, *, surely_theirs: bool) -> bool:
@@ -61,8 +74,8 @@ def failed(provider: Provider, charge: Charge, now: datetime, detail: str, *, su
 
     An error that may be the request's own fault counts once for that call, so that it cannot stop everyone else.
     """
-    step = f"{charge.run_id} {charge.step_key}"
-    repeated = not surely_theirs and step in provider.last_failed_call.split("\n") and provider.state != State.DOWN
+    step = _call(charge)
+    repeated = not surely_theirs and step in provider.last_failed_call.split("\n") and provider.state not in queue.OUT
     if _is_news(provider, charge) and not repeated:
         failures = provider.failures + 1
         if failures >= FAILURES_TO_OPEN or provider.state == State.SUSPENDED:
@@ -71,12 +84,20 @@ def failed(provider: Provider, charge: Charge, now: datetime, detail: str, *, su
             waits.schedule(queue.blocked(provider.name))
         else:
             _save(provider, failures=failures, last_failed_call=f"{provider.last_failed_call}\n{step}")
-    return provider.state in (State.DOWN, State.SUSPENDED)
+    return provider.state in queue.OUT
 
 
 def refused_account(provider: Provider, charge: Charge, now: datetime, detail: str) -> None:
     if _is_news(provider, charge):
-        _move(provider, State.SUSPENDED, detail, now, retry_at=None, ramp=None)
+        failures = provider.failures + 1 if provider.state == State.SUSPENDED else 1
+        retry_at = now + min(FIRST_SUSPENSION * 2 ** min(failures - 1, 20), LONGEST_SUSPENSION)
+        _move(provider, State.SUSPENDED, detail, now, retry_at=retry_at, failures=failures, ramp=None)
+
+
+def forget(provider: Provider, charge: Charge, now: datetime) -> None:
+    """The call's failures were its own. If they are all that is held against the provider, it is working."""
+    if provider.last_failed_call.strip() == _call(charge):
+        _move(provider, State.OK, "", now, failures=0, last_failed_call="", retry_at=None, ramp=None)
 
 
 @transaction.atomic

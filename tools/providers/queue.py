@@ -16,6 +16,7 @@ from waypost.tools.models import Provider
 
 State = Provider.State
 
+OUT = (State.DOWN, State.SUSPENDED)
 MINUTE = timedelta(minutes=1)
 MOST_AT_ONCE = 200
 TIME_TO_ARRIVE = timedelta(seconds=2)
@@ -52,9 +53,10 @@ def under_way(name: str) -> QuerySet[Charge]:
 
 def room(provider: Provider, now: datetime) -> Room:
     found = [Room(MOST_AT_ONCE, now)]
-    if provider.state == State.DOWN and provider.retry_at:
-        probes = under_way(provider.name).filter(at__gte=provider.retry_at).count()
-        found.append(Room(1 - probes, max(now, provider.retry_at), f"is down ({provider.detail})"))
+    if provider.state in OUT:
+        retry_at = provider.retry_at or provider.since or now
+        probes = under_way(provider.name).filter(at__gte=retry_at).count()
+        found.append(Room(1 - probes, max(now, retry_at), f"is down ({provider.detail})"))
     elif provider.state == State.THROTTLED and provider.retry_at and provider.retry_at > now:
         found.append(Room(MOST_AT_ONCE, provider.retry_at, f"asks for a pause ({provider.detail})"))
     if provider.max_concurrent or provider.ramp:
@@ -79,10 +81,11 @@ def _room_in_minute(name: str, most: int, now: datetime) -> Room:
 
 def obstacle(step: LiveStep, provider: Provider) -> str:
     """With the provider locked: why this call may not start now; empty if it may."""
-    if provider.state == State.SUSPENDED:
-        return "" if _resumed_by_operator(step, provider) else f"refuses the account ({provider.detail})"
     free = room(provider, step.journal.now)
-    if free.calls < 1 or free.at > step.journal.now:
+    has_room = free.calls > 0 and free.at <= step.journal.now
+    if provider.state == State.SUSPENDED:
+        return "" if has_room or _resumed_by_operator(step, provider) else f"refuses the account ({provider.detail})"
+    if not has_room:
         return free.why
     # A call with a record has waited before. A new one does not overtake those that are waiting.
     return Room.why if step.saved is None and waiting(provider.name).exists() else ""
@@ -103,31 +106,37 @@ def join(step: LiveStep, provider: Provider, why: str, **data: Any) -> Wait:
     """With the provider locked."""
     name, said = provider.name, sentence(f"Provider {provider.name} {why}")
     if provider.state == State.SUSPENDED:
-        detail = f"{said} An operator must put the key or the account right, then: `waypost providers {name} --resume`."
-        return step.add_wait(Reason.ERROR, detail, topic=topic(name), **data)
-    detail = f"{said} The run goes on by itself when its turn comes."
-    wait = step.add_wait(Reason.PROVIDER, detail, topic=topic(name), **data)
+        reason = Reason.ERROR
+        then = (
+            "An operator must put the key or the account right. The run then goes on by itself within the hour, "
+            f"or at once with `waypost providers {name} --resume`."
+        )
+    else:
+        reason, then = Reason.PROVIDER, "The run goes on by itself when its turn comes."
+    wait = step.add_wait(reason, f"{said} {then}", topic=topic(name), **data)
     call_next(provider, step.journal.now)
     return wait
 
 
 def call_next(provider: Provider, now: datetime) -> None:
     """With the provider locked: gives as many waits a time as there will be room for."""
+    line = waiting(provider.name)
     if provider.state == State.SUSPENDED:
         # They are replayed once, to be blocked where an operator sees them.
-        waits.schedule(waiting(provider.name).filter(due_at=None), most=MOST_AT_ONCE)
-        return
-    if not waiting(provider.name).filter(due_at=None).exists():
+        waits.schedule(line.filter(due_at=None), most=MOST_AT_ONCE)
+        line = blocked(provider.name)
+    if not line.filter(due_at=None).exists():
         return
     free = room(provider, now)
-    if (more := free.calls - waiting(provider.name).exclude(due_at=None).count()) > 0:
-        waits.schedule(waiting(provider.name).filter(due_at=None), free.at, more)
+    if (more := free.calls - line.exclude(due_at=None).count()) > 0:
+        waits.schedule(line.filter(due_at=None), free.at, more)
 
 
 def keep_moving() -> None:
     """In every sweep, for the turns that nobody passed on: the run was cancelled or paused, or its worker died."""
     unscheduled = Wait.objects.filter(closed_at=None, reason=Reason.PROVIDER, due_at=None)
-    for name in unscheduled.values_list("topic", flat=True).distinct():
+    suspended = Provider.objects.filter(state=State.SUSPENDED).values_list("name", flat=True)
+    for name in sorted({*unscheduled.values_list("topic", flat=True).distinct(), *map(topic, suspended)}):
         # Room that a woken call is about to take is not free: the next in line would lose its place over it.
         woken = Wait.objects.filter(topic=name, outcome="due", closed_at__gt=clock.expression(-TIME_TO_ARRIVE))
         if not woken.filter(run__status__in=(Status.QUEUED, Status.RUNNING)).exists():

@@ -1,6 +1,6 @@
 """Books a failed attempt, and spares its call the blame where the fault is the provider's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
@@ -9,7 +9,7 @@ from waypost.runs.durations import in_words
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.models import Charge, Reason, Wait
 from waypost.tools.models import Provider
-from waypost.tools.providers import health, queue
+from waypost.tools.providers import blame, health, queue
 
 Outcome = Charge.Outcome
 
@@ -22,26 +22,44 @@ class Trouble:
     maybe_billed: bool = False
     # For an outage: the request itself cannot be the cause.
     surely_theirs: bool = False
+    # For an outage: the provider says to come back later, so waiting uses no attempt.
+    passing: bool = False
+    # Providers also say this to a request that can never work.
+    doubtful: bool = False
     # The provider judged the request, which shows that it works.
     answered: bool = False
     retry_after: timedelta | None = None
+    # Fields of the charge, if the provider said what the request used.
+    spent: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_waited_out(self) -> bool:
+        return self.passing or self.outcome in (Outcome.THROTTLED, Outcome.ACCOUNT)
 
 
 def record(step: LiveStep, charge: Charge, trouble: Trouble) -> Provider | None:
     """Inside a journal transaction. Returns the locked provider if the attempt is not to count against the call."""
     provider = queue.lock(charge.provider) if charge.provider else None
-    close = charging.estimate if trouble.maybe_billed else charging.book
-    close(charge, trouble.outcome, detail=trouble.detail)
+    now = step.journal.now
+    own_fault = (
+        provider is not None
+        and provider.state not in queue.OUT
+        and trouble.is_waited_out
+        and blame.is_requests_own(charge, trouble.outcome, now, doubtful=trouble.doubtful)
+    )
+    close = charging.estimate if trouble.maybe_billed and not trouble.spent else charging.book
+    close(charge, Outcome.FAILED if own_fault else trouble.outcome, detail=trouble.detail, **trouble.spent)
     if provider is None:
         return None
-    now, excused = step.journal.now, trouble.outcome in (Outcome.THROTTLED, Outcome.ACCOUNT)
-    if trouble.outcome == Outcome.THROTTLED:
+    excused = trouble.surely_theirs or (trouble.is_waited_out and not own_fault)
+    if own_fault:
+        health.forget(provider, charge, now)
+    elif trouble.outcome == Outcome.THROTTLED:
         health.throttled(provider, charge, now, trouble.detail, trouble.retry_after)
     elif trouble.outcome == Outcome.ACCOUNT:
         health.refused_account(provider, charge, now, trouble.detail)
     elif trouble.outcome == Outcome.OUTAGE:
-        is_out = health.failed(provider, charge, now, trouble.detail, surely_theirs=trouble.surely_theirs)
-        excused = is_out or trouble.surely_theirs
+        excused |= health.failed(provider, charge, now, trouble.detail, surely_theirs=trouble.surely_theirs)
     elif trouble.answered:
         health.answered(provider, charge, now)
     queue.call_next(provider, now)
@@ -50,12 +68,12 @@ def record(step: LiveStep, charge: Charge, trouble: Trouble) -> Provider | None:
 
 def wait_out(step: LiveStep, provider: Provider, trouble: Trouble, **data: Any) -> Wait:
     """In the transaction of `record`, for a call that it excused."""
-    if provider.state != Provider.State.OK:
+    if provider.state in queue.OUT or (provider.retry_at and provider.retry_at > step.journal.now):
         why = queue.obstacle(step, provider) or f"had trouble ({trouble.detail})"
         return queue.join(step, provider, why, **data)
-    # The breaker is still closed, so this call backs off alone.
+    # The provider holds no other call back, so this call backs off alone.
     own = Charge.objects.filter(run_id=step.session.run.id, step_key=step.key, outcome=trouble.outcome)
-    delay = min(trouble.retry_after or health.back_off(own.count()), health.LONGEST_RETRY_AFTER)
+    delay = health.pause(trouble.retry_after, own.count())
     detail = f"Provider {provider} had trouble ({trouble.detail}). It is tried again after {in_words(delay)}."
     return step.add_wait(Reason.PROVIDER, detail, due_at=step.journal.now + delay, **data)
 

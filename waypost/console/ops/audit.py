@@ -97,9 +97,14 @@ def export(request: HttpRequest, format: str) -> HttpResponseBase:
 def _batches(events: QuerySet[Event]) -> Iterator[list[dict[str, Any]]]:
     """Oldest first, up to the moment of asking. No cursor stays open, so it works through PgBouncer."""
     last, end = 0, Event.objects.aggregate(end=Max("id"))["end"] or 0
-    while batch := list(events.filter(id__gt=last, id__lte=end).order_by("id").values(*COLUMNS)[:BATCH]):
-        last = batch[-1]["id"]
-        yield [row | {"at": row["at"].isoformat(), "run": row["run"] and str(row["run"])} for row in batch]
+    while batch := list(events.filter(id__gt=last, id__lte=end).order_by("id")[:BATCH]):
+        last = batch[-1].id
+        yield [_row(event) for event in batch]
+
+
+def _row(event: Event) -> dict[str, Any]:
+    written = {"at": event.at.isoformat(), "run": event.run_id and str(event.run_id)}
+    return {column: written[column] if column in written else getattr(event, column) for column in COLUMNS}
 
 
 def _json_lines(batches: Iterable[list[dict[str, Any]]]) -> Iterator[str]:
