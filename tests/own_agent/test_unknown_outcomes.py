@@ -146,6 +146,7 @@ bank.run()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("server", ["hangs", "dies", "fails", "answers"])
 def test_an_mcp_write_with_no_result_is_unknown(sandbox, model, tmp_path, server):
     from fastmcp.client import transports

@@ -14,6 +14,8 @@ from pydantic_ai.durable_exec import (
     ModelCountTokensId,
     ModelRequestId,
     ToolsetCallToolId,
+    ToolsetGetInstructionsId,
+    ToolsetGetToolsId,
     ToolsetValidateToolArgumentsId,
     WorkspaceCallParams,
     durable_unit_scope,
@@ -77,7 +79,10 @@ class _Bound:
                 return await self.operation.handler(params)
         if isinstance(params, WorkspaceCallParams):
             refuse_workspace_write(params.call)
-        return self.operation.result_codec.load(await _as_step(self.name, lambda: self._body(params)))
+        # MCP lists its tools by POST.
+        only_lists = isinstance(self.operation.operation_id, ToolsetGetToolsId | ToolsetGetInstructionsId)
+        recorded = await _as_step(self.name, lambda: self._body(params), read_only=only_lists)
+        return self.operation.result_codec.load(recorded)
 
     async def _body(self, params: Any) -> Any:
         try:
@@ -89,7 +94,7 @@ class _Bound:
             raise
 
 
-async def _as_step(name: str, body: Callable[[], Awaitable[Any]]) -> Any:
+async def _as_step(name: str, body: Callable[[], Awaitable[Any]], *, read_only: bool) -> Any:
     bridge = Bridge(name)
-    step = StepDefinition(function=lambda: bridge.wait(body), name=name)
+    step = StepDefinition(function=lambda: bridge.wait(body), name=name, read_only=read_only)
     return await bridge.run(lambda: steps.call_step(bridge.scope, step, {}))

@@ -40,7 +40,7 @@ class Bridge:
         session = self.scope.session
         session.host.report(Activity())
         with ThreadPoolExecutor(1) as pool:
-            done = asyncio.wrap_future(pool.submit(contextvars.Context().run, self._on_thread, work))
+            done = asyncio.wrap_future(pool.submit(self._context.copy().run, self._on_thread, work))
             try:
                 return await asyncio.shield(done)
             finally:

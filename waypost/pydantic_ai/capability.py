@@ -1,5 +1,6 @@
 """The capability that a user adds to an Agent."""
 
+import os
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -23,6 +24,9 @@ from waypost.runs.engine.interrupts import Interrupt
 from waypost.runs.engine.scope import Scope
 
 NO_MODEL = "waypost"
+
+# With its banner, a first run at a terminal checks for updates and writes a cache file, which the guard would block.
+os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
 
 
 class WaypostDurability(BaseDurabilityCapability[Any]):
