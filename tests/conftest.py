@@ -14,6 +14,7 @@ pytest_plugins = [
     "tests.support.pgbouncer",
     "tests.support.receiver",
     "tests.support.servers",
+    "tests.support.sharing",
     "tests.support.tiers",
     "tests.support.troubles",
     "tests.support.web_server",

@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks import sizes, table
 from tests.support.cluster import ROOT
 
@@ -11,6 +13,7 @@ def benchmarks(*arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=280)
 
 
+@pytest.mark.slow
 def test_every_workload_runs_on_waypost_and_the_floor():
     result = benchmarks("--smoke", "--no-peers", "--json")
     assert result.returncode == 0, result.stderr
@@ -32,6 +35,7 @@ def test_a_ratio_is_the_median_of_its_rounds_against_the_faster_peer():
     assert judged == [(0.5, True), (1.2, False)]
 
 
+@pytest.mark.slow
 def test_an_unknown_workload_is_named():
     result = benchmarks("steps")
     assert result.returncode == 2

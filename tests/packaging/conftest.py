@@ -1,5 +1,7 @@
+import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -19,7 +21,20 @@ def install(requirement, folder):
     uv, environment = find_uv_bin(), folder / "environment"
     run(uv, "venv", "--python", sys.executable, environment)
     run(uv, "pip", "install", "--python", environment, "-c", CHECKOUT / "constraints.txt", requirement, cwd=folder)
+    lend_bytecode(environment)
     return environment / "bin" / "waypost"
+
+
+def lend_bytecode(environment):
+    """Compiling the dependencies again takes longer than the tests. Python ignores a copy that is out of date."""
+    ours, theirs = Path(sysconfig.get_path("purelib")), next(environment.glob("lib/*/site-packages"))
+    for folder in {source.parent for source in theirs.rglob("*.py")}:
+        if (compiled := ours / folder.relative_to(theirs) / "__pycache__").is_dir():
+            shutil.copytree(compiled, folder / "__pycache__", dirs_exist_ok=True, copy_function=shutil.copyfile)
+
+
+def build(source, folder, *options):
+    run(find_uv_bin(), "build", "--quiet", "--python", sys.executable, "--out-dir", folder, *options, source)
 
 
 def use(program, installation):
@@ -29,13 +44,11 @@ def use(program, installation):
 
 
 @pytest.fixture(scope="session")
-def wheel(tmp_path_factory):
+def wheel(made_once):
     """Built from the source archive, so that a file missing from either shows."""
-    folder = tmp_path_factory.mktemp("dist")
-    run(find_uv_bin(), "build", "--quiet", "--python", sys.executable, "--out-dir", folder, CHECKOUT)
-    return next(folder.glob("*.whl"))
+    return next(made_once("dist", lambda folder: build(CHECKOUT, folder)).glob("*.whl"))
 
 
 @pytest.fixture(scope="session")
-def from_wheel(wheel, tmp_path_factory):
-    return install(wheel, tmp_path_factory.mktemp("installed"))
+def from_wheel(wheel, made_once):
+    return made_once("installed", lambda folder: install(wheel, folder)) / "environment" / "bin" / "waypost"

@@ -1,13 +1,15 @@
 """Each way of installing, in a new virtual environment outside the checkout, must run the demo."""
 
 import json
+import os
 import re
 import shutil
 import zipfile
+from pathlib import Path
 
 import pytest
 
-from tests.packaging.conftest import CHECKOUT, install, run, use
+from tests.packaging.conftest import CHECKOUT, build, install, run, use
 from tests.support.launch import eventually
 
 pytestmark = pytest.mark.timeout(600)
@@ -26,20 +28,35 @@ def from_git(tmp_path):
     return install(f"waypost @ git+{repository.as_uri()}", tmp_path)
 
 
-def test_the_wheel_adds_only_our_packages_to_site_packages(wheel):
-    top_level = {name.partition("/")[0] for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
-    assert top_level == {"waypost"}
+def contents(wheel):
+    return sorted(name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name)
 
 
-def test_the_wheel_holds_every_template_and_static_file(wheel):
-    files = [path for folder in ("static", "templates") for path in (CHECKOUT / folder).rglob("*") if path.is_file()]
-    expected = {f"waypost/{path.relative_to(CHECKOUT)}" for path in files}
-    assert expected and expected <= set(zipfile.ZipFile(wheel).namelist())
+def package_files(parent):
+    """Through the links to the checkout's top-level folders."""
+    folders = os.walk(parent / "waypost", followlinks=True)
+    paths = [Path(folder, name) for folder, _, names in folders for name in names if "__pycache__" not in folder]
+    return sorted(str(path.relative_to(parent)) for path in paths if not path.name.startswith("."))
+
+
+def test_the_wheel_holds_each_file_of_the_package_once_and_nothing_else(wheel):
+    assert "waypost/runs/__init__.py" in contents(wheel)
+    assert contents(wheel) == package_files(CHECKOUT)
+
+
+def test_what_the_dockerfile_is_given_builds_the_same_wheel(wheel, tmp_path):
+    context = tmp_path / "context"
+    context.mkdir()
+    for name in re.findall(r"^!(.+)", (CHECKOUT / ".dockerignore").read_text(), re.MULTILINE):
+        run("cp", "-RP", CHECKOUT / name, context)
+    build(context, tmp_path, "--wheel")
+    assert contents(next(tmp_path.glob("*.whl"))) == contents(wheel)
 
 
 @pytest.mark.parametrize("source", ["from_wheel", "from_git"])
 def test_an_installed_waypost_runs_the_demo_with_its_pages_styled(source, request, installation):
-    use(request.getfixturevalue(source), installation)
+    use(program := request.getfixturevalue(source), installation)
+    assert package_files(next(program.parents[1].glob("lib/*/site-packages"))) == package_files(CHECKOUT)
 
     demo = installation.launch("demo").ready()
 

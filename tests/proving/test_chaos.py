@@ -3,12 +3,15 @@ import subprocess
 import sys
 from collections import Counter
 
+import pytest
+
 from benchmarks.chaos.audit import audit
 from tests.support.cluster import ROOT
 from tests.support.sandbox import clean_environment
 from waypost import agent, tool, wait_for
 
 
+@pytest.mark.slow
 def test_a_small_chaos_run_duplicates_nothing_loses_nothing_and_leaves_no_run_stuck():
     command = [sys.executable, "-m", "benchmarks.chaos", "--effects=42", "--faults=6"]
     with subprocess.Popen(command, cwd=ROOT, env=clean_environment(), stdout=subprocess.PIPE) as chaos:

@@ -11,7 +11,7 @@ from waypost.runs.models import RetryPolicy, Run
 from waypost.testing import CrashtestFailed, crashtest
 from waypost.testing.crash import windows
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.slow]
 
 HOOKS = {"reset": fragile.reset, "read": fragile.read}
 

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.sandbox import clean_environment
 from waypost import agent, sleep
 from waypost.runs.database import sql
@@ -40,6 +42,7 @@ def test_it_survives_crashes(waypost_db):
 """
 
 
+@pytest.mark.slow
 def test_one_line_gives_a_project_of_its_own_a_private_database_a_sandbox_and_crashtest(tmp_path):
     (tmp_path / "conftest.py").write_text('pytest_plugins = ["waypost.testing.plugin"]')
     (tmp_path / "shop.py").write_text(AGENTS)

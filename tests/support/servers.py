@@ -18,6 +18,15 @@ def pytest_addoption(parser):
 def django_db_modify_db_settings():
     """pytest-django calls this before it creates the test database."""
     shared_servers().start()
+    type(connection.ops).sql_flush = _delete_rows
+
+
+def _delete_rows(operations, style, tables, **_):
+    """Empties the database after a test that commits. Django's TRUNCATE makes new files for every table and index."""
+    tables = [operations.quote_name(table) for table in tables]
+    # The lock waits for what a killed worker left in flight, and a replica fires no trigger.
+    start = [f"LOCK {', '.join(tables)}", "SET LOCAL session_replication_role = replica"]
+    return [";".join(start + [f"DELETE FROM {table}" for table in tables])]
 
 
 @pytest.fixture(scope="session")
@@ -36,17 +45,20 @@ def waypost_env(transactional_db, request):
 
 
 @pytest.fixture(scope="session")
-def migrated_data():
+def migrated_data(made_once):
     """A stopped, migrated PostgreSQL data directory: copying it is much quicker than making another."""
-    servers = Servers()
-    try:
-        servers.start()
-        subprocess.run([sys.executable, "-P", "-m", "waypost", "migrate", "-v", "0"], env=servers.env, check=True)
-        servers.postgres.stop()
-        servers.redis.stop()
-        yield servers.postgres.data
-    finally:
-        servers.remove()
+
+    def migrate(folder):
+        servers = Servers()
+        try:
+            servers.start()
+            subprocess.run([sys.executable, "-P", "-m", "waypost", "migrate", "-v", "0"], env=servers.env, check=True)
+            servers.postgres.stop()
+            shutil.move(servers.postgres.data, folder / "postgres")
+        finally:
+            servers.remove()
+
+    return made_once("migrated", migrate) / "postgres"
 
 
 @pytest.fixture
