@@ -138,6 +138,7 @@ def test_counts_stop_at_the_cap(troubles, viewer, monkeypatch):
     assert "2+ Waiting otherwise" in text(viewer.get("/overview/"))
 
 
+@pytest.mark.slow
 def test_no_page_takes_more_queries_with_more_to_show(troubles):
     admin = signed_in("admin")
     pages = ["/overview/", "/runs/", "/effects/", "/audit/?scope=all", "/runs/do/resume/?blocked_by=retries_exhausted"]

@@ -208,6 +208,7 @@ def test_a_pydantic_ai_agent_waits_for_its_approval(load, sandbox, model):
 
 
 @pytest.mark.page("testing.md")
+@pytest.mark.slow
 def test_the_sample_tests_pass(load, db, tmp_path, capsys):
     samples = load()
     folder = tmp_path / "refunded"

@@ -41,6 +41,7 @@ def shipping(shipped, **options):
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
 @pytest.mark.parametrize("forced_by", ["window", "overflow"])
+@pytest.mark.slow
 def test_compaction_at_any_position_leaves_a_sound_history_that_lists_every_action(sandbox, model, provider, forced_by):
     """The server refuses a call without its result, and a result without its call."""
     model.add_model(provider=provider)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pytest
 from django.db import connection, transaction
 
 from benchmarks import crowd
@@ -59,6 +60,7 @@ def faults(work):
     return found
 
 
+@pytest.mark.slow
 def test_no_plan_reads_more_as_more_runs_wait(db, monkeypatch):
     monkeypatch.setattr(broker, "muted", True)
     crowd.gather(WAITING)

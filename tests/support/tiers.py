@@ -2,8 +2,17 @@
 
 import pytest
 
-# Every other fixture that starts a process, a browser or an install is built on one of these.
-SLOW_FIXTURES = {"browser", "installation", "migrated_data", "network", "pgbouncer", "waypost_env", "wheel"}
+# Every other fixture that starts a process, a server, a browser or an install is built on one of these.
+SLOW_FIXTURES = {
+    "browser",
+    "installation",
+    "live_server",
+    "migrated_data",
+    "network",
+    "pgbouncer",
+    "waypost_env",
+    "wheel",
+}
 
 
 def pytest_addoption(parser):
@@ -11,7 +20,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: it starts processes, a browser or an install, so --quick leaves it out")
+    config.addinivalue_line("markers", "slow: it needs processes, a browser, an install or seconds of work")
     if config.option.quick:
         config.option.markexpr = f"({config.option.markexpr}) and not slow" if config.option.markexpr else "not slow"
 
