@@ -227,6 +227,7 @@ def test_a_list_takes_no_filter_but_its_search(admin, query):
     assert admin.get(f"/admin/auth/user/?{query}&q=nobody").context["rows"] == []
 
 
+@pytest.mark.slow
 def test_no_list_takes_more_queries_with_more_rows(tour):
     admin = signed_in("admin")
     lists = {model: address(model).removesuffix("add/") for model in site.sections}

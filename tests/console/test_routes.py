@@ -104,6 +104,7 @@ def test_every_route_has_a_row_and_every_row_a_route():
 
 
 @pytest.mark.parametrize("person", sorted(ANYONE))
+@pytest.mark.slow
 def test_each_person_is_let_in_exactly_where_the_table_says(client, db, person):
     user = None if person == "stranger" else make_user(person, *{person} - {"roleless"})
     if user:

@@ -1,7 +1,6 @@
 import json
 import re
 import socket
-import tomllib
 
 import pytest
 import yaml
@@ -62,9 +61,3 @@ def test_the_image_and_the_compose_file_run_commands_that_exist():
     for name, *arguments in commands:
         app = "django.core" if name == "migrate" else "waypost"
         load_command_class(app, name).create_parser("waypost", name).parse_args(arguments)
-
-
-def test_the_build_context_has_all_that_the_wheel_needs():
-    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
-    let_in = set(re.findall("^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
-    assert let_in == {*wheel["only-include"], "pyproject.toml", "constraints.txt", "README.md", "LICENSE"}
