@@ -1,6 +1,7 @@
 """`@agent`, `@step`, `@source` and `@tool`. The engine is imported only once a run makes a call."""
 
 import functools
+import threading
 import uuid
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -49,13 +50,15 @@ def _call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any])
     if not isinstance(definition, StepDefinition):
         return definition.function(*args, **kwargs)
     scope = context.scope_or_none(definition)
-    if scope is None and not isinstance(definition, ToolDefinition):
+    # A module may call a step as it is imported.
+    is_astray = context.in_worker and scope is None and threading.current_thread() is not threading.main_thread()
+    if scope is None and not isinstance(definition, ToolDefinition) and not is_astray:
         return definition.function(*args, **kwargs)
     try:
         arguments = definition.parameters.bind(args, kwargs)
     except TypeError as error:
         raise TypeError(f"{definition}: {error}") from None
-    if scope is None and isinstance(definition, ToolDefinition):
+    if scope is None:
         return _call_outside_a_run(definition, arguments)
     return _callers()[definition.kind](scope, definition, arguments)
 
@@ -70,8 +73,8 @@ def _callers() -> dict[str, Callable[..., Any]]:
     return {"step": call_step, "source": call_source, "tool": call_tool}
 
 
-def _call_outside_a_run(definition: ToolDefinition, arguments: dict[str, Any]) -> Any:
-    if context.in_worker:
+def _call_outside_a_run(definition: StepDefinition, arguments: dict[str, Any]) -> Any:
+    if context.in_worker or not isinstance(definition, ToolDefinition):
         raise UsageError(
             f"{definition} was called with no run around it, so nothing would record it. "
             "Use each(concurrency=) in place of threads of your own."

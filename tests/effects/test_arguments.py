@@ -69,7 +69,7 @@ def test_an_agents_input_is_converted_once(sandbox, how):
         sandbox.settle()
     else:
         sandbox.run(parent) if how == "spawn" else sandbox.run(work, {"amount": 5, "parts": [1]})
-    assert seen == [(500, [100])]
+    assert seen == [(500, [100])] * 2
 
 
 def test_a_late_answer_is_converted_once(sandbox):

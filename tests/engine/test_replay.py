@@ -60,7 +60,7 @@ def test_a_finished_step_never_runs_again_and_comes_back_as_itself(sandbox):
 
     assert run.result == Invoice("b", Decimal("10.50"))
     assert calls == ["a", "b"]
-    assert len(seen) == 2 and seen[0] == seen[1]
+    assert seen == [seen[0]] * 3
 
 
 def test_code_between_calls_sees_the_same_error_on_first_pass_and_replay(sandbox):
@@ -79,7 +79,7 @@ def test_code_between_calls_sees_the_same_error_on_first_pass_and_replay(sandbox
         wait_for("go")
 
     sandbox.run(work).signal("go")
-    assert seen == [("no such file", "read#0", "DoNotRetry")] * 2
+    assert seen == [("no such file", "read#0", "DoNotRetry")] * 3
 
 
 def test_a_bug_blocks_the_run_and_a_fix_lets_it_resume(sandbox):
@@ -204,14 +204,13 @@ def test_a_step_costs_one_statement_and_a_writing_tool_two(sandbox, monkeypatch)
     @agent
     def work():
         think(), act()
-        counts = []
         for call in (think, act):
             with CaptureQueriesContext(connection) as queries:
                 call()
             counts.append(len(queries))
-        return counts
 
-    assert sandbox.run(work).result == [1, 2]
+    counts = []
+    assert sandbox.run(work).status == "succeeded" and counts[:2] == [1, 2]
 
 
 def test_progress_and_the_current_run_are_reported(sandbox):

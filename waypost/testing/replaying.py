@@ -27,4 +27,4 @@ def replay(run: Run) -> tuple[list[str], set[str]]:
 
 
 def _fingerprint(result: bytes) -> str:
-    return codec.fingerprint(codec.decode(result))
+    return codec.fingerprint(codec.decode_loosely(result))

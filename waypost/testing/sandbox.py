@@ -21,9 +21,11 @@ from waypost.runs.durations import Duration, to_timedelta
 from waypost.runs.engine.execution import execute
 from waypost.runs.engine.watch import Host
 from waypost.runs.errors import UsageError
+from waypost.runs.guard import source
 from waypost.runs.models import Run, Status, Wait
 from waypost.runs.state import blobs, broker, lifecycle
 from waypost.runs.worker import sweeper
+from waypost.testing.replaying import replay
 from waypost.tools.effects import resolving
 
 # Given a request as `approvals --json` shows it: True approves, a dict approves with that edit, text rejects with
@@ -62,6 +64,7 @@ class Sandbox:
             served = [(agent.name, agent.version) for agent in registry.agents()]
             if run := lifecycle.claim("sandbox", served) or lifecycle.claim("sandbox", served, isolated=True):
                 execute(run, Host())
+                _require_same_on_replay(run.id)
             elif not self._follow_script():
                 return
 
@@ -89,6 +92,13 @@ class Sandbox:
             if verdict is not None:
                 return True
         return False
+
+
+def _require_same_on_replay(run_id: UUID) -> None:
+    if (run := Run.objects.filter(id=run_id, status=Status.SUCCEEDED).first()) and (problems := replay(run)[0]):
+        lines = source.unrecorded(registry.agent(run.agent, run.version))
+        advice = " ".join(lines) or "Read the clock, chance and the outside in a step."
+        raise AssertionError(f"Agent {run.agent} does not do the same on replay: {'; '.join(problems[:3])}. {advice}")
 
 
 def reviewer_for(request: Request, number: int = 1) -> Any:
@@ -142,7 +152,7 @@ class SandboxRun:
         run = self._row
         if run.status != Status.SUCCEEDED or run.result is None:
             raise AssertionError(f"The run has no result: it is {run.status}. {self.explanation}")
-        return codec.decode(blobs.unpack(run.result), registry.agent(run.agent, run.version).returns)
+        return codec.decode_loosely(blobs.unpack(run.result), registry.agent(run.agent, run.version).returns)
 
     @property
     def effects(self) -> list[reports.Report]:

@@ -4,30 +4,25 @@ import importlib.util
 import os
 import sys
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
 import psycopg_pool  # noqa: F401 - imported once, before the forks
 import time_machine
 
 import waypost.tools.effects.calling  # noqa: F401 - likewise
-from waypost.runs import codec, context
+from waypost.runs import context
 from waypost.runs.declarations import registry
-from waypost.runs.engine import execution
-from waypost.runs.engine.interrupts import Halt, Suspend
-from waypost.runs.engine.session import Rehearsal, Session
-from waypost.runs.engine.watch import Host
 from waypost.runs.models import Run, Status
 from waypost.runs.models.route import DEFAULT_POOL
-from waypost.runs.state import blobs, broker
+from waypost.runs.state import broker
 from waypost.runs.worker.activity import ActivityTable
 from waypost.runs.worker.executor import Executor
 from waypost.testing.crash import trace
 from waypost.testing.crash.injector import FaultInjector
 from waypost.testing.crash.names import Names
 from waypost.testing.crash.windows import Fault, Window
+from waypost.testing.replaying import replay
 
 CONCURRENCY = 16
 POLL_SECONDS = 0.02
@@ -75,27 +70,9 @@ def _replay_everything(descriptor: int) -> None:
     """No step or tool is called here, so moving Python's clock can only reach the code between them."""
     names = Names()
     for run in Run.objects.filter(status=Status.SUCCEEDED).order_by("created_at"):
-        problems, visited = _replay(run)
+        problems, visited = replay(run)
         if not problems:
             with time_machine.travel(time.time() + LATER.total_seconds()):
-                problems, visited_later = _replay(run)
+                problems, visited_later = replay(run)
             problems += [f"it no longer calls {key}" for key in sorted(visited - visited_later)]
         trace.write(descriptor, trace.REPLAYED, names.run(run.id), problems=problems)
-
-
-def _replay(run: Run) -> tuple[list[str], set[str]]:
-    rehearsal, problems = Rehearsal(read_sources=False), []
-    with suppress(Halt, Suspend):
-        ending = execution.play(Session(run, registry.agent(run.agent, run.version), Host(), rehearsal))
-        if ending.result is None:
-            problems.append(f"it fails: {ending.detail}")
-        elif _fingerprint(ending.result) != _fingerprint(blobs.unpack(run.result or b"null")):
-            results: list[Any] = [blobs.readable(run.result), codec.readable(ending.result)]
-            problems += codec.differences(results[0], results[1], "result")
-    problems += [f"it blocks ({reason}): {detail.partition('. A developer')[0]}" for reason, detail in rehearsal.blocks]
-    problems += [f"it makes another call: {call}" for call in rehearsal.next_calls]
-    return problems, set(rehearsal.reused)
-
-
-def _fingerprint(result: bytes) -> str:
-    return codec.fingerprint(codec.decode_loosely(result))
