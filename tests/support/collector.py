@@ -13,7 +13,7 @@ def plain(attributes):
 
 
 class Collector(ThreadingHTTPServer):
-    """Takes OTLP over HTTP, unless `status` says otherwise."""
+    """Takes OTLP over HTTP, unless `status` says otherwise. A request with the bytes `invalid` gets 400."""
 
     daemon_threads = True
 
@@ -21,6 +21,7 @@ class Collector(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.status, self.spans, self.raw, self.headers = 200, [], b"", None
+        self.invalid = None
 
     def named(self, name):
         return [span for span in self.spans if span.name == name]
@@ -56,6 +57,8 @@ class Collector(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body, status = self.rfile.read(int(self.headers["Content-Length"])), self.server.status
+        if self.server.invalid and self.server.invalid in body:
+            status = 400
         if (self.path, status) == ("/v1/traces", 200):
             self.server.headers = self.headers
             self.server.take(body)

@@ -52,7 +52,7 @@ def test_a_tree_of_runs_is_one_trace_and_one_thread_of_logs_across_a_killed_work
         "no_proxy": "*",
     }
     # The first worker gets nothing through, so all that it did must come from the journal.
-    collector.status = 400
+    collector.status = 401
     trap, first = cluster.trap("after_call", "generate"), cluster.start_worker()
     eventually(Bookmark.objects.exists)
     run = submit(editor, {"customer": "Acme"})
@@ -125,6 +125,22 @@ def test_spans_wait_for_a_collector_that_refuses_them_and_go_once(sandbox, expor
     export()
     export()
     assert len(collector.named("step square_of")) == 20
+
+
+def test_spans_refused_as_invalid_are_dropped_and_hold_up_no_others(sandbox, export, collector, caplog):
+    collector.invalid = b"invoke_agent squares"
+    sandbox.run(squares, {"count": 20})
+    export()
+    assert (len(collector.named("step square_of")), collector.named("invoke_agent squares")) == (20, [])
+    assert "refused 1 of" in caplog.text
+
+    collector.invalid, collector.status = None, 400
+    sandbox.run(squares, {"count": 100})
+    export()
+    collector.status = 200
+    sandbox.run(squares, {"count": 3})
+    export()
+    assert len(collector.named("step square_of")) == 23
 
 
 def test_a_sampler_keeps_or_drops_whole_traces(sandbox, export, collector, monkeypatch):

@@ -1,9 +1,12 @@
 """Hands spans to OpenTelemetry's exporter, which reads the standard OTEL_ variables itself."""
 
 import hashlib
+import logging
+from collections import deque
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 
+import requests
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
@@ -15,21 +18,46 @@ from waypost.telemetry.spans import Span
 
 SPANS_PER_REQUEST = 512
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# Answers about a request's content, which sending it again would not change.
+REFUSALS = (400, 413, 422)
+# Enough to single out a few spans, and a bound on the requests to a collector that refuses them all.
+MOST_SPLITS = 32
+
+logger = logging.getLogger(__name__)
 
 
 class Collector:
     def __init__(self) -> None:
-        self._exporter = OTLPSpanExporter()
+        # The exporter tells only that a request failed, so the status is read on its way in.
+        self._status: int | None = None
+        session = requests.Session()
+        session.hooks["response"].append(lambda response, **_: setattr(self, "_status", response.status_code))
+        self._exporter = OTLPSpanExporter(session=session)
         # Not Resource.create(), whose id for this process would split a trace by who happened to send it.
         self._resource = Resource({"service.name": "waypost"}).merge(OTELResourceDetector().detect())
         self._sampler = TracerProvider(resource=self._resource, shutdown_on_exit=False).sampler
         self._scope = InstrumentationScope("waypost", version("waypost"))
 
     def send(self, spans: list[Span]) -> None:
+        """A batch that is refused for its content is halved until the spans to blame are alone, to be dropped."""
         chosen = [self._readable(span) for span in spans if self._is_sampled(span)]
-        for start in range(0, len(chosen), SPANS_PER_REQUEST):
-            if self._exporter.export(chosen[start : start + SPANS_PER_REQUEST]) != SpanExportResult.SUCCESS:
+        batches = deque(chosen[start : start + SPANS_PER_REQUEST] for start in range(0, len(chosen), SPANS_PER_REQUEST))
+        splits = dropped = 0
+        while batches:
+            batch, self._status = batches.popleft(), None
+            if self._exporter.export(batch) == SpanExportResult.SUCCESS:
+                continue
+            if self._status not in REFUSALS:
                 raise ConnectionError("the collector did not take them")
+            if len(batch) > 1 and splits < MOST_SPLITS:
+                splits += 1
+                batches += (batch[: len(batch) // 2], batch[len(batch) // 2 :])
+            else:
+                dropped += len(batch)
+        if dropped:
+            logger.warning(
+                "The collector refused %d of %d spans as invalid, so they are dropped.", dropped, len(chosen)
+            )
 
     def _is_sampled(self, span: Span) -> bool:
         # A ratio sampler reads the very bits that a UUID keeps fixed.
