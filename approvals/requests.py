@@ -8,7 +8,7 @@ from waypost.approvals import conditions, rules
 from waypost.approvals.description import Description
 from waypost.approvals.models import Request, Rule
 from waypost.runs import codec
-from waypost.runs.database import clock, sql
+from waypost.runs.database import clock
 from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.models import Run, Wait
 from waypost.runs.state import blobs, events, lifecycle, waits
@@ -89,7 +89,8 @@ def _who(need: dict[str, Any]) -> str:
 
 
 def close(request: Request, status: str, *, actor: str = "", **facts: Any) -> None:
-    sql.update(request, {"status": status, "closed_at": clock.expression(), "answer": request.answer})
+    request.status, request.closed_at = status, clock.now()
+    request.save(update_fields=["status", "closed_at", "answer"])
     log(request, "approval.closed", actor=actor, status=status, **facts)
 
 

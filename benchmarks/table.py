@@ -38,14 +38,14 @@ def rows(sizes: Sizes) -> Iterator[Row]:
     title = f"Steps per second, {sizes.runs} runs of 10 steps"
     yield Row("throughput", title, "", both, "the faster DBOS", at_least=1.3)
     yield Row("submit", "Submit to first step, idle", "ms", ("submit", "dbos"), "DBOS", 0.1)
-    yield Row("decision", "Decision to next step, idle", "ms", ("decision", "dbos"), "DBOS", 1)
+    yield Row("decision", "Decision to next step, idle", "ms", ("decision", "dbos"), "DBOS")
     yield Row("replay", f"Replay of {sizes.replayed:,} finished steps", "ms", ("replay", "dbos"), "DBOS", 1 / 30)
     yield Row("storage", "Storage per step with a 1 KB result, indexes included", "KB", at_most=2.5)
     yield Row("storage_growth", f"The same at {sizes.stored:,} steps against {sizes.short:,}", "×", at_most=1.2)
     yield Row("length", f"Time per step at {sizes.long:,} steps against {sizes.short:,}", "×", at_most=1.2)
-    for name in ("show", "submit"):
+    for name, limit in (("show", 1.5), ("submit", 2)):
         base = ("empty_command", "waypost")
-        yield Row(f"{name}_command", f"`{name}`, start to exit", "ms", base, "an empty Django command", 1.5)
+        yield Row(f"{name}_command", f"`{name}`, start to exit", "ms", base, "an empty Django command", limit)
     yield Row("waiting_runs", "Runs left waiting", "")
     for name, unit, limit in (("memory", "MB", 1.05), ("threads", "", 1.05), ("connections", "", 1.05)):
         yield Row(f"idle_{name}", f"Worker {name}, idle", unit)

@@ -1,5 +1,11 @@
-from benchmarks.marks import mark, work
-from waypost import agent, generate, step, tool, wait_for
+from benchmarks import marks
+from benchmarks.marks import work
+from waypost import agent, generate, step, tool, unchecked, wait_for
+
+
+def mark(tag: str, point: str) -> None:
+    with unchecked():  # The guard takes opening the pipe for a write to a file.
+        marks.mark(tag, point)
 
 
 @step

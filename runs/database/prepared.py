@@ -4,8 +4,9 @@ Building a query with the ORM and planning it anew costs several times more than
 and behind a pooler such as PgBouncer, the same statements are sent unprepared.
 """
 
+import sys
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Self, TypeVar
 
 import psycopg
@@ -13,6 +14,7 @@ from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.backends.utils import CursorDebugWrapper, CursorWrapper
 from django.db.models import Model
+from django.db.models.expressions import RawSQL
 
 from waypost.runs import conf
 
@@ -31,6 +33,11 @@ class PreparingConnection(psycopg.Connection[Any]):
             link.prepare_threshold = 1
         return link
 
+    @cached_property
+    def idle_cursors(self) -> dict[str, psycopg.Cursor[Any]]:
+        """By statement: a cursor keeps its converters for as long as it is given the very same string."""
+        return {}
+
 
 def use_pool(size: int) -> None:
     """For an executor, before anything connects."""
@@ -42,17 +49,48 @@ def use_pool(size: int) -> None:
 def rows(statement: str, values: Any = None) -> list[tuple[Any, ...]]:
     """The server binds the values, so a cast must name any type that it cannot infer."""
     database: Any = connections[DEFAULT_DB_ALIAS]
-    borrowed = database.connection is None
-    database.ensure_connection()
+    with database.wrap_database_errors:
+        pool = database.connection is None and database.pool
+        if pool and pool.connection_class is PreparingConnection and not pool.closed:
+            # Without the set-up that Django repeats for each connection that it takes.
+            link = pool.getconn()
+            try:
+                return _execute(database, link, statement, values)
+            finally:
+                pool.putconn(link)
+        database.close_if_health_check_failed()
+        database.ensure_connection()
+        return _execute(database, database.connection, statement, values)
+
+
+def _execute(database: Any, link: psycopg.Connection[Any], statement: str, values: Any) -> list[tuple[Any, ...]]:
+    idle, statement = link.idle_cursors if isinstance(link, PreparingConnection) else {}, sys.intern(statement)
     # Django's own cursors bind on the client, and never prepare.
+    cursor = idle.pop(statement, None) or psycopg.Cursor(link)
     wrapper: Any = CursorDebugWrapper if database.queries_logged else CursorWrapper
-    try:
-        with database.wrap_database_errors, wrapper(psycopg.Cursor(database.connection), database) as cursor:
-            cursor.execute(statement, values)
-            return cursor.fetchall() if cursor.rownumber is not None else []
-    finally:
-        if borrowed and isinstance(database.connection, PreparingConnection):
-            database.close()
+    wrapper(cursor, database).execute(statement, values)
+    found = cursor.fetchall() if cursor.rownumber is not None else []
+    if cursor.pgresult:
+        cursor.pgresult.clear()
+    idle[statement] = cursor
+    return found
+
+
+def update(row: Model, changes: dict[str, Any]) -> None:
+    """Writes these fields to the database and to `row`. A value may be `clock.expression()`."""
+    assignments, values = [], []
+    for name, value in changes.items():
+        field: Any = row._meta.get_field(name)
+        if isinstance(value, RawSQL):
+            assignments.append(f'"{field.column}" = {value.sql}')
+            values += value.params
+            # The database computes it, so it is loaded if anyone asks.
+            vars(row).pop(name, None)
+        else:
+            assignments.append(f'"{field.column}" = %s')
+            values.append(field.get_db_prep_save(value, connections[DEFAULT_DB_ALIAS]))
+            setattr(row, name, value)
+    rows(f"UPDATE {row._meta.db_table} SET {', '.join(assignments)} WHERE id = %s", [*values, row.pk])
 
 
 def select(model: type[M], condition: str, values: Any = None, *, defer: tuple[str, ...] = ()) -> list[M]:
@@ -81,7 +119,3 @@ def _layout(model: type[Model], defer: tuple[str, ...]) -> tuple[list[str], list
     fields: list[Any] = [field for field in model._meta.concrete_fields if field.name not in defer]
     converters = [(place, field.from_db_value) for place, field in enumerate(fields) if hasattr(field, "from_db_value")]
     return [field.attname for field in fields], converters
-
-
-def insert(row: Model) -> None:
-    row.save(force_insert=True)

@@ -4,8 +4,6 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import connection
-from django.db.models import Model
-from django.db.models.expressions import RawSQL
 
 # A worker that is frozen or cut off inside a transaction would hold its locks for hours, and no lease could be taken
 # from it. With this, PostgreSQL ends that transaction.
@@ -25,16 +23,6 @@ def idle_limit(longest: timedelta) -> timedelta:
 
 def limit_idling(longest: timedelta) -> None:
     rows(f"SELECT {IDLE_LIMIT}", {"idle": idle_limit(longest)})
-
-
-def update(row: Model, changes: dict[str, Any]) -> None:
-    """Writes these fields to the database and to `row`. A value may be `clock.expression()`."""
-    type(row)._base_manager.filter(pk=row.pk).update(**changes)
-    for name, value in changes.items():
-        setattr(row, name, value)
-        if isinstance(value, RawSQL):
-            # The database computed it, so it is loaded if anyone asks.
-            delattr(row, name)
 
 
 def rows(statement: str, values: Any = None) -> list[tuple[Any, ...]]:

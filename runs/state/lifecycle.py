@@ -235,4 +235,4 @@ def _move(run: Run, status: str, reason: str, changes: dict[str, Any], **facts: 
 
 def _save(run: Run, changes: dict[str, Any]) -> None:
     if changes:
-        sql.update(run, changes)
+        prepared.update(run, changes)

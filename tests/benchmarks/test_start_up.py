@@ -2,7 +2,7 @@
 
 import json
 import sys
-from importlib.util import find_spec
+from importlib.machinery import PathFinder
 
 # What Django and its PostgreSQL back end import by themselves, and the reader of settings.
 LIGHT = {"asgiref", "django", "django_htmx", "environ", "psycopg", "psycopg_binary", "sqlparse", "typing_extensions"}
@@ -19,7 +19,7 @@ def libraries_in(result):
     names = {line.rpartition("|")[2].strip().partition(".")[0] for line in lines[1:]}
     assert "django" in names
     # The list also has optional modules that were tried and not found.
-    installed = {name for name in names - sys.stdlib_module_names if find_spec(name) and not name.startswith("_")}
+    installed = {name for name in names - sys.stdlib_module_names if PathFinder.find_spec(name) and name[0] != "_"}
     return installed - OURS - {"sitecustomize"}
 
 

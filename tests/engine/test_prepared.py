@@ -56,7 +56,7 @@ def test_a_row_comes_back_as_the_orm_gives_it(sandbox):
     def work(): ...
 
     run = submit(work)
-    sql.update(Run.objects.get(), {"timed_out_calls": ["a#0"], "inherited_tools": []})
+    prepared.update(Run.objects.get(), {"timed_out_calls": ["a#0"], "inherited_tools": []})
     [ours], theirs = prepared.select(Run, "id = %s", [run.id]), Run.objects.get()
     for field in Run._meta.concrete_fields:
         assert getattr(ours, field.attname) == getattr(theirs, field.attname)

@@ -121,10 +121,10 @@ def test_a_field_that_would_be_dropped_is_refused_at_any_depth(db, order, unknow
 
 
 def test_a_submit_takes_part_in_the_callers_transaction(db, work, django_capture_on_commit_callbacks):
-    with django_capture_on_commit_callbacks() as nudges, pytest.raises(ZeroDivisionError), transaction.atomic():
+    with django_capture_on_commit_callbacks() as messages, pytest.raises(ZeroDivisionError), transaction.atomic():
         submit(work, {"amount": 1})
         raise ZeroDivisionError
-    assert (Run.objects.count(), nudges) == (0, [])
+    assert (Run.objects.count(), messages) == (0, [])
 
 
 def test_steps_per_run_and_value_size_are_bounded(sandbox, monkeypatch):
