@@ -1,7 +1,9 @@
+from typing import Any
+
 from django.db import migrations, models
 
 
-def mark_unrecorded(apps, schema_editor):
+def mark_unrecorded(apps: Any, schema_editor: Any) -> None:
     """0.1.0 numbered an attempt's keys by position, and did not record which request had which."""
     unfinished = apps.get_model("waypost", "Effect").objects.filter(
         status__in=["proposed", "sending", "unknown"], attempt__gt=0
