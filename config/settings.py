@@ -1,5 +1,7 @@
 """Django settings. docs/settings.md describes those that come from the environment."""
 
+from pathlib import Path
+
 from django.core.exceptions import ImproperlyConfigured
 
 from waypost.config import environment, security
@@ -10,9 +12,18 @@ from waypost.telemetry import configuration
 
 environment.load_file()
 
-_shared = conf.read({})
-globals().update(_shared)
-WAYPOST_HOME, WAYPOST_REDIS_URL = _shared["WAYPOST_HOME"], _shared["WAYPOST_REDIS_URL"]
+globals().update(_shared := conf.read({}))
+WAYPOST_HOME: Path = _shared["WAYPOST_HOME"]
+WAYPOST_REDIS_URL: str = _shared["WAYPOST_REDIS_URL"]
+WAYPOST_AGENTS: list[str]
+WAYPOST_MODEL: str
+WAYPOST_URL: str
+WAYPOST_ALLOW_SELF_APPROVAL: bool
+WAYPOST_LEASE_SECONDS: float
+WAYPOST_TOOL_TIMEOUT_SECONDS: float
+WAYPOST_STEP_TIMEOUT_SECONDS: float
+WAYPOST_HUMAN_TIMEOUT_SECONDS: float
+WAYPOST_RUN_TIMEOUT_SECONDS: float
 WAYPOST_STANDALONE = True
 
 _home = Home(WAYPOST_HOME)

@@ -16,7 +16,7 @@ from waypost.runs.state import events
 View = Callable[[HttpRequest], HttpResponse]
 
 # No client can set this key of `request.META`, since every header's begins with HTTP_.
-VOUCHED_FOR = "WAYPOST_SSO_USER"
+VOUCHED_FOR = "waypost.vouched_for"
 
 
 class ProxyBackend(RemoteUserBackend):

@@ -149,7 +149,8 @@ def dedicate_database(pool: int | None = None) -> None:
     """Fits the default database to this process, which is a worker's own. Call it before anything connects."""
     own: dict[str, Any] = settings.DATABASES["default"]
     own.update(_fitted(own))
-    own["OPTIONS"].pop("pool", None)
+    for option in ("pool", "server_side_binding"):
+        own["OPTIONS"].pop(option, None)
     if pool:
         own["OPTIONS"]["pool"] = {"min_size": 1, "max_size": pool, "timeout": 10}
 

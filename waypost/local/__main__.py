@@ -1,6 +1,7 @@
 """For scripts/setup: `python -m waypost.local postgres|redis` exits 1 if that server is needed and cannot be had."""
 
 import sys
+from typing import Any
 
 from django.conf import Settings
 from django.core.exceptions import ImproperlyConfigured
@@ -8,7 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 from waypost.local import SetupError, programs
 
 try:
-    settings = Settings("waypost.config.settings")
+    settings: Any = Settings("waypost.config.settings")
 except ImproperlyConfigured as error:
     print(error, file=sys.stderr)
     sys.exit(2)

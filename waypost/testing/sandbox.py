@@ -102,9 +102,10 @@ def _require_same_on_replay(run_id: UUID) -> None:
 
 
 def reviewer_for(request: Request, number: int = 1) -> Any:
-    model, name = get_user_model(), f"test-reviewer-{number}"
+    model: Any = get_user_model()
+    name = f"test-reviewer-{number}"
     login = name + "@example.com" * (model.get_email_field_name() == model.USERNAME_FIELD)
-    user: Any = model._default_manager.get_or_create(**{model.USERNAME_FIELD: login})[0]
+    user = model._default_manager.get_or_create(**{model.USERNAME_FIELD: login})[0]
     names = {roles.REVIEWER, *(need["group"] for need in request.requirements if need["group"])}
     user.groups.add(*map(roles.group_named, names))
     return user

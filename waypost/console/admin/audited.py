@@ -83,7 +83,7 @@ class Audited(admin.ModelAdmin):
         return self.admin_site.has_permission(request) and not (obj and self.why_fixed(obj))
 
     def get_urls(self) -> list[Any]:
-        pages = {
+        pages: dict[str, tuple[str, Any]] = {
             "changelist": ("", self.changelist_view),
             "add": ("add/", self.add_view),
             "delete": ("<path:object_id>/delete/", self.delete_view),
