@@ -57,7 +57,7 @@ def test_every_page_is_accessible_in_light_and_dark_and_fits_a_phone(page, live_
     found += findings(page)
 
     visit("/runs/do/resume/")  # It leads back to the list, with a message.
-    visit("/admin/waypost/token/add/", 403)
+    visit("/admin/api/token/add/", 403)
     visit("/nowhere/", 404)
     Blob.objects.update(data=b"changed")
     visit(tour.artifact, 410)
