@@ -143,8 +143,9 @@ def current_run() -> RunInfo:
         return RunInfo("", "", None, attempt, observe=False)
     run = session.run
     user = session.journal.read(lambda: run.submitted_by) if run.submitted_by_id else None
-    submitter, allowed = user.get_username() if user else None, session.allowed_tools
-    tools = None if allowed is None else frozenset(allowed)
+    from waypost.runs.engine import grants
+
+    submitter, tools = user.get_username() if user else None, grants.offered(session)
     return RunInfo(str(run.id), run.agent, submitter, attempt, run.observe, tools, session.agent.memory)
 
 

@@ -17,7 +17,7 @@ from waypost.runs.database import sql
 from waypost.runs.models import Blob, BlobUse, Charge, Event, Run
 from waypost.runs.state import blobs
 from waypost.schedules.models import Schedule
-from waypost.tools.models import Effect
+from waypost.tools.models import Effect, Reuse
 from waypost.tools.models.effect import OPEN
 
 TREES_PER_BATCH = 100
@@ -108,6 +108,8 @@ def _remove(roots: list[UUID]) -> Counter[str]:
     members = list(Run.objects.filter(Q(id__in=roots) | Q(root__in=roots)).values_list("id", "depth", "steps_done"))
     ids = [run for run, _, _ in members]
     sql.rows(ARCHIVE, [ids])
+    # What a pruned run did can no longer be undone.
+    Reuse.objects.filter(effect__run__in=ids).delete()
     _keep_identities(ids)
     Charge.objects.filter(run__in=ids).update(run=None, step_key="", detail="", refused_answer="")
     digests = set(BlobUse.objects.filter(run__in=ids).values_list("blob_id", flat=True))

@@ -14,7 +14,7 @@ from waypost.runs.engine.session import Session
 from waypost.runs.models import BudgetPolicy, Run
 from waypost.runs.state import seam
 from waypost.schedules import firing
-from waypost.tools.effects import approval, ledger, resuming, undoing
+from waypost.tools.effects import approval, ledger, reliance, resuming, undoing
 from waypost.tools.effects.step_writes import StepWrites
 from waypost.tools.llm import catalog
 from waypost.tools.models import LanguageModel, Provider
@@ -28,6 +28,7 @@ class Wiring(seam.Above[Session, LiveStep]):
     reach_approval_deadline = staticmethod(requests.reach_deadline)
     calls_left_behind = staticmethod(requests.withdraw_left_behind)
     has_open_intents = staticmethod(ledger.has_open_intents)
+    question_undo = staticmethod(reliance.ask)
     describe_edit = staticmethod(approval.describe_edit)
     recheck = staticmethod(resuming.recheck_all)
     settle_intents = staticmethod(resuming.settle_all)

@@ -10,6 +10,9 @@ from waypost.runs.models.step import UNVISITED
 from waypost.runs.state import events, lifecycle, seam, waits
 from waypost.runs.text import sentence
 
+# The block of a run whose undo would reverse what other runs rely on.
+UNDO_QUESTION = waits.halting_key("undo")
+
 
 def _lock_open(run: Run, verb: str) -> Run:
     run = lifecycle.lock_below_parent(run)
@@ -21,7 +24,7 @@ def _lock_open(run: Run, verb: str) -> Run:
 @transaction.atomic
 def pause(run: Run, *, actor: str = "", note: str = "") -> Run:
     run = _lock_open(run, "paused")
-    if run.paused:
+    if waits.open_for(run.id).filter(key=waits.halting_key(Reason.PAUSED)).exists():
         raise Refused(f"Run {run.id} is already paused.")
     events.log(run.id, "run.paused", actor=actor, note=note)
     lifecycle.refresh(run, paused=True)
@@ -32,9 +35,14 @@ def pause(run: Run, *, actor: str = "", note: str = "") -> Run:
 @transaction.atomic
 def cancel(run: Run, *, undo: bool = False, actor: str = "", note: str = "") -> Run:
     run = _lock_open(run, "cancelled")
+    if not undo and lifecycle.wake(run, waits.open_for(run.id).filter(key=UNDO_QUESTION), "declined", actor=actor):
+        events.log(run.id, "undo.declined", actor=actor, note=note)
+        return run
     if run.stop == Run.Stop.UNDO or (run.stop and not undo):
         raise Refused(f"Run {run.id} is already stopping. {explanation(run)}")
     lifecycle.stop(run, Run.Stop.UNDO if undo else Run.Stop.CANCEL, _credit("Cancelled", actor, note), actor=actor)
+    if undo:
+        seam.above.question_undo(run)
     return run
 
 
@@ -50,19 +58,24 @@ def resume(run: Run, *, accept: bool = False, version: int | None = None, actor:
     events.log(run.id, "run.resumed", actor=actor, note=note, accept=accept)
     if version is not None:
         _move_to_version(run, version, actor)
-    for wait in blocks:
+    cleared = [wait for wait in blocks if accept or not wait.needs_acceptance]
+    for wait in cleared:
         _forgive(run, wait, accept, actor)
-    waits.close(blocks, "accepted" if accept else "resumed", actor=actor)
-    lifecycle.refresh(run, woken=True, paused=False, crashes=0, shared_crashes=0)
+    waits.close(cleared, "accepted" if accept else "resumed", actor=actor)
+    lifecycle.refresh(run, woken=True, paused=cleared != blocks, crashes=0, shared_crashes=0)
     return run
 
 
 def _forgive(run: Run, wait: Wait, accept: bool, actor: str) -> None:
     run.steps.filter(key=wait.data.get("step", wait.key)).update(failures_forgiven=F("failures"))
-    if accept and (changes := wait.data.get("changes")):
+    if not accept or not wait.can_be_accepted:
+        return
+    events.log(run.id, "change.accepted", actor=actor, reason=wait.reason, detail=wait.detail)
+    if tool := wait.data.get("tool"):
+        lifecycle.refresh(run, tools=[*(run.tools or ()), tool])
+    if changes := wait.data.get("changes"):
         for key, token in changes:
             mark_step(run, key, token)
-        events.log(run.id, "change.accepted", actor=actor, reason=wait.reason, detail=wait.detail)
         seam.above.calls_left_behind(run, {key for key, token in changes if token == UNVISITED})
 
 

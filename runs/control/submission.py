@@ -80,7 +80,7 @@ def create(
         created_at=now,
         changed_at=now,
         deadline=now + (budget.max_duration or conf.run_timeout()),
-        **fields,
+        **{"tools": None if agent.tools is None else list(agent.tools)} | fields,
     )
     # The blob's reference to the run is checked at commit.
     run.input = blobs.pack(run.id, codec.encode(arguments))

@@ -10,7 +10,7 @@ from waypost.runs.control import submission
 from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
-from waypost.runs.engine import branching
+from waypost.runs.engine import branching, grants
 from waypost.runs.engine.interrupts import Suspend
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
@@ -55,7 +55,7 @@ def spawn(
         return step.outcome()
     step.require_earlier_actions_visited()
     step.go_live()
-    parent, allowed = scope.session.run, scope.session.allowed_tools
+    parent, tools = scope.session.run, grants.for_child(scope.session, agent)
     try:
         budget = step.journal.read(lambda: policies.named(BudgetPolicy, policy or agent.policy or parent.policy.name))
     except Refused as error:
@@ -81,7 +81,7 @@ def spawn(
             detached=detach,
             observe=parent.observe,
             submitted_by_id=parent.submitted_by_id,
-            inherited_tools=None if allowed is None else sorted(allowed),
+            **tools,
         )
         step.finish(codec.encode(handle(str(child.id), agent.name, agent.version)))
         return True

@@ -139,9 +139,11 @@ def _require_declared_type(session: Session, result: bytes) -> None:
         )
 
 
-def rehearse(run: Run, agent: AgentDefinition, *, read_sources: bool = True, accept: bool = False) -> Rehearsal:
+def rehearse(
+    run: Run, agent: AgentDefinition, *, read_sources: bool = True, accept: bool = False, past_sleeps: bool = False
+) -> Rehearsal:
     """Replays against the code at hand. Writes nothing, and stops each branch at its first unfinished call."""
-    rehearsal = Rehearsal(read_sources, accept)
+    rehearsal = Rehearsal(read_sources, accept, past_sleeps)
     with suppress(Halt, Suspend):
         rehearsal.ending = play(Session(run, agent, Host(), rehearsal)).status
     return rehearsal
@@ -185,6 +187,8 @@ def _end(session: Session, ending: Ending | None) -> None:
     run = lifecycle.lock(session.run.id)
     if run.stop != session.run.stop and run.stop != Run.Stop.DEADLINE:
         # Cancelled at the last moment. Whoever did it was told so, and may have asked for an undo.
+        lifecycle.release(run, Run.Cause.WAIT, woken=True, **_totals(session))
+    elif ending and run.paused and any(wait.needs_acceptance for wait in waits.load_open(run.id)):
         lifecycle.release(run, Run.Cause.WAIT, woken=True, **_totals(session))
     elif ending is None:
         lifecycle.end_stopped(run, **_totals(session))

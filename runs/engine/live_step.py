@@ -163,6 +163,7 @@ class LiveStep:
         session = self.session
         self.scope.check()
         self._require_plain_surroundings()
+        self.check_order()
         if session.divergences:
             self.scope.suspend()
         if wait := session.waits.get(self.key):
@@ -186,7 +187,22 @@ class LiveStep:
             )
         if session.may_have_step_cap and not session.winding_down:
             seam.above.count_step(self)
+        if self.saved is None and (place := self.scope.place_for_new_call()):
+            self.journal.transaction(lambda: self._open_at(place))
         self.reach(faults.Point.BEFORE_CALL)
+
+    def _open_at(self, place: str) -> None:
+        self.open()
+        self.mark(place)
+
+    def check_order(self) -> None:
+        """Whether the calls that led here may have got each other's records."""
+        if self.saved is None:
+            self.scope.order.check_added(self.key, self.fingerprint)
+        for scope in self.scope.lineage():
+            scope.order.check_removed()
+            if self.session.rehearsal and self.saved:
+                self.session.rehearsal.passed_over |= scope.order.passed_over(scope.unvisited)
 
     def _require_plain_surroundings(self) -> None:
         link = connections[DEFAULT_DB_ALIAS]

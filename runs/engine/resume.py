@@ -25,7 +25,7 @@ def load(session: Session) -> list[str]:
     run = session.run
     is_new = run.cause == Run.Cause.START and not run.writes and not run.live_checkpoints
     session.saved, damage = ({}, []) if is_new else session.journal.read(lambda: saved_steps.load(run))
-    if session.saved or run.stop:
+    if session.saved or run.stop or session.rehearsal:
         session.waits = session.journal.read(lambda: {wait.key: wait for wait in waits.load_open(run.id)})
     if session.rehearsal:
         _as_if_resumed(session, session.rehearsal.accept)
@@ -36,6 +36,10 @@ def load(session: Session) -> list[str]:
 
 def _as_if_resumed(session: Session, accept: bool) -> None:
     for wait in session.waits.values():
+        if wait.needs_acceptance and not accept:
+            session.halt(wait.reason, wait.detail)
+        if accept and (tool := wait.data.get("tool")):
+            session.run.tools = [*(session.run.tools or ()), tool]
         for key, token in wait.data.get("changes", ()) if accept else ():
             if saved := session.saved.get(key):
                 saved.marks.append(token)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from waypost.runs import context, limits
 from waypost.runs.engine.interrupts import Suspend
+from waypost.runs.engine.order import Order
 from waypost.runs.engine.session import Session
 from waypost.runs.errors import UsageError
 from waypost.runs.guard import blame, writes
@@ -29,6 +30,7 @@ class Scope:
         # Set when replay is over here. Only a branch that runs beside others has one.
         self.caught_up: threading.Event | None = None
         self.last_key = ""
+        self.order = Order(session, prefix)
         self._counts: dict[str, int] = {}
 
     def next_key(self, name: str) -> str:
@@ -44,6 +46,7 @@ class Scope:
             )
         self._counts[name] = count + 1
         self.last_key = key
+        self.order.made.append(key)
         return key
 
     def check(self) -> None:
@@ -67,6 +70,9 @@ class Scope:
         while scope:
             yield scope
             scope = scope.parent
+
+    def place_for_new_call(self) -> str:
+        return next((scope.order.take_place() for scope in self.lineage() if scope.order.has_records), "")
 
     def nest(self, key: str, labels: list[str]) -> list[Scope]:
         """One inner scope per label. Each takes over the recorded tool calls that belong to it."""
@@ -92,5 +98,6 @@ class Scope:
     def _close(self) -> None:
         self.ended = True
         self.check()
+        self.order.check_removed()
         if self.parent:
             self.parent.unvisited |= self.unvisited

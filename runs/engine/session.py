@@ -39,6 +39,10 @@ class Rehearsal:
 
     read_sources: bool = True
     accept: bool = False
+    # Whether to go on as if a sleep that is under way were over.
+    past_sleeps: bool = False
+    # Recorded calls that the code had left behind when it came to one that is under way.
+    passed_over: set[str] = field(default_factory=set)
     reused: list[str] = field(default_factory=list)
     looked_up: list[str] = field(default_factory=list)
     next_calls: list[str] = field(default_factory=list)
@@ -95,11 +99,6 @@ class Session:
         self._slice_end = 0.0
         self._agent_code_seconds = conf.step_timeout().total_seconds()
         self._forgot_timeouts = False
-
-    @property
-    def allowed_tools(self) -> set[str] | None:
-        limits = [set(tools) for tools in (self.run.inherited_tools, self.agent.tools) if tools is not None]
-        return set.intersection(*limits) if limits else None
 
     def check(self) -> None:
         """Once the pass is over, it stays over, even for code that swallowed the news."""

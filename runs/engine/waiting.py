@@ -27,8 +27,11 @@ def now(scope: Scope) -> datetime:
 
 def sleep(scope: Scope, duration: timedelta) -> None:
     step = LiveStep(scope, "sleep", "sleep")
+    scope.order.note_sleep(duration)
     if step.finished:
         return step.outcome()
+    if step.saved and (rehearsal := scope.session.rehearsal) and rehearsal.past_sleeps:
+        return step.check_order()
     step.go_live()
 
     run = scope.session.run

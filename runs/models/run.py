@@ -44,6 +44,10 @@ class Run(models.Model):
     detached = models.BooleanField(default=False)
     # What its ancestors allow, None for anything. The agent's own `tools=` narrows it further.
     inherited_tools = ArrayField(models.TextField(), null=True, blank=True)
+    # What `tools=` allowed at its submission and operators have added since, None for anything.
+    tools = ArrayField(models.TextField(), null=True, blank=True)
+    # Release 0.1.0 kept no such list, so an upgrade fills in the tools that the agent's runs had called.
+    tools_inferred = models.BooleanField(default=False)
 
     status = models.TextField(choices=Status, default=Status.QUEUED)
     reason = models.TextField(choices=Reason, blank=True, default="")

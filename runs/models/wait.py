@@ -47,5 +47,14 @@ class Wait(models.Model):
         return self.key.startswith("!")
 
     @property
+    def can_be_accepted(self) -> bool:
+        return any(self.data.get(what) for what in ("changes", "tool", "reuses", "needs_acceptance"))
+
+    @property
+    def needs_acceptance(self) -> bool:
+        """A block that no replay would find again, so that a plain `resume` leaves it."""
+        return "needs_acceptance" in self.data
+
+    @property
     def blocks(self) -> bool:
         return self.reason in BLOCKED_REASONS

@@ -43,6 +43,9 @@ class Above(Protocol[S, C]):
     def run_stopping(self, run: Run) -> None:
         """Withdraws what it asked for."""
 
+    def question_undo(self, run: Run) -> object:
+        """Blocks a run that is to be undone if other runs rely on what it did."""
+
     def run_ended(self, run: Run) -> None: ...
 
     def calls_left_behind(self, run: Run, keys: set[str]) -> None:

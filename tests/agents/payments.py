@@ -61,6 +61,16 @@ def books_and_waits(url: str):
     book(url, "a"), book(url, "b"), wait_for("never")
 
 
+@tool(once=lambda: "bill", undo=refund)
+def pay_bill(url: str) -> str:
+    return post(url, "bill")
+
+
+@agent
+def pays_then_ships(url: str):
+    pay_bill(url), wait_for("packed"), book(url, "shipment")
+
+
 @agent
 def pays_in_rounds(url: str, name: str):
     for number in range(6):

@@ -6,6 +6,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from tests.agents.front_desk import awaits_check, awaits_go, refunds, squares
+from tests.effects.test_reliance import Shop
 from waypost import agent, ask, submit, tool
 from waypost.runs.database import clock
 from waypost.runs.models import BudgetPolicy, Event, Run
@@ -166,6 +167,16 @@ def test_a_pending_tool_is_completed_by_its_key(sandbox, operator):
     assert operator.post(path, {"result": 4}).status_code == 409
     sandbox.settle()
     assert run.result == 3
+
+
+def test_an_undo_that_another_run_relies_on_comes_back_as_a_question(sandbox, operator):
+    shop = Shop()
+    first, second = sandbox.run(shop.order), sandbox.run(shop.order)
+    asked = operator.post(f"/runs/{first.id}/cancel", {"undo": True}).json()
+    assert asked["status"] == "blocked" and second.id in asked["explanation"]
+    operator.post(f"/runs/{first.id}/resume", {"accept": True})
+    sandbox.settle()
+    assert (shop.world, second.status) == (["bill", "reversal"], "blocked")
 
 
 def test_a_run_is_paused_resumed_and_cancelled(sandbox, operator):

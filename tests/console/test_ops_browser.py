@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from tests.effects.test_reliance import Shop
 from tests.support.console import sign_in
 from tests.support.in_process import make_user
 from waypost.runs.models import RetryPolicy
@@ -34,6 +35,29 @@ def test_an_operator_clears_a_bad_day_without_javascript(browser, live_server, t
 
     sandbox.settle()
     assert [run.result for run in (unknown, *exhausted)] == ["ch_77", "prices", "prices"]
+
+
+def test_an_operator_is_told_who_relies_on_an_action_before_it_is_undone(page, live_server, sandbox):
+    shop = Shop()
+    first, second = sandbox.run(shop.order), sandbox.run(shop.order)
+    make_user("operator", "operator")
+    sign_in(page, live_server.url, "operator")
+
+    page.goto(f"{live_server.url}/runs/{first.id}/")
+    page.get_by_role("link", name="Cancel and undo…").click()
+    expect(page.get_by_label("Other runs rely on")).to_contain_text(f"order {second.id[:8]} (waiting)")
+    page.get_by_label("Reason").fill("Paid by mistake")
+    page.get_by_role("button", name="Cancel and undo").click()
+    expect(page.get_by_role("link", name="Cancel…")).to_be_visible()
+    page.get_by_role("link", name="Accept and resume…").click()
+    page.get_by_label("Reason").fill("The other order is void too")
+    page.get_by_role("button", name="Accept and resume").click()
+    expect(page.get_by_text("Accepted the changes of 1 run.")).to_be_visible()
+
+    sandbox.settle()
+    page.goto(f"{live_server.url}/runs/{second.id}/")
+    expect(page.get_by_role("link", name="Accept and resume…")).to_be_visible()
+    assert shop.world == ["bill", "reversal"]
 
 
 def test_an_admin_changes_a_policy_raises_a_cap_and_watches_the_run_finish(page, live_server, troubles, sandbox):

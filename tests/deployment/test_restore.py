@@ -3,6 +3,8 @@
 import io
 import json
 import subprocess
+import urllib.request
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -14,7 +16,7 @@ from tests.agents.payments import pay_approved, pay_blind, pay_keyed, pay_search
 from tests.support.in_process import assert_events_tell_the_truth
 from tests.support.receiver import post, search
 from tests.support.sandbox import shared_servers
-from waypost import agent, spawn, tool, wait_for
+from waypost import ABSENT, agent, spawn, step, tool, wait_for
 from waypost.local.programs import postgres_folder
 from waypost.runs.database import clock
 from waypost.runs.models import Event, Run, Worker
@@ -61,11 +63,15 @@ def back_up(tmp_path):
     return lambda: Backup(tmp_path / "waypost.dump")
 
 
+def by_what(receiver):
+    return lambda call: next((one["id"] for one in receiver.bookings if one["what"] == call.arguments["what"]), ABSENT)
+
+
 @pytest.fixture
 def start(sandbox, receiver):
     """Starts a run that pays at each of two signals, and names each payment after `how`."""
 
-    @tool(lookup=search, settle=1, timeout=3, once=lambda what: what)
+    @tool(lookup=by_what(receiver), settle=1, timeout=3, once=lambda what: what)
     def pay_once(url: str, what: str) -> str:
         return post(url, what)
 
@@ -135,6 +141,71 @@ def test_after_restored_each_declaration_settles_what_was_lost_and_nothing_goes_
     assert receiver.booked == {f"{how} {number}": 1 for how in runs for number in (1, 2)}
 
 
+@pytest.mark.parametrize("asker", ["a new run", "a restored run"])
+def test_what_a_lost_run_did_under_an_identity_is_not_done_again(sandbox, back_up, receiver, asker):
+    receiver.honours_keys = True
+    ways = {"by arguments": {"lookup": by_what(receiver)}, "by key": {"lookup": search}, "blind": {}}
+    ways["keyed"] = {"idempotent_for": timedelta(days=1)}
+
+    def pay(url: str, what: str) -> str:
+        return post(url, what)
+
+    tools = {how: tool(name=f"pay_{at}", once=lambda what: what, **ways[how])(pay) for at, how in enumerate(ways)}
+
+    @agent
+    def nightly(how: str, what: str, waits: bool = False):
+        return (waits and wait_for("go"), tools[how](receiver.url, what))[1]
+
+    def run_each(suffix="", **more):
+        return {how: sandbox.run(nightly, {"how": how, "what": how + suffix} | more) for how in ways}
+
+    runs = run_each(waits=True) if asker == "a restored run" else None
+    backup = back_up()
+    lost = {how: run.result for how, run in run_each().items()}
+    backup.restore_and_mark()
+    command("hold", "--lift")
+    runs = runs or run_each(waits=True)
+    for run in runs.values():
+        run.signal("go")
+    fresh = sandbox.run(nightly, {"how": "by arguments", "what": "fresh"})
+    sandbox.advance(3600)
+
+    assert (fresh.status, len(receiver.requests)) == ("succeeded", 5)
+    for how in ("by key", "blind", "keyed"):
+        assert runs[how].reason == "effect_unknown" and "under another key" in runs[how].explanation
+        runs[how].resolve(runs[how].effects[0], happened=True, result=lost[how])
+    assert {how: run.result for how, run in runs.items()} == lost == {h: r.result for h, r in run_each().items()}
+    unseen = sandbox.run(nightly, {"how": "by key", "what": "unseen"})
+    unseen.resolve(unseen.effects[0], happened=False)
+    command("restored", "--trust-once")
+    assert {run.status for run in (unseen, *run_each(" later").values())} == {"succeeded"}
+    assert set(receiver.booked.values()) == {1}
+
+
+def test_a_step_that_writes_is_not_let_out_on_a_guess(sandbox, receiver):
+    @step
+    def announce(what: str) -> None:
+        with suppress(BaseException):
+            urllib.request.urlopen(receiver.url, json.dumps({"key": what, "what": what}).encode(), timeout=5)
+
+    @step
+    def think(): ...
+
+    @agent
+    def work():
+        wait_for("go"), think(), announce("lost"), announce("new")
+
+    run = sandbox.run(work)
+    command("restored", "--taken-at", clock.now().isoformat())
+    command("hold", "--lift")
+    run.signal("go")
+    sandbox.advance(3600)
+    assert (run.reason, receiver.requests) == ("effect_unknown", []) and "restored from a backup" in run.explanation
+    run.resolve(run.effects[0], happened=True)
+    run.resolve(run.effects[1], happened=False)
+    assert (run.status, receiver.booked) == ("succeeded", {"new": 1})
+
+
 def test_a_key_is_sent_again_only_while_the_receiver_can_still_have_it(sandbox, start, back_up, receiver):
     receiver.honours_keys = True
     run = start("keyed")
@@ -179,6 +250,7 @@ def test_a_tick_from_the_lost_time_is_not_fired_again(sandbox):
         (["restored", "--taken-at=2020-01-01T00:00"], "a time with its zone"),
         (["restored", "--taken-at=2999-01-01T00:00Z"], "in the future"),
         (["restored", "--taken-at=2020-01-01T00:00Z"], "Stop every worker"),
+        (["restored", "--trust-once"], "already trusted"),
         (["hold"], "--reason"),
         (["hold", "--lift"], "not on hold"),
     ],

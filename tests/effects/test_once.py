@@ -1,6 +1,9 @@
+from dataclasses import dataclass
+
 import pytest
 
-from waypost import DoNotRetry, Pending, Refused, Retry, agent, each, spawn, step, tool, wait_for
+from waypost import DoNotRetry, Pending, Refused, Retry, agent, each, pruning, spawn, step, tool, wait_for
+from waypost.runs.database import clock
 
 
 @pytest.fixture
@@ -71,9 +74,19 @@ def test_an_edit_that_changes_the_identity_claims_the_new_one(sandbox, work, pai
     assert sandbox.run(work, {"amount": 100}).reason == "approval"
 
 
-def test_a_rerun_that_asks_for_what_was_edited_reuses_the_result(sandbox, work, paid):
-    sandbox.run(work, {"amount": 100}).approve(edit={"amount": 40})
-    assert (sandbox.run(work, {"amount": 100}).result, paid) == (["payment-1"], [40])
+@pytest.mark.parametrize("asked", ["before the edit", "after it", "after pruning"])
+def test_a_run_that_asks_for_what_a_reviewer_edited_away_blocks(sandbox, work, paid, asked):
+    first = sandbox.run(work, {"amount": 100})
+    second = sandbox.run(work, {"amount": 100}) if asked == "before the edit" else None
+    first.approve(edit={"amount": 40})
+    if asked == "after pruning":
+        list(pruning.prune_runs(clock.now()))
+    second = second or sandbox.run(work, {"amount": 100})
+    assert second.reason == "effect_conflict"
+    assert asked == "after pruning" or "(amount: 40 became 100). A reviewer had edited" in second.explanation
+    assert sandbox.run(work, {"amount": 40}).result == ["payment-1"]
+    second.resume(accept=True)
+    assert (second.result, paid) == (["payment-1"], [40])
 
 
 @pytest.mark.parametrize("left", ["proposed", "unverified"])
@@ -207,6 +220,24 @@ def test_a_pending_call_that_never_happened_can_free_its_identity(sandbox):
     assert "--did-not-happen" in second.explanation
     first.resolve(first.effects[0], happened=False)
     assert sent == ["a", "a"]
+
+
+def test_an_identity_that_was_claimed_as_a_dict_is_found_as_its_object(sandbox, paid):
+    @dataclass
+    class Bill:
+        number: str
+        part: int = 0
+
+    @tool(once=lambda bill: bill)
+    def pay(bill):
+        paid.append(bill)
+
+    @agent
+    def work(as_object: bool):
+        pay(Bill("a") if as_object else {"number": "a", "part": 0})
+
+    sandbox.run(work, {"as_object": False})
+    assert (sandbox.run(work, {"as_object": True}).reason, len(paid)) == ("effect_conflict", 1)
 
 
 def test_two_edits_that_swap_identities_do_not_wait_for_each_other(sandbox):

@@ -8,7 +8,7 @@ from django.urls import reverse
 
 from tests.notify.conftest import heard
 from tests.support.in_process import make_user
-from waypost import agent, ask, each, sleep, step, tool
+from waypost import Fail, agent, ask, each, sleep, step, tool, wait_for
 from waypost.approvals.models import Rule
 from waypost.notify.models import Channel, Message, Notice
 from waypost.runs.control import operating
@@ -134,6 +134,28 @@ def test_every_reason_for_a_block_but_a_pause_is_news_and_no_wait_is(sandbox, de
     operating.pause(run)
     deliver()
     assert [item["reason"] for item in heard(web)] == [reason for reason in BLOCKED_REASONS if reason != "paused"]
+
+
+def test_a_failed_run_is_told_and_other_endings_are_not(sandbox, deliver, team, mail_server, hook, web):
+    @agent
+    def ends(how: str):
+        if how == "fail":
+            raise Fail("out of stock")
+        if how == "wait":
+            wait_for("never")
+
+    Channel.objects.create(name="quiet", addresses="quiet@example.com", on_failure=False)
+    failed, late, _ = (sandbox.run(ends, {"how": how}) for how in ("fail", "wait", "return"))
+    sandbox.run(ends, {"how": "wait"}).cancel()
+    deliver()
+    (mail,) = mail_server.kept
+    assert mail["Subject"] == "[Waypost] Run failed in ends" and "out of stock" in mail.get_content()
+    sandbox.advance(timedelta(days=91))
+    deliver()
+    assert [(item["type"], item["run"], item["reason"]) for item in heard(web)] == [
+        ("run.failed", failed.id, "error"),
+        ("run.failed", late.id, "deadline"),
+    ]
 
 
 def test_a_duplicate_comes_first_in_a_digest(sandbox, deliver, paying, team, mail_server):

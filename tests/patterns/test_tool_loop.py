@@ -228,5 +228,5 @@ def test_the_model_hears_that_a_reused_result_was_for_other_arguments(sandbox, m
 
     model.script += [calls(("refund", {"order": "a", "amount": 900})), "Done."] * 2
     sandbox.run(work).approve(edit={"amount": 123})
-    second = sandbox.run(work)
+    (second := sandbox.run(work)).resume(accept=True)
     assert second.status == "succeeded" and '"amount": 123' in model.requests[-1].text

@@ -1,7 +1,9 @@
 import io
 import json
 import threading
+import time
 from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 from django.contrib.auth.models import Group
@@ -9,11 +11,12 @@ from django.core.management import call_command
 from django.db import connection
 
 from tests.support.in_process import forget_local_definitions
-from waypost import agent, source, step, tool, wait_for
+from waypost import agent, sleep, source, step, tool, wait_for
 from waypost.approvals.models import Rule
+from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.engine import saved_steps
-from waypost.runs.models import BudgetPolicy, Event, RetryPolicy
+from waypost.runs.models import BudgetPolicy, Event, RetryPolicy, Run
 from waypost.testing import Sandbox
 
 
@@ -117,7 +120,7 @@ def test_the_database_refuses_a_write_by_the_agents_own_code(sandbox):
     sandbox.run(deploy([]))
     deploy([], extra=lambda: Group.objects.create(name="stray"))
 
-    assert "read-only" in deploycheck("--json")[1]["would_block"][0]["detail"]
+    assert "writes to the database" in deploycheck("--json")[1]["would_block"][0]["detail"]
     assert not Group.objects.filter(name="stray").exists()
     Group.objects.create(name="writes work again afterwards")
 
@@ -135,7 +138,23 @@ def test_a_tool_called_from_an_agents_own_thread_is_not_run(sandbox):
 
     deploy(calls := [], extra=in_a_thread)
     stray = tool(name="stray")(lambda: calls.append("stray"))
-    assert (deploycheck()[0], calls) == (0, [])
+    assert (deploycheck()[0], calls) == (1, [])
+
+
+def test_a_sleep_past_the_deadline_and_the_clock_in_an_agent_are_named_and_fail_nothing(sandbox):
+    @agent
+    def nap():
+        time.time()
+        sleep(timedelta(days=2))
+
+    run, _ = sandbox.run(nap), sandbox.run(nap)
+    Run.objects.filter(id=run.id).update(deadline=clock.now() + timedelta(days=1))
+    code, report = deploycheck("--json")
+    assert (code, [one["id"] for one in report["oversleeping"]]) == (0, [run.id])
+    (warning,) = report["warnings"]
+    assert "test_deploycheck.py, line" in warning and "time.time()" in warning and warning in deploycheck()[1]
+    call_command("check", stderr=(checked := io.StringIO()))
+    assert warning in checked.getvalue()
 
 
 def test_rules_whose_tool_is_gone_and_missing_policies_are_named(db):

@@ -5,6 +5,8 @@ import json
 from contextlib import suppress
 
 from django.core.management import call_command
+from django.db.models import TextField
+from django.db.models.functions import Cast
 
 from tests.support.in_process import make_user
 from waypost import Description, agent, ask, each, progress, spawn, tool, wait_for
@@ -15,7 +17,7 @@ from waypost.testing.crash.report import Row
 from waypost.testing.crash.session import CrashTest
 from waypost.tools.connectors.mcp import server
 from waypost.tools.connectors.mcp.catalog import Entry
-from waypost.tools.models import Provider
+from waypost.tools.models import Effect, Provider
 
 # These hold a user's values.
 OPAQUE = ("answer", "answer_schema", "arguments", "input", "inputs", "output", "result", "value")
@@ -113,7 +115,8 @@ def _checking(show, monkeypatch):
     run = show("submit", "broken")["id"]
     Rule.objects.create(name="stale", tool="gone")
     show("resume", run, "--explain", variant="--explain")
-    show("deploycheck"), show("doctor")
+    Effect.objects.filter(status="done").update(tool="gone", once=Cast("id", TextField()))
+    show("deploycheck"), show("retire", "gone"), show("doctor")
     # A real crash test takes seconds, and the command prints whatever report it gets.
     report = CrashReport("idle", [Row("call", "fault", "same", ["text"], ["text"])], 1, 0, True, ["text"], 1.0)
     monkeypatch.setattr(CrashTest, "__post_init__", lambda self: None)

@@ -61,8 +61,9 @@ def test_a_pruned_tree_leaves_its_identity_and_its_decisions_but_no_payload(sand
     assert [(vote.data["verdict"], vote.data["tool"]) for vote in votes] == [("edit", "pay"), ("approve", "pay")]
     assert "private" not in str([*Event.objects.values(), *Effect.objects.values()])
 
-    assert (sandbox.run(work, {"invoice": "a"}).result, paid) == ((b"receipt", 20_000), ["a"])
-    assert sandbox.run(work, {"invoice": "a", "payee": "a third"}).reason == "effect_conflict"
+    rerun = sandbox.run(work, {"invoice": "a", "payee": "another private name"})
+    assert (rerun.result, paid) == ((b"receipt", 20_000), ["a"])
+    assert sandbox.run(work, {"invoice": "a"}).reason == "effect_conflict"
     assert prune("--older-than=91", "--decisions-older-than=91")["decisions"] == 4
 
 
@@ -117,6 +118,8 @@ def test_an_artifact_that_came_as_a_tools_result_outlives_the_run_that_made_it(s
     if way == "completed":
         complete(run.effects[0]["key"], Artifact(Blob.objects.get().digest, 4, "artifact", "text/plain"))
     made.cancel(undo=True)
+    if way == "reused":
+        made.resume(accept=True), run.resume(accept=True)
     assert prune("--older-than=0")["trees"] == 1
     run.signal("go")
     assert run.result == b"page"

@@ -92,3 +92,18 @@ def test_an_undo_that_is_killed_half_way_goes_on_where_it_was(cluster, receiver)
 
     cluster.wait(run, "cancelled")
     assert [booking["what"] for booking in receiver.bookings] == ["a", "b", "refund booking-2", "refund booking-1"]
+
+
+def test_a_run_that_is_about_to_ship_is_stopped_by_the_undo_of_a_payment_that_it_reused(cluster, receiver):
+    cluster.start_worker()
+    first, second = (cluster.wait(submit("pays_then_ships", {"url": receiver.url}), "waiting", "signal") for _ in "12")
+    trap = cluster.trap("before_call", "book#0")
+    signal(second, "packed")
+    trap.wait()
+    assert str(second.id) in cluster.json("cancel", first.id, "--undo")["explanation"]
+    cluster.json("resume", first.id, "--accept")
+    cluster.wait(first, "cancelled")
+    trap.release()
+
+    cluster.wait(second, "blocked", "effect_conflict")
+    assert [booking["what"] for booking in receiver.bookings] == ["bill", "refund booking-1"]

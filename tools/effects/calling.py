@@ -6,7 +6,7 @@ from typing import Any
 
 from waypost.approvals import gate
 from waypost.runs.declarations.parameters import Arguments
-from waypost.runs.engine import retries, steps
+from waypost.runs.engine import grants, retries, steps
 from waypost.runs.engine.interrupts import Interrupt
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
@@ -43,9 +43,7 @@ def call_tool(
     step = LiveStep(scope, tool.kind, tool.name, arguments, versions=tool.versions, secret=tool.secret, given=given)
     if step.finished:
         return step.outcome(delivery.annotation(step, tool))
-    allowed = scope.session.allowed_tools
-    if allowed is not None and tool.name not in allowed:
-        raise UsageError(f"This run may not call {tool}: tools= allows only {', '.join(sorted(allowed)) or 'none'}.")
+    grants.require(scope.session, tool.name)
     tool.require_findable_options()
     step.require_earlier_actions_visited()
     step.go_live(tool.retry)

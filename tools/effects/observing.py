@@ -8,7 +8,7 @@ from waypost.runs.errors import UsageError
 from waypost.runs.guard.writes import forbidden
 from waypost.runs.state import blobs
 from waypost.runs.text import clean
-from waypost.tools.effects import approval, delivery, once
+from waypost.tools.effects import approval, delivery, once, renaming
 from waypost.tools.effects.action import Action
 from waypost.tools.models import Effect
 
@@ -37,12 +37,12 @@ def simulate(action: Action) -> Any:
 
 def _already_done(action: Action) -> bytes | None:
     """A real run would reuse this result and send nothing, so there is nothing to report."""
-    identity = once.identity(action)
+    identities = once.identities(action)
 
     def look() -> bytes | None:
-        other = once.holder(action, identity)
-        if other is None or other.result is None or set(other.fingerprints).isdisjoint(once.fingerprints(action)):
+        other = once.holder(action, identities)
+        if other is None or other.result is None or not renaming.is_renamed(other.tool, action.tool.name):
             return None
-        return blobs.unpack(other.result)
+        return blobs.unpack(other.result) if once.has_same_arguments(action, other) else None
 
     return action.step.journal.transaction(look)

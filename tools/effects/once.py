@@ -1,10 +1,12 @@
 """`once`: a business identity that one call, in any run, may act under."""
 
+from contextlib import suppress
 from uuid import UUID
 
 from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 
+from waypost.approvals.models import Request
 from waypost.runs import codec, context
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.errors import UsageError
@@ -12,10 +14,9 @@ from waypost.runs.models import Reason, Run, Step, Wait
 from waypost.runs.models.step import UNVISITED
 from waypost.runs.state import blobs
 from waypost.runs.text import clean_json
-from waypost.tools.effects import delivery, ledger
+from waypost.tools.effects import delivery, ledger, renaming
 from waypost.tools.effects.action import Action
-from waypost.tools.models import Effect
-from waypost.tools.models.effect import CLAIMING
+from waypost.tools.models import Effect, Reuse
 
 Status = Effect.Status
 
@@ -24,7 +25,8 @@ REUSE_ANYWAY = "reuse despite other arguments"
 SENT_WITH = "sent_with"
 
 
-def identity(action: Action) -> str:
+def identities(action: Action) -> list[str]:
+    """The one to claim, and the same with each object as a dict, which is how an unannotated step once gave it."""
     tool = action.tool
     assert tool.once is not None
     with context.entered(context.InCall(action.step.session, f"once= of {tool}")):
@@ -33,7 +35,10 @@ def identity(action: Action) -> str:
         raise UsageError(f"once= of {tool} returned None. It must give every call an identity.")
     try:
         # Plain, so that 42 and "42" differ but a UUID and its text do not.
-        return codec.fingerprint(codec.plain(codec.to_tree(value, canonical=True)))
+        forms = [value]
+        with suppress(codec.Mismatch):
+            forms.append(codec.from_tree(codec.to_tree(value)))
+        return [codec.fingerprint(codec.plain(codec.to_tree(form, canonical=True))) for form in forms]
     except codec.Unstorable as error:
         raise UsageError(f"The identity from once= of {tool} cannot be stored: {error}.") from None
 
@@ -42,19 +47,29 @@ def fingerprints(action: Action) -> list[str]:
     return [action.step.fingerprint, codec.fingerprint(action.tool.parameters.completed(action.arguments))]
 
 
-def holder(action: Action, once: str) -> Effect | None:
-    others = Effect.objects.exclude(id=action.key).exclude(once="")
-    return others.filter(tool=action.tool.name, once=once, status__in=CLAIMING).select_for_update(no_key=True).first()
+def holder(action: Action, forms: list[str]) -> Effect | None:
+    """Under the tool's name, one that it had before, or one that it may have had."""
+    name, others = action.tool.name, renaming.holders().filter(once__in=forms).exclude(id=action.key)
+    found = list(others.only("tool", "tool_version", "run").order_by("created_at"))
+    candidates = [one for one in found if renaming.is_renamed(one.tool, name)]
+    candidates += [one for one in found if renaming.may_be_renamed(one, action.step.session.run)]
+    for candidate in sorted(candidates, key=lambda one: one.tool != name):
+        if locked := others.filter(id=candidate.id).select_for_update(no_key=True).first():
+            return locked
+    return None
 
 
 def claim(action: Action) -> None:
     """Returns with the identity held by this call's effect, or with the call finished from the holder's result."""
-    once, verified = identity(action), set[UUID]()
+    forms, verified = identities(action), set[UUID]()
+    once = forms[0]
 
     def take() -> Effect | Wait | None:
         action.step.open()
         _give_up_other_identity(action, once)
-        while (other := holder(action, once)) is None or _take_over(action, other):
+        while (other := holder(action, forms)) is None or _take_over(action, other):
+            if other:
+                continue
             try:
                 with transaction.atomic():
                     action.effect = _hold(action, once)
@@ -104,6 +119,16 @@ def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wa
     """Returns the holder if its result must first pass `verify=`, which cannot run in a transaction."""
     step = action.step
     topic, whose = ledger.once_topic(other.tool, other.once), f"run {other.run_id}" if other.run_id else "a pruned run"
+    if (
+        not renaming.is_renamed(other.tool, action.tool.name)
+        and (same := f"was {other.tool}") not in step.remember().marks
+    ):
+        detail = (
+            f"{step} has the same once= identity as effect {other.key} of {whose}, whose tool {other.tool} this code "
+            f"does not declare with once=. {renaming.advice(other.tool)} "
+            "An operator can also go on with that effect's result in this one call: `resume --accept`."
+        )
+        return step.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic, changes=[(step.key, same)])
     if action.tool.undo and _is_being_undone(other):
         detail = f"{step} was carried out by {whose}, which is being undone. This run goes on by itself after that."
         return step.add_wait(Reason.TOOL, detail, topic=topic)
@@ -113,12 +138,14 @@ def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wa
             f"the receiver, then: `resolve {undo.handle} --happened RESULT` or `--did-not-happen`."
         )
         return step.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic)
-    if set(other.fingerprints).isdisjoint(fingerprints(action)) and REUSE_ANYWAY not in step.remember().marks:
+    if not has_same_arguments(action, other) and REUSE_ANYWAY not in step.remember().marks:
         ours = masked(codec.readable(action.encoded_arguments()), action.tool.secret)
         changes = "; ".join(list(codec.differences(other.shown_arguments, ours))[:3]) or "a hidden value or a type"
         changes = changes if other.run_id else "its own were removed with its run"
+        edited = " A reviewer had edited that call." if _was_edited(other) else ""
         detail = (
-            f"{step} has the same once= identity as effect {other.key} of {whose}, but other arguments ({changes}). "
+            f"{step} has the same once= identity as effect {other.key} of {whose}, but other arguments ({changes})."
+            f"{edited} "
             "An operator can cancel this run, or go on with that effect's result: `resume --accept`."
         )
         return step.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic, changes=[(step.key, REUSE_ANYWAY)])
@@ -132,6 +159,8 @@ def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wa
         if other.run_id and other.fingerprints[-1] != fingerprints(action)[-1]:
             step.context[SENT_WITH] = clean_json(other.shown_arguments)
         step.finish(result, via="reused")
+        if other.run_id:
+            Reuse.objects.get_or_create(effect=other, run_id=step.session.run.id, defaults={"at": step.journal.now})
         step.log("effect.reused", effect=other.key, run=other.run_id, reference=other.reference)
         return None
     if settled:
@@ -143,6 +172,19 @@ def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wa
         return step.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic)
     detail = f"{step} is already under way in {whose}. This run goes on by itself when that is settled."
     return step.add_wait(Reason.TOOL, detail, topic=topic)
+
+
+def has_same_arguments(action: Action, other: Effect) -> bool:
+    """To have asked for the same is enough where only a default differs, which a pruned run can no longer show."""
+    asked, sent = fingerprints(action)
+    if sent == other.fingerprints[-1]:
+        return True
+    return asked in other.fingerprints and other.run_id is not None and not _was_edited(other)
+
+
+def _was_edited(effect: Effect) -> bool:
+    edits = Request.objects.filter(status=Request.Status.APPROVED).exclude(replaces=None)
+    return effect.run_id is not None and edits.filter(run_id=effect.run_id, step_key=effect.step_key).exists()
 
 
 def _awaits_checks(other: Effect) -> bool:

@@ -15,7 +15,7 @@ from waypost.runs.models import Reason, RetryPolicy, Wait
 from waypost.runs.state import policies, waits
 from waypost.runs.text import clean
 from waypost.tools.definitions import ToolDefinition
-from waypost.tools.effects import keys, ledger
+from waypost.tools.effects import keys, ledger, restoring
 from waypost.tools.effects.action import Action, Attempt, timeout_of
 from waypost.tools.models import Effect
 from waypost.tools.values import ABSENT, ToolCall
@@ -113,11 +113,13 @@ def _look_up(session: Session, tool: ToolDefinition, effect: Effect, arguments: 
 
     def work() -> tuple[Any, str]:
         call = tool_call(tool, effect, arguments)
+        # It may search by the key of the request, which is not the call's if an earlier request had that.
+        calls = [restoring.for_lookup(effect, replace(call, key=one)) for one in keys.leading(effect.key, effect.keys)]
         with tool.masking_errors(arguments):
-            # It may search by the key of the request, which is not the call's if an earlier request had that.
-            answers = (lookup(replace(call, key=one)) for one in keys.leading(effect.key, effect.keys))
-            found = next((one for one in answers if one is not ABSENT), ABSENT)
-        return _judge(tool, found)
+            found = next((one for one in map(lookup, calls) if one is not ABSENT), ABSENT)
+        # A search for this call's key says nothing about a call that had another.
+        went_by_key = any(getattr(one, "key_was_read", False) for one in calls)
+        return (None, "") if found is ABSENT and went_by_key else _judge(tool, found)
 
     try:
         return session.consult(key, f"the look-up of {effect.step_key}", timeout_of(tool), work)

@@ -25,7 +25,7 @@ from waypost.runs.models.step import WROTE
 from waypost.runs.state import lifecycle
 from waypost.runs.text import clean
 from waypost.tools.definitions import UNREGISTERED, ToolDefinition
-from waypost.tools.effects import delivery, ledger, settling
+from waypost.tools.effects import delivery, ledger, restoring, settling
 from waypost.tools.effects.action import Action
 from waypost.tools.models import Effect
 
@@ -40,6 +40,10 @@ class _AsTool(ToolDefinition):
     ledger_version = UNREGISTERED
 
 
+class _MayHaveBeenMade(BaseException):
+    """Stops a step before its first write, in a run that was restored from a backup."""
+
+
 class StepWrites:
     def __init__(self, step: LiveStep, definition: StepDefinition) -> None:
         self._step, self._definition = step, definition
@@ -48,6 +52,7 @@ class StepWrites:
         self._out = 0
         self._recorded_at = float("-inf")
         self._returned: bool | None = None
+        self._doubted = False
 
     @cached_property
     def _action(self) -> Action:
@@ -79,6 +84,7 @@ class StepWrites:
                 raise Suspend  # From a thread that outlived a failed attempt, and would act beside the next.
             if self._first is None:
                 self._require_nothing_passed_over()
+                self._require_nothing_lost()
                 self._first = write
             if time.monotonic() > self._recorded_at + FRESH_SECONDS:
                 self._record_now()
@@ -106,6 +112,9 @@ class StepWrites:
         with self._lock:
             self._returned = False
         step = self._step
+        if self._doubted:
+            step.journal.transaction(self._raise_doubt)
+            return self.settle_earlier()
         # Retry is not believed: until a step writes, it is what any trouble is reported as.
         said_so = isinstance(error, DoNotRetry) and not isinstance(error, UsageError) and not _is_connectors(error)
         if not self._out or said_so:
@@ -132,6 +141,16 @@ class StepWrites:
             place: Any = context.place()
             place.misuse = Suspend()
             self._step.scope.suspend()
+
+    def _require_nothing_lost(self) -> None:
+        if restoring.doubts_step(self._step):
+            place: Any = context.place()
+            self._doubted, place.misuse = True, _MayHaveBeenMade()
+            raise place.misuse
+
+    def _raise_doubt(self) -> None:
+        restoring.raise_doubt(self._action)
+        self._step.mark(WROTE)
 
     def _record_now(self) -> None:
         """Not through the journal, whose lock another branch may hold while it waits for this thread's connection."""

@@ -21,7 +21,7 @@ from waypost.runs.models import Reason, Run, Step, Wait
 from waypost.runs.state import lifecycle, waits
 from waypost.runs.text import clean
 from waypost.tools.definitions import UNREGISTERED, ToolDefinition
-from waypost.tools.effects import calling, delivery, ledger, resuming, settling
+from waypost.tools.effects import calling, delivery, ledger, reliance, resuming, settling
 from waypost.tools.effects.action import Action
 from waypost.tools.models import Effect
 
@@ -33,17 +33,25 @@ LOOK_AGAIN_AFTER = timedelta(seconds=30)
 def undo_all(session: Session) -> None:
     if session.run.stop != Run.Stop.UNDO:
         return
-    if session.journal.transaction(lambda: _wait_for_descendants(session) or _wait_for_answers(session)):
-        raise Suspend
+    run, journal = session.run, session.journal
+    if not (declined := journal.read(lambda: reliance.is_declined(run))):
+        if journal.transaction(lambda: reliance.ask(lifecycle.lock(run.id))):
+            raise Suspend
+        journal.read(lambda: reliance.warn_all(run))
+        if journal.transaction(lambda: _wait_for_descendants(session) or _wait_for_answers(session)):
+            raise Suspend
     # An undo that a descendant has tried, when it was cancelled itself, is not made a second time.
     due = Q(status=Effect.Status.DONE, undoes=None) & (Q(undo=None) | Q(undo__run=session.run))
     for effect in session.journal.read(lambda: list(ledger.went_out(session.run).filter(due).reverse())):
+        if declined and f"undo:{effect.key}" not in session.saved:
+            continue
         tool = resuming.tool_of(effect)
         if tool and tool.undo:
             _undo(session, tool, effect)
         elif tool is None and effect.tool_version != UNREGISTERED:
             _require_leave_to_pass_over(session, effect.tool)
-    session.journal.transaction(lambda: _sum_up(session.run))
+    journal.read(lambda: reliance.conclude(run))
+    journal.transaction(lambda: _sum_up(run))
 
 
 def _require_leave_to_pass_over(session: Session, tool: str) -> None:

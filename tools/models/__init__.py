@@ -2,6 +2,7 @@ from waypost.tools.models.effect import Effect
 from waypost.tools.models.hold import Hold
 from waypost.tools.models.language_model import LanguageModel
 from waypost.tools.models.mcp_tool import McpTool
+from waypost.tools.models.once import Restore, RetiredTool, Reuse
 from waypost.tools.models.provider import Provider
 
-__all__ = ["Effect", "Hold", "LanguageModel", "McpTool", "Provider"]
+__all__ = ["Effect", "Hold", "LanguageModel", "McpTool", "Provider", "Restore", "RetiredTool", "Reuse"]

@@ -38,7 +38,7 @@ class Effect(models.Model):
     arguments = models.BinaryField()
     secret = models.JSONField(default=list, blank=True)
     once = models.TextField(blank=True, db_default="")
-    # Of the arguments as asked for and as sent. A rerun under the same `once` must match one.
+    # Of the arguments as asked for and as sent. A rerun under the same `once` must match what was sent.
     fingerprints = models.JSONField(db_default=[], blank=True)
 
     attempt = models.IntegerField(db_default=0)
@@ -66,7 +66,7 @@ class Effect(models.Model):
     class Meta:
         constraints = (
             models.UniqueConstraint(
-                fields=["tool", "once"], condition=Q(status__in=CLAIMING) & ~Q(once=""), name="wp_effect_once"
+                fields=["once", "tool"], condition=Q(status__in=CLAIMING) & ~Q(once=""), name="wp_effect_once"
             ),
             models.CheckConstraint(
                 condition=Q(status__in=["proposed", "abandoned", "simulated"])

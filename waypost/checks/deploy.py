@@ -9,15 +9,18 @@ from django.db import InterfaceError, OperationalError
 
 from waypost.approvals.models import Rule
 from waypost.checks.snapshot import snapshot
+from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
-from waypost.runs.engine import execution
+from waypost.runs.engine import execution, grants
 from waypost.runs.engine.interrupts import JournalError
 from waypost.runs.engine.session import Rehearsal
 from waypost.runs.errors import describe
+from waypost.runs.guard import source
 from waypost.runs.models import BLOCKED_REASONS, BudgetPolicy, Reason, RetryPolicy, Run, Worker
 from waypost.runs.models.policies import DEFAULT
-from waypost.runs.state import waits
+from waypost.runs.state import seam, waits
+from waypost.tools.effects import renaming
 
 Finding = dict[str, Any]
 
@@ -28,19 +31,26 @@ class DeployReport:
     would_block: list[Finding] = field(default_factory=list)
     already_blocked: list[Finding] = field(default_factory=list)
     partly_checked: list[Finding] = field(default_factory=list)
+    narrower: list[Finding] = field(default_factory=list)
+    oversleeping: list[Finding] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    identities: list[Finding] = field(default_factory=list)
     rules: list[Finding] = field(default_factory=list)
     policies: list[Finding] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
-        return not (self.would_block or self.rules or self.policies)
+        return not (self.would_block or self.identities or self.rules or self.policies)
 
 
 def check() -> DeployReport:
     with snapshot():
-        report = DeployReport(rules=list(_broken_rules()), policies=list(_missing_policies()))
+        report = DeployReport(
+            identities=_lost_identities(), rules=list(_broken_rules()), policies=list(_missing_policies())
+        )
         open_runs = Run.objects.filter(ended_at=None).exclude(agent__startswith="waypost.").order_by("created_at")
         ids: list[UUID] = list(open_runs.values_list("id", flat=True))
+    report.warnings = [line for agent in registry.agents() for line in source.unrecorded(agent)]
     for run_id in ids:
         # One snapshot for each run: its row and its journal must agree, and a long one would hold up vacuuming.
         with snapshot():
@@ -64,6 +74,26 @@ def _check_run(run: Run, report: DeployReport) -> None:
         report.already_blocked.append(finding(*standing[0]))
     elif unchecked:
         report.partly_checked.append(finding(None, unchecked))
+    if withheld := _withheld_tools(run):
+        report.narrower.append(finding(None, f"It blocks for `resume --accept` if it calls {withheld}."))
+    if timer := waits.open_for(run.id).filter(reason=Reason.TIMER, due_at__gt=run.deadline).first():
+        detail = (
+            f"Its {timer.key} lasts beyond its deadline, so it will fail at {clock.in_words(run.deadline)}. "
+            f"An admin can give it longer: `waypost budget {run.id} --raise duration=SECONDS`."
+        )
+        report.oversleeping.append(finding(None, detail))
+
+
+def _withheld_tools(run: Run) -> str:
+    agent = registry.find("agent", run.agent, run.version)
+    if run.stop or run.tools is None or not isinstance(agent, AgentDefinition):
+        return ""
+    declared = grants.declared(run, agent)
+    if (granted := grants.granted(run, declared)) is None:
+        return ""
+    if declared is None:
+        return f"a tool other than {', '.join(sorted(granted))}" if granted else "any tool"
+    return " or ".join(sorted(declared - granted))
 
 
 def _foresee(run: Run) -> tuple[list[tuple[str, str]], str]:
@@ -76,13 +106,19 @@ def _foresee(run: Run) -> tuple[list[tuple[str, str]], str]:
     actions = dict(run.steps.filter(kind="tool", folded=False).values_list("key", "name"))
     recorded = run.steps.filter(folded=False, checkpoint__isnull=False).count()
     try:
-        rehearsal = execution.rehearse(run, agent, read_sources=False)
+        rehearsal = execution.rehearse(run, agent, read_sources=False, past_sleeps=True)
     except JournalError as error:
         if isinstance(error.__cause__, OperationalError | InterfaceError):
             raise error.__cause__ from None
         return [(Reason.ERROR.value, f"Replaying it failed: {describe(error)}")], ""
     if rehearsal.blocks:
         return [(str(reason), detail) for reason, detail in rehearsal.blocks], ""
+    if rehearsal.passed_over and not rehearsal.ending and (missed := _writes_passed_over(run, rehearsal.passed_over)):
+        detail = (
+            f"The code comes to where the run waits without the recorded {missed[0]}, which went out or was approved. "
+            "Unless it makes that call later, the run blocks at its next new tool call or at its end."
+        )
+        return [(Reason.CODE_CHANGED.value, detail)], ""
     return _beyond_new_calls(rehearsal, actions, recorded)
 
 
@@ -92,7 +128,8 @@ def _beyond_new_calls(
     """Replay cannot pass an added step without running it, but a tool that is gone shows even so."""
     added = next((call.removesuffix(" (new)") for call in rehearsal.next_calls if call.endswith("(new)")), None)
     if added is None:
-        return [], ""
+        missed = min(rehearsal.passed_over, default=None)
+        return [], f"Replay came to where the run waits without the recorded {missed}." if missed else ""
     reused = set(rehearsal.reused)
     if gone := [key for key, name in actions.items() if key not in reused and not registry.find("tool", name)]:
         detail = f"It has recorded {gone[0]}, and this code has no such tool, so its next new tool call would block."
@@ -100,6 +137,27 @@ def _beyond_new_calls(
     if recorded > len(reused) or not reused.issuperset(actions):
         return [], f"Replay stopped at the new {added}, before it had come to every recorded call."
     return [], ""
+
+
+def _writes_passed_over(run: Run, passed_over: set[str]) -> list[str]:
+    """A call that holds others, such as a loop, stands for their writes."""
+    spawns = run.steps.filter(kind="spawn").values_list("key", flat=True)
+    inside = tuple(f"{key}[" for key in passed_over)
+    return sorted(
+        key for key in {*spawns, *seam.above.sent_or_approved(run)} if key in passed_over or key.startswith(inside)
+    )
+
+
+def _lost_identities() -> list[Finding]:
+    return [
+        {
+            "tool": tool,
+            "identities": count,
+            "detail": f"It holds once= identities ({count:,}), and this code has no such tool with once=. "
+            + renaming.advice(tool),
+        }
+        for tool, count in renaming.orphaned().items()
+    ]
 
 
 def _version_gone(run: Run) -> str:

@@ -15,6 +15,9 @@ from django.urls import NoReverseMatch, reverse
 from psycopg import IsolationLevel
 
 from waypost.runs import conf
+from waypost.runs.declarations import registry
+from waypost.runs.errors import Refused
+from waypost.runs.guard import source
 from waypost.telemetry.configuration import exports_traces
 
 TAG = "waypost"
@@ -23,6 +26,7 @@ EXTEND = "End the project's settings with waypost.extend_settings(globals())."
 
 def register() -> None:
     checks.register(set_up, TAG)
+    checks.register(agents_code, TAG)
     checks.register(addresses, checks.Tags.urls)
 
 
@@ -30,6 +34,18 @@ def set_up(**_: Any) -> list[checks.CheckMessage]:
     if not hasattr(settings, "WAYPOST_STANDALONE"):
         return [checks.Error("Waypost is installed without its settings.", EXTEND, id="waypost.E001")]
     return [*_settings(), *_database(), *_users()]
+
+
+def agents_code(**_: Any) -> list[checks.CheckMessage]:
+    """Only warnings, so that no fault of an agent keeps `migrate` or the project's own pages from starting."""
+    if not hasattr(settings, "WAYPOST_STANDALONE"):
+        return []
+    try:
+        registry.load()
+    except Refused as error:
+        return [checks.Warning(str(error), id="waypost.W101")]
+    lines = (line for agent in registry.agents() for line in source.unrecorded(agent))
+    return [checks.Warning(line, id="waypost.W102") for line in dict.fromkeys(lines)]
 
 
 def _settings() -> Iterator[checks.CheckMessage]:

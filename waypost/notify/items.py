@@ -19,7 +19,7 @@ from waypost.runs.text import clean
 from waypost.tools.masking import masked_in
 from waypost.tools.models import Effect
 
-BLOCKED = "run.blocked"
+BLOCKED, FAILED = "run.blocked", "run.failed"
 ARGUMENT_BYTES = 4000
 
 logger = logging.getLogger(__name__)
@@ -103,6 +103,8 @@ def _of_run(event: Event, run: Run, effect: Effect | None, is_blocked: bool) -> 
     detail = _redacted(detail, effect, _arguments(effect)) if effect else clean(detail, 1000)
     if event.kind == "wait.opened":
         return Item(BLOCKED, event, run, detail, is_blocked, facts={"reason": event.data["reason"], "step": event.key})
+    if event.kind == "run.status":
+        return Item(FAILED, event, run, detail or "It failed.", facts={"reason": event.data["reason"]})
     if event.kind == "effect.duplicate":
         summary = f"{event.data.get('tool')} may have acted twice: {detail}. Check the receiver."
         return Item(event.kind, event, run, summary, facts={"tool": event.data.get("tool"), "step": event.key})

@@ -28,6 +28,7 @@ class Channel(models.Model):
     on_request = models.BooleanField("approval or answer needed", default=True)
     on_escalation = models.BooleanField("request escalated", default=True)
     on_block = models.BooleanField("run blocked", default=True)
+    on_failure = models.BooleanField("run failed", default=True)
     on_budget = models.BooleanField("budget at 80%", default=True)
     on_duplicate = models.BooleanField("duplicate effect", default=True)
     quiet_time = models.DurationField(
@@ -39,7 +40,7 @@ class Channel(models.Model):
     to_people = models.BooleanField(
         "mail the people who can act",
         default=False,
-        help_text="Reviewers who may decide a request, operators for a block or a duplicate, admins for a budget.",
+        help_text="Reviewers who may decide a request, admins for a budget, operators for the rest.",
     )
     addresses = models.TextField(blank=True, default="", help_text="Separated by commas. Each gets everything.")
     url = models.TextField("webhook URL", blank=True, default="")

@@ -4,7 +4,7 @@ from collections import Counter
 
 from waypost.display.characters import spelled_out
 from waypost.display.values import in_a_line
-from waypost.notify.items import BLOCKED, Item, link
+from waypost.notify.items import BLOCKED, FAILED, Item, link
 from waypost.runs.database import clock
 
 MOST_LISTED = 20
@@ -12,6 +12,7 @@ MOST_LISTED = 20
 HEADINGS = {
     "effect.duplicate": ("Duplicate effect", "duplicate effects"),
     BLOCKED: ("Run blocked", "blocks"),
+    FAILED: ("Run failed", "failed runs"),
     "approval.escalated": ("Request escalated", "escalated requests"),
     "budget.warning": ("Budget at 80%", "budgets at 80%"),
     "approval.requested": ("Decision needed", "decisions needed"),

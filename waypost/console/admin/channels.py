@@ -33,7 +33,10 @@ class ChannelAdmin(Audited):
         (None, {"fields": ("name", "kind", "enabled")}),
         ("For mail", {"fields": ("addresses", "to_people")}),
         ("For Apprise or a webhook", {"fields": ("variable", "url")}),
-        ("What it tells", {"fields": ("on_request", "on_escalation", "on_block", "on_budget", "on_duplicate")}),
+        (
+            "What it tells",
+            {"fields": ("on_request", "on_escalation", "on_block", "on_failure", "on_budget", "on_duplicate")},
+        ),
         ("Digests", {"fields": ("quiet_time",)}),
     )
 

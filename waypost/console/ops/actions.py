@@ -22,6 +22,7 @@ from waypost.runs.control.explain import explanations
 from waypost.runs.errors import Refused
 from waypost.runs.models import BLOCKED_REASONS, Run, Status
 from waypost.runs.state import lifecycle, waits
+from waypost.tools.effects import reliance
 from waypost.tools.models import Effect
 from waypost.tools.models.effect import WENT_OUT
 
@@ -55,7 +56,8 @@ ACTIONS = {
             "Accept and resume",
             "Accepted the changes of",
             "The run goes on past the change with the values that it recorded. "
-            "One whose version is not served moves to the newest that is. An undo that is out of attempts is left out.",
+            "One whose version is not served moves to the newest that is. An undo that is out of attempts is left out, "
+            "and one that other runs rely on goes ahead.",
             partial(operating.resume, accept=True),
         ),
         Action(
@@ -107,6 +109,8 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
         credit = {"actor": request.user.get_username(), "note": form.cleaned_data["reason"]}
         return apply(request, runs, action.done, partial(_perform, action, form, credit))
     context = {"action": action, "form": form} | selection_context(runs)
+    if name == "undo":
+        context["reuses"] = [reuse for run in runs for reuse in reliance.at_stake(run)]
     return render(request, "waypost/ops/act.html", context, status=400 if form.errors else 200)
 
 

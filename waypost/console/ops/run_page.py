@@ -13,8 +13,10 @@ from waypost.console.access import require_role
 from waypost.console.ops import actions, run_tabs, stored, stuck
 from waypost.console.rendering import render
 from waypost.runs.control.explain import explanation
+from waypost.runs.control.operating import UNDO_QUESTION
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.engine import grants
 from waypost.runs.models import Reason, Run, Wait
 from waypost.runs.state import waits
 
@@ -49,8 +51,12 @@ def _remedies(open_waits: list[Wait]) -> list[actions.Action]:
     """Accepting is offered only where there is a change to accept."""
     blocks = [wait for wait in open_waits if wait.blocks]
     offered = {one.name for wait in blocks for one in actions.remedies(wait.reason, has_changes="changes" in wait.data)}
-    if not any(wait.data.get("changes") or wait.reason == Reason.VERSION_MISSING for wait in open_waits):
+    if not any(wait.can_be_accepted or wait.reason == Reason.VERSION_MISSING for wait in open_waits):
         offered.discard("accept")
+    if any(wait.key == UNDO_QUESTION for wait in blocks):
+        offered = {"accept", "cancel"}
+    elif all(wait.needs_acceptance for wait in blocks):
+        offered.discard("resume")
     return [action for name, action in actions.ACTIONS.items() if name in offered]
 
 
@@ -73,11 +79,11 @@ def _is_key(text: str) -> bool:
 def _permissions(run: Run) -> dict[str, Any]:
     stored.load_definitions()
     agent = registry.find("agent", run.agent, run.version)
-    own = agent.tools if isinstance(agent, AgentDefinition) else None
-    limits = [set(tools) for tools in (run.inherited_tools, own) if tools is not None]
+    declared = grants.declared(run, agent if isinstance(agent, AgentDefinition) else None)
+    limits = [tools for tools in (declared, grants.granted(run, declared)) if tools is not None]
     return {
         "known": agent is not None,
         "limited": bool(limits),
         "inherited": run.inherited_tools is not None,
-        "tools": sorted(set.intersection(*limits)) if limits else [],
+        "tools": sorted(frozenset.intersection(*limits)) if limits else [],
     }

@@ -3,7 +3,7 @@
 # For each reason: what to call it, and what moves it.
 REASONS = {
     "effect_unknown": ("Outcome unknown", "Check the receiver, then say whether it happened."),
-    "effect_conflict": ("Conflicting action", "Another run did the same thing with other arguments."),
+    "effect_conflict": ("Conflicting action", "Runs that share a once= action disagree, or it is being undone."),
     "retries_exhausted": ("Out of retries", "Resume for another round once the cause is gone."),
     "crash_loop": ("Keeps crashing", "A step kills its worker. Fix it, then resume."),
     "error": ("Error", "The code raised, or a provider refused. Fix it, then resume."),

@@ -5,7 +5,7 @@ from waypost import reports
 from waypost.display import text
 from waypost.management.operating import RunCommand
 from waypost.runs.control import operating
-from waypost.runs.models import Run
+from waypost.runs.models import Run, Status
 from waypost.tools.effects import ledger
 
 
@@ -19,6 +19,7 @@ class Command(RunCommand):
     def act(self, run: Run, credit: dict[str, Any], **options: Any) -> None:
         run = operating.cancel(run, undo=options["undo"], **credit)
         effects = [reports.effect_report(effect) for effect in ledger.went_out(run).filter(undoes=None)]
-        title = "Already went out" + (" (those whose tool has an undo= will be undone)" if options["undo"] else "")
+        will = "would" if run.status == Status.BLOCKED else "will"
+        title = "Already went out" + (f" (those whose tool has an undo= {will} be undone)" if options["undo"] else "")
         lines = text.effect_lines(title, effects, None) if effects else ["Nothing had gone out."]
         self.report(run, {"effects": effects}, lines)

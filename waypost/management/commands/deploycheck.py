@@ -9,6 +9,8 @@ from waypost.runs.declarations import registry
 RUN_HEADINGS = {
     "would_block": "Runs that this code would block",
     "already_blocked": "Runs that are blocked already",
+    "narrower": "Runs that may call fewer tools than this code allows",
+    "oversleeping": "Runs that sleep past their deadline",
     "partly_checked": "Runs that could be checked only in part",
 }
 
@@ -16,7 +18,7 @@ RUN_HEADINGS = {
 class Command(WaypostCommand):
     help = (
         "Replay every open run against this code, with no effects. "
-        "Exits 1 if a run would block, a rule's tool is gone or a policy is missing."
+        "Exits 1 if a run would block, a policy is missing, or a tool with a rule or with once= identities is gone."
     )
 
     def handle(self, **options: Any) -> None:
@@ -40,7 +42,11 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
             yield ""
     for rule in report["rules"]:
         yield f"Rule {rule['rule']}: {rule['detail']}"
+    for tool in report["identities"]:
+        yield f"Tool {tool['tool']}: {tool['detail']}"
     for policy in report["policies"]:
         yield f"Policy {policy['policy']}: {policy['detail']}"
+    for warning in report["warnings"]:
+        yield f"Warning: {warning}"
     replayed = f"Open runs checked: {report['checked']}. Nothing was changed."
     yield f"{'PASSED: this code strands no run.' if report['ok'] else 'FAILED.'} {replayed}"

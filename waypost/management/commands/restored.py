@@ -25,9 +25,16 @@ class Command(WaypostCommand):
         what = parser.add_mutually_exclusive_group(required=True)
         what.add_argument("--taken-at", metavar="TIME", help="when the backup was started, as in 2030-01-31T02:00Z")
         what.add_argument("--caught-up", metavar="RUN", help="this run is past all that was lost: stop doubting it")
+        what.add_argument(
+            "--trust-once", action="store_true", help="no run will again ask for what was lost: stop doubting once="
+        )
         add_operator_arguments(parser)
 
     def handle(self, *, taken_at: str | None, caught_up: str, user: str | None, reason: str, **options: Any) -> None:
+        if options["trust_once"]:
+            restoring.trust_identities(actor=operator_name(user, roles.ADMIN), note=reason)
+            self.emit({"runs": 0}, lambda: ["A once= action that the ledger does not know goes out as usual."])
+            return
         if taken_at is None:
             count = restoring.clear(lookup.run(caught_up), actor=operator_name(user), note=reason)
             self.emit({"runs": count}, lambda: [f"Runs whose further writes go out as usual: {count}."])
@@ -40,6 +47,7 @@ class Command(WaypostCommand):
                 holding.hold(actor=actor, reason=reason or WHY)
         lines = [
             f"Open runs that will check each further write first: {runs}.",
+            "Every run, new ones too, checks each once= action first, until: `waypost restored --trust-once`.",
             f"Schedules whose due ticks were passed over: {schedules}.",
             "Outside writes are on hold. Start the workers, review the open runs, then: `waypost hold --lift`.",
         ]
