@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, NoReturn
@@ -68,7 +69,7 @@ class Keys:
         save: Callable[[Stored], None] = lambda stored: None,
     ) -> None:
         self.call_key, self.attempt, self.in_doubt, self._save = call_key, attempt, in_doubt, save
-        self.keys = [Key(**one | {"attempts": list(one["attempts"])}) for one in stored]
+        self.keys = [Key(**deepcopy(one)) for one in stored]
         for key in () if in_doubt else self.keys:
             key.did = Did.NOTHING
             if key.failure_stored:
