@@ -1,5 +1,6 @@
 """Django settings. docs/settings.md describes those that come from the environment."""
 
+import warnings
 from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
@@ -88,6 +89,8 @@ USE_TZ = True
 TIME_ZONE = "UTC"
 
 DEFAULT_FROM_EMAIL = env.text("DEFAULT_FROM_EMAIL", "waypost@localhost")
+# MAILERS, which replaces these, is not in Django 5.2.
+warnings.filterwarnings("ignore", r"The EMAIL_\w+ setting is deprecated")
 EMAIL_TIMEOUT = 20
 globals().update(environment.mail(WAYPOST_HOME / "mail"))
 

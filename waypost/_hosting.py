@@ -1,5 +1,6 @@
 """Makes Waypost part of somebody else's Django project."""
 
+import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -30,7 +31,8 @@ def extend_settings(settings: dict[str, Any]) -> None:
 
 
 def _share_the_standalone_servers(settings: dict[str, Any]) -> None:
-    from waypost.config import settings as own
+    with warnings.catch_warnings():  # So that their filters stay out of the project.
+        from waypost.config import settings as own
 
     settings["DATABASES"] = {**settings.get("DATABASES", {}), "default": dict(own.DATABASES["default"])}
     settings["DATABASE_IS_PRIVATE"] = own.DATABASE_IS_PRIVATE

@@ -71,7 +71,6 @@ def _database() -> Iterator[checks.CheckMessage]:
     unusable = {
         '"AUTOCOMMIT": False': not connection.settings_dict["AUTOCOMMIT"],
         '"isolation_level"': options.get("isolation_level") not in (None, IsolationLevel.READ_COMMITTED),
-        '"server_side_binding"': options.get("server_side_binding"),
     }
     for option in filter(unusable.get, unusable):
         hint = f'Take {option} out of DATABASES["default"]. A second alias for the same database may have it.'
