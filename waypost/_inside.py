@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, TypeVar
 
 from waypost.runs import codec, context
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition, definition_of
-from waypost.runs.durations import Duration, optional_timedelta, to_timedelta
-from waypost.runs.errors import Refused, UsageError
+from waypost.runs.durations import Duration, time_left
+from waypost.runs.errors import Refused, TimedOut, UsageError
 from waypost.runs.values import Done, RunInfo
 
 T = TypeVar("T")
@@ -30,7 +30,14 @@ class Child:
         scope = context.scope("A child's result")
         from waypost.runs.engine import children
 
-        return children.result(scope, self, optional_timedelta(timeout, "timeout", allow_zero=True))
+        return children.result(scope, self, time_left(timeout, "timeout"))
+
+    def cancel(self) -> bool:
+        """Cancels the child. False if it had already ended or been told to stop."""
+        scope = context.scope("Cancelling a child")
+        from waypost.runs.engine import children
+
+        return children.cancel(scope, self)
 
 
 def each(
@@ -51,7 +58,7 @@ def each(
 
 
 def loop(fn: Callable[[State], State | Done[T]], state: State, max_turns: int | None = None) -> T:
-    """Calls `fn(state)` until it returns `Done(value)`. Replay starts at the last finished turn."""
+    """Calls `fn(state)` until it returns `Done(value)`. Replay leaves out turns that changed only the state."""
     if max_turns is not None and (type(max_turns) is not int or max_turns < 1):
         raise UsageError(f"max_turns= of loop must be a whole number from 1 up, not {max_turns!r}.")
     if (scope := context.scope_or_none("loop")) is None:
@@ -68,8 +75,9 @@ def sleep(duration: Duration) -> None:
     scope = context.scope("sleep")
     from waypost.runs.engine import waiting
 
-    is_past = isinstance(duration, Duration) and duration < duration * 0  # type: ignore[operator]
-    waiting.sleep(scope, to_timedelta(0 if is_past else duration, "The duration of sleep", allow_zero=True))
+    if (left := time_left(duration, "The duration of sleep")) is None:
+        raise TypeError("sleep takes a timedelta or a number of seconds, not None.")
+    waiting.sleep(scope, left)
 
 
 def wait_for(name: str, schema: Any = None, timeout: Duration | None = None) -> Any:
@@ -77,7 +85,7 @@ def wait_for(name: str, schema: Any = None, timeout: Duration | None = None) -> 
     scope = context.scope("wait_for")
     from waypost.runs.engine import waiting
 
-    limit = optional_timedelta(timeout, "timeout", allow_zero=True)
+    limit = time_left(timeout, "timeout")
     return waiting.wait_for(scope, name, Any if schema is None else schema, limit)
 
 
@@ -86,7 +94,9 @@ def ask(question: str, schema: Any = str, group: str | None = None, timeout: Dur
     scope = context.scope("ask")
     from waypost.approvals import gate
 
-    return gate.ask(scope, question, Any if schema is None else schema, group, optional_timedelta(timeout, "timeout"))
+    if (limit := time_left(timeout, "timeout")) == timedelta(0):
+        raise TimedOut("Nobody was asked, since the timeout had already passed.")
+    return gate.ask(scope, question, Any if schema is None else schema, group, limit)
 
 
 def spawn(
@@ -96,7 +106,7 @@ def spawn(
     policy: str | None = None,
     detach: bool = False,
 ) -> Child:
-    """Starts a child run. Unless it is detached, it is cancelled when this run ends."""
+    """Starts a child run. Unless it is detached, this run waits for it if it never asks for its result."""
     scope = context.scope("spawn")
     from waypost.runs.engine import children
 
