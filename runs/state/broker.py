@@ -5,7 +5,7 @@ import time
 
 from django.db import transaction
 
-from waypost.runs import conf
+from waypost.runs import conf, context
 
 PAUSE_AFTER_FAILURE_SECONDS = 5
 
@@ -31,7 +31,8 @@ def publish(agent: str, version: int) -> None:
     from waypost.runs.state import celery_app
 
     try:
-        celery_app.send(queue_name(agent, version))
+        with context.unchecked():  # It is no write of the code that happens to be running.
+            celery_app.send(queue_name(agent, version))
     except Exception as error:
         # Otherwise every caller would sit through the same timeout.
         _silent_until = time.monotonic() + PAUSE_AFTER_FAILURE_SECONDS

@@ -8,8 +8,10 @@ from importlib.machinery import PathFinder
 LIGHT = {"asgiref", "django", "django_htmx", "environ", "psycopg", "psycopg_binary", "sqlparse", "typing_extensions"}
 # The example reads XML with the first. The second throttles sign-in, and as an app is loaded by every command.
 LIGHT |= {"defusedxml", "axes"}
+# For the .env file, for the addresses of connectors, and for the guard.
+LIGHT |= {"dotenv", "idna", "wrapt"}
 # `submit` publishes through Celery, which brings libraries of its own.
-HEAVY = {"anthropic", "apprise", "httpx2", "mcp", "ninja", "openai", "opentelemetry", "pydantic", "pydantic_ai"}
+HEAVY = {"anthropic", "apprise", "httpx2", "mcp", "ninja", "openai", "pydantic", "pydantic_ai"}
 OURS = {"approvals", "config", "runs", "tests", "tools", "waypost"}
 
 

@@ -95,7 +95,8 @@ def _settings() -> dict[str, bytes]:
         "WAYPOST_REDIS_URL": "",
     }
     pickled = {}
-    for name in filter(settings.is_overridden, filter(str.isupper, dir(settings))):
+    given: Any = settings
+    for name in filter(given.is_overridden, filter(str.isupper, dir(settings))):
         with suppress(Exception):  # An empty SECRET_KEY raises, and a worker needs none.
             pickled[name] = pickle.dumps(own[name] if name in own else getattr(settings, name))
     return pickled
