@@ -9,7 +9,7 @@ from waypost.runs.declarations import decorated
 from waypost.runs.declarations.parameters import Arguments
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
-from waypost.runs.errors import RECORDABLE, Refused, UsageError
+from waypost.runs.errors import RECORDABLE, Recordable, Refused, UsageError
 from waypost.runs.values import Recorded
 from waypost.tools.definitions import ToolDefinition
 from waypost.tools.effects import calling
@@ -43,7 +43,7 @@ def call(
             step = LiveStep(scope, "step", ANSWER + tool.name, {"call": called})
             if not step.finished:
                 step.go_live()
-                step.fail(answer) if isinstance(answer, Exception) else step.finish(output)
+                step.fail(answer) if isinstance(answer, Recordable) else step.finish(output)
                 step.session.back_in_agent_code()
 
     try:

@@ -57,7 +57,8 @@ def moved_below(outer: Function, declared: Function, parameters: Parameters) -> 
 
 def in_module(function: Function, is_it: Callable[[object], bool]) -> Function | None:
     """What the function's module has under its name or, if a factory made it, under any name."""
-    found = module = sys.modules.get(function.__module__)
+    module = sys.modules.get(function.__module__)
+    found: Any = module
     for name in getattr(function, "__qualname__", "").split("."):
         found = getattr(found, "__dict__", {}).get(name)
     # Only functions, since asking a lazy object for an attribute would evaluate it.

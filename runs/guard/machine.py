@@ -74,7 +74,7 @@ def _submit(wrapped: Wrapped, pool: Any, args: tuple[Any, ...], kwargs: Mapping[
     if context.session() is None or not args:
         return wrapped(*args, **kwargs)
     is_users = _is_called_by_user()
-    work = _in_this_place(partial(*args, **kwargs), is_users)
+    work = _in_this_place(partial(args[0], *args[1:], **kwargs), is_users)
     with context.entered(None):
         future = wrapped(lambda: contextvars.copy_context().run(work))
     _wait_before_parking(lambda timeout: futures.wait([future], timeout), is_users)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
@@ -46,7 +47,7 @@ def install() -> None:
         ("django.core.mail.backends.locmem", "EmailBackend.send_messages", _always("sends mail")),
         ("celery.app.base", "Celery.send_task", _always("sends a Celery task")),
     ):
-        register_post_import_hook(lambda found, n=name, w=wrapper: wrap_function_wrapper(found, n, w), module)
+        register_post_import_hook(partial(wrap_function_wrapper, name=name, wrapper=wrapper), module)
     for module in ("httpx", "httpx2"):
         register_post_import_hook(_watch_httpx, module)
 

@@ -23,7 +23,7 @@ RECORDED = ("waypost.step", "waypost.source", "waypost.tool", "waypost.unchecked
 
 def unrecorded(agent: AgentDefinition) -> list[str]:
     """A sentence for each such line, in the agent and in the plain functions of the user's that it names."""
-    seen, todo, found = set[object](), [agent.function], []
+    seen, todo, found = set[object](), [agent.function], list[str]()
     while todo:
         function = inspect.unwrap(todo.pop())
         if function not in seen and inspect.isfunction(function):

@@ -38,5 +38,5 @@ def test_every_file_of_the_checkout_that_a_page_names_exists():
     pattern = r"(?<![\w/.])(?:approvals|benchmarks|config|runs|scripts|tests|tools|waypost)/[\w/]+(?:\.py)?(?=[`\s])"
     named = {path for page in pages.PAGES for path in re.findall(pattern, page.read_text())}
 
-    assert "runs/lifecycle.py" in named
+    assert "runs/state/lifecycle.py" in named
     assert [path for path in named if not (pages.CHECKOUT / path).exists()] == []

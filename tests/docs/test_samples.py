@@ -87,6 +87,12 @@ def test_every_page_with_python_has_a_test():
     assert {page.name for page in pages.PAGES if pages.samples(page.name, "python")} == tested
 
 
+@pytest.mark.page("guard.md")
+def test_an_unchecked_block_writes_its_file(load, sandbox, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert sandbox.run(load().heartbeat).status == "succeeded" and (tmp_path / "last-seen").exists()
+
+
 @pytest.mark.page("README.md")
 def test_the_readme_mails_a_draft_once_it_is_approved(load, sandbox, model):
     model.script.append("We are sorry.")

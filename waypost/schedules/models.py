@@ -95,7 +95,7 @@ class Schedule(models.Model):
         if self.enabled:
             checks |= {
                 "agent": self._definition,
-                "input": lambda: "agent" in errors or self._check_input(),
+                "input": lambda: None if "agent" in errors else self._check_input(),
             }
         errors: dict[str, str] = {}
         self.input = {} if self.input is None else self.input

@@ -1,0 +1,73 @@
+"""Generated programs meet generated faults. WAYPOST_TEST_PROGRAMS=FIRST:END runs other seeds than the first 200."""
+
+import os
+from datetime import timedelta
+
+import pytest
+from django.db import transaction
+
+from tests.oracle.life import Life
+from tests.support.in_process import make_user
+from waypost.runs.database import clock
+from waypost.runs.engine import branching, children, divergence, loops
+from waypost.runs.engine.live_step import LiveStep
+from waypost.runs.engine.scope import Scope
+from waypost.tools.effects.step_writes import StepWrites
+
+FIRST, END = map(int, os.environ.get("WAYPOST_TEST_PROGRAMS", "0:200").split(":"))
+BATCH = 25
+
+
+@pytest.fixture
+def faults_in(sandbox, receiver):
+    reviewer = make_user("reviewer", "reviewer")
+
+    def faults_in(seeds):
+        for seed in seeds:
+            life, clock.offset = Life(seed, receiver, reviewer), timedelta(0)
+            with transaction.atomic():
+                try:
+                    life.live()
+                except Exception as error:
+                    yield f"{error!r} in {life}"
+                transaction.set_rollback(True)
+
+    return faults_in
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(FIRST, END, BATCH))
+def test_every_program_is_right_or_stopped(faults_in, first):
+    found = list(faults_in(range(first, min(first + BATCH, END))))
+    assert not found, "\n\n".join(found)
+
+
+def nothing(*_):
+    pass
+
+
+def every_error(branches, errors):
+    if errors == "raise" and (raised := [branch.error for branch in branches if branch.error]):
+        raise raised[0]
+    return [branch.error or branch.result for branch in branches]
+
+
+@pytest.mark.parametrize(
+    ("owner", "fix", "reverted", "needs"),
+    [
+        (LiveStep, "_require_plain_surroundings", nothing, "transaction"),
+        (Scope, "on_write", None, "post"),
+        (StepWrites, "on_write", nothing, "in a step"),
+        (divergence, "note_passed_over", nothing, "limit"),
+        (loops, "digest", lambda *_: b"the same", "outside"),
+        (branching, "results", every_error, "typo"),
+        (children, "await_unasked", nothing, "forgotten"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_it_catches_a_fault_whose_fix_is_taken_out(faults_in, receiver, monkeypatch, owner, fix, reverted, needs):
+    seeds = (seed for seed in range(1000) if repr(needs) in str(Life(seed, receiver, None).program))
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, fix, reverted)
+        seed = next(seed for seed in seeds if list(faults_in([seed])))
+    assert list(faults_in([seed])) == []
