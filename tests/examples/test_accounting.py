@@ -45,6 +45,7 @@ def test_only_the_memo_column_is_searched(out):
 def test_a_row_is_known_by_what_it_says_after_a_spreadsheet_saved_it(out, amount, saved, same):
     out.write_text(f"{';'.join(accounting.COLUMNS)}\n'=a.xml;-Büro;1;EUR;{saved};no_order;{MEMO[1]}\n")
     assert (accounting.mark(finding("=a.xml", amount, supplier="-Büro")) in accounting.marks(out)) is same
+    assert accounting.find(out, finding("=a.xml", amount, supplier="-Büro")) == (MEMO[1] if same else None)
     assert accounting.memos_of(out, "=a.xml") == [MEMO[1]]
 
 

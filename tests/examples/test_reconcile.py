@@ -8,13 +8,13 @@ import pytest
 from tests.examples.invoices import SUPPLIER, rows, ubl
 from waypost.approvals.models import Request
 from waypost.examples import demo
-from waypost.examples.reconcile import review
+from waypost.examples.reconcile import accounting, review
 from waypost.examples.reconcile.einvoice import parse
 from waypost.examples.reconcile.matching import match
 from waypost.examples.reconcile.purchase_orders import read
 from waypost.runs.engine import faults
 from waypost.runs.errors import Refused
-from waypost.runs.models import Run
+from waypost.runs.models import Event, Run
 
 FINDINGS = {"matched": 1, "duplicate": 1, "no_order": 1, "amount": 1, "currency": 1, "set_aside": 1}
 
@@ -85,6 +85,22 @@ def test_an_edit_corrects_a_posting_but_cannot_redirect_it_or_change_its_identit
         run.approve(edit={"finding": {"invoice": {"amout": "45000.00"}}})
     run.approve(edit={"out": str(office.out.resolve()), "finding": {"invoice": {"amount": "45000.00"}}})
     assert posted(office.out)[2:] == [("2-duplicate.XML", "45000.00", "duplicate")]
+
+
+def test_a_row_that_was_written_before_an_error_is_found_and_not_repeated(sandbox, office, monkeypatch):
+    append = accounting.append
+
+    def append_and_fail(*arguments, memo):
+        append(*arguments, memo=memo)
+        raise OSError("The disk gave no answer.")
+
+    monkeypatch.setattr(accounting, "append", append_and_fail)
+    run = sandbox.run("reconcile", office.input)
+    run.approve(edit={"finding": {"invoice": {"amount": "45000.00"}}})
+    run.approve()
+    sandbox.advance(60)
+    assert (run.result.posted, len(rows(office.out))) == (4, 4)
+    assert Event.objects.filter(kind="effect.lookup", data__finding="found").count() == 4
 
 
 def test_a_new_file_is_left_for_the_next_run_which_posts_nothing_twice(sandbox, office, tmp_path):

@@ -61,6 +61,12 @@ def mark(finding: Finding) -> str:
     return _mark(_texts(finding) | {"amount": f"{finding.invoice.amount:f}"})
 
 
+def find(out: Path, finding: Finding) -> str | None:
+    """The memo of the row that says what this finding says."""
+    wanted = mark(finding)
+    return next((row["memo"] for row in _postings(out) if _mark(row) == wanted), None)
+
+
 def memos_of(out: Path, file: str) -> list[str]:
     return [row["memo"] for row in _postings(out) if _bare(row["file"]) == _bare(file)]
 

@@ -133,10 +133,10 @@ def confirm_orders(orders: Path, findings: list[Finding]) -> None:
             raise Retry(f"Order {invoice.order} of {invoice.supplier} has changed since this run first saw it.")
 
 
-# The queue would take the same row twice. After a crash, the memo tells whether it is there.
+# The queue would take the same row twice. After a crash, the look-up tells whether it is there.
 @tool(
     name="reconcile.post_finding",
-    lookup=lambda call: call.key if call.key in accounting.marks(call.arguments["out"]) else ABSENT,
+    lookup=lambda call: accounting.find(**call.arguments) or ABSENT,
     timeout=5,
     settle=1,
     once=lambda out, finding: (out, finding.invoice.file),
