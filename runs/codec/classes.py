@@ -34,7 +34,8 @@ def find(path: str) -> type | None:
     if not isinstance(found, type):
         return None
     if is_generic:
-        return next((one for one in type.__subclasses__(found) if one.__qualname__ == qualified), None)
+        variants: list[type] = type.__subclasses__(found)
+        return next((one for one in variants if one.__qualname__ == qualified), None)
     return found
 
 

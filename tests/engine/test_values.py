@@ -72,7 +72,7 @@ def test_first_pass_and_replay_give_equal_values_and_types(sandbox, batch):
     run = sandbox.run(work)
     run.signal("go")
     assert run.status == "succeeded"
-    assert [spelled(seen) for seen in passes] == [spelled(batch)] * 2
+    assert [spelled(seen) for seen in passes] == [spelled(batch)] * 3
 
 
 class Colour(Enum):
@@ -221,7 +221,7 @@ def test_a_default_that_is_drawn_when_plain_data_becomes_an_object_is_drawn_once
     if run.approvals:
         run.answer(plain) if way == "answer" else run.approve()
     run.signal("go")
-    assert (run.status, len(seen), len(set(seen))) == ("succeeded", 2, 1)
+    assert (run.status, len(seen), len(set(seen))) == ("succeeded", 3, 1)
 
 
 @pytest.mark.parametrize(
