@@ -34,6 +34,7 @@ class Row:
 def rows(sizes: Sizes) -> Iterator[Row]:
     yield Row("step", "Time per no-op step", "ms", ("step", "dbos"), "DBOS", 0.6)
     yield Row("tool", "Time per writing tool call, intent included", "ms", ("step", "dbos"), "a DBOS step", 1.3)
+    yield Row("guard", "Time per no-op step, with the guard", "ms", ("guard", "unguarded"), "without it", 1.05)
     both = ("throughput", "dbos", "dbos_polling")
     title = f"Steps per second, {sizes.runs} runs of 10 steps"
     yield Row("throughput", title, "", both, "the faster DBOS", at_least=1.3)

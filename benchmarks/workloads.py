@@ -27,6 +27,10 @@ def step(system: System, sizes: Sizes) -> Figures:
     return figures
 
 
+def guard(system: System, sizes: Sizes) -> Figures:
+    return {"guard": milliseconds_each(system, "steps_later", sizes.steps)}
+
+
 def throughput(system: System, sizes: Sizes) -> Figures:
     """From the first submission until the last run's end is committed."""
     tags, started = [new_tag() for _ in range(sizes.runs)], time.monotonic()
@@ -120,6 +124,7 @@ class Workload:
 # Waiting leaves its runs behind, so those that compare systems come before it.
 WORKLOADS = {
     "step": Workload(step, 9, ("waypost", "dbos", "langgraph", "floor")),
+    "guard": Workload(guard, 21, ("waypost", "unguarded")),
     "throughput": Workload(throughput, 3, ("waypost", "dbos", "dbos_polling", "langgraph")),
     "submit": Workload(submit, 15, ("waypost", "dbos", "dbos_polling", "langgraph")),
     "decision": Workload(decision, 15, ("waypost", "dbos", "langgraph")),

@@ -1,3 +1,5 @@
+import time
+
 from benchmarks import marks
 from benchmarks.marks import work
 from waypost import agent, generate, step, tool, unchecked, wait_for
@@ -29,6 +31,12 @@ def steps(tag: str, count: int, size: int = 0) -> None:
     for number in range(count):
         nothing(tag, number, size)
     mark(tag, "end")
+
+
+@agent
+def steps_later(tag: str, count: int) -> None:
+    time.sleep(0.3)  # Until the command that submitted it has exited.
+    steps(tag, count)
 
 
 @agent

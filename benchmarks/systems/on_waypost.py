@@ -66,3 +66,31 @@ class Waypost(System):
         self.site.marks.take("parked", "next")
         wait_until(self.is_idle)
         return self.ask("SELECT count(*) FROM waypost_run WHERE agent = 'parked' AND status = 'waiting'")
+
+
+class Unguarded(Waypost):
+    """A second worker, on a database of its own."""
+
+    name = "unguarded"
+
+    def environment(self, database: str) -> dict[str, str]:
+        own_queues = self.site.redis.url.rpartition("/")[0] + "/1"
+        return super().environment(database) | {
+            "WAYPOST_AGENTS": "benchmarks.programs.unguarded",
+            "REDIS_URL": own_queues,
+        }
+
+    def start(self) -> None:
+        self._command("migrate", "-v", "0")
+        self.start_worker("waypost", "worker")
+
+    def submit(self, program: str, tag: str, **arguments: Any) -> None:
+        self._command("submit", program, f"tag={tag}", *(f"{name}={value}" for name, value in arguments.items()))
+
+    def _command(self, *arguments: str) -> None:
+        subprocess.run(
+            [sys.executable, "-m", "waypost", *arguments],
+            env=self.environment(self.name),
+            check=True,
+            capture_output=True,
+        )
