@@ -40,6 +40,12 @@ def test_a_wrong_setting_is_found_with_its_fix(settings, name, value, id, fix):
     assert fix in findings()[f"waypost.{id}"]
 
 
+def test_traces_that_cannot_be_exported_are_reported(monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://collector.invalid")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+    assert "Use the collector's HTTP port" in findings()["waypost.W001"]
+
+
 def test_a_database_and_a_user_model_that_cannot_serve_stop_a_command(monkeypatch):
     monkeypatch.setitem(connection.settings_dict["OPTIONS"], "isolation_level", IsolationLevel.SERIALIZABLE)
     monkeypatch.setattr(project, "get_user_model", lambda: object)

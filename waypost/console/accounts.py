@@ -5,7 +5,7 @@ from typing import Any
 from django import forms
 from django.conf import settings
 from django.contrib import messages
-from django.contrib.auth import authenticate, logout, update_session_auth_hash
+from django.contrib.auth import logout, update_session_auth_hash
 from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm
 from django.contrib.auth.views import LoginView
 from django.core.exceptions import PermissionDenied
@@ -18,16 +18,17 @@ from waypost.approvals import roles
 from waypost.console import signing_in
 from waypost.console.access import require_role
 from waypost.console.rendering import render
-from waypost.runs import conf
 from waypost.runs.state import events
 
 
 class SignInForm(AuthenticationForm):
-    def confirm_login_allowed(self, user: Any) -> None:
-        """A host's other users get no session from a page that the host did not write."""
-        super().confirm_login_allowed(user)
-        if not (conf.is_standalone() or roles.has_role(user, roles.VIEWER)):
-            raise self.get_invalid_login_error()
+    def clean(self) -> dict[str, Any]:
+        if not self.errors:
+            self.user_cache = signing_in.user_with(self.request, **self.cleaned_data)
+            if self.user_cache is None:
+                raise self.get_invalid_login_error()
+            self.confirm_login_allowed(self.user_cache)
+        return self.cleaned_data
 
 
 _ask_for_password = LoginView.as_view(
@@ -61,7 +62,7 @@ class PasswordForm(PasswordChangeForm):
     def clean_old_password(self) -> str:
         """Checked as a sign-in is, so that wrong guesses count towards the same lock."""
         password = self.cleaned_data["old_password"]
-        if authenticate(self.request, username=self.user.get_username(), password=password) is None:
+        if signing_in.user_with(self.request, self.user.get_username(), password) is None:
             raise forms.ValidationError("That is not your present password.")
         return password
 

@@ -1,5 +1,7 @@
 """Where people sign in: on the host's page if it has one, else on ours."""
 
+from datetime import timedelta
+from typing import Any
 from urllib.parse import urlsplit
 
 from django.conf import global_settings, settings
@@ -9,14 +11,41 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import is_valid_path, reverse
 from django_htmx.http import HttpResponseClientRedirect
 
+from waypost.approvals import roles
+from waypost.runs import conf
+from waypost.runs.database import clock
+from waypost.runs.models import Event
+from waypost.runs.state import events
+
 OURS = "waypost:login"
 BY_PROXY = "waypost.config.sso.ProxyBackend"
+WRONG_PASSWORD = "user.wrong_password"
+MOST_WRONG_PASSWORDS, LOCK = 5, timedelta(minutes=15)
 
 
 def page() -> str:
     """Two pages would be two doors, and ours knows nothing of a host's second factor."""
     is_unset = global_settings.LOGIN_URL == settings.LOGIN_URL and not is_valid_path(settings.LOGIN_URL)
     return OURS if is_unset else settings.LOGIN_URL
+
+
+def user_with(request: HttpRequest | None, username: str, password: str) -> Any:
+    """A standalone installation has django-axes count wrong passwords. In a host, that would change its own sign-in."""
+    user = auth.authenticate(request, username=username, password=password)
+    if conf.is_standalone():
+        return user
+    named = roles.find_user(username)
+    # A host's other users get no session from a page that the host did not write.
+    if request is None or named is None or not roles.has_role(named, roles.VIEWER):
+        return None
+    key, address = f"user:{named.pk}", request.META.get("REMOTE_ADDR", "")
+    wrong = Event.objects.filter(run=None, kind=WRONG_PASSWORD, key=key, data__address=address)
+    if wrong.filter(at__gt=clock.now() - LOCK).count() >= MOST_WRONG_PASSWORDS:
+        return None
+    if user != named:
+        events.log(None, WRONG_PASSWORD, key, user=named.get_username(), address=address)
+        return None
+    return user
 
 
 def owns_password(request: HttpRequest) -> bool:

@@ -52,6 +52,7 @@ SENTENCES = {
     "provider.resumed": "Had provider {provider} tried again",
     "user.added": "Added user {user}",
     "user.password_changed": "Changed their own password",
+    "user.wrong_password": "A wrong password was given for {user}",
     "token.added": "Added API token {name} for {user}",
     "token.revoked": "Revoked API token {name} of {user}",
     "schedule.failed": "Schedule {name} could not start its run: {detail}",
