@@ -14,10 +14,11 @@ from waypost.runs.control import artifacts
 from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import Definition
-from waypost.runs.declarations.parameters import MASK
+from waypost.runs.declarations.secrets import values_of
 from waypost.runs.errors import Refused
+from waypost.runs.masking import MASK
 from waypost.runs.models import Run
-from waypost.runs.state import blobs, events, lifecycle, seam, waits
+from waypost.runs.state import blobs, events, lifecycle, seam, secrets, waits
 from waypost.runs.text import clean, clean_json
 from waypost.runs.values import Artifact
 
@@ -213,6 +214,7 @@ def _encoded(make_tree: Callable[[], Any], what: str) -> bytes:
 def _replace(run: Run, old: Request, user: Any, arguments: bytes, note: str) -> Request:
     """The edit goes through the rules again, and always needs at least one approval."""
     artifacts.admit(run.id, _new_artifacts(old, arguments))
+    secrets.add(run.tree_id, values_of(codec.readable(arguments), old.secret))
     _vote(old, user, Decision.Verdict.EDIT, note)
     requests.close(old, Request.Status.EDITED, actor=user.get_username())
     needs = [rules.Need(need["why"]) for need in old.requirements if not need["rule"]]

@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from waypost.runs.durations import Duration, to_timedelta
+from waypost.runs.masking import diagnostic
 
 
 class Refused(ValueError):
@@ -114,8 +115,9 @@ def reword(error: Exception, message: str) -> None:
 
 
 def message_of(error: BaseException) -> str:
+    """As it may be stored. The console does not have the worker's environment, and could not mask that later."""
     try:
-        return vars(error).get("_waypost_message") or str(error)
+        return diagnostic(vars(error).get("_waypost_message") or str(error))
     except Exception:
         return ""
 

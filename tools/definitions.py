@@ -5,21 +5,22 @@ import inspect
 import re
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
+from copy import copy
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from decimal import Decimal, InvalidOperation
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from waypost.runs import codec
 from waypost.runs.declarations import decorated
 from waypost.runs.declarations.definitions import ATTRIBUTE, StepDefinition, definition_of
 from waypost.runs.declarations.parameters import Arguments, takes
+from waypost.runs.declarations.secrets import MaskingErrors
 from waypost.runs.errors import UsageError, describe
 from waypost.runs.text import require_label
-from waypost.tools.masking import MaskingErrors
 from waypost.tools.values import Pending, ToolCall
 
 if typing.TYPE_CHECKING:
@@ -68,8 +69,7 @@ class ToolDefinition(StepDefinition):
         if not isinstance(self.approval, bool) and not callable(self.approval):
             raise TypeError(f"approval= of {self} must be True, False or a function, not {self.approval!r}.")
         self.require_functions(*(name for name in ("approval", "cost") if callable(getattr(self, name))))
-        if unknown := [name for name in self.secret if name not in self.parameters.named]:
-            raise ValueError(f"secret= of {self} names {unknown[0]!r}, which is not one of its parameters.")
+        self.require_parameters(self.secret)
         for name in ("approval", "describe", "once", "simulate", "cost"):
             if callable(option := getattr(self, name)) and self.parameters.cannot_ask(option):
                 raise TypeError(
@@ -129,6 +129,11 @@ class ToolDefinition(StepDefinition):
     def ask(self, option: Option, arguments: Arguments) -> Any:
         with self.masking_errors(arguments):
             return self.parameters.ask(option, arguments)
+
+    def with_secret(self, names: Collection[str]) -> Self:
+        tool = copy(self)
+        tool.secret = tuple(dict.fromkeys([*self.secret, *names]))
+        return tool
 
     def masking_errors(self, arguments: Arguments) -> AbstractContextManager[None]:
         """A default may be a secret too."""

@@ -86,6 +86,10 @@ def _call_outside_a_run(definition: StepDefinition, arguments: dict[str, Any]) -
         return definition.parameters.call(definition.function, arguments)
 
 
+def _names(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
 def _tool_names(tools: Iterable[Option | str]) -> tuple[str, ...]:
     if isinstance(tools, str) or callable(tools):
         raise TypeError("tools= takes a list of tools.")
@@ -108,6 +112,7 @@ def agent(
     policy: str | None = ...,
     tools: Iterable[Option | str] | None = ...,
     memory: Iterable[str] = ...,
+    secret: Iterable[str] = ...,
     verify: Option | None = ...,
 ) -> Callable[[F], F]: ...
 def agent(
@@ -119,13 +124,21 @@ def agent(
     policy: str | None = None,
     tools: Iterable[Option | str] | None = None,
     memory: Iterable[str] = (),
+    secret: Iterable[str] = (),
     verify: Option | None = None,
 ) -> Any:
     """Declares a function that is replayed from the top whenever its run wakes."""
     allowed = None if tools is None else _tool_names(tools)
-    scopes = (memory,) if isinstance(memory, str) else tuple(memory)
     return _declare(
-        AgentDefinition, function, name, version=version, policy=policy, tools=allowed, memory=scopes, verify=verify
+        AgentDefinition,
+        function,
+        name,
+        version=version,
+        policy=policy,
+        tools=allowed,
+        memory=_names(memory),
+        secret=_names(secret),
+        verify=verify,
     )
 
 
@@ -227,11 +240,10 @@ def tool(  # type: ignore[misc]
 
 
 def declare_tool(kind: type[ToolDefinition], function: Any, name: str | None, options: dict[str, Any]) -> Any:
-    secret = options.get("secret", ())
     converted = {
         "timeout": optional_timedelta(options.get("timeout"), "timeout"),
         "idempotent_for": optional_timedelta(options.get("idempotent_for"), "idempotent_for"),
         "settle": optional_timedelta(options.get("settle"), "settle", allow_zero=True),
-        "secret": (secret,) if isinstance(secret, str) else tuple(secret),
+        "secret": _names(options.get("secret", ())),
     }
     return _declare(kind, function, name, **options | converted)

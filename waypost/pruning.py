@@ -15,7 +15,7 @@ from waypost.approvals.models import Decision, Request
 from waypost.runs import codec
 from waypost.runs.database import sql
 from waypost.runs.models import Blob, BlobUse, Charge, Event, Run
-from waypost.runs.state import blobs
+from waypost.runs.state import blobs, secrets
 from waypost.schedules.models import Schedule
 from waypost.tools.models import Effect, Reuse
 from waypost.tools.models.effect import OPEN
@@ -128,10 +128,12 @@ def _remove(roots: list[UUID]) -> Counter[str]:
 
 def _keep_identities(ids: list[UUID]) -> None:
     """Leaves of each `once` effect only what a rerun needs: its result, and the artifacts in that."""
-    effects = Effect.objects.filter(run__in=ids)
+    effects, masks = Effect.objects.filter(run__in=ids), secrets.masks(ids)
     for effect in effects.filter(status=Effect.Status.DONE).exclude(once="").select_for_update(no_key=True):
         result = None if effect.result is None else blobs.unpack(effect.result)
-        Effect.objects.filter(id=effect.id).update(run=None, arguments=b"{}", result=result)
+        # Its tree's secrets go with the tree, and could not be masked later.
+        shown = {name: masks[effect.run_id].text(getattr(effect, name)) for name in ("step_key", "reference", "note")}
+        Effect.objects.filter(id=effect.id).update(run=None, arguments=b"{}", result=result, **shown)
         blobs.keep_artifacts(None, result or b"")
     effects.only("id").delete()
 

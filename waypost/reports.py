@@ -2,7 +2,7 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -13,15 +13,42 @@ from django.db.models import Q, QuerySet
 from waypost.approvals.models import Decision, Request
 from waypost.runs import codec
 from waypost.runs.budgets import spend
-from waypost.runs.control.explain import explanation
+from waypost.runs.control.explain import explanation, explanations
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.declarations.parameters import masked
+from waypost.runs.masking import MASK, Mask
 from waypost.runs.models import Checkpoint, Run, Step, Wait
-from waypost.runs.state import blobs, waits
+from waypost.runs.state import blobs, secrets, waits
 from waypost.tools.models import Effect
 
 Report = dict[str, Any]
+
+# The fields that hold what a run's code, a model or a person gave, and so may quote a secret.
+FREE = {"key", "name", "step", "input", "inputs", "output", "result", "arguments", "error", "detail", "reference"}
+FREE |= {"note", "summary", "evidence", "answer", "decisions", "next_action"}
+
+
+def _shown(report: Report, mask: Mask) -> Report:
+    return {name: mask.data(value) if name in FREE else value for name, value in report.items()}
+
+
+def _masking(build: Callable[[Any], Report]) -> Callable[..., Report]:
+    """Without its run's mask, the report of a row costs a query. `each` needs one for all."""
+
+    def report(row: Any, mask: Mask | None = None) -> Report:
+        return _shown(build(row), secrets.mask(secrets.run_of(row)) if mask is None else mask)
+
+    return report
+
+
+def each(report: Callable[..., Report], rows: Iterable[Any]) -> list[Report]:
+    listed = list(rows)
+    masks = secrets.masks(map(secrets.run_of, listed))
+    return [report(row, masks[secrets.run_of(row)]) for row in listed]
+
+
+charge_report = _masking(spend.charge_report)
 
 
 def moment(time: datetime | None) -> str | None:
@@ -37,7 +64,18 @@ def agent_report(agent: AgentDefinition) -> Report:
     return {"name": agent.name, "version": agent.version, "description": summary, "input": agent.parameters.schema}
 
 
-def run_summary(run: Run, explained: str | None = None) -> Report:
+def run_summaries(runs: Sequence[Run]) -> list[Report]:
+    """In a fixed number of queries."""
+    explained = explanations(runs)
+    return each(_masking(lambda run: _summary(run, explained[run.id])), runs)
+
+
+@_masking
+def run_summary(run: Run) -> Report:
+    return _summary(run, explanation(run))
+
+
+def _summary(run: Run, explained: str) -> Report:
     has_progress = run.progress_done is not None
     return {
         "id": str(run.id),
@@ -46,7 +84,7 @@ def run_summary(run: Run, explained: str | None = None) -> Report:
         "key": run.key or None,
         "status": str(run.status),
         "reason": str(run.reason) or None,
-        "explanation": explained or explanation(run),
+        "explanation": explained,
         "observe": run.observe,
         "parent": str(run.parent_id) if run.parent_id else None,
         "submitted_by": run.submitted_by.get_username() if run.submitted_by else None,
@@ -58,23 +96,24 @@ def run_summary(run: Run, explained: str | None = None) -> Report:
 
 def run_details(run: Run, open_waits: Sequence[Wait] | None = None) -> Report:
     """All but the lists, which can be long."""
-    return run_summary(run, explanation(run, open_waits)) | {
-        "input": blobs.readable(run.input),
+    report = _summary(run, explanation(run, open_waits)) | {
+        "input": masked(blobs.readable(run.input), run.secret),
         "result": blobs.readable(run.result),
         "deadline": moment(run.deadline),
         "spend": spend.spend_report(run),
         "overhead": {"journal_seconds": round(run.journal_seconds, 4), "resume_seconds": round(run.resume_seconds, 4)},
     }
+    return _shown(report, secrets.mask(run.id))
 
 
 def run_report(run: Run) -> Report:
     open_waits = list(waits.open_for(run.id).order_by("id"))
     return run_details(run, open_waits) | {
-        "waits": [wait_report(wait) for wait in open_waits],
-        "steps": [step_report(step) for step in steps_of(run)],
-        "effects": [effect_report(effect) for effect in effects_of(run)],
+        "waits": each(wait_report, open_waits),
+        "steps": each(step_report, steps_of(run)),
+        "effects": each(effect_report, effects_of(run)),
         "approvals": request_reports(list(run.requests.order_by("created_at"))),
-        "charges": [spend.charge_report(charge) for charge in run.charges.order_by("id")],
+        "charges": each(charge_report, run.charges.order_by("id")),
         "children": [str(child) for child in run.children.order_by("created_at").values_list("id", flat=True)],
     }
 
@@ -89,6 +128,7 @@ def effects_of(run: Run) -> QuerySet[Effect]:
     return Effect.objects.filter(runs, Q(attempt__gt=0) | Q(status=Effect.Status.SIMULATED)).order_by("created_at")
 
 
+@_masking
 def wait_report(wait: Wait) -> Report:
     return {
         "step": None if wait.halts else wait.key,
@@ -99,6 +139,7 @@ def wait_report(wait: Wait) -> Report:
     }
 
 
+@_masking
 def step_report(step: Step) -> Report:
     checkpoint = getattr(step, "checkpoint", None)
     return {
@@ -120,7 +161,8 @@ def checkpoint_report(step: Step) -> Report:
     effect = step.run.effects.filter(step_key=step.key).first()
     context = checkpoint.context if checkpoint else {}
     versions = {"agent": checkpoint.agent_version if checkpoint else step.run.version, "version": 1} | step.versions
-    return step_report(step) | {
+    mask = secrets.mask(step.run_id)
+    report = step_report(step, mask) | {
         "run": str(step.run_id),
         "inputs": blobs.readable(step.inputs),
         "fingerprint": step.fingerprint or None,
@@ -130,9 +172,14 @@ def checkpoint_report(step: Step) -> Report:
         # A model call records the hash of what it was shown. Any other call sees only its code and its arguments.
         "context_hash": context.get("context_hash") or codec.fingerprint([step.name, step.fingerprint, versions]),
         "budget_left": context.get("budget_left") or spend.left_at(step),
-        "effect": effect_report(effect) if effect else None,
+        "effect": effect_report(effect, mask) if effect else None,
         "next_action": _next_action(step),
     }
+    shown = _shown(report, mask)
+    if MASK in repr((shown["key"], shown["inputs"], shown["output"])):
+        # With a hash of it, a secret could be guessed at leisure.
+        shown |= {name: MASK for name in ("fingerprint", "digest", "context_hash") if shown[name]}
+    return shown
 
 
 def _next_action(step: Step) -> str:
@@ -144,6 +191,7 @@ def _next_action(step: Step) -> str:
     return f"Raise the recorded error of {step.name} in {step.run.agent}."
 
 
+@_masking
 def effect_report(effect: Effect) -> Report:
     return {
         "id": effect.handle,
@@ -175,20 +223,21 @@ def request_reports(requests: Sequence[Request]) -> list[Report]:
     edited = [one for one in requests if one.status == Request.Status.EDITED]
     replacements = dict(Request.objects.filter(replaces__in=edited).values_list("replaces", "id"))
     values = blobs.readable_all([stored for one in requests for stored in (one.arguments, one.answer or b"null")])
+    masks = secrets.masks(one.run_id for one in requests)
     return [
-        _request_report(one, arguments, answer, replacements.get(one.id), votes[one.id])
+        _request_report(one, arguments, answer, replacements.get(one.id), votes[one.id], masks[one.run_id])
         for one, arguments, answer in zip(requests, values[::2], values[1::2], strict=True)
     ]
 
 
 def _request_report(
-    request: Request, arguments: Any, answer: Any, replacement: UUID | None, votes: list[Report]
+    request: Request, arguments: Any, answer: Any, replacement: UUID | None, votes: list[Report], mask: Mask
 ) -> Report:
-    return {
+    report = {
         "id": str(request.id),
         "run": str(request.run_id),
         "tool": request.tool,
-        "arguments": masked(arguments, request.secret),
+        "arguments": arguments,
         "due": moment(request.due_at),
         "kind": str(request.kind),
         "status": str(request.status),
@@ -207,6 +256,9 @@ def _request_report(
         "replaced_by": str(replacement) if replacement else None,
         "decisions": votes,
     }
+    # A reviewer must see all else that they approve. Otherwise a secret equal to the payee would hide the payee.
+    approved = {"arguments": masked(arguments, request.secret)} if request.kind == Request.Kind.APPROVAL else {}
+    return _shown(report, mask) | approved
 
 
 def _decision_report(vote: Decision) -> Report:

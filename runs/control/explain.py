@@ -6,7 +6,7 @@ from uuid import UUID
 
 from waypost.runs.database import sql
 from waypost.runs.models import Reason, Run, Status, Wait, Worker
-from waypost.runs.state import routing, waits
+from waypost.runs.state import routing, secrets, waits
 from waypost.runs.text import sentence
 
 # For each of these runs, one blocked run that it waits for, itself or through its children.
@@ -34,19 +34,21 @@ def explanations(runs: Sequence[Run]) -> dict[UUID, str]:
     for wait in Wait.objects.filter(run_id__in=parked, closed_at=None).defer("data").order_by("id"):
         by_run[wait.run_id].append(wait)
     pools, below = routing.pools(), _blocked_below(parked)
-    return {run.id: _explain(run, by_run[run.id], served, pools.get(run.agent), below.get(run.id)) for run in runs}
+    said = {run.id: _explain(run, by_run[run.id], served, pools.get(run.agent), below.get(run.id)) for run in runs}
+    masks = secrets.masks(said)
+    return {id: masks[id].text(text) for id, text in said.items()}
 
 
 def explanation(run: Run, open_waits: Sequence[Wait] | None = None, served: Collection[str] | None = None) -> str:
     if run.is_final:
-        return _explain(run, (), (), None, None)
+        return secrets.mask(run.id).text(_explain(run, (), (), None, None))
     served = served_now() if served is None else served
     if open_waits is None:
         is_parked = run.status in (Status.WAITING, Status.BLOCKED)
         open_waits = list(waits.open_for(run.id).order_by("id")) if is_parked else []
     pool = None if f"{run.agent}@{run.version}" in served else routing.pools().get(run.agent)
     below = _blocked_below([run.id]) if any(wait.reason == Reason.CHILDREN for wait in open_waits) else {}
-    return _explain(run, open_waits, served, pool, below.get(run.id))
+    return secrets.mask(run.id).text(_explain(run, open_waits, served, pool, below.get(run.id)))
 
 
 def _blocked_below(run_ids: list[UUID]) -> dict[UUID, str]:

@@ -11,9 +11,11 @@ from waypost.runs.codec import nesting
 from waypost.runs.control import artifacts
 from waypost.runs.database import clock
 from waypost.runs.declarations.definitions import AgentDefinition
+from waypost.runs.declarations.parameters import masked
+from waypost.runs.declarations.secrets import masked_in, values_of
 from waypost.runs.errors import Refused
 from waypost.runs.models import BudgetPolicy, Run
-from waypost.runs.state import blobs, lifecycle, policies
+from waypost.runs.state import blobs, lifecycle, policies, secrets
 from waypost.runs.text import require_label
 from waypost.runs.values import Artifact
 
@@ -28,7 +30,8 @@ def checked_input(agent: AgentDefinition, given: Mapping[str, Any] | None) -> di
     except codec.Unstorable as error:
         raise Refused(f"The input of {agent.name} cannot be stored: {error}.") from None
     except codec.Mismatch as error:
-        raise Refused(f"The input does not fit agent {agent.name}. {error}.") from None
+        problem = masked_in(str(error), given, agent.secret)
+        raise Refused(f"The input does not fit agent {agent.name}. {problem}.") from None
     if place := next(nesting.empty_paths(given, arguments), ""):
         raise Refused(f"{place:.200} is empty, and needs a path. `.` means the working directory.")
     return arguments
@@ -75,6 +78,7 @@ def create(
         agent=agent.name,
         version=agent.version,
         input_fingerprint=codec.fingerprint(arguments),
+        secret=list(agent.secret),
         policy=budget,
         policy_revision=budget.revision,
         created_at=now,
@@ -85,6 +89,8 @@ def create(
     # The blob's reference to the run is checked at commit.
     run.input = blobs.pack(run.id, codec.encode(arguments))
     run.save(force_insert=True)
+    if agent.secret:
+        secrets.add(run.tree_id, values_of(agent.parameters.with_defaults(arguments), agent.secret))
     lifecycle.admit(run, actor=actor)
     return run
 
@@ -107,6 +113,9 @@ def _same_submission(
             ) == codec.fingerprint(new):
                 return run
         old = codec.readable(codec.encode(parameters.completed({}))) | blobs.readable(run.input)
-        changes = list(codec.differences(old, codec.readable(codec.encode(new))))
-        raise Refused(f"{taken}, which has other input ({'; '.join(changes[:3]) or 'of other types'}).")
+        mask, secret = secrets.mask(run.id), {*run.secret, *agent.secret}
+        shown = (mask.data(masked(one, secret)) for one in (old, codec.readable(codec.encode(new))))
+        changes = "; ".join(list(codec.differences(*shown))[:3])
+        unseen = "in a secret or a type" if mask or secret else "of other types"
+        raise Refused(f"{taken}, which has other input ({changes or unseen}).")
     return run

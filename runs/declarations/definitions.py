@@ -58,6 +58,10 @@ class Definition:
             if definition_of(option) is None:
                 setattr(self, name, options.checked(option, f"{name}= of {self}"))
 
+    def require_parameters(self, secret: tuple[str, ...]) -> None:
+        if unknown := [name for name in secret if name not in self.parameters.named]:
+            raise ValueError(f"secret= of {self} names {unknown[0]!r}, which is not one of its parameters.")
+
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
 
@@ -94,9 +98,11 @@ class AgentDefinition(Definition):
     policy: str | None = None
     tools: tuple[str, ...] | None = None
     memory: tuple[str, ...] = ()
+    secret: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.require_parameters(self.secret)
         if unknown := [scope for scope in self.memory if scope not in MEMORY_SCOPES]:
             raise ValueError(f"memory= of {self} takes {', '.join(MEMORY_SCOPES)}, not {unknown[0]!r}.")
 

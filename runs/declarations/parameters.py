@@ -12,12 +12,12 @@ from typing import Any
 
 from waypost.runs import codec
 from waypost.runs.declarations import options
+from waypost.runs.masking import MASK
 
 Arguments = dict[str, Any]
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 LAZY_RESULTS = {CoroutineType, GeneratorType, AsyncGeneratorType}
-MASK = "••••••"
 
 
 def masked(arguments: Any, secret: Collection[str]) -> Any:

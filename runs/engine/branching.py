@@ -2,7 +2,6 @@
 
 import inspect
 import itertools
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,9 +11,9 @@ from typing import Any
 from waypost.runs import codec, limits
 from waypost.runs.engine.interrupts import Suspend
 from waypost.runs.errors import Fail, Recordable, Skip, StepFailed, UsageError
+from waypost.runs.masking import escaped_for_key
 from waypost.runs.values import Done
 
-RESERVED = re.compile("[\\[\\]%!\x00-\x1f\ud800-\udfff]")
 LABEL_CHARACTERS = 80
 
 Key = Callable[[Any], Any] | None
@@ -85,7 +84,7 @@ def label(key: Any) -> str:
         return f"!{codec.fingerprint(key)}"
     if isinstance(readable, list):
         readable = ", ".join(codec.dump(part).decode("utf-8", "surrogatepass") for part in readable)
-    text = RESERVED.sub(lambda match: f"%{ord(match.group()):02X};", str(readable))
+    text = escaped_for_key(str(readable))
     return text if len(text) <= LABEL_CHARACTERS else f"{text[:48]}!{codec.fingerprint(text)}"
 
 

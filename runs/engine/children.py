@@ -48,7 +48,9 @@ def spawn(
     """With a key, the child is found again by that key wherever in the scope the call moves to."""
     name = f"spawn:{agent.name}" + (f":{branching.label(key)}" if key is not None else "")
     arguments = submission.checked_input(agent, given)
-    step = LiveStep(scope, "spawn", name, arguments, given=given)
+    step = LiveStep(scope, "spawn", name, arguments, given=given, secret=agent.secret)
+    if agent.secret:
+        step.note_secrets(agent.parameters.with_defaults(arguments))
     if key is not None and not step.key.endswith("#0"):
         raise UsageError(f"Two children of {agent.name} were spawned with the key {key!r}. Each needs its own.")
     if step.finished:

@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 
 from waypost.runs import codec, limits
 from waypost.runs.declarations.parameters import Arguments, masked
+from waypost.runs.declarations.secrets import values_of
 from waypost.runs.engine import crashes, divergence, faults, saved_steps
 from waypost.runs.engine.journal import NOW, fence
 from waypost.runs.engine.saved_steps import SavedStep
@@ -17,6 +18,7 @@ from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Divergence
 from waypost.runs.errors import Recordable, Skip, UsageError
 from waypost.runs.guard import database
+from waypost.runs.masking import SHORTEST
 from waypost.runs.models import Reason, Step, Wait
 from waypost.runs.state import blobs, events, seam, waits
 
@@ -137,6 +139,14 @@ class LiveStep:
                 self.session.divergences.append(divergence.unvisited(str(self), acted))
             for scope in self.scope.lineage():
                 scope.unvisited.clear()
+
+    def note_secrets(self, arguments: Arguments) -> None:
+        """From now on they are masked throughout the run's tree. `arguments` has the defaults too."""
+        values = {value for value in values_of(arguments, self.secret) if len(value) >= SHORTEST}
+        if new := values - self.session.secrets.values:
+            if not self.finished and not self.session.rehearsal:
+                self._require_plain_surroundings()
+            self.session.add_secrets(new)
 
     def rows(self) -> QuerySet[Step]:
         return Step.objects.filter(run_id=self.session.run.id, key=self.key)

@@ -30,6 +30,8 @@ class Scope:
         # Set when replay is over here. Only a branch that runs beside others has one.
         self.caught_up: threading.Event | None = None
         self.last_key = ""
+        # In a fallback: those of its parameters that get a secret argument.
+        self.secret: tuple[str, ...] = ()
         self.order = Order(session, prefix)
         self._counts: dict[str, int] = {}
 

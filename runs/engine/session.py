@@ -15,8 +15,9 @@ from waypost.runs.engine.journal import Journal
 from waypost.runs.engine.saved_steps import SavedStep
 from waypost.runs.engine.watch import Activity, Host
 from waypost.runs.guard import database, hooks
+from waypost.runs.masking import Mask
 from waypost.runs.models import Reason, Run, Wait
-from waypost.runs.state import blobs, waits
+from waypost.runs.state import blobs, secrets, waits
 from waypost.runs.text import sentence
 
 SLICE_SECONDS = 10.0
@@ -90,6 +91,10 @@ class Session:
         self.steps_done = run.steps_done
         self.may_have_step_cap = getattr(run, "may_have_step_cap", False)
         self.resume_seconds = run.resume_seconds
+        # What is secret in its tree, as of the claim and the calls since. Logs find it through the run.
+        if "secrets" not in vars(run):
+            vars(run)["secrets"] = secrets.mask(run.id)
+        self.secrets: Mask = vars(run)["secrets"]
         # Recorded sources that this pass has yet to read again.
         self.stale_sources: set[str] = set()
         self._progress: tuple[int, int | None] | None = None
@@ -141,6 +146,11 @@ class Session:
             return self.journal.read(lambda: blobs.unpack(stored))
         except blobs.BlobDamaged as error:
             self.halt(Reason.CHECKPOINT_CORRUPT, f"{error} An operator can restore them from a backup and resume.")
+
+    def add_secrets(self, values: set[str]) -> None:
+        if not self.rehearsal:
+            self.journal.read(lambda: secrets.add(self.run.tree_id, values))
+        self.secrets.add(values)
 
     def forget_timeout(self, key: str) -> None:
         """Inside the journal transaction that deals with it."""

@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 from waypost.runs import codec, conf, context
-from waypost.runs.declarations.definitions import StepDefinition, definition_of
+from waypost.runs.declarations.definitions import Definition, StepDefinition, definition_of
 from waypost.runs.declarations.parameters import Arguments, copied
+from waypost.runs.declarations.secrets import MaskingErrors
 from waypost.runs.engine import divergence, retries
 from waypost.runs.engine.faults import Point
 from waypost.runs.engine.interrupts import PASS_THROUGH
@@ -43,7 +44,9 @@ def call_step(scope: Scope, definition: StepDefinition, arguments: Arguments) ->
                 return codec.decode(saved.output, definition.returns)
         except (codec.Unstorable, codec.Mismatch):
             pass
-    step = LiveStep(scope, definition.kind, definition.name, arguments, versions=definition.versions, key=key)
+    step = LiveStep(
+        scope, definition.kind, definition.name, arguments, versions=definition.versions, key=key, secret=scope.secret
+    )
     if step.finished:
         return step.outcome(definition.returns)
     step.go_live(definition.retry)
@@ -63,9 +66,9 @@ def perform(
     started = time.monotonic()
     error: BaseException | None = retries.timeout_of(step, timeout)
     if error is None:
-        place = context.InCall(step.session, str(step), step.attempt, key, on_write=writes and writes.on_write)
+        place = context.InCall(step.session, str(step), step.attempt, key, on_write=writes.on_write if writes else None)
         try:
-            with step.session.inside(step.key, place, timeout):
+            with step.session.inside(step.key, place, timeout), MaskingErrors(step.arguments, step.secret):
                 step.reach(Point.IN_CALL)
                 value = context.apart(
                     work or partial(definition.parameters.call, definition.function, copied(step.arguments))
@@ -110,7 +113,7 @@ def checked(definition: StepDefinition, value: Any) -> bytes:
 def after_failure(step: LiveStep, definition: StepDefinition, error: BaseException, took: float = 0) -> None:
     """For an attempt that is known to have done nothing outside."""
     if isinstance(error, Skip | Fail):
-        step.fail(Skip(str(error)) if isinstance(error, Skip) else Fail(str(error)), took=took)
+        step.fail((Skip if isinstance(error, Skip) else Fail)(message_of(error)), took=took)
         return
     retries.count_failure(step, error, took)
     return retry_or_give_up(step, definition, error)
@@ -143,7 +146,8 @@ def fall_back(step: LiveStep, definition: StepDefinition) -> None:
     if error is None:
         step.mark(FALLING_BACK)
         try:
-            output = _run_fallback(step, definition, timeout)
+            with MaskingErrors(step.arguments, step.secret):
+                output = _run_fallback(step, definition, timeout)
         except PASS_THROUGH:
             raise
         except (TimedOut, Rejected) as final:
@@ -176,8 +180,26 @@ def _run_fallback(step: LiveStep, definition: StepDefinition, timeout: timedelta
     # A durable fallback, such as a second provider's tool, is journaled in a scope of its own.
     inner = Scope(step.session, step.key + FALLBACK_SCOPE, step.scope)
     inner.unvisited = divergence.to_visit(step.session, inner.prefix)
+    inner.secret = _secret_parameters(step, definition, durable)
     value = inner.run(lambda: definition.parameters.call(fallback, step.arguments))
     return _checked_after_acting(step, definition, value) if durable.may_write else checked(definition, value)
+
+
+def _secret_parameters(step: LiveStep, definition: StepDefinition, fallback: Definition) -> tuple[str, ...]:
+    """A fallback takes the same arguments, whatever it names them."""
+    if not step.secret:
+        return ()
+    hidden, arguments = object(), definition.parameters.with_defaults(step.arguments)
+    marked = arguments | {name: (hidden,) for name in step.secret if name in arguments}
+    try:
+        bound = definition.parameters.call(lambda *args, **named: fallback.parameters.bind(args, named), marked)
+    except TypeError:
+        return ()  # The call itself says so.
+    return tuple(name for name, value in bound.items() if _holds(value, hidden))
+
+
+def _holds(value: Any, mark: object) -> bool:
+    return value is mark or (type(value) is tuple and any(_holds(item, mark) for item in value))
 
 
 def _checked_after_acting(step: LiveStep, definition: StepDefinition, value: Any) -> bytes:

@@ -4,6 +4,7 @@ from waypost.runs.models.event import Event
 from waypost.runs.models.policies import BudgetPolicy, RetryPolicy
 from waypost.runs.models.route import Route
 from waypost.runs.models.run import Run
+from waypost.runs.models.secret import SecretValue
 from waypost.runs.models.signal import Signal
 from waypost.runs.models.states import BLOCKED_REASONS, FINAL, WAITING_REASONS, Reason, Status
 from waypost.runs.models.step import Checkpoint, Step
@@ -25,6 +26,7 @@ __all__ = [
     "RetryPolicy",
     "Route",
     "Run",
+    "SecretValue",
     "Signal",
     "Status",
     "Step",

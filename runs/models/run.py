@@ -31,6 +31,8 @@ class Run(models.Model):
     key = models.TextField(blank=True, default="")
     input = models.BinaryField()
     input_fingerprint = models.TextField()
+    # The parameters of its input that are never shown.
+    secret = ArrayField(models.TextField(), default=list, db_default=[], blank=True)
     submitted_by = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True, related_name="waypost_submitted_runs"
     )

@@ -6,9 +6,12 @@ from typing import Any
 from uuid import UUID
 
 from waypost.runs.database import clock, prepared
+from waypost.runs.masking import diagnostic
 from waypost.runs.text import clean, clean_json
 
 Entry = dict[str, Any]
+
+DIAGNOSTICS = ("detail", "error", "why", "traceback")
 
 APPEND = """
 INSERT INTO waypost_event (run_id, at, kind, key, actor, data)
@@ -19,6 +22,7 @@ _held: ContextVar[list[Entry] | None] = ContextVar("held_events", default=None)
 
 
 def build(run_id: UUID | None, kind: str, key: str = "", /, *, actor: str = "", **data: Any) -> Entry:
+    data |= {name: diagnostic(text) for name in DIAGNOSTICS if (text := data.get(name)) and isinstance(text, str)}
     return {"run": run_id and str(run_id), "kind": kind, "key": key, "actor": clean(actor), "data": clean_json(data)}
 
 

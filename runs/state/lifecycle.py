@@ -13,8 +13,9 @@ from django.db.models import QuerySet
 
 from waypost.runs import conf
 from waypost.runs.database import clock, prepared, sql
+from waypost.runs.masking import diagnostic
 from waypost.runs.models import BLOCKED_REASONS, WAITING_REASONS, Reason, Run, Status, Wait
-from waypost.runs.state import broker, events, seam, waits
+from waypost.runs.state import broker, events, seam, secrets, waits
 from waypost.runs.text import clean
 
 PRECEDENCE = {reason: place for place, reason in enumerate(BLOCKED_REASONS + WAITING_REASONS)}
@@ -64,7 +65,9 @@ SELECT {prepared.columns(Run)}, EXISTS (
           AND id <> claimed.id
         ORDER BY priority, changed_at LIMIT 1
     ) AS other
-) AS others_queued
+) AS others_queued, ARRAY(
+    SELECT value FROM waypost_secretvalue WHERE tree_id = coalesce(claimed.root_id, claimed.id)
+) AS known_secrets
 FROM claimed WHERE {sql.NO_WAIT_FOR_DISK}
 """
 
@@ -116,9 +119,11 @@ def claim(
 def _claimed(rows: list[tuple[Any, ...]]) -> Run | None:
     if not rows:
         return None
-    *fields, may_have_step_cap, others_queued = rows[0]
+    *fields, may_have_step_cap, others_queued, known_secrets = rows[0]
     run = prepared.instance(Run, fields)
-    vars(run).update(may_have_step_cap=may_have_step_cap, others_queued=others_queued)
+    vars(run).update(
+        may_have_step_cap=may_have_step_cap, others_queued=others_queued, secrets=secrets.from_stored(known_secrets)
+    )
     return run
 
 
@@ -174,7 +179,12 @@ def end(run: Run, status: str, reason: str = "", detail: str = "", *, result: by
     [(has_waits, has_children, left_open)] = prepared.rows(question, {"run": run.id})
     if has_waits:
         waits.close(waits.load_open(run.id), "withdrawn")
-    changes = {"result": result, "detail": clean(detail), "ended_at": clock.expression(), "woken": False}
+    changes = {
+        "result": result,
+        "detail": clean(detail and diagnostic(detail)),
+        "ended_at": clock.expression(),
+        "woken": False,
+    }
     _move(run, status, reason, changes | more | _without_lease(run), detail=detail)
     if left_open or run.stop == Run.Stop.UNDO:
         seam.above.run_ended(run)

@@ -8,6 +8,7 @@ from uuid import UUID
 from django.db.models import QuerySet
 
 from waypost.runs.database import clock
+from waypost.runs.masking import diagnostic
 from waypost.runs.models import Wait
 from waypost.runs.state import events
 from waypost.runs.text import clean, clean_json
@@ -34,7 +35,7 @@ def add(
         defaults={
             "reason": reason,
             "topic": topic,
-            "detail": clean(detail),
+            "detail": clean(diagnostic(detail)),
             "data": clean_json(data),
             "opened_at": clock.expression(),
             "due_at": due_at,

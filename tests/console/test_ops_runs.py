@@ -150,7 +150,7 @@ def test_an_artifact_downloads_and_is_never_a_page_of_ours(troubles, sandbox, vi
         return Artifact.create(HOSTILE, name='../"report".html')
 
     run, other = sandbox.run(reporting), troubles.resting()
-    use = BlobUse.objects.get()
+    use = BlobUse.objects.exclude(name="").get()
     download = viewer.get(url := f"/runs/{run.id}/artifacts/{use.id}/")
     assert url in viewer.get(f"/runs/{run.id}/?tab=artifacts").text
     assert (download.content.decode(), download["Content-Type"]) == (HOSTILE, "application/octet-stream")
@@ -166,7 +166,7 @@ def test_a_step_page_shows_its_checkpoint_with_secrets_masked(troubles, viewer):
     run = troubles.resting("SO-9")
     charge = Step.objects.get(name="charge")
     page = viewer.get(url := f"/runs/{run.id}/steps/{charge.id}/")
-    assert "ch_SO-9" in text(page) and bytes(charge.checkpoint.digest).hex() in text(page)
+    assert "ch_SO-9" in text(page) and bytes(charge.checkpoint.digest).hex() not in text(page)
     download = viewer.get(f"{url}?download")
     assert json.loads(download.content)["output"] == "ch_SO-9"
     assert "4242-secret" not in page.text + download.text + viewer.get(f"/runs/{run.id}/?tab=effects").text

@@ -8,11 +8,11 @@ from waypost.approvals.description import Description
 from waypost.runs import codec, context
 from waypost.runs.declarations.definitions import Definition
 from waypost.runs.declarations.parameters import Arguments
+from waypost.runs.declarations.secrets import masked_in
 from waypost.runs.errors import describe
 from waypost.runs.text import clean_json
 from waypost.tools.definitions import ToolDefinition
 from waypost.tools.effects.action import Action
-from waypost.tools.masking import masked_in
 
 logger = logging.getLogger(__name__)
 

@@ -40,7 +40,11 @@ def call_tool(
     given: Mapping[str, Any] | None = None,
     vet: Callable[[Action], None] | None = None,
 ) -> Any:
+    if scope.secret:
+        tool = tool.with_secret(scope.secret)
     step = LiveStep(scope, tool.kind, tool.name, arguments, versions=tool.versions, secret=tool.secret, given=given)
+    if tool.secret:
+        step.note_secrets(tool.parameters.with_defaults(arguments))
     if step.finished:
         return step.outcome(delivery.annotation(step, tool))
     grants.require(scope.session, tool.name)

@@ -10,9 +10,10 @@ from waypost.approvals.models import Request
 from waypost.runs import codec, context
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.errors import UsageError
+from waypost.runs.masking import Mask
 from waypost.runs.models import Reason, Run, Step, Wait
 from waypost.runs.models.step import UNVISITED
-from waypost.runs.state import blobs
+from waypost.runs.state import blobs, secrets
 from waypost.runs.text import clean_json
 from waypost.tools.effects import delivery, ledger, renaming
 from waypost.tools.effects.action import Action
@@ -139,6 +140,7 @@ def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wa
         )
         return step.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic)
     if not has_same_arguments(action, other) and REUSE_ANYWAY not in step.remember().marks:
+        _take_over_secrets(action, other)
         ours = masked(codec.readable(action.encoded_arguments()), action.tool.secret)
         changes = "; ".join(list(codec.differences(other.shown_arguments, ours))[:3]) or "a hidden value or a type"
         changes = changes if other.run_id else "its own were removed with its run"
@@ -155,6 +157,7 @@ def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wa
     if settled and other.status == Status.DONE and other.result is not None:
         if action.tool.verify and other.id not in verified and not _step_of(other, Step.Status.VERIFIED).exists():
             return other
+        _take_over_secrets(action, other)
         blobs.keep_artifacts(step.session.run.id, result := blobs.unpack(other.result))
         if other.run_id and other.fingerprints[-1] != fingerprints(action)[-1]:
             step.context[SENT_WITH] = clean_json(other.shown_arguments)
@@ -207,3 +210,10 @@ def _is_being_undone(effect: Effect) -> bool:
             return True
         run_id = None if run.detached else run.parent_id
     return False
+
+
+def _take_over_secrets(action: Action, other: Effect) -> None:
+    """Those of the other run that this one is about to quote."""
+    if theirs := secrets.mask(other.run_id).values:
+        quoted = [other.shown_arguments, blobs.readable(other.result), other.reference]
+        action.step.session.add_secrets({value for value in theirs if Mask([value]).data(quoted) != quoted})

@@ -59,7 +59,7 @@ class StepWrites:
         own = self._definition
         timeout = min(own.timeout or conf.step_timeout(), conf.tool_timeout())
         tool = _AsTool(function=own.function, name=own.name, verify=own.verify, retry=own.retry, timeout=timeout)
-        return Action(self._step, tool, self._step.arguments)
+        return Action(self._step, tool.with_secret(self._step.secret), self._step.arguments)
 
     def settle_earlier(self) -> bool:
         step = self._step

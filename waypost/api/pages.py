@@ -11,6 +11,7 @@ from django.db.models import Q, QuerySet
 from django.http import HttpResponse
 from pydantic import BaseModel, Field
 
+from waypost import reports
 from waypost.api.gate import Problem
 from waypost.api.routing import reply
 from waypost.reports import Report
@@ -23,8 +24,8 @@ class Paging(BaseModel):
     cursor: str = Field("", description="`next` of the page before")
 
 
-def each(report: Callable[[Any], Report]) -> Describe:
-    return lambda rows: [report(row) for row in rows]
+def each(report: Callable[..., Report]) -> Describe:
+    return lambda rows: reports.each(report, rows)
 
 
 def by_number(rows: QuerySet[Any], paging: Paging, describe: Describe) -> HttpResponse:

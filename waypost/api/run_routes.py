@@ -14,12 +14,10 @@ from waypost.api import pages, shapes
 from waypost.api.gate import Problem, require
 from waypost.api.routing import found, load_agents, reading, refusing, reply, writing
 from waypost.approvals import roles
-from waypost.runs.budgets import spend
 from waypost.runs.control import artifacts, operating, signals, submission
-from waypost.runs.control.explain import explanations
 from waypost.runs.declarations import registry
 from waypost.runs.models import BudgetPolicy, Run, Status
-from waypost.runs.state import policies, waits
+from waypost.runs.state import policies, secrets, waits
 from waypost.tools.effects import resolving
 from waypost.tools.models import Effect
 
@@ -79,12 +77,10 @@ def list_runs(request: HttpRequest, query: Query[RunFilter]) -> HttpResponse:
     """Newest first."""
     chosen = query.model_dump(exclude={"limit", "cursor"}, exclude_none=True)
     rows = Run.objects.filter(**chosen).select_related("submitted_by").defer("input", "result")
-
-    def describe(runs: list[Run]) -> list[reports.Report]:
-        sentences = explanations(runs)
-        return [reports.run_summary(run, sentences[run.id]) for run in runs]
-
-    return pages.by_age(rows, query, describe, newest_first=True)
+    # An operator could confirm a key by submitting it.
+    if query.key and not roles.has_role(request.user, roles.OPERATOR):
+        rows = rows.filter(id__in=secrets.showing(query.key, rows.values_list("id", flat=True)))
+    return pages.by_age(rows, query, reports.run_summaries, newest_first=True)
 
 
 @router.get("/runs/{id}", response=reading(shapes.Run))
@@ -113,7 +109,7 @@ def list_effects(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> 
 @router.get("/runs/{id}/charges", response=reading(shapes.page_of(shapes.Charge)))
 def list_charges(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> HttpResponse:
     """Each request to a model and each attempt of a paid tool, oldest first."""
-    return pages.by_number(_run(id).charges.all(), query, pages.each(spend.charge_report))
+    return pages.by_number(_run(id).charges.all(), query, pages.each(reports.charge_report))
 
 
 @router.post("/runs/{id}/signals", response=writing(shapes.SignalReceipt))

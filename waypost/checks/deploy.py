@@ -19,7 +19,7 @@ from waypost.runs.errors import describe
 from waypost.runs.guard import source
 from waypost.runs.models import BLOCKED_REASONS, BudgetPolicy, Reason, RetryPolicy, Run, Worker
 from waypost.runs.models.policies import DEFAULT
-from waypost.runs.state import seam, waits
+from waypost.runs.state import seam, secrets, waits
 from waypost.tools.effects import renaming
 
 Finding = dict[str, Any]
@@ -62,6 +62,7 @@ def check() -> DeployReport:
 
 def _check_run(run: Run, report: DeployReport) -> None:
     def finding(reason: str | None, detail: str) -> Finding:
+        detail = secrets.mask(run.id).text(detail)
         return {"id": str(run.id), "agent": run.agent, "version": run.version, "reason": reason, "detail": detail}
 
     standing = list(waits.open_for(run.id).filter(reason__in=BLOCKED_REASONS).values_list("reason", "detail"))

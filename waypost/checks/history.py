@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from waypost.runs.models import Event, Run, Step
-from waypost.runs.state import waits
+from waypost.runs.state import secrets, waits
 
 State = dict[str, str]
 
@@ -50,8 +50,9 @@ def discrepancies(run: Run) -> list[str]:
     """Call it on a run that is locked, or inside one snapshot of the database."""
     rebuilt = rebuild(run.events.order_by("id").iterator())
     stored = _stored(run)
-    return [
+    found = [
         f"{name} is {stored.get(name, 'missing')}, but the events say {rebuilt.get(name, 'it does not exist')}"
         for name in stored | rebuilt
         if stored.get(name) != rebuilt.get(name)
     ]
+    return found and secrets.mask(run.id).data(found)

@@ -1,5 +1,6 @@
 """The console has a template engine of its own, so a host's templates, tags and context processors never meet it."""
 
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from django.template.backends.django import DjangoTemplates
 
 from waypost.approvals import roles
-from waypost.console import signing_in
+from waypost.console import masking, signing_in
 
 TAGS = ["django.templatetags.l10n", "waypost.console.tags", "waypost.console.ops.tags"]
 
@@ -25,8 +26,18 @@ def template(name: str) -> Any:
     return _engine().get_template(name)
 
 
-def render(request: HttpRequest, name: str, context: dict[str, Any] | None = None, status: int = 200) -> HttpResponse:
-    return HttpResponse(template(name).render(context, request), status=status)
+def render(
+    request: HttpRequest,
+    name: str,
+    context: dict[str, Any] | None = None,
+    status: int = 200,
+    *,
+    as_is: Collection[str] = (),
+) -> HttpResponse:
+    """Secrets are masked in all of the context but the entries named in `as_is`."""
+    context = context or {}
+    kept = {entry: context[entry] for entry in as_is if entry in context}
+    return HttpResponse(template(name).render(masking.masked(context) | kept, request), status=status)
 
 
 def every_page(request: HttpRequest) -> dict[str, Any]:

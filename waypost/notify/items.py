@@ -12,11 +12,12 @@ from django.urls import NoReverseMatch, reverse
 
 from waypost.approvals.models import Request
 from waypost.runs import conf
-from waypost.runs.declarations.parameters import MASK
+from waypost.runs.declarations.parameters import masked
+from waypost.runs.declarations.secrets import masked_in
+from waypost.runs.masking import Mask
 from waypost.runs.models import BLOCKED_REASONS, Event, Run, Wait
-from waypost.runs.state import blobs
+from waypost.runs.state import blobs, secrets
 from waypost.runs.text import clean
-from waypost.tools.masking import masked_in
 from waypost.tools.models import Effect
 
 BLOCKED, FAILED = "run.blocked", "run.failed"
@@ -70,23 +71,23 @@ def load(event_ids: list[int]) -> list[Item]:
     hidden = {(one.run_id, one.step_key): one for one in Effect.objects.filter(**calls).exclude(secret=[])}
     blocks = Wait.objects.filter(run__in=runs, closed_at=None, reason__in=BLOCKED_REASONS)
     blocked = set(blocks.values_list("run_id", "key", "reason"))
-    items = []
+    items, masks = [], secrets.masks(runs)
     for event in events:
         if event.run_id is None or (run := runs.get(event.run_id)) is None:
             continue
         if not event.kind.startswith("approval."):
             is_blocked = (run.id, event.key, event.data.get("reason")) in blocked
-            items.append(_of_run(event, run, hidden.get((run.id, event.key)), is_blocked))
+            items.append(_of_run(event, run, hidden.get((run.id, event.key)), is_blocked, masks[run.id]))
         elif request := by_id.get(event.data["request"]):
             request.run = run
-            items.append(_of_request(event, request))
+            items.append(_of_request(event, request, masks[run.id]))
     return items
 
 
-def _of_request(event: Event, request: Request) -> Item:
+def _of_request(event: Event, request: Request, mask: Mask) -> Item:
     arguments = _arguments(request)
-    summary = _redacted(request.summary, request, arguments) or f"Call {request.tool}"
-    shown = {name: MASK if name in request.secret else value for name, value in arguments.items()}
+    summary = _redacted(mask.text(request.summary), request, arguments) or f"Call {request.tool}"
+    shown = mask.data(arguments) if request.kind == Request.Kind.QUESTION else masked(arguments, request.secret)
     facts = {
         "request": str(request.id),
         "kind": request.kind,
@@ -98,16 +99,16 @@ def _of_request(event: Event, request: Request) -> Item:
     return Item(event.kind, event, request.run, summary, request.status == Request.Status.PENDING, request, facts)
 
 
-def _of_run(event: Event, run: Run, effect: Effect | None, is_blocked: bool) -> Item:
-    detail = str(event.data.get("detail", ""))
+def _of_run(event: Event, run: Run, effect: Effect | None, is_blocked: bool, mask: Mask) -> Item:
+    detail, step = mask.text(str(event.data.get("detail", ""))), mask.text(event.key)
     detail = _redacted(detail, effect, _arguments(effect)) if effect else clean(detail, 1000)
     if event.kind == "wait.opened":
-        return Item(BLOCKED, event, run, detail, is_blocked, facts={"reason": event.data["reason"], "step": event.key})
+        return Item(BLOCKED, event, run, detail, is_blocked, facts={"reason": event.data["reason"], "step": step})
     if event.kind == "run.status":
         return Item(FAILED, event, run, detail or "It failed.", facts={"reason": event.data["reason"]})
     if event.kind == "effect.duplicate":
         summary = f"{event.data.get('tool')} may have acted twice: {detail}. Check the receiver."
-        return Item(event.kind, event, run, summary, facts={"tool": event.data.get("tool"), "step": event.key})
+        return Item(event.kind, event, run, summary, facts={"tool": event.data.get("tool"), "step": step})
     return Item(event.kind, event, run, detail, facts={"cap": event.data.get("cap")})
 
 

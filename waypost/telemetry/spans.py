@@ -6,15 +6,17 @@ Arguments, results, prompts and the text of errors stay out: a tracing service h
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
 from django.db.models import F, Model, QuerySet
 
+from waypost.runs.masking import Mask
 from waypost.runs.models import Charge, Event, Run, Status, Step, Wait
 from waypost.runs.models.states import FINAL
+from waypost.runs.state import secrets
 
 MOST_UNFINISHED_STEPS = 1000
 ATTEMPTS = ("attempt.failed", "attempt.timed_out")
@@ -73,7 +75,14 @@ def spans_of(events: list[Event]) -> list[Span]:
     for run, step in ended:
         spans.append(whole := _step(run, step))
         spans += [_model_call(whole, charge) for charge in calls[run.id, step.key]]
-    return spans
+    masks = secrets.masks(runs)
+    return [_masked(span, masks[span.run.id]) for span in spans]
+
+
+def _masked(span: Span, mask: Mask) -> Span:
+    """A branch's key is part of its steps' keys, and a child's key of a name."""
+    attributes = {name: mask.data(value) for name, value in span.attributes.items()}
+    return replace(span, name=mask.text(span.name), attributes=attributes, error=mask.text(span.error))
 
 
 def _steps() -> QuerySet[Any]:

@@ -1,6 +1,7 @@
 """Schedules, with the ticks to come and what became of the last ones."""
 
 from collections.abc import Sequence
+from copy import copy
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -10,12 +11,16 @@ from django import forms
 from django.contrib import admin
 from django.db import models
 from django.http import HttpRequest
+from django.utils.crypto import salted_hmac
 
 from waypost.console.admin.audited import Audited
+from waypost.console.ops import stored
 from waypost.console.tags import ago
 from waypost.json_input import parse_json
 from waypost.runs.database import clock
+from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
+from waypost.runs.masking import MASK
 from waypost.runs.text import clean_json
 from waypost.schedules import cron, firing
 from waypost.schedules.models import Schedule
@@ -53,6 +58,17 @@ class ScheduleAdmin(Audited):
         ("What it runs", {"fields": ("agent", "input", "policy", "observe")}),
         ("When", {"fields": ("cron", "zone", "overlap", "missed")}),
     )
+
+    def snapshot(self, row: Schedule) -> dict[str, str]:
+        """Every viewer reads the audit trail. It shows that a secret changed, by a hash that none can check."""
+        stored.load_definitions()
+        shown = copy(row)
+        shown.input = row.input | {
+            name: f"{MASK} {salted_hmac(__name__, repr(row.input[name]), algorithm='sha256').hexdigest()[:8]}"
+            for name in getattr(registry.find("agent", row.agent), "secret", ())
+            if name in row.input
+        }
+        return super().snapshot(shown)
 
     def prepare(self, rows: Sequence[Any]) -> None:
         models.prefetch_related_objects(list(rows), "owner")

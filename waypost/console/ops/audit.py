@@ -18,7 +18,9 @@ from waypost.console.ops.forms import RunField
 from waypost.console.ops.narration import SENTENCES
 from waypost.console.rendering import render
 from waypost.display.characters import spelled_out
+from waypost.runs.masking import Mask
 from waypost.runs.models import Event
+from waypost.runs.state import secrets
 
 PAGE, BATCH = 100, 2000
 COLUMNS = ("id", "at", "run", "kind", "key", "actor", "data")
@@ -99,11 +101,13 @@ def _batches(events: QuerySet[Event]) -> Iterator[list[dict[str, Any]]]:
     last, end = 0, Event.objects.aggregate(end=Max("id"))["end"] or 0
     while batch := list(events.filter(id__gt=last, id__lte=end).order_by("id")[:BATCH]):
         last = batch[-1].id
-        yield [_row(event) for event in batch]
+        masks = secrets.masks(event.run_id for event in batch)
+        yield [_row(event, masks[event.run_id]) for event in batch]
 
 
-def _row(event: Event) -> dict[str, Any]:
-    written = {"at": event.at.isoformat(), "run": event.run_id and str(event.run_id)}
+def _row(event: Event, mask: Mask) -> dict[str, Any]:
+    written: dict[str, Any] = {"at": event.at.isoformat(), "run": event.run_id and str(event.run_id)}
+    written |= {"key": mask.text(event.key), "data": {name: mask.data(one) for name, one in event.data.items()}}
     return {column: written[column] if column in written else getattr(event, column) for column in COLUMNS}
 
 

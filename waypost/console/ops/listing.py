@@ -11,6 +11,7 @@ from django.db.models import Q, QuerySet
 from waypost.runs.database import sql
 from waypost.runs.models import BLOCKED_REASONS, WAITING_REASONS, Run, Status
 from waypost.runs.models.states import FAILED_REASONS
+from waypost.runs.state import secrets
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 REASONS_OF = {"blocked": BLOCKED_REASONS, "waiting": WAITING_REASONS, "failed": FAILED_REASONS}
@@ -87,9 +88,10 @@ def newest(
 
 def _named(text: str) -> list[UUID]:
     """The runs with exactly this key, or with an id that starts so."""
-    found = Run.objects.filter(agent__in=agent_names(), key=text).exclude(key="").values_list("id", flat=True)
+    keyed = Run.objects.filter(agent__in=agent_names(), key=text).exclude(key="").values_list("id", flat=True)
+    found = secrets.showing(text, keyed)
     digits = text.lower().replace("-", "")
     if re.fullmatch("[0-9a-f]{4,32}", digits):
         ids = (UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f")))
-        found = found.union(Run.objects.filter(id__range=ids).values_list("id", flat=True))
-    return list(found)
+        found += Run.objects.filter(id__range=ids).values_list("id", flat=True)
+    return found

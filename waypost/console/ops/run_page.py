@@ -44,7 +44,7 @@ def run_page(request: HttpRequest, id: UUID) -> HttpResponse:
         "duplicates": list(stuck.unchecked_duplicates().filter(run=run).defer("arguments")[:WAITS_SHOWN]),
         "permissions": _permissions(run),
     }
-    return render(request, "waypost/ops/run.html", context | run_tabs.context(request, run))
+    return render(request, "waypost/ops/run.html", context | run_tabs.context(request, run), as_is=["tab_template"])
 
 
 def _remedies(open_waits: list[Wait]) -> list[actions.Action]:

@@ -12,6 +12,7 @@ from waypost.console.counting import count
 from waypost.console.ops import stored, timeline
 from waypost.runs.control.explain import explanations
 from waypost.runs.database import clock
+from waypost.runs.declarations.parameters import masked
 from waypost.runs.models import Charge, Run, Step
 from waypost.runs.state import blobs
 from waypost.tools.models import Effect
@@ -82,7 +83,10 @@ def _plans(run: Run, page: Page) -> Context:
 
 def _data(run: Run, page: Page) -> Context:
     given, result = Run.objects.values_list("input", "result").get(id=run.id)
-    return {"input": stored.bounded(blobs.readable(given)), "result": stored.bounded(blobs.readable(result))}
+    return {
+        "input": stored.bounded(masked(blobs.readable(given), run.secret)),
+        "result": stored.bounded(blobs.readable(result)),
+    }
 
 
 TABS = [

@@ -15,7 +15,7 @@ from waypost.console.ops import stored
 from waypost.console.rendering import render
 from waypost.display.downloads import download
 from waypost.runs.models import BlobUse, Step
-from waypost.runs.state import blobs
+from waypost.runs.state import blobs, secrets
 
 EVENTS_PER_PAGE = 50
 
@@ -44,6 +44,6 @@ def step_page(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
 def artifact(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
     use = get_object_or_404(BlobUse.objects.exclude(name=""), run_id=run_id, id=id)
     try:
-        return download(blobs.read(use.blob_id), use.name)
+        return download(blobs.read(use.blob_id), secrets.mask(run_id).text(use.name))
     except blobs.BlobDamaged as error:
         return render(request, "waypost/ops/damaged.html", {"error": error}, status=410)

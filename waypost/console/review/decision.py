@@ -116,7 +116,9 @@ def show(
     if asked.replaces:
         context["changes"] = list(changes(asked.replaces.shown_arguments, arguments))
         context["edit"] = asked.replaces.decisions.select_related("user").filter(verdict=Decision.Verdict.EDIT).first()
-    return render(request, "waypost/review/decision.html", context | _run_so_far(asked), status=status)
+    # A reviewer must see all that they approve, but for the arguments that are themselves secret.
+    approved = () if row.is_question else ("arguments", "changes")
+    return render(request, "waypost/review/decision.html", context | _run_so_far(asked), status, as_is=approved)
 
 
 def _run_so_far(asked: Request) -> dict[str, Any]:

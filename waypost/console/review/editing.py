@@ -39,7 +39,7 @@ def edit(request: HttpRequest, request_id: UUID) -> HttpResponse:
         try:
             context |= _preview(asked, form.result())
             if step != "confirm":
-                return render(request, "waypost/review/confirm_edit.html", context)
+                return render(request, "waypost/review/confirm_edit.html", context, as_is=["changes"])
             new = decisions.approve(asked, request.user, note=context["note"], edit=form.result())
             return redirect(address(request, new.id))
         except decisions.AlreadyDecided as refusal:

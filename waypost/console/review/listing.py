@@ -1,17 +1,21 @@
 """Which requests the inbox shows, and in what order. All of it comes from the URL."""
 
+import json
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from django.conf import settings
 from django.db.models import BinaryField, Exists, F, Func, OuterRef, Q, QuerySet, Subquery, TextField, Value
-from django.db.models.functions import Cast
+from django.db.models.functions import Cast, Coalesce
 from django.http import QueryDict
 
 from waypost.approvals import roles
 from waypost.approvals.models import Decision, Request
 from waypost.console.counting import Count, count
-from waypost.runs.models import Run
+from waypost.runs.masking import Mask
+from waypost.runs.models import Run, SecretValue
+from waypost.runs.state import blobs, secrets
 from waypost.runs.text import clean
 
 PENDING = Q(status=Request.Status.PENDING)
@@ -27,6 +31,7 @@ SORTS: dict[str, tuple[str, Any]] = {
 }
 # How far "next" looks for the request that it starts from, and the filters for values to offer.
 HORIZON = 1000
+HAS_SECRETS = Exists(SecretValue.objects.filter(tree=Coalesce(OuterRef("run__root"), OuterRef("run"))))
 
 
 class Listing:
@@ -39,6 +44,7 @@ class Listing:
         self.usual_sort = "-decided" if self.tab == "decided" else "due"
         self.sort = query["sort"] if query.get("sort") in self.sorts else self.usual_sort
         self.search = clean(query.get("q", "").strip(), 200)
+        self.words = self.search.split()[:8]
         self.chosen = {name: clean(query.get(name, ""), 300) for name in FILTERS}
 
     @property
@@ -47,9 +53,21 @@ class Listing:
 
     def narrowed(self) -> QuerySet[Request]:
         """By search and filters, whatever the tab."""
+        return self._matching.filter(~HAS_SECRETS | Q(id__in=self._match_when_masked)) if self.words else self._matching
+
+    @cached_property
+    def _matching(self) -> QuerySet[Request]:
         found = Request.objects.filter(**{FILTERS[name]: value for name, value in self.chosen.items() if value})
         found = found.alias(facts=Cast("evidence", TextField()), stored=_as_text("arguments"))
-        return found.filter(*(_mentions(word) for word in self.search.split()[:8]))
+        return found.filter(*map(_mentions, self.words))
+
+    @cached_property
+    def _match_when_masked(self) -> list[Any]:
+        """A match inside a secret must not count, or a search would give it away letter by letter."""
+        rows = self._matching.filter(HAS_SECRETS).select_related("run").defer("run__input", "run__result", "schema")
+        first = list(rows.order_by(F("closed_at").desc(nulls_first=True), "due_at")[:HORIZON])
+        masks = secrets.masks(one.run_id for one in first)
+        return [one.id for one in first if _shows(one, masks[one.run_id], self.words)]
 
     def requests(self, also: Q | None = None) -> QuerySet[Request]:
         wanted = self.tabs[str(self.tab)] | (also or Q())
@@ -96,6 +114,15 @@ def _mentions(word: str) -> Q:
         found |= Q(**{f"{field}__icontains": word})
     # Arguments that hold a secret are left out: a search would give it away letter by letter.
     return found | Q(secret=[], stored__icontains=_as_text(Value(word.encode(), BinaryField())))
+
+
+def _shows(request: Request, mask: Mask, words: list[str]) -> bool:
+    arguments = None if request.secret or blobs.pointee(bytes(request.arguments)) else request.shown_arguments
+    free = [request.summary, request.run.key, request.evidence]
+    shown = [mask.data(free), mask.data(arguments) if request.kind == Request.Kind.QUESTION else arguments]
+    text = json.dumps([shown, request.tool, request.run.agent], ensure_ascii=False).lower()
+    ids = (str(request.id), str(request.run_id))
+    return all(word in text or any(id.startswith(word) for id in ids) for word in map(str.lower, words))
 
 
 def _as_text(data: Any) -> Func:

@@ -18,7 +18,7 @@ class Command(RunCommand):
 
     def act(self, run: Run, credit: dict[str, Any], **options: Any) -> None:
         run = operating.cancel(run, undo=options["undo"], **credit)
-        effects = [reports.effect_report(effect) for effect in ledger.went_out(run).filter(undoes=None)]
+        effects = reports.each(reports.effect_report, ledger.went_out(run).filter(undoes=None))
         will = "would" if run.status == Status.BLOCKED else "will"
         title = "Already went out" + (f" (those whose tool has an undo= {will} be undone)" if options["undo"] else "")
         lines = text.effect_lines(title, effects, None) if effects else ["Nothing had gone out."]

@@ -8,6 +8,7 @@ from waypost.runs.control import operating
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run
+from waypost.runs.state import secrets
 
 HEADINGS = {
     "reused": "Reused from the journal",
@@ -49,6 +50,8 @@ class Command(RunCommand):
             "blocks": [{"reason": reason, "detail": detail} for reason, detail in rehearsal.blocks],
             "ends": rehearsal.ending or None,
         }
+        mask = secrets.mask(run.id)
+        plan |= {name: mask.data(plan[name]) for name in (*HEADINGS, "blocks")}
         self.emit(plan, lambda: _lines(plan))
 
 

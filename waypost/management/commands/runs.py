@@ -5,7 +5,6 @@ from typing import Any
 from waypost import reports
 from waypost.display import text
 from waypost.management.base import WaypostCommand
-from waypost.runs.control.explain import explanations
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run, Status
 from waypost.runs.text import clean
@@ -25,8 +24,7 @@ class Command(WaypostCommand):
         chosen = {name: clean(value) for name, value in (("status", status), ("agent", agent)) if value}
         rows = Run.objects.filter(**chosen).select_related("submitted_by").defer("input", "result")
         found = list(rows.order_by("-created_at")[: limit + 1])
-        sentences = explanations(found[:limit])
-        summaries = [reports.run_summary(run, sentences[run.id]) for run in found[:limit]]
+        summaries = reports.run_summaries(found[:limit])
         self.emit(summaries, lambda: _lines(summaries, bool(chosen)))
         if len(found) > limit:
             self.note(f"These are the newest {limit}. --limit shows more.")

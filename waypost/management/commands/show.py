@@ -7,6 +7,8 @@ from waypost.display import text
 from waypost.management.base import WaypostCommand
 from waypost.runs.control import lookup
 from waypost.runs.errors import Refused
+from waypost.runs.models import Run, Step
+from waypost.runs.state import secrets
 from waypost.runs.text import clean
 
 
@@ -23,8 +25,16 @@ class Command(WaypostCommand):
             report = reports.run_report(run)
             self.emit(report, lambda: text.run_lines(report))
             return
-        step = run.steps.filter(key=clean(options["step"])).first()
+        step = run.steps.filter(key=clean(options["step"])).first() or _by_masked_key(run, options["step"])
         if step is None:
             raise Refused(f"Run {run.id} has no step {options['step']!r}. `show {run.short_id}` lists its keys.")
         checkpoint = reports.checkpoint_report(step)
         self.emit(checkpoint, json.dumps(checkpoint, indent=2, ensure_ascii=False).splitlines)
+
+
+def _by_masked_key(run: Run, shown: str) -> Step | None:
+    mask = secrets.mask(run.id)
+    ids = [id for id, key in run.steps.values_list("id", "key") if mask.text(key) == shown] if mask else []
+    if len(ids) > 1:
+        raise Refused(f"{len(ids)} steps are shown as {shown!r}. Put the secret in, or open the step in the console.")
+    return run.steps.filter(id__in=ids).first()

@@ -1,4 +1,4 @@
-"""Keeps a call's secret arguments out of text that quotes them. Importable before Django is set up."""
+"""The values of a call's secret arguments, and errors that quote them. Importable before Django is set up."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
@@ -7,27 +7,23 @@ from typing import Any
 
 from waypost.runs import codec
 from waypost.runs.errors import message_of, reword
-from waypost.tools.secrets import Redactor
+from waypost.runs.masking import Mask
 
-# Masking a shorter value wherever it stands in a sentence would give it away by the holes.
-SHORTEST_SECRET = 3
+# In what the call itself says. Masking a shorter value would give it away by the holes.
+SHORTEST_IN_CALL = 3
+
+
+def values_of(arguments: Mapping[str, Any], secret: Collection[str]) -> set[str]:
+    """Each text and number in those arguments."""
+    found: set[str] = set()
+    for name in secret:
+        with suppress(codec.Unstorable):
+            found.update(_leaves(codec.plain(codec.to_tree(arguments.get(name)))))
+    return found
 
 
 def masked_in(value: Any, arguments: Mapping[str, Any], secret: Collection[str]) -> Any:
-    """In all the text and numbers of a plain JSON value."""
-    if isinstance(value, dict):
-        return {name: masked_in(item, arguments, secret) for name, item in value.items()}
-    if isinstance(value, list):
-        return [masked_in(item, arguments, secret) for item in value]
-    if not secret or type(value) not in (str, int, float):
-        return value
-    redactor = Redactor()
-    for name in secret:
-        with suppress(codec.Unstorable):
-            for leaf in _leaves(codec.plain(codec.to_tree(arguments.get(name)))):
-                redactor.hide(leaf)
-    text = redactor.text(str(value), SHORTEST_SECRET)
-    return value if text == str(value) else text
+    return Mask(values_of(arguments, secret)).data(value, SHORTEST_IN_CALL)
 
 
 @dataclass(slots=True)

@@ -1,0 +1,191 @@
+"""Strikes secret values out of text and plain JSON. Importable before Django is set up."""
+
+import html
+import json
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from os.path import commonprefix
+from typing import Any
+from urllib.parse import quote, quote_plus, unquote
+
+MASK = "••••••"
+# A shorter value turns up in honest data by chance.
+SHORTEST = 8
+# What stands where a value was shortened: an ellipsis, or the digest in a long key.
+CUT_AFTER = re.compile(r"…|\.\.\.|![0-9a-f]{8}")
+# A text this long may be an excerpt that ends without either.
+EXCERPT = 100
+CUT_BEFORE = ("…", "...")
+RESERVED_IN_KEYS = re.compile("[\\[\\]%!\x00-\x1f\ud800-\udfff]")
+
+SECRET_NAME = re.compile(
+    r"(^|_)(KEYS?|APIKEY|TOKEN|SECRETS?|CREDENTIALS?|HEADERS|PASS|DSN|WEBHOOK)(_|$)|PASS(WORD|WD|PHRASE)|_(PWD|AUTH)$"
+)
+URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^/\s]+)(?=@)")
+CREDENTIALS = (
+    URL_PASSWORD,
+    re.compile(r"(://)([\w.~%-]{20,})(?=[:@][^/\s]*@|@)"),  # A token in the place of the user.
+    re.compile(r"(\b(?:Bearer|Basic) )((?=\d|[\w.~+/=-]+[\dA-Z=])[\w.~+/=-]{12,})"),
+    re.compile(r"(\bwp_[0-9a-f]{10}_)([0-9a-f]+)"),
+    re.compile(
+        r"([?&][\w-]{0,40}(?:key|token|secret|password|signature|sig)=)([^&\s\"']*[^&\s\"').,;])", re.IGNORECASE
+    ),
+)
+
+
+def escaped_for_key(text: str) -> str:
+    return RESERVED_IN_KEYS.sub(lambda match: f"%{ord(match.group()):02X};", text)
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+SPELLINGS: tuple[Callable[[str], str], ...] = (
+    lambda text: json.dumps(text)[1:-1],
+    lambda text: json.dumps(text)[1:-1].replace("/", "\\/"),
+    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
+    lambda text: repr(text)[1:-1],
+    lambda text: repr(text + '"')[1:-2],  # Inside a longer text, where its apostrophes are escaped.
+    lambda text: repr(_bytes(text))[2:-1],
+    lambda text: quote(_bytes(text)),
+    lambda text: quote(_bytes(text), safe=""),
+    lambda text: quote_plus(_bytes(text)),
+    lambda text: " ".join(text.split()),
+    html.escape,
+    escaped_for_key,
+)
+
+
+def _forms(value: str) -> set[str]:
+    """Spelled up to twice over, as in the repr of a JSON body."""
+    if re.fullmatch(r"[1-9][0-9]{0,30}", value):
+        return {value, f"{int(value):,}"}
+    if re.fullmatch(r"[\w.-]+", value, re.ASCII):
+        return {value}
+    once = {value, *(spell(value) for spell in SPELLINGS)}
+    return once | {spell(form) for form in once for spell in SPELLINGS}
+
+
+class Mask:
+    """Some secret values, in the forms in which they are likely to be quoted."""
+
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        self.values: set[str] = set()
+        self._unread: list[str] = []
+        self._short: set[tuple[int, str]] = set()
+        # The forms by their first and their last characters, so that many values cost no more than a few.
+        self._by_edge: dict[str, set[str]] = {}
+        self._lock = threading.RLock()
+        self.add(values)
+
+    def add(self, values: Iterable[str]) -> None:
+        with self._lock:
+            self._unread += (new := set(values) - self.values - {""})
+            self.values |= new
+
+    def __bool__(self) -> bool:
+        return bool(self.values)
+
+    def text(self, text: str, shortest: int = SHORTEST, mask: str = MASK) -> str:
+        if not self.values:
+            return text
+        # All places are found first, lest masking one value leave a part of another that overlaps it.
+        with self._lock:
+            self._read_forms()
+            places = sorted(self._places(text, shortest))
+        parts, done = [], 0
+        for start, end in places:
+            if start >= done:
+                parts += [text[done:start], mask]
+            done = max(done, end)
+        return "".join([*parts, text[done:]]) if parts else text
+
+    def data(self, value: Any, shortest: int = SHORTEST) -> Any:
+        """In the names, text and numbers of a plain JSON value."""
+        if not self.values:
+            return value
+        if isinstance(value, dict):
+            found: dict[Any, Any] = {}
+            for name, item in value.items():
+                shown = self.data(name, max(shortest, SHORTEST))
+                found[f"{shown} ({len(found) + 1})" if shown in found else shown] = self.data(item, shortest)
+            return found
+        if isinstance(value, list | tuple):
+            return [self.data(item, shortest) for item in value]
+        if isinstance(value, bytes):
+            return self.text(value.decode(errors="surrogateescape"), shortest).encode(errors="surrogateescape")
+        if isinstance(value, str | int | float) and not isinstance(value, bool):
+            text = self.text(str(value), shortest)
+            return value if text == str(value) else text
+        return value
+
+    def _read_forms(self) -> None:
+        while self._unread:
+            for form in _forms(value := self._unread.pop()) - {""}:
+                if min(len(value), len(form)) < SHORTEST:
+                    self._short.add((min(len(value), len(form)), form))
+                else:
+                    self._by_edge.setdefault(form[:SHORTEST], set()).add(form)
+                    self._by_edge.setdefault(form[-SHORTEST:], set()).add(form)
+
+    def _places(self, text: str, shortest: int) -> Iterator[tuple[int, int]]:
+        for length, form in self._short:
+            if length >= shortest:
+                yield from ((start, start + len(form)) for start in _starts(text, form))
+        edges = self._by_edge
+        if len(edges) <= 100:
+            starts = [start for edge in edges for start in _starts(text, edge)]
+        else:
+            starts = [start for start in range(len(text)) if text[start : start + SHORTEST] in edges]
+        for start in starts:
+            end = start + SHORTEST
+            for form in edges[text[start:end]]:
+                head = _in_common(form, text[start : start + len(form)])
+                if head == len(form) or (head >= SHORTEST and _is_cut(text, start + head)):
+                    yield start, start + head
+                tail = _in_common(form[::-1], text[max(end - len(form), 0) : end][::-1])
+                if tail >= SHORTEST and text.endswith(CUT_BEFORE, 0, end - tail):
+                    yield end - tail, end
+
+
+def _in_common(form: str, text: str) -> int:
+    """How many characters both start with."""
+    return len(form) if form == text else len(commonprefix([form, text]))  # noqa: RUF071
+
+
+def _is_cut(text: str, place: int) -> bool:
+    if place == len(text):
+        return place >= EXCERPT
+    # The value may itself go on with a dot.
+    return bool(CUT_AFTER.match(text, place)) or text.startswith("...", place - 1)
+
+
+def _starts(text: str, part: str) -> Iterator[int]:
+    start = -1
+    while (start := text.find(part, start + 1)) >= 0:
+        yield start
+
+
+def diagnostic(text: str, mask: str = MASK) -> str:
+    """Masks the secrets of this process's environment, and whatever has the shape of a credential."""
+    text = _of_environment(tuple(os.environb.items())).text(text, mask=mask)
+    for shape in CREDENTIALS:
+        text = shape.sub(rf"\1{mask}", text)
+    return text
+
+
+@lru_cache(maxsize=1)
+def _of_environment(variables: tuple[tuple[bytes, bytes], ...]) -> Mask:
+    found = []
+    for name, value in ((os.fsdecode(name).upper(), os.fsdecode(value).strip()) for name, value in variables):
+        if SECRET_NAME.search(name):
+            found.append(value)
+        if name.endswith("HEADERS"):
+            found += re.findall(r"[=:] *([^,\n]+)", value)
+        passwords = [match[2] for match in URL_PASSWORD.finditer(value)]
+        found += [*passwords, *map(unquote, passwords)]
+    return Mask(found)
