@@ -14,8 +14,8 @@ from urllib.parse import quote, quote_plus, unquote
 MASK = "••••••"
 # A shorter value turns up in honest data by chance.
 SHORTEST = 8
-# What stands where a value was shortened: an ellipsis, or the digest in a long key.
-CUT_AFTER = re.compile(r"…|\.\.\.|![0-9a-f]{8}")
+# What stands where a value was shortened: an ellipsis, or the digest in a long key, which is masked with it.
+CUT_AFTER = re.compile(r"(?=…|\.\.\.)|!\w+:[0-9a-f]{32}")
 # A text this long may be an excerpt that ends without either.
 EXCERPT = 100
 CUT_BEFORE = ("…", "...")
@@ -145,8 +145,10 @@ class Mask:
             end = start + SHORTEST
             for form in edges[text[start:end]]:
                 head = _in_common(form, text[start : start + len(form)])
-                if head == len(form) or (head >= SHORTEST and _is_cut(text, start + head)):
+                if head == len(form):
                     yield start, start + head
+                elif head >= SHORTEST and (cut := _end_of_cut(text, start + head)):
+                    yield start, cut
                 tail = _in_common(form[::-1], text[max(end - len(form), 0) : end][::-1])
                 if tail >= SHORTEST and text.endswith(CUT_BEFORE, 0, end - tail):
                     yield end - tail, end
@@ -157,11 +159,13 @@ def _in_common(form: str, text: str) -> int:
     return len(form) if form == text else len(commonprefix([form, text]))  # noqa: RUF071
 
 
-def _is_cut(text: str, place: int) -> bool:
+def _end_of_cut(text: str, place: int) -> int:
+    """Zero unless something was left out at this place."""
     if place == len(text):
-        return place >= EXCERPT
-    # The value may itself go on with a dot.
-    return bool(CUT_AFTER.match(text, place)) or text.startswith("...", place - 1)
+        return place if place >= EXCERPT else 0
+    # The value may itself go on with the first character of the mark.
+    mark = CUT_AFTER.match(text, place) or CUT_AFTER.match(text, place - 1)
+    return mark.end() if mark else 0
 
 
 def _starts(text: str, part: str) -> Iterator[int]:
