@@ -17,31 +17,32 @@ EDITED = 555
 def generate(chance, *, mistakes):
     ids = iter(range(10**6))
 
-    def block(depth, most):
-        return [node(depth) for _ in range(chance.randint(1, most))]
+    def block(depth, sizes=(4, 1, 0)):
+        # Small, since a fault needs only two or three features to meet.
+        return [node(depth) for _ in range(chance.choices([1, 2, 3], sizes)[0])]
 
     def node(depth):
         id = next(ids)
         kinds = {"pay": 8, "bill": 3, "quiet": 5, "mistake": 0.5 * mistakes, "limit": 0.5 * mistakes}
-        kinds |= {"each": 2, "loop": 2, "child": 2} if depth < 2 else {}
+        kinds |= dict.fromkeys(["each", "loop", "child"], [1.7, 0.7, 0][depth])
         match chance.choices(list(kinds), list(kinds.values()))[0]:
             case "pay":
                 tool = chance.choice(TOOLS)
-                return ["pay", id, tool, 10 if tool == "in a step" else chance.choice([10, 900])]
+                return ["pay", id, tool, 10 if tool == "in a step" else chance.choice([10, 10, 900])]
             case "bill":
                 return ["bill", id, chance.randrange(3)]
             case "each":
-                return ["each", id, [block(depth + 1, 2) for _ in range(2)]]
+                return ["each", id, [block(depth + 1) for _ in range(2)]]
             case "loop":
-                return ["loop", id, block(depth + 1, 2), chance.choice(["in its state", "outside"])]
+                return ["loop", id, block(depth + 1), chance.choice(["in its state", "outside"])]
             case "child":
-                return ["child", id, block(depth + 1, 2), chance.choice(["awaited", "forgotten", "cancelled"])]
+                return ["child", id, block(depth + 1), chance.choice(["awaited", "forgotten", "cancelled"])]
             case "limit":
                 return ["limit", id]
             case kind:
                 return [chance.choice(QUIET if kind == "quiet" else MISTAKES), id]
 
-    return block(0, 3)
+    return block(0, (5, 4, 1))
 
 
 def nodes_of(block):

@@ -8,18 +8,20 @@ from django.db import transaction
 
 from tests.oracle.life import Life
 from tests.support.in_process import make_user
-from waypost.runs.database import clock
+from waypost.runs.database import clock, sql
 from waypost.runs.engine import branching, children, divergence, loops
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.tools.effects.step_writes import StepWrites
 
 FIRST, END = map(int, os.environ.get("WAYPOST_TEST_PROGRAMS", "0:200").split(":"))
-BATCH = 25
+BATCH = 50
 
 
 @pytest.fixture
 def faults_in(sandbox, receiver):
+    # Rows that earlier tests rolled back would slow every query.
+    sql.rows("SET CONSTRAINTS ALL IMMEDIATE; TRUNCATE waypost_run CASCADE; SET CONSTRAINTS ALL DEFERRED")
     reviewer = make_user("reviewer", "reviewer")
 
     def faults_in(seeds):
