@@ -14,6 +14,7 @@ from waypost.runs.engine.session import Session
 from waypost.runs.models import BudgetPolicy, Run
 from waypost.runs.state import seam
 from waypost.schedules import firing
+from waypost.telemetry import logs
 from waypost.tools.effects import approval, ledger, reliance, resuming, undoing
 from waypost.tools.effects.step_writes import StepWrites
 from waypost.tools.llm import catalog
@@ -34,6 +35,7 @@ class Wiring(seam.Above[Session, LiveStep]):
     settle_intents = staticmethod(resuming.settle_all)
     step_writes = staticmethod(StepWrites)
     count_step = staticmethod(steps.count)
+    dedicate_logging = staticmethod(logs.dedicate_logging)
 
     def __init__(self) -> None:
         self.sweeps: list[Callable[[], object]] = [

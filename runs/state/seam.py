@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 from waypost.runs.declarations.definitions import Definition, StepDefinition
 from waypost.runs.models import Run, Wait
 
-# The engine's Session and Call. It imports this module, so they are named only by whoever implements it.
+# The engine's Session and LiveStep. It imports this module, so they are named only by whoever implements it.
 S = TypeVar("S", contravariant=True)
 C = TypeVar("C", contravariant=True)
 
@@ -70,6 +70,9 @@ class Above(Protocol[S, C]):
 
     def wind_down(self, session: S) -> None:
         """Before a run ends. Raises Suspend while something is unfinished."""
+
+    def dedicate_logging(self) -> None:
+        """When a process of a worker starts."""
 
     # In every sweep. Each does one bounded batch.
     sweeps: list[Callable[[], object]]

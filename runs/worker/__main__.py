@@ -34,10 +34,12 @@ def main() -> None:
     from waypost.runs import context
     from waypost.runs.declarations import registry
     from waypost.runs.errors import Refused
+    from waypost.runs.state import seam
     from waypost.runs.worker.activity import ActivityTable
     from waypost.runs.worker.executor import Executor
 
     context.in_worker = True
+    seam.above.dedicate_logging()
     try:
         registry.load()
     except Refused as error:

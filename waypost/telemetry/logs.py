@@ -2,10 +2,11 @@
 
 import json
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from waypost.runs import context
+from waypost.runs import conf, context
 from waypost.runs.masking import diagnostic
 
 HIDDEN = "[hidden]"
@@ -33,6 +34,28 @@ class Json(Plain):
         if record.exc_info and record.exc_info[0]:
             line["exception"] = _masked(self.formatException(record.exc_info), record)
         return json.dumps(line | _whereabouts(record))
+
+
+def dedicate_logging() -> None:
+    """For a worker's own process. A host's formatters know no secrets, and Django's default logging drops our lines."""
+    if conf.is_standalone():
+        return
+    root, ours = logging.getLogger(), logging.getLogger("waypost")
+    if not ours.hasHandlers():
+        root.addHandler(to_stderr := logging.StreamHandler())
+        to_stderr.setFormatter(Plain())
+        ours.setLevel(ours.level or logging.INFO)
+    for handler in (*root.handlers, *ours.handlers):
+        handler.addFilter(_mask)
+
+
+def _mask(record: logging.LogRecord) -> bool:
+    # The formatter reports arguments that do not fit their message. From a filter, the caller would get the error.
+    with suppress(Exception):
+        record.msg, record.args = _masked(record.getMessage(), record), ()
+    if record.exc_info:
+        record.exc_text = _masked(logging.Formatter().formatException(record.exc_info), record)
+    return True
 
 
 def _masked(text: str, record: logging.LogRecord) -> str:

@@ -8,6 +8,7 @@ from waypost.runs import conf
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.runs.models.route import DEFAULT_POOL
+from waypost.telemetry import logs
 
 MOST_RUNS = 1000
 
@@ -30,6 +31,7 @@ class Command(WaypostCommand):
         if wrong := [name for name in pool or () if not re.fullmatch(r"[-\w]{1,100}", name, re.ASCII)]:
             raise Refused(f"{wrong[0]!r} cannot name a pool: use letters, digits, - and _.")
         conf.dedicate_database()
+        logs.dedicate_logging()
         registry.load()
         search_path.pass_on()
         Supervisor(concurrency, pool or [DEFAULT_POOL]).run()
