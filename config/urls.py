@@ -2,7 +2,7 @@ from django.urls import include, path
 
 from waypost.console import problems
 
-urlpatterns = [path("", include("waypost.urls")), path("api/v1/", include("waypost.api.urls"))]
+urlpatterns = [path("", include("waypost.urls"))]
 
 handler403 = problems.not_allowed
 handler404 = problems.not_found

@@ -85,7 +85,7 @@ def shop(browser):
             process.wait(60)
 
 
-def test_an_order_goes_from_the_shops_view_through_its_worker_and_a_reviewer(shop, browser):
+def test_an_order_goes_from_the_shops_view_through_its_worker_and_a_reviewer(shop, browser, capfd):
     *said, facts = shop.manage("shell", "-v0", "-c", SET_UP).splitlines()
     secret, link, database, redis_url = json.loads(facts)
     assert said[-2:] == ["Added boss@example.com as admin.", "The shop's delivery runs."]
@@ -114,11 +114,15 @@ def test_an_order_goes_from_the_shops_view_through_its_worker_and_a_reviewer(sho
     answer = boss.request.get(f"{shop.console}/api/v1/runs/{run}", headers={"Authorization": f"Bearer {secret}"})
     assert answer.json()["result"] == {"amount": 1250, "pooled": True, "celery": "shop"}
     assert [one["id"] for one in json.loads(shop.manage("waypost", "runs", "--json"))] == [run]
+    refund = {"agent": answer.json()["agent"], "input": {"order": 1}}
+    sent = boss.request.post(f"{shop.console}/api/v1/runs", data=refund, headers={"Authorization": f"Bearer {secret}"})
+    assert (sent.status, sent.headers["location"]) == (201, f"/office/agents/api/v1/runs/{sent.json()['id']}")
 
     every_link_opens_under_the_prefix(boss, shop.console)
     an_admin_gives_roles_and_nothing_else(boss, shop.console)
     assert clerk.goto(f"{shop.console}/inbox/").status == 200
     assert errors == []
+    assert "serves reconcile@1" in capfd.readouterr().err
     assert sql.rows("SELECT count(*) FROM django_admin_log") == [(0,)]
 
 

@@ -69,7 +69,7 @@ def submit_run(request: HttpRequest, body: shapes.Submission, header: shapes.Lab
         run = submission.submit(
             agent, arguments, key=key, user=request.user, observe=body.observe, policy=body.policy, checked=True
         )
-    return reply(reports.run_details(run), 201, Location=reverse("api:read_run", args=[run.id]))
+    return reply(reports.run_details(run), 201, Location=reverse("waypost:api:read_run", args=[run.id]))
 
 
 @router.get("/runs", response=reading(shapes.page_of(shapes.RunSummary)), url_name="runs")
