@@ -128,3 +128,11 @@ def test_a_dump_names_no_absolute_path(release):
     text = (release / "database.sql").read_text()
     stored = [bytes.fromhex(digits).decode(errors="replace") for digits in re.findall(r"\\\\x([0-9a-f]+)", text)]
     assert stored and re.findall(r"""(?:^|[\s"'])/\w[\w.-]*/\S*""", "\n".join([text, *stored])) == []
+
+
+def test_up_lists_who_got_the_new_roles(installation, transactional_db):
+    with empty_database():
+        installation.env["DATABASE_URL"] = restore(RELEASES[0])
+        up = installation.launch("up", "--no-worker").ready()
+        assert up.stop() == 0
+    assert "waypost:reviewer: colleague, reviewer" in up.output

@@ -44,7 +44,8 @@ class Stack:
             try:
                 self._take_over()
                 self._start_servers()
-                self.run_command("migrate", "--no-input", "--verbosity=0")
+                if news := self.run_command("migrate", "--no-input", "--verbosity=0"):
+                    say(news.rstrip())
                 self._serve(prepare())
             except Exception:
                 if not self.signals.received():  # Otherwise the error is only that of a start cut short.
