@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from waypost.runs import codec, context, limits, readiness
+from waypost.runs import codec, conf, context, limits
 from waypost.runs.errors import BadArtifact, Refused
 
 T = TypeVar("T")
@@ -72,7 +72,7 @@ class Artifact:
     @classmethod
     def create(cls, data: bytes | str, *, name: str = "artifact", media_type: str | None = None) -> "Artifact":
         """Stores the bytes. Equal bytes are stored once, so this is safe to repeat anywhere."""
-        readiness.require_django("Artifact.create")
+        conf.require_django("Artifact.create")
         from waypost.runs.state import blobs
 
         content = data.encode() if isinstance(data, str) else bytes(data)
@@ -85,7 +85,7 @@ class Artifact:
         return artifact
 
     def read(self) -> bytes:
-        readiness.require_django("Artifact.read")
+        conf.require_django("Artifact.read")
         from waypost.runs.state import blobs
 
         session = context.session()

@@ -26,7 +26,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 Option = Callable[..., Any]
 
 
-def _declare(kind: type[Definition], function: Any, name: str | None, **options: Any) -> Any:
+def declare(kind: type[Definition], function: Any, name: str | None, **options: Any) -> Any:
+    for option in ("timeout", "idempotent_for", "settle"):
+        if option in options:
+            options[option] = optional_timedelta(options[option], option, allow_zero=option == "settle")
+    options |= {option: _names(options[option]) for option in ("secret", "memory") if option in options}
+
     def decorate(function: Any) -> Any:
         if earlier := definition_of(function):
             raise TypeError(f"{earlier} cannot also be a {kind.kind}: give a function one of Waypost's decorators.")
@@ -128,18 +133,8 @@ def agent(
     verify: Option | None = None,
 ) -> Any:
     """Declares a function that is replayed from the top whenever its run wakes."""
-    allowed = None if tools is None else _tool_names(tools)
-    return _declare(
-        AgentDefinition,
-        function,
-        name,
-        version=version,
-        policy=policy,
-        tools=allowed,
-        memory=_names(memory),
-        secret=_names(secret),
-        verify=verify,
-    )
+    tools = None if tools is None else _tool_names(tools)
+    return declare(AgentDefinition, **locals())
 
 
 @overload
@@ -159,18 +154,7 @@ def step(  # type: ignore[misc]
     read_only: bool = False,
 ) -> Any:
     """Declares work with no outside effect. Its result is recorded, and it is safe to repeat until then."""
-    limit = optional_timedelta(timeout, "timeout")
-    return _declare(
-        StepDefinition,
-        function,
-        name,
-        version=version,
-        timeout=limit,
-        retry=retry,
-        verify=verify,
-        fallback=fallback,
-        read_only=read_only,
-    )
+    return declare(StepDefinition, **locals())
 
 
 @overload
@@ -189,17 +173,7 @@ def source(  # type: ignore[misc]
     read_only: bool = False,
 ) -> Any:
     """Declares outside data, which is recorded and then read again after every wait or crash."""
-    limit = optional_timedelta(timeout, "timeout")
-    return _declare(
-        SourceDefinition,
-        function,
-        name,
-        on_change=on_change,
-        version=version,
-        timeout=limit,
-        retry=retry,
-        read_only=read_only,
-    )
+    return declare(SourceDefinition, **locals())
 
 
 @overload
@@ -234,16 +208,4 @@ def tool(  # type: ignore[misc]
     cost: Decimal | str | float | Option | None = None,
 ) -> Any:
     """Declares a call that touches the outside, and what may be done when its outcome is unknown."""
-    options = dict(locals())
-    del options["function"], options["name"]
-    return declare_tool(ToolDefinition, function, name, options)
-
-
-def declare_tool(kind: type[ToolDefinition], function: Any, name: str | None, options: dict[str, Any]) -> Any:
-    converted = {
-        "timeout": optional_timedelta(options.get("timeout"), "timeout"),
-        "idempotent_for": optional_timedelta(options.get("idempotent_for"), "idempotent_for"),
-        "settle": optional_timedelta(options.get("settle"), "settle", allow_zero=True),
-        "secret": _names(options.get("secret", ())),
-    }
-    return _declare(kind, function, name, **options | converted)
+    return declare(ToolDefinition, **locals())

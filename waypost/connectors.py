@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from waypost._decorators import declare_tool
+from waypost._decorators import declare
 from waypost.tools.connectors.api import HttpRefused, HttpResponse
 from waypost.tools.connectors.http import Http
 from waypost.tools.connectors.mail import Mail, SentMail
@@ -48,7 +48,7 @@ class McpServer:
         if tool not in self._declared:
             function, name = server.function(entry), options.pop("name", None)
             options |= {"server": server.name, "entry": entry}
-            self._declared[tool] = declare_tool(McpDefinition, function, name, options)
+            self._declared[tool] = declare(McpDefinition, function, name, **options)
         return self._declared[tool]
 
     def tools(self, **options: Any) -> list[Callable[..., Any]]:

@@ -22,7 +22,7 @@ LOOK_FOR_STEPS_AFTER = timedelta(seconds=1)
 
 
 def decide(step: LiveStep, work: Callable[[], T | Wait]) -> T:
-    """`Call.decide` for work that may raise Shortfall. The wait is opened while the meters are still locked."""
+    """`LiveStep.decide` for work that may raise Shortfall. The wait is opened while the meters are still locked."""
 
     def attempt() -> T | Wait | Shortfall:
         try:

@@ -24,8 +24,6 @@ class Definition:
     name: str
     version: int = 1
     verify: Callable[[Any], Any] | None = None
-    # For one of Waypost's own: the user's function that has taken its name.
-    displaced_by: str = ""
     # False where its name may lead to a twin with other variables.
     is_findable: bool = True
     # Whether it decorates a function at the top of a module, which every process then has alike.
@@ -80,10 +78,6 @@ class Definition:
     @property
     def origin(self) -> str:
         return f"{self.function.__module__}.{getattr(self.function, '__qualname__', self.name)}"
-
-    @property
-    def is_built_in(self) -> bool:
-        return self.origin.startswith("waypost.")
 
     @property
     def is_closure(self) -> bool:

@@ -24,8 +24,6 @@ def address_of(model: Any) -> str:
 class Site(admin.AdminSite):
     """Open to the admin role, and to nobody else whatever their staff flag. Signing in is the console's job."""
 
-    enable_nav_sidebar = False
-
     def __init__(self, sections: dict[Any, type[admin.ModelAdmin]]) -> None:
         super().__init__()
         for model, pages in sections.items():

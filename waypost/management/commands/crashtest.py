@@ -67,7 +67,7 @@ class Command(WaypostCommand):
             self.stderr.flush()
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise Refused("Nothing was run.")
-        if getattr(self, "_called_from_command_line", False):
+        if self.is_from_shell:
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that the scratch database is dropped.
         report = test.run()
         self.emit(report.as_json(), report.lines)

@@ -1,1 +1,0 @@
-from waypost.runs.conf import require_django as require_django
