@@ -1,13 +1,15 @@
 """Notices when a loop's function changes something other than its state."""
 
+import datetime
 import decimal
 import hashlib
 import inspect
 import logging
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
+from numbers import Number
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -18,6 +20,8 @@ from waypost.runs.guard import blame
 
 # Looking through more than this after every turn would cost more than replaying the turns.
 MOST_BYTES = 1024 * 1024
+# What is looked at in a class. The rest is mostly a framework's machinery, which cannot be looked into.
+CLASS_VARIABLES = (FunctionType, Collection, Number, datetime.date, datetime.timedelta)
 
 
 def digest(function: Callable[..., Any], agent: Callable[..., Any]) -> bytes | None:
@@ -65,14 +69,17 @@ class _Walker(pickle.Pickler):
         return NotImplemented
 
     def _reach(self, value: Any) -> Iterator[Any]:
-        if isinstance(definition_of(value), StepDefinition) or not self._is_users(value):
+        if isinstance(definition_of(value), StepDefinition):
+            return
+        if not self._is_users(value):
+            yield vars(value).get("__wrapped__")  # A library's decorator on a function of the user's.
             return
         if isinstance(value, type):
             members = (getattr(one, "__func__", one) for name, one in vars(value).items() if not name.startswith("__"))
-            yield from (one for one in members if isinstance(one, FunctionType | list | dict | set | int | str))
+            yield from (one for one in members if isinstance(one, CLASS_VARIABLES))
             yield value.__bases__
             return
-        yield from (value.__defaults__, value.__kwdefaults__)
+        yield from (value.__defaults__, value.__kwdefaults__, vars(value))
         for cell in value.__closure__ or ():
             with suppress(ValueError):  # Not assigned yet.
                 yield cell.cell_contents

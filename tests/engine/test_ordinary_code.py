@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 import pytest
+from opentelemetry import trace
 
 from tests.support.in_process import forget_local_definitions as deploy
 from waypost import (
@@ -128,7 +129,39 @@ def with_context_variable():
     return lambda amount: customer.set(customer.get(0) + amount), customer.get
 
 
-@pytest.mark.parametrize("outside", [with_closure, with_object, with_global, with_iterator, with_context_variable])
+def with_a_librarys_decorator():
+    add, total = with_closure()
+    return trace.get_tracer("own").start_as_current_span("adding")(add), total
+
+
+def with_function_attribute():
+    def add(amount):
+        add.total += amount
+
+    add.total = 0
+    return add, lambda: add.total
+
+
+def with_class_variable():
+    class Sums:
+        total = decimal.Decimal(0)
+
+    return lambda amount: setattr(Sums, "total", Sums.total + amount), lambda: Sums.total
+
+
+@pytest.mark.parametrize(
+    "outside",
+    [
+        with_closure,
+        with_object,
+        with_global,
+        with_iterator,
+        with_context_variable,
+        with_a_librarys_decorator,
+        with_function_attribute,
+        with_class_variable,
+    ],
+)
 def test_what_a_loop_changes_outside_its_state_survives_replay(sandbox, outside):
     @agent
     def collecting():
