@@ -84,6 +84,10 @@ def place() -> Scope | InCall | None:
     return None if thread == LIBRARYS and here.ended else here
 
 
+def leave() -> None:
+    _here.set((None, 0))
+
+
 def is_in_other_thread() -> bool:
     """Whether this thread is not the one that entered the place."""
     here, thread = _here.get()

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from django.db import connection
 
-from waypost.runs import codec
+from waypost.runs import codec, context
 from waypost.runs.context import logged
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
@@ -79,15 +79,13 @@ def play(session: Session) -> Ending:
 def _play(session: Session) -> Ending:
     resume.prepare(session)
     _refuse_endless_agent_code(session)
-    agent, scope = session.agent, Scope(session)
+    scope = Scope(session)
     scope.unvisited = divergence.to_visit(session)
-    arguments = _input(session)
+    with context.entered(scope):  # Its validators run at every pass too.
+        arguments = _input(session)
     session.back_in_agent_code()
     try:
-        value = _run_agent(scope, arguments)
-        result = codec.encode(value)
-        _require_declared_type(session, result)
-        verified = agent.verify is None or agent.verify(value)
+        return _run_agent(scope, arguments)
     except PASS_THROUGH:
         raise
     except Skip as skip:
@@ -96,34 +94,50 @@ def _play(session: Session) -> Ending:
         return Ending(Status.FAILED, Reason.ERROR, describe(error).removeprefix("Fail: "))
     except BaseException as error:
         _block_on_error(session, error)
-    if not verified:
+
+
+def _conclude(session: Session, value: Any) -> Ending:
+    """Still as the agent's own code, so that the calls of `verify=` are journaled and its writes are stopped."""
+    result = codec.encode(value)
+    _require_declared_type(session, result)
+    if session.agent.verify and not session.agent.verify(value):
         shown = codec.dump(codec.readable(result)).decode(errors="replace")
         return Ending(Status.FAILED, Reason.VERIFICATION, f"Its result did not pass verify=: {shown:.1000}")
     return Ending(Status.SUCCEEDED, result=result)
 
 
-def _run_agent(scope: Scope, arguments: dict[str, Any]) -> Any:
+def _run_agent(scope: Scope, arguments: dict[str, Any]) -> Ending:
     session, is_ending = scope.session, True
+
+    def work() -> Ending | None:
+        value = session.agent.call(arguments)
+        scope.check()
+        return None if session.divergences else _conclude(session, value)
+
     try:
-        return scope.run(lambda: session.agent.call(arguments))
+        return scope.run(work)
     except BaseException as error:
         is_ending = isinstance(error, Recordable)
         raise
     finally:
-        _clear_up_after_agent(session)
+        cut_short = _clear_up_after_agent(session)
         session.check()
         if is_ending:
             divergence.note_passed_over(scope)
         # However the agent ended, it did so on a history that its code no longer matches.
         divergence.block_if_any(session)
+        if is_ending and cut_short:
+            advice = "A developer can wait for it, or move it into a @tool; then an operator can resume."
+            session.halt(Reason.ERROR, f"The agent has come to its end. {cut_short[0]} {advice}")
 
 
-def _clear_up_after_agent(session: Session) -> None:
+def _clear_up_after_agent(session: Session) -> list[object]:
+    """Returns a sentence for each of its threads that is still at work."""
     until = time.monotonic() + BACKGROUND_SECONDS
-    for wait in session.background:
-        wait(max(until - time.monotonic(), 0))
+    cut_short = [problem for wait in session.background if (problem := wait(max(until - time.monotonic(), 0)))]
     if not session.enclosing and connection.connection is not None and not connection.autocommit:
         connection.close()
+    return cut_short
 
 
 def _require_declared_type(session: Session, result: bytes) -> None:

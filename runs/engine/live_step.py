@@ -132,9 +132,11 @@ class LiveStep:
         changes = list(codec.differences(recorded, codec.readable(self._abridged_inputs())))
         return "; ".join(changes[:3]) or "their types differ"
 
-    def require_earlier_actions_visited(self) -> None:
+    def require_earlier_actions_visited(self, *, even_if_begun: bool = False) -> None:
         """A new action may be an old one under another key, after a rename or a changed `key=`."""
-        if self.saved is None and (missed := set.union(*(one.unvisited for one in self.scope.lineage()))):
+        if (even_if_begun or self.saved is None) and (
+            missed := set.union(*(one.unvisited for one in self.scope.lineage()))
+        ):
             if acted := divergence.that_acted(self.session, missed):
                 self.session.divergences.append(divergence.unvisited(str(self), acted))
             for scope in self.scope.lineage():

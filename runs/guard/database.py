@@ -7,6 +7,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from django.db import DataError, IntegrityError, ProgrammingError, connections, transaction
+from django.db.backends.utils import CursorWrapper
+from psycopg.sql import Composable
 from wrapt import wrap_function_wrapper
 
 from waypost.runs import context
@@ -16,6 +18,7 @@ from waypost.runs.guard.writes import Kind, Write
 WRITES = re.compile(
     r"(?:^|;)(?:\s|\(|--[^\n]*\n|/\*.*?\*/)*"
     r"(?:(?P<rows>INSERT|UPDATE|DELETE|MERGE|REPLACE)|TRUNCATE|CALL|DO|ALTER|DROP|CREATE(?!\s+TEMP)|GRANT|REVOKE"
+    r"|COPY\s+[^\s(]+\s*(?:\([^)]*\)\s*)?FROM"
     r"|WITH\b.*\b(?:INSERT\s+INTO|DELETE\s+FROM|UPDATE\s+\S+(?:\s+\S+){0,2}\s+SET))\b",
     re.IGNORECASE | re.DOTALL,
 )
@@ -24,11 +27,17 @@ Wrapped = Callable[..., Any]
 
 # By connection: the first write of the user's open transaction.
 _uncommitted: WeakKeyDictionary[Any, Write] = WeakKeyDictionary()
+# And how to take it back, while that commits.
+_committing: WeakKeyDictionary[Any, Callable[[], None]] = WeakKeyDictionary()
 
 
 def install() -> None:
-    for name in ("execute", "executemany"):
-        wrap_function_wrapper("django.db.backends.utils", f"CursorWrapper.{name}", _execute)
+    # Django leaves this one to the driver, through __getattr__.
+    CursorWrapper.copy = lambda self, *args, **kwargs: self.cursor.copy(*args, **kwargs)  # type: ignore[attr-defined]
+    for name in ("execute", "executemany", "copy"):
+        wrap_function_wrapper(CursorWrapper, name, _execute)
+    wrap_function_wrapper("django.db.backends.postgresql.base", "CursorDebugWrapper.copy", _execute)
+    wrap_function_wrapper("django.db.backends.base.base", "BaseDatabaseWrapper.commit", _commit)
     wrap_function_wrapper(transaction, "Atomic.__enter__", _begin)
     wrap_function_wrapper(transaction, "Atomic.__exit__", _end)
 
@@ -51,8 +60,15 @@ def running_loop() -> object:
         return None
 
 
+def _text(cursor: Any, statement: object = "", *_: object, sql: object = "", **__: object) -> str:
+    statement = statement or sql
+    if isinstance(statement, Composable):
+        return statement.as_string(cursor.db.connection)
+    return statement.decode(errors="replace") if isinstance(statement, bytes) else str(statement)
+
+
 def _execute(wrapped: Wrapped, cursor: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    if not writes.is_watched() or not (found := WRITES.search(str(args[0] if args else kwargs["sql"]))):
+    if not writes.is_watched() or not (found := WRITES.search(_text(cursor, *args, **kwargs))):
         return wrapped(*args, **kwargs)
     write, in_transaction = (
         writes.notice(Kind.OUTSIDE, "writes to the database"),
@@ -87,8 +103,22 @@ def _end(wrapped: Wrapped, block: Any, args: tuple[Any, ...], kwargs: Mapping[st
     write = _uncommitted.pop(database)
     try:
         if args[0] is None and not database.needs_rollback:
-            writes.let_out(write)
+            _committing[database] = writes.let_out(write)
     except BaseException as refusal:
         wrapped(type(refusal), refusal, None)
         raise
-    return wrapped(*args, **kwargs)
+    try:
+        return wrapped(*args, **kwargs)
+    finally:
+        _committing.pop(database, None)
+
+
+def _commit(wrapped: Wrapped, database: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """Django's foreign keys are checked only now."""
+    take_back = _committing.pop(database, None)
+    try:
+        return wrapped(*args, **kwargs)
+    except IntegrityError:
+        if take_back:
+            take_back()
+        raise

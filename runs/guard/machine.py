@@ -29,6 +29,8 @@ Wrapped = Callable[..., Any]
 
 def install() -> None:
     sys.addaudithook(_audit)
+    # A copy of this process must not write the journal through the connections that it inherits.
+    os.register_at_fork(after_in_child=context.leave)
     wrap_function_wrapper("multiprocessing.process", "BaseProcess.start", _start_process)
     wrap_function_wrapper(threading, "Thread.start", _start_thread)
     wrap_function_wrapper(futures, "ThreadPoolExecutor.submit", _submit)
@@ -61,12 +63,18 @@ def _start_thread(wrapped: Wrapped, thread: Any, args: tuple[Any, ...], kwargs: 
 
     def run() -> None:
         # The run is blocked with the cause, so a traceback would add nothing.
-        with suppress(context.Interrupt):
+        with suppress(context.Interrupt, writes.Stopped):
             work()
 
     thread.run = run
     wrapped(*args, **kwargs)
-    _wait_before_parking(thread.join, is_users)
+
+    def is_cut_short(timeout: float) -> bool:
+        thread.join(timeout)
+        return thread.is_alive() and not thread.daemon
+
+    if is_users:
+        _wait_before_parking(is_cut_short)
 
 
 def _submit(wrapped: Wrapped, pool: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
@@ -77,7 +85,8 @@ def _submit(wrapped: Wrapped, pool: Any, args: tuple[Any, ...], kwargs: Mapping[
     work = _in_this_place(partial(args[0], *args[1:], **kwargs), is_users)
     with context.entered(None):
         future = wrapped(lambda: contextvars.copy_context().run(work))
-    _wait_before_parking(lambda timeout: futures.wait([future], timeout), is_users)
+    if is_users:
+        _wait_before_parking(lambda timeout: bool(futures.wait([future], timeout).not_done) and not future.cancelled())
     return future
 
 
@@ -92,9 +101,13 @@ def _in_this_place(function: Callable[[], Any], is_users: bool) -> Callable[[], 
     return work
 
 
-def _wait_before_parking(wait: Callable[[float], object], is_users: bool) -> None:
-    if is_users and not isinstance(context.place(), context.InCall):
-        context.session().background.append(wait)
+def _wait_before_parking(is_cut_short: Callable[[float], bool]) -> None:
+    """For work whose writes would be refused, which the run can show only while its pass lasts."""
+    session, place = context.session(), context.place()
+    if writes.is_watched() and (session.run.observe or not isinstance(place, context.InCall)):
+        line = blame.called_at(session.agent.function)
+        problem = f"Work that it started in a thread{line} has not ended, and could no longer write."
+        session.background.append(lambda timeout: is_cut_short(timeout) and problem)
 
 
 def _is_called_by_user() -> bool:

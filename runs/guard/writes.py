@@ -1,5 +1,6 @@
 """What follows when a write is seen, by where it is made. Importable before Django is set up."""
 
+import logging
 import sys
 import traceback
 from collections.abc import Callable
@@ -10,11 +11,12 @@ from typing import NoReturn
 from waypost.runs import context
 from waypost.runs.guard import blame
 
-# A write counts for nothing if one of these modules is making it: imports, logs, traces, error reports and caches.
-# Their instrumentation is left out, since it also surrounds the user's own requests.
+# A write counts for nothing if one of these modules is making it: imports, logs, traces, error reports, metrics,
+# caches and temporary files. Their instrumentation is left out, since it also surrounds the user's own requests.
 HARMLESS = (
     "importlib.",
     "logging.",
+    "loguru._handler.",
     "opentelemetry.sdk.",
     "opentelemetry.exporter.",
     "sentry_sdk.transport.",
@@ -29,6 +31,10 @@ HARMLESS = (
     "django.core.cache.backends.db.",
     "django.core.cache.backends.filebased.",
     "diskcache.core.",
+    "tiktoken.load.",
+    "prometheus_client.exposition.",
+    "prometheus_client.mmap_dict.",
+    "tempfile.",
     # These start a program to learn about the machine.
     "platform.",
     "uuid.",
@@ -36,6 +42,12 @@ HARMLESS = (
     # A debugger saves its history.
     "pdb.",
 )
+
+logger = logging.getLogger(__name__)
+
+
+class Stopped(BaseException):
+    """Ends a step's attempt before it has written anything. It is no `Interrupt`, since the step deals with it."""
 
 
 class Kind(Enum):
@@ -86,7 +98,11 @@ def see(kind: Kind, what: str) -> Callable[[], None]:
 
 
 def refuse_in_agent_code(write: Write) -> NoReturn:
-    fix = {Kind.MODEL: "Use generate, or move it into a @step", Kind.LOCAL: "Move it into a @step or a @tool"}
+    fix = {
+        Kind.HTTP: "Move it into a @tool, or into a @step(read_only=True) if it only reads",
+        Kind.MODEL: "Use generate, or move it into a @step",
+        Kind.LOCAL: "Move it into a @step or a @tool",
+    }
     refuse(
         f"The agent's own code{write.line} {write.what}, and would do so again at every replay. "
         f"{fix.get(write.kind, 'Move it into a @tool')}"
@@ -106,8 +122,17 @@ def forbidden(problem: str, *, reads_over_http: bool = False) -> Callable[[Write
 
 
 def refuse(problem: str) -> NoReturn:
-    context.session().refuse(problem)
+    session = context.session()
+    if context.is_in_other_thread() and not session.rehearsal:
+        log_stopped_thread(problem)
+    session.refuse(problem)
     raise AssertionError("A refusal ends the pass.")
+
+
+def log_stopped_thread(problem: str) -> None:
+    """A thread may outlive its pass, and the run then shows nothing of this."""
+    run = context.session().run
+    logger.warning("A thread of run %s was stopped. %s.", run.short_id, problem, extra=context.logged(run))
 
 
 def _is_harmless() -> bool:
@@ -115,7 +140,7 @@ def _is_harmless() -> bool:
         module = f"{frame.f_globals.get('__name__')}."
         if module.startswith("waypost.runs.engine."):
             break
-        # Looking for the temporary folder tries to write there.
-        if module.startswith(HARMLESS) or (module == "tempfile." and "gettempdir" in frame.f_code.co_name):
+        # The garbage collector runs a finalizer in the midst of any code, even another run's.
+        if module.startswith((*HARMLESS, "weakref.")) or frame.f_code.co_name == "__del__":
             return True
     return False

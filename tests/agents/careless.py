@@ -54,6 +54,15 @@ def post_as_a_tool(url: str) -> None:
 
 
 @agent
+def walking_a_cursor(url: str) -> list[str]:
+    names = []
+    for group in Group.objects.filter(name__startswith="row").order_by("name").iterator(chunk_size=1):
+        post_as_a_tool(url)
+        names.append(group.name)
+    return names
+
+
+@agent
 def tool_in_a_transaction(url: str, manual: bool) -> None:
     if manual:
         transaction.set_autocommit(False)

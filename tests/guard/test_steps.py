@@ -134,9 +134,7 @@ def test_a_bad_result_does_not_repeat_the_write(sandbox, web):
     assert (run.result, len(web.seen)) == ("charged", 1)
 
 
-@pytest.mark.parametrize(
-    ("error", "ending"), [(Skip, ("succeeded", ["done"])), (DoNotRetry, ("failed", ["abandoned"]))]
-)
+@pytest.mark.parametrize(("error", "ending"), [(Skip, ("succeeded", ["done"])), (DoNotRetry, ("failed", ["done"]))])
 def test_the_authors_own_word_ends_the_step(sandbox, web, error, ending):
     def code():
         with_urllib(web.url, {})

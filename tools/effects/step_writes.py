@@ -6,8 +6,9 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
@@ -25,7 +26,7 @@ from waypost.runs.models.step import WROTE
 from waypost.runs.state import lifecycle
 from waypost.runs.text import clean
 from waypost.tools.definitions import UNREGISTERED, ToolDefinition
-from waypost.tools.effects import delivery, ledger, restoring, settling
+from waypost.tools.effects import delivery, holding, ledger, restoring, settling
 from waypost.tools.effects.action import Action
 from waypost.tools.models import Effect
 
@@ -34,14 +35,20 @@ Status = Effect.Status
 # A write that comes later than this after the last checks the lease again, and moves the time until which one may land.
 FRESH_SECONDS = 1.0
 ADVICE = "If that only reads, declare the step read_only=True; otherwise a @tool can say how to recover"
+IS_HELD_BACK = """
+    SELECT (stop <> '' AND NOT %s) OR paused OR EXISTS (SELECT FROM waypost_hold) FROM waypost_run WHERE id = %s"""
 
 
 class _AsTool(ToolDefinition):
     ledger_version = UNREGISTERED
 
 
-class _MayHaveBeenMade(BaseException):
-    """Stops a step before its first write, in a run that was restored from a backup."""
+class _MayHaveBeenMade(writes.Stopped):
+    """The run was restored from a backup."""
+
+
+class _HeldBack(writes.Stopped):
+    """Writes are on hold, or the run was paused or stopped."""
 
 
 class StepWrites:
@@ -52,7 +59,7 @@ class StepWrites:
         self._out = 0
         self._recorded_at = float("-inf")
         self._returned: bool | None = None
-        self._doubted = False
+        self._stopped: BaseException | None = None
 
     @cached_property
     def _action(self) -> Action:
@@ -67,29 +74,48 @@ class StepWrites:
             return False
         step.on_finish = self._action.let_go
         if effect.status == Status.SENDING:
-            self._change(Status.UNKNOWN, f"Its worker was lost after {effect.note}")
-        if effect.status == Status.UNKNOWN and self._definition.read_only and effect.note.endswith(ADVICE):
+            self._change(Status.UNKNOWN, f"{effect.note} Its worker was lost after that.")
+        if effect.status == Status.UNKNOWN and self._definition.read_only and ADVICE in effect.note:
             self._change(Status.PROPOSED, "The step is now declared read_only.")
         return self._settle()
 
     def on_write(self, write: Write) -> Callable[[], None] | None:
-        if self._returned or (write.kind is Kind.HTTP and self._definition.read_only):
+        if write.kind is Kind.HTTP and self._definition.read_only:
             return None
         if self._step.session.run.observe:
             writes.forbidden(
                 "this run only observes. Declare it read_only=True if that only reads, or make it a @tool"
             )(write)
         with self._lock:
+            if self._returned:
+                return None
             if self._returned is False:
-                raise Suspend  # From a thread that outlived a failed attempt, and would act beside the next.
+                # It would act beside the next attempt.
+                writes.log_stopped_thread(
+                    f"Its code{write.line} {write.what}, but its attempt at {self._step} has failed"
+                )
+                raise Suspend
+            if self._stopped:
+                raise self._stopped
             if self._first is None:
                 self._require_nothing_passed_over()
-                self._require_nothing_lost()
-                self._first = write
+                if restoring.doubts_step(self._step):
+                    self._stop(_MayHaveBeenMade())
+            # `read_only=True` would explain a request away, so any other write takes its place in the note.
+            if self._first is None or (self._first.kind is Kind.HTTP and write.kind is not Kind.HTTP):
+                self._first, self._recorded_at = write, float("-inf")
             if time.monotonic() > self._recorded_at + FRESH_SECONDS:
                 self._record_now()
             self._out += 1
+        place: Any = context.place()
+        place.memo[WROTE] = True
         return self._take_back
+
+    def _stop(self, error: BaseException) -> NoReturn:
+        """For good, even if the step swallows it."""
+        place: Any = context.place()
+        self._stopped = place.misuse = error
+        raise error
 
     def _take_back(self) -> None:
         with self._lock:
@@ -112,41 +138,39 @@ class StepWrites:
         with self._lock:
             self._returned = False
         step = self._step
-        if self._doubted:
+        if isinstance(self._stopped, _HeldBack):
+            if self._action.reload():
+                self._did_nothing()
+            holding.wait_or_hand_back(step)
+        if isinstance(self._stopped, _MayHaveBeenMade):
             step.journal.transaction(self._raise_doubt)
             return self.settle_earlier()
-        # Retry is not believed: until a step writes, it is what any trouble is reported as.
-        said_so = isinstance(error, DoNotRetry) and not isinstance(error, UsageError) and not _is_connectors(error)
-        if not self._out or said_so:
+        if not self._out:
             if self._first:
                 self._did_nothing()
             return False
-        if isinstance(error, Skip | Fail):
+        # The author's own word ends the step, so nothing is repeated. It does not say that nothing was written.
+        gives_up = isinstance(error, DoNotRetry) and not isinstance(error, UsageError) and not _is_connectors(error)
+        if gives_up or isinstance(error, Skip | Fail):
             step.on_finish = lambda: self._happened(ledger.outcome_of(None, None))
             return False
         retries.count_failure(step, error, took)
-        self._change(Status.UNKNOWN, f"It ended with {describe(error)}, after {self._note}")
+        self._change(Status.UNKNOWN, f"{self._note} It ended with {describe(error)}")
         return self._settle()
 
     @property
     def _note(self) -> str:
         assert self._first is not None
         advice = ADVICE if self._first.kind is Kind.HTTP else "A @tool can say how to recover"
-        return clean(f"the point{self._first.line} where it {self._first.what}. {advice}")
+        return clean(f"Its code{self._first.line} {self._first.what}. ({advice}.)")
 
     def _require_nothing_passed_over(self) -> None:
         """A step that was renamed under an open run would make its write again."""
-        self._step.require_earlier_actions_visited()
+        self._step.require_earlier_actions_visited(even_if_begun=True)
         if self._step.session.divergences:
-            place: Any = context.place()
-            place.misuse = Suspend()
-            self._step.scope.suspend()
-
-    def _require_nothing_lost(self) -> None:
-        if restoring.doubts_step(self._step):
-            place: Any = context.place()
-            self._doubted, place.misuse = True, _MayHaveBeenMade()
-            raise place.misuse
+            with suppress(Suspend):
+                self._step.scope.suspend()
+            self._stop(Suspend())
 
     def _raise_doubt(self) -> None:
         restoring.raise_doubt(self._action)
@@ -155,38 +179,47 @@ class StepWrites:
     def _record_now(self) -> None:
         """Not through the journal, whose lock another branch may hold while it waits for this thread's connection."""
         started, link = time.monotonic(), connections[DEFAULT_DB_ALIAS]
-        if self._step.session.enclosing:
-            return  # A test's transaction survives no crash, and the end of the attempt records it.
-        if link.in_atomic_block or database.running_loop() or context.is_in_other_thread():
+        session = self._step.session
+        if session.enclosing:
+            # A test's transaction survives no crash, and the end of the attempt records it.
+            obstacle = self._held_back(session.enclosing.connection)
+        elif link.in_atomic_block or database.running_loop() or context.is_in_other_thread():
             with ThreadPoolExecutor(1) as pool:
-                is_ours = pool.submit(contextvars.Context().run, self._record_on_new_connection).result()
+                obstacle = pool.submit(contextvars.Context().run, self._record_on_new_connection).result()
         else:
-            was_free, is_ours = link.connection is None, self._record_if_ours()
+            was_free, obstacle = link.connection is None, self._record_if_allowed()
             if was_free:
-                self._step.session.host.release_connection()
-        if not is_ours:
-            place: Any = context.place()
-            place.misuse = LeaseLost()
-            self._step.session.end_pass(place.misuse)
+                session.host.release_connection()
+        if isinstance(obstacle, LeaseLost):
+            session.interrupt = session.interrupt or obstacle
+        if obstacle:
+            self._stop(obstacle)
         self._recorded_at = started
 
-    def _record_on_new_connection(self) -> bool:
+    def _held_back(self, link: Any) -> BaseException | None:
+        """Like a tool, a step that has begun to write goes on to its end."""
+        values = [self._step.session.winding_down, self._step.session.run.id]
+        return _HeldBack() if not self._out and link.execute(IS_HELD_BACK, values).fetchone()[0] else None
+
+    def _record_on_new_connection(self) -> BaseException | None:
         """Not from the pool, all of whose connections may be held by steps that wait for this."""
         link: Any = connections[DEFAULT_DB_ALIAS].copy()
         link.settings_dict["OPTIONS"].pop("pool", None)
         connections[DEFAULT_DB_ALIAS] = link
         try:
-            return self._record_if_ours()
+            return self._record_if_allowed()
         finally:
             link.close()
 
     @transaction.atomic
-    def _record_if_ours(self) -> bool:
+    def _record_if_allowed(self) -> BaseException | None:
         run = self._step.session.run
         sql.limit_idling(conf.lease())
-        if is_ours := lifecycle.lock(run.id).epoch == run.epoch:
+        if lifecycle.lock(run.id).epoch != run.epoch:
+            return LeaseLost()
+        if not (obstacle := self._held_back(connections[DEFAULT_DB_ALIAS].connection)):
             self._record()
-        return is_ours
+        return obstacle
 
     def _record(self) -> Effect:
         """With the run locked."""
