@@ -103,202 +103,6 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Step",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("key", models.TextField()),
-                ("kind", models.TextField()),
-                ("name", models.TextField()),
-                (
-                    "status",
-                    models.TextField(
-                        choices=[
-                            ("in_progress", "In Progress"),
-                            ("verified", "Verified"),
-                            ("failed", "Failed"),
-                            ("skipped", "Skipped"),
-                        ],
-                        db_default="in_progress",
-                    ),
-                ),
-                ("inputs", models.BinaryField()),
-                ("fingerprint", models.TextField(blank=True)),
-                ("versions", models.JSONField(blank=True, default=dict)),
-                ("failures", models.IntegerField(db_default=0)),
-                ("failures_forgiven", models.IntegerField(db_default=0)),
-                ("last_error", models.TextField(blank=True, db_default="")),
-                (
-                    "marks",
-                    django.contrib.postgres.fields.ArrayField(
-                        base_field=models.TextField(), blank=True, db_default=[], size=None
-                    ),
-                ),
-                ("folded", models.BooleanField(db_default=False)),
-                ("started_at", models.DateTimeField()),
-                ("due_at", models.DateTimeField(blank=True, null=True)),
-                ("ended_at", models.DateTimeField(blank=True, null=True)),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Run",
-            fields=[
-                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
-                ("agent", models.TextField()),
-                ("version", models.IntegerField()),
-                ("key", models.TextField(blank=True, default="")),
-                ("input", models.BinaryField()),
-                ("input_fingerprint", models.TextField()),
-                ("observe", models.BooleanField(default=False)),
-                ("policy_revision", models.IntegerField()),
-                ("depth", models.SmallIntegerField(default=0)),
-                ("detached", models.BooleanField(default=False)),
-                (
-                    "inherited_tools",
-                    django.contrib.postgres.fields.ArrayField(
-                        base_field=models.TextField(), blank=True, null=True, size=None
-                    ),
-                ),
-                (
-                    "status",
-                    models.TextField(
-                        choices=[
-                            ("running", "Running"),
-                            ("queued", "Queued"),
-                            ("blocked", "Blocked"),
-                            ("waiting", "Waiting"),
-                            ("succeeded", "Succeeded"),
-                            ("failed", "Failed"),
-                            ("cancelled", "Cancelled"),
-                        ],
-                        default="queued",
-                    ),
-                ),
-                (
-                    "reason",
-                    models.TextField(
-                        blank=True,
-                        choices=[
-                            ("effect_unknown", "Effect Unknown"),
-                            ("effect_conflict", "Effect Conflict"),
-                            ("retries_exhausted", "Retries Exhausted"),
-                            ("crash_loop", "Crash Loop"),
-                            ("error", "Error"),
-                            ("verification", "Verification"),
-                            ("budget_exceeded", "Budget Exceeded"),
-                            ("source_changed", "Source Changed"),
-                            ("code_changed", "Code Changed"),
-                            ("version_missing", "Version Missing"),
-                            ("checkpoint_corrupt", "Checkpoint Corrupt"),
-                            ("paused", "Paused"),
-                            ("approval", "Approval"),
-                            ("signal", "Signal"),
-                            ("tool", "Tool"),
-                            ("timer", "Timer"),
-                            ("retry", "Retry"),
-                            ("children", "Children"),
-                            ("provider", "Provider"),
-                            ("settling", "Settling"),
-                            ("deadline", "Deadline"),
-                        ],
-                        default="",
-                    ),
-                ),
-                ("detail", models.TextField(blank=True, default="")),
-                ("result", models.BinaryField(null=True)),
-                ("progress_done", models.BigIntegerField(blank=True, null=True)),
-                ("progress_total", models.BigIntegerField(blank=True, null=True)),
-                ("created_at", models.DateTimeField()),
-                ("changed_at", models.DateTimeField()),
-                ("ended_at", models.DateTimeField(blank=True, null=True)),
-                ("deadline", models.DateTimeField()),
-                ("lost_from", models.DateTimeField(blank=True, null=True)),
-                ("lost_until", models.DateTimeField(blank=True, null=True)),
-                ("woken", models.BooleanField(default=True)),
-                ("paused", models.BooleanField(default=False)),
-                (
-                    "stop",
-                    models.TextField(
-                        blank=True,
-                        choices=[
-                            ("cancel", "Cancel"),
-                            ("undo", "Undo"),
-                            ("deadline", "Deadline"),
-                            ("budget", "Budget"),
-                        ],
-                        default="",
-                    ),
-                ),
-                (
-                    "cause",
-                    models.TextField(
-                        choices=[("start", "Start"), ("wait", "Wait"), ("crash", "Crash"), ("handback", "Handback")],
-                        default="start",
-                    ),
-                ),
-                ("priority", models.SmallIntegerField(default=1)),
-                ("epoch", models.BigIntegerField(default=0)),
-                ("writes", models.BigIntegerField(default=0)),
-                ("owner", models.TextField(blank=True, default="")),
-                ("lease_until", models.DateTimeField(blank=True, null=True)),
-                ("slot", models.IntegerField(blank=True, null=True)),
-                ("crashes", models.IntegerField(default=0)),
-                ("shared_crashes", models.IntegerField(default=0)),
-                ("crashed_in", models.TextField(blank=True, default="")),
-                ("had_neighbours", models.BooleanField(default=False)),
-                ("isolated", models.BooleanField(default=False)),
-                (
-                    "timed_out_calls",
-                    django.contrib.postgres.fields.ArrayField(
-                        base_field=models.TextField(), blank=True, default=list, size=None
-                    ),
-                ),
-                ("steps_done", models.BigIntegerField(default=0)),
-                ("live_checkpoints", models.BigIntegerField(default=0)),
-                ("journal_seconds", models.FloatField(default=0)),
-                ("resume_seconds", models.FloatField(default=0)),
-                (
-                    "parent",
-                    models.ForeignKey(
-                        blank=True,
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="children",
-                        to="waypost.run",
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Worker",
-            fields=[
-                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
-                ("host", models.TextField()),
-                ("pid", models.IntegerField()),
-                ("concurrency", models.PositiveIntegerField()),
-                (
-                    "pools",
-                    django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), default=list, size=None),
-                ),
-                ("serves", django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), size=None)),
-                ("started_at", models.DateTimeField()),
-                ("heartbeat_at", models.DateTimeField()),
-                ("expires_at", models.DateTimeField()),
-                ("swept_at", models.DateTimeField(blank=True, null=True)),
-                ("stopped_at", models.DateTimeField(blank=True, null=True)),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Bookmark",
-            fields=[
-                ("id", models.SmallIntegerField(default=1, primary_key=True, serialize=False)),
-                ("position", models.BigIntegerField()),
-                ("gaps", models.JSONField(default=list)),
-            ],
-            options={
-                "constraints": [models.CheckConstraint(condition=models.Q(("id", 1)), name="bookmark_single_row")],
-            },
-        ),
-        migrations.CreateModel(
             name="BudgetPolicy",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -408,24 +212,31 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Checkpoint",
+            name="Worker",
             fields=[
-                (
-                    "step",
-                    models.OneToOneField(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        primary_key=True,
-                        related_name="checkpoint",
-                        serialize=False,
-                        to="waypost.step",
-                    ),
-                ),
-                ("output", models.BinaryField()),
-                ("digest", models.BinaryField()),
-                ("via", models.TextField(blank=True)),
-                ("agent_version", models.IntegerField()),
-                ("context", models.JSONField(blank=True, default=dict)),
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
+                ("host", models.TextField()),
+                ("pid", models.IntegerField()),
+                ("concurrency", models.PositiveIntegerField()),
+                ("pools", django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), default=list)),
+                ("serves", django.contrib.postgres.fields.ArrayField(base_field=models.TextField())),
+                ("started_at", models.DateTimeField()),
+                ("heartbeat_at", models.DateTimeField()),
+                ("expires_at", models.DateTimeField()),
+                ("swept_at", models.DateTimeField(blank=True, null=True)),
+                ("stopped_at", models.DateTimeField(blank=True, null=True)),
             ],
+        ),
+        migrations.CreateModel(
+            name="Bookmark",
+            fields=[
+                ("id", models.SmallIntegerField(default=1, primary_key=True, serialize=False)),
+                ("position", models.BigIntegerField()),
+                ("gaps", models.JSONField(default=list)),
+            ],
+            options={
+                "constraints": [models.CheckConstraint(condition=models.Q(("id", 1)), name="bookmark_single_row")],
+            },
         ),
         migrations.CreateModel(
             name="Hold",
@@ -682,364 +493,465 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
-        migrations.AddField(
-            model_name="step",
-            name="run",
-            field=models.ForeignKey(
-                db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name="steps", to="waypost.run"
-            ),
-        ),
-        migrations.AddField(
-            model_name="run",
-            name="policy",
-            field=models.ForeignKey(
-                db_index=False,
-                on_delete=django.db.models.deletion.PROTECT,
-                related_name="runs",
-                to="waypost.budgetpolicy",
-            ),
-        ),
-        migrations.AddField(
-            model_name="run",
-            name="root",
-            field=models.ForeignKey(
-                blank=True,
-                null=True,
-                on_delete=django.db.models.deletion.PROTECT,
-                related_name="descendants",
-                to="waypost.run",
-            ),
-        ),
-        migrations.AddField(
-            model_name="run",
-            name="submitted_by",
-            field=models.ForeignKey(
-                blank=True,
-                null=True,
-                on_delete=django.db.models.deletion.PROTECT,
-                related_name="waypost_submitted_runs",
-                to=settings.AUTH_USER_MODEL,
-            ),
-        ),
         migrations.CreateModel(
-            name="Request",
-            fields=[
-                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
-                ("step_key", models.TextField()),
-                (
-                    "kind",
-                    models.TextField(choices=[("approval", "Approval"), ("question", "Question")], default="approval"),
-                ),
-                (
-                    "status",
-                    models.TextField(
-                        choices=[
-                            ("pending", "Pending"),
-                            ("approved", "Approved"),
-                            ("answered", "Answered"),
-                            ("rejected", "Rejected"),
-                            ("expired", "Expired"),
-                            ("withdrawn", "Withdrawn"),
-                            ("edited", "Edited"),
-                        ],
-                        default="pending",
-                    ),
-                ),
-                ("tool", models.TextField()),
-                ("arguments", models.BinaryField()),
-                ("digest", models.TextField()),
-                ("secret", models.JSONField(blank=True, default=list)),
-                ("schema", models.JSONField(blank=True, default=dict)),
-                ("answer", models.BinaryField(null=True)),
-                ("summary", models.TextField(blank=True, default="")),
-                ("amount", models.DecimalField(blank=True, decimal_places=10, max_digits=40, null=True)),
-                ("currency", models.TextField(blank=True, default="")),
-                ("evidence", models.JSONField(blank=True, default=list)),
-                ("requirements", models.JSONField(default=list)),
-                ("deadlines", models.JSONField(blank=True, default=list)),
-                ("escalated_to", models.JSONField(blank=True, default=list)),
-                ("created_at", models.DateTimeField()),
-                ("due_at", models.DateTimeField()),
-                ("expires_at", models.DateTimeField(blank=True, null=True)),
-                ("closed_at", models.DateTimeField(blank=True, null=True)),
-                (
-                    "replaces",
-                    models.OneToOneField(
-                        blank=True,
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="replacement",
-                        to="waypost.request",
-                    ),
-                ),
-                (
-                    "run",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="requests", to="waypost.run"
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Note",
+            name="Token",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("agent", models.TextField(blank=True, default="")),
-                ("key", models.TextField()),
-                ("text", models.TextField()),
-                ("written_at", models.DateTimeField()),
+                ("name", models.TextField()),
+                ("prefix", models.TextField(unique=True)),
+                ("digest", models.TextField(unique=True)),
+                ("created_at", models.DateTimeField()),
+                ("expires_at", models.DateTimeField(blank=True, null=True)),
+                ("used_at", models.DateTimeField(blank=True, null=True)),
+                ("revoked_at", models.DateTimeField(blank=True, null=True)),
                 (
                     "user",
                     models.ForeignKey(
-                        blank=True,
-                        db_index=False,
-                        null=True,
                         on_delete=django.db.models.deletion.CASCADE,
-                        related_name="waypost_notes",
+                        related_name="waypost_tokens",
                         to=settings.AUTH_USER_MODEL,
                     ),
                 ),
-                (
-                    "run",
-                    models.ForeignKey(
-                        blank=True,
-                        db_index=False,
-                        null=True,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="notes",
-                        to="waypost.run",
-                    ),
-                ),
             ],
+            options={
+                "verbose_name": "API token",
+            },
         ),
         migrations.CreateModel(
-            name="Meter",
-            fields=[
-                ("key", models.TextField(primary_key=True, serialize=False)),
-                (
-                    "cost",
-                    models.DecimalField(
-                        db_default=Decimal("0"),
-                        decimal_places=9,
-                        max_digits=21,
-                        validators=[django.core.validators.MinValueValidator(0)],
-                    ),
-                ),
-                (
-                    "cost_reserved",
-                    models.DecimalField(
-                        db_default=Decimal("0"),
-                        decimal_places=9,
-                        max_digits=21,
-                        validators=[django.core.validators.MinValueValidator(0)],
-                    ),
-                ),
-                ("tokens", models.BigIntegerField(db_default=0)),
-                ("tokens_reserved", models.BigIntegerField(db_default=0)),
-                ("raised", models.JSONField(blank=True, db_default={})),
-                ("steps_granted", models.BigIntegerField(db_default=0)),
-                ("granted_epoch", models.BigIntegerField(db_default=0)),
-                (
-                    "run",
-                    models.OneToOneField(
-                        blank=True,
-                        null=True,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="meter",
-                        to="waypost.run",
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Event",
+            name="Rule",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("at", models.DateTimeField()),
-                ("kind", models.TextField()),
-                ("key", models.TextField(blank=True, db_default="")),
-                ("actor", models.TextField(blank=True, db_default="")),
-                ("data", models.JSONField(blank=True, default=dict)),
+                ("name", models.CharField(max_length=100, unique=True)),
+                ("enabled", models.BooleanField(default=True)),
+                ("tool", models.CharField(help_text="A tool's name, or * for every tool that writes.", max_length=100)),
                 (
-                    "run",
-                    models.ForeignKey(
-                        db_index=False,
+                    "argument",
+                    models.CharField(
+                        blank=True,
+                        default="",
+                        help_text="Such as amount or invoice.total. Empty means every call.",
+                        max_length=200,
+                    ),
+                ),
+                (
+                    "operator",
+                    models.TextField(
+                        blank=True,
+                        choices=[
+                            (">=", "is at least"),
+                            (">", "is over"),
+                            ("<=", "is at most"),
+                            ("<", "is under"),
+                            ("abs>=", "is, with either sign, at least"),
+                            ("==", "is"),
+                            ("!=", "is not"),
+                            ("contains", "contains"),
+                        ],
+                        default="",
+                    ),
+                ),
+                ("value", models.CharField(blank=True, default="", max_length=500)),
+                (
+                    "approvers",
+                    models.PositiveSmallIntegerField(
+                        default=1,
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(20),
+                        ],
+                    ),
+                ),
+                (
+                    "deadline",
+                    models.DurationField(
+                        blank=True,
+                        help_text="Empty means WAYPOST_HUMAN_TIMEOUT_SECONDS.",
                         null=True,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        related_name="events",
-                        to="waypost.run",
+                        validators=[
+                            django.core.validators.MinValueValidator(datetime.timedelta(seconds=1)),
+                            django.core.validators.MaxValueValidator(datetime.timedelta(days=3650)),
+                        ],
+                    ),
+                ),
+                (
+                    "on_deadline",
+                    models.TextField(
+                        choices=[
+                            ("expire", "Expire: the agent gets TimedOut"),
+                            ("escalate", "Escalate to another group, then keep waiting"),
+                            ("wait", "Keep waiting, marked as overdue"),
+                        ],
+                        default="expire",
+                    ),
+                ),
+                (
+                    "escalate_to",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="waypost_escalation_rules",
+                        to="auth.group",
+                    ),
+                ),
+                (
+                    "group",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="Empty means any reviewer.",
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="waypost_approval_rules",
+                        to="auth.group",
                     ),
                 ),
             ],
+            options={
+                "verbose_name": "approval rule",
+                "constraints": [
+                    models.CheckConstraint(condition=models.Q(("approvers__gte", 1)), name="rule_needs_an_approver"),
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            models.Q(("on_deadline", "escalate"), _negated=True),
+                            ("escalate_to__isnull", False),
+                            _connector="OR",
+                        ),
+                        name="rule_escalates_to_a_group",
+                        violation_error_message="Choose the group to escalate to.",
+                    ),
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            models.Q(("argument", ""), ("operator", "")),
+                            models.Q(
+                                models.Q(("argument", ""), _negated=True), models.Q(("operator", ""), _negated=True)
+                            ),
+                            _connector="OR",
+                        ),
+                        name="rule_condition_is_whole",
+                        violation_error_message="A condition needs both an argument and an operator.",
+                    ),
+                ],
+            },
         ),
         migrations.CreateModel(
-            name="Effect",
+            name="Message",
             fields=[
-                ("id", models.UUIDField(editable=False, primary_key=True, serialize=False)),
-                ("step_key", models.TextField()),
-                ("tool", models.TextField()),
-                ("tool_version", models.IntegerField(default=1)),
-                (
-                    "status",
-                    models.TextField(
-                        choices=[
-                            ("proposed", "Proposed"),
-                            ("sending", "Sending"),
-                            ("unknown", "Unknown"),
-                            ("pending", "Pending"),
-                            ("done", "Done"),
-                            ("undone", "Undone"),
-                            ("abandoned", "Abandoned"),
-                            ("simulated", "Simulated"),
-                        ]
-                    ),
-                ),
-                ("arguments", models.BinaryField()),
-                ("secret", models.JSONField(blank=True, default=list)),
-                ("once", models.TextField(blank=True, db_default="")),
-                ("fingerprints", models.JSONField(blank=True, db_default=[])),
-                ("attempt", models.IntegerField(db_default=0)),
-                ("first_sent_at", models.DateTimeField(blank=True, null=True)),
-                ("sent_at", models.DateTimeField(blank=True, null=True)),
-                ("quiet_at", models.DateTimeField(blank=True, null=True)),
-                ("refused", models.BooleanField(db_default=False)),
-                ("lookups", models.IntegerField(db_default=0)),
-                ("fruitless_lookups", models.IntegerField(db_default=0)),
-                ("result", models.BinaryField(null=True)),
-                ("reference", models.TextField(blank=True, db_default="")),
-                ("via", models.TextField(blank=True, db_default="")),
-                ("note", models.TextField(blank=True, db_default="")),
-                ("needed_approval", models.BooleanField(db_default=False)),
-                ("duplicated", models.BooleanField(db_default=False)),
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
+                ("recipient", models.TextField(blank=True, default="")),
+                ("subject", models.TextField()),
+                ("body", models.TextField()),
                 ("created_at", models.DateTimeField()),
                 (
-                    "undoes",
-                    models.OneToOneField(
-                        blank=True,
-                        null=True,
-                        on_delete=django.db.models.deletion.SET_NULL,
-                        related_name="undo",
-                        to="waypost.effect",
+                    "status",
+                    models.TextField(
+                        choices=[("pending", "Pending"), ("sent", "Sent"), ("failed", "Failed")], default="pending"
                     ),
                 ),
+                ("attempts", models.PositiveIntegerField(default=0)),
+                ("due_at", models.DateTimeField()),
+                ("error", models.TextField(blank=True, default="")),
                 (
-                    "run",
+                    "channel",
                     models.ForeignKey(
-                        null=True,
-                        on_delete=django.db.models.deletion.SET_NULL,
-                        related_name="effects",
-                        to="waypost.run",
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="messages",
+                        to="waypost.channel",
                     ),
                 ),
             ],
+            options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("status", "pending")), fields=["channel", "due_at"], name="wp_message_due"
+                    ),
+                    models.Index(fields=["channel", "-created_at"], name="wp_message_by_channel"),
+                ],
+            },
         ),
         migrations.CreateModel(
-            name="Charge",
+            name="Notice",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("agent", models.TextField()),
-                ("step_key", models.TextField()),
-                ("attempt", models.PositiveIntegerField()),
-                ("epoch", models.BigIntegerField()),
+                ("event_id", models.BigIntegerField()),
+                ("at", models.DateTimeField()),
                 (
-                    "meters",
-                    django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), default=list, size=None),
+                    "channel",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="notices",
+                        to="waypost.channel",
+                    ),
                 ),
-                ("policy_revision", models.PositiveIntegerField()),
-                ("kind", models.TextField(choices=[("model", "Model"), ("tool", "Tool")])),
-                ("name", models.TextField()),
-                ("model", models.TextField(blank=True, default="")),
-                ("provider", models.TextField(blank=True, default="")),
+            ],
+            options={
+                "indexes": [models.Index(fields=["channel", "at"], name="wp_notice_by_channel")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Run",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
+                ("agent", models.TextField()),
+                ("version", models.IntegerField()),
+                ("key", models.TextField(blank=True, default="")),
+                ("input", models.BinaryField()),
+                ("input_fingerprint", models.TextField()),
+                ("observe", models.BooleanField(default=False)),
+                ("policy_revision", models.IntegerField()),
+                ("depth", models.SmallIntegerField(default=0)),
+                ("detached", models.BooleanField(default=False)),
+                (
+                    "inherited_tools",
+                    django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), blank=True, null=True),
+                ),
                 (
                     "status",
                     models.TextField(
                         choices=[
-                            ("reserved", "Under way"),
-                            ("settled", "Settled"),
-                            ("estimated", "Estimated at its worst case"),
+                            ("running", "Running"),
+                            ("queued", "Queued"),
+                            ("blocked", "Blocked"),
+                            ("waiting", "Waiting"),
+                            ("succeeded", "Succeeded"),
+                            ("failed", "Failed"),
+                            ("cancelled", "Cancelled"),
                         ],
-                        default="reserved",
+                        default="queued",
                     ),
                 ),
                 (
-                    "outcome",
+                    "reason",
                     models.TextField(
                         blank=True,
                         choices=[
-                            ("answered", "Answered"),
-                            ("invalid", "Answered, but invalid"),
-                            ("cut_off", "Answered, but cut off"),
-                            ("overflow", "Too long for the model"),
-                            ("throttled", "Throttled"),
-                            ("outage", "Outage"),
-                            ("account", "Bad key or empty account"),
-                            ("failed", "Failed"),
-                            ("lost", "Lost with its worker"),
-                            ("unsent", "Not sent"),
+                            ("effect_unknown", "Effect Unknown"),
+                            ("effect_conflict", "Effect Conflict"),
+                            ("retries_exhausted", "Retries Exhausted"),
+                            ("crash_loop", "Crash Loop"),
+                            ("error", "Error"),
+                            ("verification", "Verification"),
+                            ("budget_exceeded", "Budget Exceeded"),
+                            ("source_changed", "Source Changed"),
+                            ("code_changed", "Code Changed"),
+                            ("version_missing", "Version Missing"),
+                            ("checkpoint_corrupt", "Checkpoint Corrupt"),
+                            ("paused", "Paused"),
+                            ("approval", "Approval"),
+                            ("signal", "Signal"),
+                            ("tool", "Tool"),
+                            ("timer", "Timer"),
+                            ("retry", "Retry"),
+                            ("children", "Children"),
+                            ("provider", "Provider"),
+                            ("settling", "Settling"),
+                            ("deadline", "Deadline"),
                         ],
                         default="",
                     ),
                 ),
                 ("detail", models.TextField(blank=True, default="")),
-                ("refused_answer", models.TextField(blank=True, default="")),
-                (
-                    "cost_reserved",
-                    models.DecimalField(
-                        decimal_places=9,
-                        default=Decimal("0"),
-                        max_digits=21,
-                        validators=[django.core.validators.MinValueValidator(0)],
-                    ),
-                ),
-                ("tokens_reserved", models.BigIntegerField(default=0)),
-                (
-                    "cost",
-                    models.DecimalField(
-                        decimal_places=9,
-                        default=Decimal("0"),
-                        max_digits=21,
-                        validators=[django.core.validators.MinValueValidator(0)],
-                    ),
-                ),
-                ("input_tokens", models.BigIntegerField(default=0)),
-                ("output_tokens", models.BigIntegerField(default=0)),
-                ("at", models.DateTimeField()),
+                ("result", models.BinaryField(null=True)),
+                ("progress_done", models.BigIntegerField(blank=True, null=True)),
+                ("progress_total", models.BigIntegerField(blank=True, null=True)),
+                ("created_at", models.DateTimeField()),
+                ("changed_at", models.DateTimeField()),
                 ("ended_at", models.DateTimeField(blank=True, null=True)),
+                ("deadline", models.DateTimeField()),
+                ("lost_from", models.DateTimeField(blank=True, null=True)),
+                ("lost_until", models.DateTimeField(blank=True, null=True)),
+                ("woken", models.BooleanField(default=True)),
+                ("paused", models.BooleanField(default=False)),
                 (
-                    "run",
+                    "stop",
+                    models.TextField(
+                        blank=True,
+                        choices=[
+                            ("cancel", "Cancel"),
+                            ("undo", "Undo"),
+                            ("deadline", "Deadline"),
+                            ("budget", "Budget"),
+                        ],
+                        default="",
+                    ),
+                ),
+                (
+                    "cause",
+                    models.TextField(
+                        choices=[("start", "Start"), ("wait", "Wait"), ("crash", "Crash"), ("handback", "Handback")],
+                        default="start",
+                    ),
+                ),
+                ("priority", models.SmallIntegerField(default=1)),
+                ("epoch", models.BigIntegerField(default=0)),
+                ("writes", models.BigIntegerField(default=0)),
+                ("owner", models.TextField(blank=True, default="")),
+                ("lease_until", models.DateTimeField(blank=True, null=True)),
+                ("slot", models.IntegerField(blank=True, null=True)),
+                ("crashes", models.IntegerField(default=0)),
+                ("shared_crashes", models.IntegerField(default=0)),
+                ("crashed_in", models.TextField(blank=True, default="")),
+                ("had_neighbours", models.BooleanField(default=False)),
+                ("isolated", models.BooleanField(default=False)),
+                (
+                    "timed_out_calls",
+                    django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), blank=True, default=list),
+                ),
+                ("steps_done", models.BigIntegerField(default=0)),
+                ("live_checkpoints", models.BigIntegerField(default=0)),
+                ("journal_seconds", models.FloatField(default=0)),
+                ("resume_seconds", models.FloatField(default=0)),
+                (
+                    "parent",
                     models.ForeignKey(
-                        db_index=False,
+                        blank=True,
                         null=True,
-                        on_delete=django.db.models.deletion.SET_NULL,
-                        related_name="charges",
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="children",
                         to="waypost.run",
                     ),
                 ),
-            ],
-        ),
-        migrations.CreateModel(
-            name="BlobUse",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("name", models.TextField(blank=True, default="")),
-                ("media_type", models.TextField(blank=True, default="")),
-                ("size", models.BigIntegerField()),
                 (
-                    "blob",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="uses", to="waypost.blob"
-                    ),
-                ),
-                (
-                    "run",
+                    "policy",
                     models.ForeignKey(
                         db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="blob_uses",
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="runs",
+                        to="waypost.budgetpolicy",
+                    ),
+                ),
+                (
+                    "root",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="descendants",
                         to="waypost.run",
                     ),
                 ),
+                (
+                    "submitted_by",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="waypost_submitted_runs",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
             ],
+            options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("status", "queued")),
+                        fields=["agent", "version", "isolated", "priority", "changed_at"],
+                        name="wp_run_queue",
+                    ),
+                    models.Index(
+                        condition=models.Q(("ended_at__isnull", True), ("stop", "")),
+                        fields=["deadline"],
+                        name="wp_run_deadline",
+                    ),
+                    models.Index(fields=["status", "reason", "-created_at"], name="wp_run_by_status"),
+                    models.Index(fields=["agent", "status", "reason", "-created_at"], name="wp_run_by_agent"),
+                    models.Index(fields=["-created_at"], name="wp_run_newest"),
+                ],
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(("key", ""), _negated=True),
+                        fields=("agent", "key"),
+                        name="wp_run_key_unique",
+                    ),
+                    models.UniqueConstraint(
+                        condition=models.Q(("slot__isnull", False)), fields=("agent", "slot"), name="wp_run_slot_unique"
+                    ),
+                    waypost.runs.models.constraints.CheckOnChange(
+                        condition=models.Q(
+                            models.Q(("reason", ""), ("status__in", ["running", "queued", "succeeded", "cancelled"])),
+                            models.Q(
+                                (
+                                    "reason__in",
+                                    [
+                                        "effect_unknown",
+                                        "effect_conflict",
+                                        "retries_exhausted",
+                                        "crash_loop",
+                                        "error",
+                                        "verification",
+                                        "budget_exceeded",
+                                        "source_changed",
+                                        "code_changed",
+                                        "version_missing",
+                                        "checkpoint_corrupt",
+                                        "paused",
+                                    ],
+                                ),
+                                ("status", "blocked"),
+                            ),
+                            models.Q(
+                                (
+                                    "reason__in",
+                                    [
+                                        "approval",
+                                        "signal",
+                                        "tool",
+                                        "timer",
+                                        "retry",
+                                        "children",
+                                        "provider",
+                                        "settling",
+                                    ],
+                                ),
+                                ("status", "waiting"),
+                            ),
+                            models.Q(
+                                ("reason__in", ["error", "deadline", "budget_exceeded", "verification"]),
+                                ("status", "failed"),
+                            ),
+                            _connector="OR",
+                        ),
+                        name="run_reason_fits_status",
+                    ),
+                    waypost.runs.models.constraints.CheckOnChange(
+                        condition=models.Q(
+                            models.Q(
+                                ("lease_until__isnull", False),
+                                ("status", "running"),
+                                models.Q(("owner", ""), _negated=True),
+                            ),
+                            models.Q(
+                                models.Q(("status", "running"), _negated=True),
+                                ("lease_until__isnull", True),
+                                ("owner", ""),
+                            ),
+                            _connector="OR",
+                        ),
+                        name="run_leased_only_while_running",
+                    ),
+                    waypost.runs.models.constraints.CheckOnChange(
+                        condition=models.Q(
+                            models.Q(("ended_at__isnull", False), ("status__in", ["succeeded", "failed", "cancelled"])),
+                            models.Q(
+                                models.Q(("status__in", ["succeeded", "failed", "cancelled"]), _negated=True),
+                                ("ended_at__isnull", True),
+                            ),
+                            _connector="OR",
+                        ),
+                        name="run_ended_only_when_final",
+                    ),
+                    waypost.runs.models.constraints.CheckOnChange(
+                        condition=models.Q(
+                            models.Q(("result__isnull", False), ("status", "succeeded")),
+                            models.Q(models.Q(("status", "succeeded"), _negated=True), ("result__isnull", True)),
+                            _connector="OR",
+                        ),
+                        name="run_result_only_on_success",
+                    ),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Schedule",
@@ -1120,189 +1032,12 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-        ),
-        migrations.CreateModel(
-            name="Signal",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("name", models.TextField()),
-                ("key", models.TextField(blank=True, default="")),
-                ("payload", models.BinaryField()),
-                ("sent_at", models.DateTimeField()),
-                ("consumed_by", models.TextField(blank=True, default="")),
-                (
-                    "run",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="signals", to="waypost.run"
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Tick",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("at", models.DateTimeField()),
-                (
-                    "outcome",
-                    models.TextField(
-                        choices=[
-                            ("started", "Started"),
-                            ("skipped", "Skipped"),
-                            ("missed", "Missed"),
-                            ("failed", "Failed"),
-                        ]
-                    ),
-                ),
-                ("detail", models.TextField(blank=True, default="")),
-                (
-                    "run",
-                    models.ForeignKey(
-                        blank=True,
-                        null=True,
-                        on_delete=django.db.models.deletion.SET_NULL,
-                        related_name="+",
-                        to="waypost.run",
-                    ),
-                ),
-                (
-                    "schedule",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="ticks",
-                        to="waypost.schedule",
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Token",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("name", models.TextField()),
-                ("prefix", models.TextField(unique=True)),
-                ("digest", models.TextField(unique=True)),
-                ("created_at", models.DateTimeField()),
-                ("expires_at", models.DateTimeField(blank=True, null=True)),
-                ("used_at", models.DateTimeField(blank=True, null=True)),
-                ("revoked_at", models.DateTimeField(blank=True, null=True)),
-                (
-                    "user",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="waypost_tokens",
-                        to=settings.AUTH_USER_MODEL,
-                    ),
-                ),
-            ],
-            options={
-                "verbose_name": "API token",
-            },
-        ),
-        migrations.CreateModel(
-            name="Wait",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("key", models.TextField()),
-                (
-                    "reason",
-                    models.TextField(
-                        choices=[
-                            ("effect_unknown", "Effect Unknown"),
-                            ("effect_conflict", "Effect Conflict"),
-                            ("retries_exhausted", "Retries Exhausted"),
-                            ("crash_loop", "Crash Loop"),
-                            ("error", "Error"),
-                            ("verification", "Verification"),
-                            ("budget_exceeded", "Budget Exceeded"),
-                            ("source_changed", "Source Changed"),
-                            ("code_changed", "Code Changed"),
-                            ("version_missing", "Version Missing"),
-                            ("checkpoint_corrupt", "Checkpoint Corrupt"),
-                            ("paused", "Paused"),
-                            ("approval", "Approval"),
-                            ("signal", "Signal"),
-                            ("tool", "Tool"),
-                            ("timer", "Timer"),
-                            ("retry", "Retry"),
-                            ("children", "Children"),
-                            ("provider", "Provider"),
-                            ("settling", "Settling"),
-                            ("deadline", "Deadline"),
-                        ]
-                    ),
-                ),
-                ("topic", models.TextField(blank=True, default="")),
-                ("detail", models.TextField()),
-                ("data", models.JSONField(blank=True, default=dict)),
-                ("opened_at", models.DateTimeField()),
-                ("due_at", models.DateTimeField(blank=True, null=True)),
-                ("closed_at", models.DateTimeField(blank=True, null=True)),
-                ("outcome", models.TextField(blank=True, default="")),
-                (
-                    "run",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="waits", to="waypost.run"
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Message",
-            fields=[
-                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
-                ("recipient", models.TextField(blank=True, default="")),
-                ("subject", models.TextField()),
-                ("body", models.TextField()),
-                ("created_at", models.DateTimeField()),
-                (
-                    "status",
-                    models.TextField(
-                        choices=[("pending", "Pending"), ("sent", "Sent"), ("failed", "Failed")], default="pending"
-                    ),
-                ),
-                ("attempts", models.PositiveIntegerField(default=0)),
-                ("due_at", models.DateTimeField()),
-                ("error", models.TextField(blank=True, default="")),
-                (
-                    "channel",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="messages",
-                        to="waypost.channel",
-                    ),
-                ),
-            ],
             options={
                 "indexes": [
                     models.Index(
-                        condition=models.Q(("status", "pending")), fields=["channel", "due_at"], name="wp_message_due"
-                    ),
-                    models.Index(fields=["channel", "-created_at"], name="wp_message_by_channel"),
+                        condition=models.Q(("next_at__isnull", False)), fields=["next_at"], name="wp_schedule_due"
+                    )
                 ],
-            },
-        ),
-        migrations.CreateModel(
-            name="Notice",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("event_id", models.BigIntegerField()),
-                ("at", models.DateTimeField()),
-                (
-                    "channel",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="notices",
-                        to="waypost.channel",
-                    ),
-                ),
-            ],
-            options={
-                "indexes": [models.Index(fields=["channel", "at"], name="wp_notice_by_channel")],
             },
         ),
         migrations.CreateModel(
@@ -1437,6 +1172,738 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Step",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("key", models.TextField()),
+                ("kind", models.TextField()),
+                ("name", models.TextField()),
+                (
+                    "status",
+                    models.TextField(
+                        choices=[
+                            ("in_progress", "In Progress"),
+                            ("verified", "Verified"),
+                            ("failed", "Failed"),
+                            ("skipped", "Skipped"),
+                        ],
+                        db_default="in_progress",
+                    ),
+                ),
+                ("inputs", models.BinaryField()),
+                ("fingerprint", models.TextField(blank=True)),
+                ("versions", models.JSONField(blank=True, default=dict)),
+                ("failures", models.IntegerField(db_default=0)),
+                ("failures_forgiven", models.IntegerField(db_default=0)),
+                ("last_error", models.TextField(blank=True, db_default="")),
+                (
+                    "marks",
+                    django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), blank=True, db_default=[]),
+                ),
+                ("folded", models.BooleanField(db_default=False)),
+                ("started_at", models.DateTimeField()),
+                ("due_at", models.DateTimeField(blank=True, null=True)),
+                ("ended_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="steps",
+                        to="waypost.run",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [
+                    models.Index(condition=models.Q(("folded", False)), fields=["run"], name="wp_step_replayed")
+                ],
+                "constraints": [
+                    models.UniqueConstraint(fields=("run", "key"), name="wp_step_key_unique"),
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            models.Q(("ended_at__isnull", True), ("status", "in_progress")),
+                            models.Q(("ended_at__isnull", False), ("status__in", ["verified", "failed", "skipped"])),
+                            _connector="OR",
+                        ),
+                        name="step_ended_only_when_final",
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Request",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
+                ("step_key", models.TextField()),
+                (
+                    "kind",
+                    models.TextField(choices=[("approval", "Approval"), ("question", "Question")], default="approval"),
+                ),
+                (
+                    "status",
+                    models.TextField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("approved", "Approved"),
+                            ("answered", "Answered"),
+                            ("rejected", "Rejected"),
+                            ("expired", "Expired"),
+                            ("withdrawn", "Withdrawn"),
+                            ("edited", "Edited"),
+                        ],
+                        default="pending",
+                    ),
+                ),
+                ("tool", models.TextField()),
+                ("arguments", models.BinaryField()),
+                ("digest", models.TextField()),
+                ("secret", models.JSONField(blank=True, default=list)),
+                ("schema", models.JSONField(blank=True, default=dict)),
+                ("answer", models.BinaryField(null=True)),
+                ("summary", models.TextField(blank=True, default="")),
+                ("amount", models.DecimalField(blank=True, decimal_places=10, max_digits=40, null=True)),
+                ("currency", models.TextField(blank=True, default="")),
+                ("evidence", models.JSONField(blank=True, default=list)),
+                ("requirements", models.JSONField(default=list)),
+                ("deadlines", models.JSONField(blank=True, default=list)),
+                ("escalated_to", models.JSONField(blank=True, default=list)),
+                ("created_at", models.DateTimeField()),
+                ("due_at", models.DateTimeField()),
+                ("expires_at", models.DateTimeField(blank=True, null=True)),
+                ("closed_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "replaces",
+                    models.OneToOneField(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="replacement",
+                        to="waypost.request",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="requests", to="waypost.run"
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("status", "pending")),
+                        fields=["due_at", "created_at"],
+                        name="wp_request_inbox",
+                    ),
+                    models.Index(
+                        condition=models.Q(("status", "pending")), fields=["created_at"], name="wp_request_oldest"
+                    ),
+                    models.Index(
+                        condition=models.Q(("status", "pending")),
+                        fields=["amount", "created_at"],
+                        name="wp_request_smallest",
+                    ),
+                    models.Index(
+                        models.OrderBy(models.F("amount"), descending=True, nulls_last=True),
+                        models.F("created_at"),
+                        condition=models.Q(("status", "pending")),
+                        name="wp_request_largest",
+                    ),
+                    django.contrib.postgres.indexes.GinIndex(
+                        condition=models.Q(("status", "pending")),
+                        fastupdate=False,
+                        fields=["requirements"],
+                        name="wp_request_groups",
+                    ),
+                    django.contrib.postgres.indexes.GinIndex(
+                        condition=models.Q(("status", "pending")),
+                        fastupdate=False,
+                        fields=["escalated_to"],
+                        name="wp_request_called_in",
+                    ),
+                    models.Index(
+                        condition=models.Q(("closed_at__isnull", False)),
+                        fields=["-closed_at"],
+                        name="wp_request_decided",
+                    ),
+                ],
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(("status__in", ["edited", "withdrawn"]), _negated=True),
+                        fields=("run", "step_key"),
+                        name="wp_request_one_per_call",
+                    ),
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            models.Q(("closed_at__isnull", True), ("status", "pending")),
+                            models.Q(models.Q(("status", "pending"), _negated=True), ("closed_at__isnull", False)),
+                            _connector="OR",
+                        ),
+                        name="request_closed_unless_pending",
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Note",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("agent", models.TextField(blank=True, default="")),
+                ("key", models.TextField()),
+                ("text", models.TextField()),
+                ("written_at", models.DateTimeField()),
+                (
+                    "user",
+                    models.ForeignKey(
+                        blank=True,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="waypost_notes",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        blank=True,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="notes",
+                        to="waypost.run",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            models.Q(("agent", ""), ("run__isnull", False), ("user__isnull", True)),
+                            models.Q(
+                                ("run__isnull", True), ("user__isnull", True), models.Q(("agent", ""), _negated=True)
+                            ),
+                            models.Q(("agent", ""), ("run__isnull", True), ("user__isnull", False)),
+                            _connector="OR",
+                        ),
+                        name="note_has_one_owner",
+                    ),
+                    models.UniqueConstraint(fields=("run", "key"), name="wp_note_key_per_run"),
+                    models.UniqueConstraint(
+                        condition=models.Q(("agent", ""), _negated=True),
+                        fields=("agent", "key"),
+                        name="wp_note_key_per_agent",
+                    ),
+                    models.UniqueConstraint(fields=("user", "key"), name="wp_note_key_per_submitter"),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Meter",
+            fields=[
+                ("key", models.TextField(primary_key=True, serialize=False)),
+                (
+                    "cost",
+                    models.DecimalField(
+                        db_default=Decimal("0"),
+                        decimal_places=9,
+                        max_digits=21,
+                        validators=[django.core.validators.MinValueValidator(0)],
+                    ),
+                ),
+                (
+                    "cost_reserved",
+                    models.DecimalField(
+                        db_default=Decimal("0"),
+                        decimal_places=9,
+                        max_digits=21,
+                        validators=[django.core.validators.MinValueValidator(0)],
+                    ),
+                ),
+                ("tokens", models.BigIntegerField(db_default=0)),
+                ("tokens_reserved", models.BigIntegerField(db_default=0)),
+                ("raised", models.JSONField(blank=True, db_default={})),
+                ("steps_granted", models.BigIntegerField(db_default=0)),
+                ("granted_epoch", models.BigIntegerField(db_default=0)),
+                (
+                    "run",
+                    models.OneToOneField(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="meter",
+                        to="waypost.run",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            ("cost__gte", 0), ("cost_reserved__gte", 0), ("tokens__gte", 0), ("tokens_reserved__gte", 0)
+                        ),
+                        name="meter_never_negative",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Event",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("at", models.DateTimeField()),
+                ("kind", models.TextField()),
+                ("key", models.TextField(blank=True, db_default="")),
+                ("actor", models.TextField(blank=True, db_default="")),
+                ("data", models.JSONField(blank=True, default=dict)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="events",
+                        to="waypost.run",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [
+                    models.Index(fields=["run", "id"], name="wp_event_by_run"),
+                    models.Index(condition=models.Q(("kind", "run.crashed")), fields=["at"], name="wp_event_crashes"),
+                    models.Index(
+                        condition=models.Q(("actor", ""), _negated=True), fields=["id"], name="wp_event_by_people"
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Effect",
+            fields=[
+                ("id", models.UUIDField(editable=False, primary_key=True, serialize=False)),
+                ("step_key", models.TextField()),
+                ("tool", models.TextField()),
+                ("tool_version", models.IntegerField(default=1)),
+                (
+                    "status",
+                    models.TextField(
+                        choices=[
+                            ("proposed", "Proposed"),
+                            ("sending", "Sending"),
+                            ("unknown", "Unknown"),
+                            ("pending", "Pending"),
+                            ("done", "Done"),
+                            ("undone", "Undone"),
+                            ("abandoned", "Abandoned"),
+                            ("simulated", "Simulated"),
+                        ]
+                    ),
+                ),
+                ("arguments", models.BinaryField()),
+                ("secret", models.JSONField(blank=True, default=list)),
+                ("once", models.TextField(blank=True, db_default="")),
+                ("fingerprints", models.JSONField(blank=True, db_default=[])),
+                ("attempt", models.IntegerField(db_default=0)),
+                ("first_sent_at", models.DateTimeField(blank=True, null=True)),
+                ("sent_at", models.DateTimeField(blank=True, null=True)),
+                ("quiet_at", models.DateTimeField(blank=True, null=True)),
+                ("refused", models.BooleanField(db_default=False)),
+                ("lookups", models.IntegerField(db_default=0)),
+                ("fruitless_lookups", models.IntegerField(db_default=0)),
+                ("result", models.BinaryField(null=True)),
+                ("reference", models.TextField(blank=True, db_default="")),
+                ("via", models.TextField(blank=True, db_default="")),
+                ("note", models.TextField(blank=True, db_default="")),
+                ("needed_approval", models.BooleanField(db_default=False)),
+                ("duplicated", models.BooleanField(db_default=False)),
+                ("created_at", models.DateTimeField()),
+                (
+                    "undoes",
+                    models.OneToOneField(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="undo",
+                        to="waypost.effect",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="effects",
+                        to="waypost.run",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("status", "unknown")), fields=["sent_at"], name="wp_effect_unknown"
+                    ),
+                    models.Index(
+                        condition=models.Q(("duplicated", True)), fields=["sent_at"], name="wp_effect_duplicated"
+                    ),
+                ],
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(
+                            ("status__in", ["proposed", "sending", "unknown", "pending", "done"]),
+                            models.Q(("once", ""), _negated=True),
+                        ),
+                        fields=("tool", "once"),
+                        name="wp_effect_once",
+                    ),
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            ("status__in", ["proposed", "abandoned", "simulated"]),
+                            models.Q(
+                                ("attempt__gte", 1),
+                                ("quiet_at__isnull", False),
+                                ("sent_at__isnull", False),
+                                ("status__in", ["sending", "unknown", "pending", "done", "undone"]),
+                            ),
+                            _connector="OR",
+                        ),
+                        name="effect_sent_has_an_attempt",
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Charge",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("agent", models.TextField()),
+                ("step_key", models.TextField()),
+                ("attempt", models.PositiveIntegerField()),
+                ("epoch", models.BigIntegerField()),
+                ("meters", django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), default=list)),
+                ("policy_revision", models.PositiveIntegerField()),
+                ("kind", models.TextField(choices=[("model", "Model"), ("tool", "Tool")])),
+                ("name", models.TextField()),
+                ("model", models.TextField(blank=True, default="")),
+                ("provider", models.TextField(blank=True, default="")),
+                (
+                    "status",
+                    models.TextField(
+                        choices=[
+                            ("reserved", "Under way"),
+                            ("settled", "Settled"),
+                            ("estimated", "Estimated at its worst case"),
+                        ],
+                        default="reserved",
+                    ),
+                ),
+                (
+                    "outcome",
+                    models.TextField(
+                        blank=True,
+                        choices=[
+                            ("answered", "Answered"),
+                            ("invalid", "Answered, but invalid"),
+                            ("cut_off", "Answered, but cut off"),
+                            ("overflow", "Too long for the model"),
+                            ("throttled", "Throttled"),
+                            ("outage", "Outage"),
+                            ("account", "Bad key or empty account"),
+                            ("failed", "Failed"),
+                            ("lost", "Lost with its worker"),
+                            ("unsent", "Not sent"),
+                        ],
+                        default="",
+                    ),
+                ),
+                ("detail", models.TextField(blank=True, default="")),
+                ("refused_answer", models.TextField(blank=True, default="")),
+                (
+                    "cost_reserved",
+                    models.DecimalField(
+                        decimal_places=9,
+                        default=Decimal("0"),
+                        max_digits=21,
+                        validators=[django.core.validators.MinValueValidator(0)],
+                    ),
+                ),
+                ("tokens_reserved", models.BigIntegerField(default=0)),
+                (
+                    "cost",
+                    models.DecimalField(
+                        decimal_places=9,
+                        default=Decimal("0"),
+                        max_digits=21,
+                        validators=[django.core.validators.MinValueValidator(0)],
+                    ),
+                ),
+                ("input_tokens", models.BigIntegerField(default=0)),
+                ("output_tokens", models.BigIntegerField(default=0)),
+                ("at", models.DateTimeField()),
+                ("ended_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="charges",
+                        to="waypost.run",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [
+                    models.Index(fields=["run", "step_key"], name="wp_charge_by_step"),
+                    models.Index(fields=["run", "name", "id"], name="wp_charge_by_name"),
+                    models.Index(fields=["at"], name="wp_charge_by_time"),
+                    models.Index(fields=["provider", "at"], name="wp_charge_by_provider"),
+                    models.Index(
+                        condition=models.Q(("status", "reserved")), fields=["provider"], name="wp_charge_under_way"
+                    ),
+                ],
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            models.Q(("cost", 0), ("ended_at__isnull", True), ("outcome", ""), ("status", "reserved")),
+                            models.Q(
+                                ("ended_at__isnull", False),
+                                ("status__in", ["settled", "estimated"]),
+                                models.Q(("outcome", ""), _negated=True),
+                            ),
+                            _connector="OR",
+                        ),
+                        name="charge_ended_only_when_settled",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="BlobUse",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.TextField(blank=True, default="")),
+                ("media_type", models.TextField(blank=True, default="")),
+                ("size", models.BigIntegerField()),
+                (
+                    "blob",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="uses", to="waypost.blob"
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="blob_uses",
+                        to="waypost.run",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("run", "blob", "name"), name="wp_blob_use_unique"),
+                    models.CheckConstraint(condition=models.Q(("size__gte", 0)), name="blob_use_size"),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Signal",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.TextField()),
+                ("key", models.TextField(blank=True, default="")),
+                ("payload", models.BinaryField()),
+                ("sent_at", models.DateTimeField()),
+                ("consumed_by", models.TextField(blank=True, default="")),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="signals", to="waypost.run"
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("consumed_by", "")), fields=["run", "name", "id"], name="wp_signal_backlog"
+                    )
+                ],
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(("key", ""), _negated=True),
+                        fields=("run", "name", "key"),
+                        name="wp_signal_once",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Wait",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("key", models.TextField()),
+                (
+                    "reason",
+                    models.TextField(
+                        choices=[
+                            ("effect_unknown", "Effect Unknown"),
+                            ("effect_conflict", "Effect Conflict"),
+                            ("retries_exhausted", "Retries Exhausted"),
+                            ("crash_loop", "Crash Loop"),
+                            ("error", "Error"),
+                            ("verification", "Verification"),
+                            ("budget_exceeded", "Budget Exceeded"),
+                            ("source_changed", "Source Changed"),
+                            ("code_changed", "Code Changed"),
+                            ("version_missing", "Version Missing"),
+                            ("checkpoint_corrupt", "Checkpoint Corrupt"),
+                            ("paused", "Paused"),
+                            ("approval", "Approval"),
+                            ("signal", "Signal"),
+                            ("tool", "Tool"),
+                            ("timer", "Timer"),
+                            ("retry", "Retry"),
+                            ("children", "Children"),
+                            ("provider", "Provider"),
+                            ("settling", "Settling"),
+                            ("deadline", "Deadline"),
+                        ]
+                    ),
+                ),
+                ("topic", models.TextField(blank=True, default="")),
+                ("detail", models.TextField()),
+                ("data", models.JSONField(blank=True, default=dict)),
+                ("opened_at", models.DateTimeField()),
+                ("due_at", models.DateTimeField(blank=True, null=True)),
+                ("closed_at", models.DateTimeField(blank=True, null=True)),
+                ("outcome", models.TextField(blank=True, default="")),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="waits", to="waypost.run"
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("closed_at", None), ("due_at__isnull", False)),
+                        fields=["due_at", "id"],
+                        name="wp_wait_due",
+                    ),
+                    models.Index(
+                        condition=models.Q(("closed_at", None)), fields=["reason", "topic"], name="wp_wait_by_topic"
+                    ),
+                ],
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(("closed_at", None)), fields=("run", "key"), name="wp_wait_one_open_per_call"
+                    ),
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            (
+                                "reason__in",
+                                [
+                                    "effect_unknown",
+                                    "effect_conflict",
+                                    "retries_exhausted",
+                                    "crash_loop",
+                                    "error",
+                                    "verification",
+                                    "budget_exceeded",
+                                    "source_changed",
+                                    "code_changed",
+                                    "version_missing",
+                                    "checkpoint_corrupt",
+                                    "paused",
+                                    "approval",
+                                    "signal",
+                                    "tool",
+                                    "timer",
+                                    "retry",
+                                    "children",
+                                    "provider",
+                                    "settling",
+                                ],
+                            )
+                        ),
+                        name="wait_known_reason",
+                    ),
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            models.Q(("closed_at__isnull", True), ("outcome", "")),
+                            models.Q(("closed_at__isnull", False), models.Q(("outcome", ""), _negated=True)),
+                            _connector="OR",
+                        ),
+                        name="wait_outcome_only_when_closed",
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Tick",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("at", models.DateTimeField()),
+                (
+                    "outcome",
+                    models.TextField(
+                        choices=[
+                            ("started", "Started"),
+                            ("skipped", "Skipped"),
+                            ("missed", "Missed"),
+                            ("failed", "Failed"),
+                        ]
+                    ),
+                ),
+                ("detail", models.TextField(blank=True, default="")),
+                (
+                    "run",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="waypost.run",
+                    ),
+                ),
+                (
+                    "schedule",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="ticks",
+                        to="waypost.schedule",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("schedule", "at"), name="wp_tick_once")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Checkpoint",
+            fields=[
+                (
+                    "step",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="checkpoint",
+                        serialize=False,
+                        to="waypost.step",
+                    ),
+                ),
+                ("output", models.BinaryField()),
+                ("digest", models.BinaryField()),
+                ("via", models.TextField(blank=True)),
+                ("agent_version", models.IntegerField()),
+                ("context", models.JSONField(blank=True, default=dict)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Decision",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -1477,548 +1944,6 @@ class Migration(migrations.Migration):
                     ),
                 ],
             },
-        ),
-        migrations.CreateModel(
-            name="Rule",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("name", models.CharField(max_length=100, unique=True)),
-                ("enabled", models.BooleanField(default=True)),
-                ("tool", models.CharField(help_text="A tool's name, or * for every tool that writes.", max_length=100)),
-                (
-                    "argument",
-                    models.CharField(
-                        blank=True,
-                        default="",
-                        help_text="Such as amount or invoice.total. Empty means every call.",
-                        max_length=200,
-                    ),
-                ),
-                (
-                    "operator",
-                    models.TextField(
-                        blank=True,
-                        choices=[
-                            (">=", "is at least"),
-                            (">", "is over"),
-                            ("<=", "is at most"),
-                            ("<", "is under"),
-                            ("abs>=", "is, with either sign, at least"),
-                            ("==", "is"),
-                            ("!=", "is not"),
-                            ("contains", "contains"),
-                        ],
-                        default="",
-                    ),
-                ),
-                ("value", models.CharField(blank=True, default="", max_length=500)),
-                (
-                    "approvers",
-                    models.PositiveSmallIntegerField(
-                        default=1,
-                        validators=[
-                            django.core.validators.MinValueValidator(1),
-                            django.core.validators.MaxValueValidator(20),
-                        ],
-                    ),
-                ),
-                (
-                    "deadline",
-                    models.DurationField(
-                        blank=True,
-                        help_text="Empty means WAYPOST_HUMAN_TIMEOUT_SECONDS.",
-                        null=True,
-                        validators=[
-                            django.core.validators.MinValueValidator(datetime.timedelta(seconds=1)),
-                            django.core.validators.MaxValueValidator(datetime.timedelta(days=3650)),
-                        ],
-                    ),
-                ),
-                (
-                    "on_deadline",
-                    models.TextField(
-                        choices=[
-                            ("expire", "Expire: the agent gets TimedOut"),
-                            ("escalate", "Escalate to another group, then keep waiting"),
-                            ("wait", "Keep waiting, marked as overdue"),
-                        ],
-                        default="expire",
-                    ),
-                ),
-                (
-                    "escalate_to",
-                    models.ForeignKey(
-                        blank=True,
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="waypost_escalation_rules",
-                        to="auth.group",
-                    ),
-                ),
-                (
-                    "group",
-                    models.ForeignKey(
-                        blank=True,
-                        help_text="Empty means any reviewer.",
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="waypost_approval_rules",
-                        to="auth.group",
-                    ),
-                ),
-            ],
-            options={
-                "verbose_name": "approval rule",
-                "constraints": [
-                    models.CheckConstraint(condition=models.Q(("approvers__gte", 1)), name="rule_needs_an_approver"),
-                    models.CheckConstraint(
-                        condition=models.Q(
-                            models.Q(("on_deadline", "escalate"), _negated=True),
-                            ("escalate_to__isnull", False),
-                            _connector="OR",
-                        ),
-                        name="rule_escalates_to_a_group",
-                        violation_error_message="Choose the group to escalate to.",
-                    ),
-                    models.CheckConstraint(
-                        condition=models.Q(
-                            models.Q(("argument", ""), ("operator", "")),
-                            models.Q(
-                                models.Q(("argument", ""), _negated=True), models.Q(("operator", ""), _negated=True)
-                            ),
-                            _connector="OR",
-                        ),
-                        name="rule_condition_is_whole",
-                        violation_error_message="A condition needs both an argument and an operator.",
-                    ),
-                ],
-            },
-        ),
-        migrations.AddIndex(
-            model_name="step",
-            index=models.Index(condition=models.Q(("folded", False)), fields=["run"], name="wp_step_replayed"),
-        ),
-        migrations.AddConstraint(
-            model_name="step",
-            constraint=models.UniqueConstraint(fields=("run", "key"), name="wp_step_key_unique"),
-        ),
-        migrations.AddConstraint(
-            model_name="step",
-            constraint=models.CheckConstraint(
-                condition=models.Q(
-                    models.Q(("ended_at__isnull", True), ("status", "in_progress")),
-                    models.Q(("ended_at__isnull", False), ("status__in", ["verified", "failed", "skipped"])),
-                    _connector="OR",
-                ),
-                name="step_ended_only_when_final",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(
-                condition=models.Q(("status", "queued")),
-                fields=["agent", "version", "isolated", "priority", "changed_at"],
-                name="wp_run_queue",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(
-                condition=models.Q(("ended_at__isnull", True), ("stop", "")),
-                fields=["deadline"],
-                name="wp_run_deadline",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(fields=["status", "reason", "-created_at"], name="wp_run_by_status"),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(fields=["agent", "status", "reason", "-created_at"], name="wp_run_by_agent"),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(fields=["-created_at"], name="wp_run_newest"),
-        ),
-        migrations.AddConstraint(
-            model_name="run",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("key", ""), _negated=True), fields=("agent", "key"), name="wp_run_key_unique"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="run",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("slot__isnull", False)), fields=("agent", "slot"), name="wp_run_slot_unique"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="run",
-            constraint=waypost.runs.models.constraints.CheckOnChange(
-                condition=models.Q(
-                    models.Q(("reason", ""), ("status__in", ["running", "queued", "succeeded", "cancelled"])),
-                    models.Q(
-                        (
-                            "reason__in",
-                            [
-                                "effect_unknown",
-                                "effect_conflict",
-                                "retries_exhausted",
-                                "crash_loop",
-                                "error",
-                                "verification",
-                                "budget_exceeded",
-                                "source_changed",
-                                "code_changed",
-                                "version_missing",
-                                "checkpoint_corrupt",
-                                "paused",
-                            ],
-                        ),
-                        ("status", "blocked"),
-                    ),
-                    models.Q(
-                        (
-                            "reason__in",
-                            ["approval", "signal", "tool", "timer", "retry", "children", "provider", "settling"],
-                        ),
-                        ("status", "waiting"),
-                    ),
-                    models.Q(
-                        ("reason__in", ["error", "deadline", "budget_exceeded", "verification"]), ("status", "failed")
-                    ),
-                    _connector="OR",
-                ),
-                name="run_reason_fits_status",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="run",
-            constraint=waypost.runs.models.constraints.CheckOnChange(
-                condition=models.Q(
-                    models.Q(
-                        ("lease_until__isnull", False), ("status", "running"), models.Q(("owner", ""), _negated=True)
-                    ),
-                    models.Q(
-                        models.Q(("status", "running"), _negated=True), ("lease_until__isnull", True), ("owner", "")
-                    ),
-                    _connector="OR",
-                ),
-                name="run_leased_only_while_running",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="run",
-            constraint=waypost.runs.models.constraints.CheckOnChange(
-                condition=models.Q(
-                    models.Q(("ended_at__isnull", False), ("status__in", ["succeeded", "failed", "cancelled"])),
-                    models.Q(
-                        models.Q(("status__in", ["succeeded", "failed", "cancelled"]), _negated=True),
-                        ("ended_at__isnull", True),
-                    ),
-                    _connector="OR",
-                ),
-                name="run_ended_only_when_final",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="run",
-            constraint=waypost.runs.models.constraints.CheckOnChange(
-                condition=models.Q(
-                    models.Q(("result__isnull", False), ("status", "succeeded")),
-                    models.Q(models.Q(("status", "succeeded"), _negated=True), ("result__isnull", True)),
-                    _connector="OR",
-                ),
-                name="run_result_only_on_success",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="request",
-            index=models.Index(
-                condition=models.Q(("status", "pending")), fields=["due_at", "created_at"], name="wp_request_inbox"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="request",
-            index=models.Index(
-                condition=models.Q(("status", "pending")), fields=["created_at"], name="wp_request_oldest"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="request",
-            index=models.Index(
-                condition=models.Q(("status", "pending")), fields=["amount", "created_at"], name="wp_request_smallest"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="request",
-            index=models.Index(
-                models.OrderBy(models.F("amount"), descending=True, nulls_last=True),
-                models.F("created_at"),
-                condition=models.Q(("status", "pending")),
-                name="wp_request_largest",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="request",
-            index=django.contrib.postgres.indexes.GinIndex(
-                condition=models.Q(("status", "pending")),
-                fastupdate=False,
-                fields=["requirements"],
-                name="wp_request_groups",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="request",
-            index=django.contrib.postgres.indexes.GinIndex(
-                condition=models.Q(("status", "pending")),
-                fastupdate=False,
-                fields=["escalated_to"],
-                name="wp_request_called_in",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="request",
-            index=models.Index(
-                condition=models.Q(("closed_at__isnull", False)), fields=["-closed_at"], name="wp_request_decided"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="request",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("status__in", ["edited", "withdrawn"]), _negated=True),
-                fields=("run", "step_key"),
-                name="wp_request_one_per_call",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="request",
-            constraint=models.CheckConstraint(
-                condition=models.Q(
-                    models.Q(("closed_at__isnull", True), ("status", "pending")),
-                    models.Q(models.Q(("status", "pending"), _negated=True), ("closed_at__isnull", False)),
-                    _connector="OR",
-                ),
-                name="request_closed_unless_pending",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="note",
-            constraint=models.CheckConstraint(
-                condition=models.Q(
-                    models.Q(("agent", ""), ("run__isnull", False), ("user__isnull", True)),
-                    models.Q(("run__isnull", True), ("user__isnull", True), models.Q(("agent", ""), _negated=True)),
-                    models.Q(("agent", ""), ("run__isnull", True), ("user__isnull", False)),
-                    _connector="OR",
-                ),
-                name="note_has_one_owner",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="note",
-            constraint=models.UniqueConstraint(fields=("run", "key"), name="wp_note_key_per_run"),
-        ),
-        migrations.AddConstraint(
-            model_name="note",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("agent", ""), _negated=True), fields=("agent", "key"), name="wp_note_key_per_agent"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="note",
-            constraint=models.UniqueConstraint(fields=("user", "key"), name="wp_note_key_per_submitter"),
-        ),
-        migrations.AddConstraint(
-            model_name="meter",
-            constraint=models.CheckConstraint(
-                condition=models.Q(
-                    ("cost__gte", 0), ("cost_reserved__gte", 0), ("tokens__gte", 0), ("tokens_reserved__gte", 0)
-                ),
-                name="meter_never_negative",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="event",
-            index=models.Index(fields=["run", "id"], name="wp_event_by_run"),
-        ),
-        migrations.AddIndex(
-            model_name="event",
-            index=models.Index(condition=models.Q(("kind", "run.crashed")), fields=["at"], name="wp_event_crashes"),
-        ),
-        migrations.AddIndex(
-            model_name="event",
-            index=models.Index(
-                condition=models.Q(("actor", ""), _negated=True), fields=["id"], name="wp_event_by_people"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="effect",
-            index=models.Index(condition=models.Q(("status", "unknown")), fields=["sent_at"], name="wp_effect_unknown"),
-        ),
-        migrations.AddIndex(
-            model_name="effect",
-            index=models.Index(
-                condition=models.Q(("duplicated", True)), fields=["sent_at"], name="wp_effect_duplicated"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="effect",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(
-                    ("status__in", ["proposed", "sending", "unknown", "pending", "done"]),
-                    models.Q(("once", ""), _negated=True),
-                ),
-                fields=("tool", "once"),
-                name="wp_effect_once",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="effect",
-            constraint=models.CheckConstraint(
-                condition=models.Q(
-                    ("status__in", ["proposed", "abandoned", "simulated"]),
-                    models.Q(
-                        ("attempt__gte", 1),
-                        ("quiet_at__isnull", False),
-                        ("sent_at__isnull", False),
-                        ("status__in", ["sending", "unknown", "pending", "done", "undone"]),
-                    ),
-                    _connector="OR",
-                ),
-                name="effect_sent_has_an_attempt",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="charge",
-            index=models.Index(fields=["run", "step_key"], name="wp_charge_by_step"),
-        ),
-        migrations.AddIndex(
-            model_name="charge",
-            index=models.Index(fields=["run", "name", "id"], name="wp_charge_by_name"),
-        ),
-        migrations.AddIndex(
-            model_name="charge",
-            index=models.Index(fields=["at"], name="wp_charge_by_time"),
-        ),
-        migrations.AddIndex(
-            model_name="charge",
-            index=models.Index(fields=["provider", "at"], name="wp_charge_by_provider"),
-        ),
-        migrations.AddIndex(
-            model_name="charge",
-            index=models.Index(
-                condition=models.Q(("status", "reserved")), fields=["provider"], name="wp_charge_under_way"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="charge",
-            constraint=models.CheckConstraint(
-                condition=models.Q(
-                    models.Q(("cost", 0), ("ended_at__isnull", True), ("outcome", ""), ("status", "reserved")),
-                    models.Q(
-                        ("ended_at__isnull", False),
-                        ("status__in", ["settled", "estimated"]),
-                        models.Q(("outcome", ""), _negated=True),
-                    ),
-                    _connector="OR",
-                ),
-                name="charge_ended_only_when_settled",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="blobuse",
-            constraint=models.UniqueConstraint(fields=("run", "blob", "name"), name="wp_blob_use_unique"),
-        ),
-        migrations.AddConstraint(
-            model_name="blobuse",
-            constraint=models.CheckConstraint(condition=models.Q(("size__gte", 0)), name="blob_use_size"),
-        ),
-        migrations.AddIndex(
-            model_name="schedule",
-            index=models.Index(
-                condition=models.Q(("next_at__isnull", False)), fields=["next_at"], name="wp_schedule_due"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="signal",
-            index=models.Index(
-                condition=models.Q(("consumed_by", "")), fields=["run", "name", "id"], name="wp_signal_backlog"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="signal",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("key", ""), _negated=True), fields=("run", "name", "key"), name="wp_signal_once"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="tick",
-            constraint=models.UniqueConstraint(fields=("schedule", "at"), name="wp_tick_once"),
-        ),
-        migrations.AddIndex(
-            model_name="wait",
-            index=models.Index(
-                condition=models.Q(("closed_at", None), ("due_at__isnull", False)),
-                fields=["due_at", "id"],
-                name="wp_wait_due",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="wait",
-            index=models.Index(
-                condition=models.Q(("closed_at", None)), fields=["reason", "topic"], name="wp_wait_by_topic"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="wait",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("closed_at", None)), fields=("run", "key"), name="wp_wait_one_open_per_call"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="wait",
-            constraint=models.CheckConstraint(
-                condition=models.Q(
-                    (
-                        "reason__in",
-                        [
-                            "effect_unknown",
-                            "effect_conflict",
-                            "retries_exhausted",
-                            "crash_loop",
-                            "error",
-                            "verification",
-                            "budget_exceeded",
-                            "source_changed",
-                            "code_changed",
-                            "version_missing",
-                            "checkpoint_corrupt",
-                            "paused",
-                            "approval",
-                            "signal",
-                            "tool",
-                            "timer",
-                            "retry",
-                            "children",
-                            "provider",
-                            "settling",
-                        ],
-                    )
-                ),
-                name="wait_known_reason",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="wait",
-            constraint=models.CheckConstraint(
-                condition=models.Q(
-                    models.Q(("closed_at__isnull", True), ("outcome", "")),
-                    models.Q(("closed_at__isnull", False), models.Q(("outcome", ""), _negated=True)),
-                    _connector="OR",
-                ),
-                name="wait_outcome_only_when_closed",
-            ),
         ),
     ]
 
