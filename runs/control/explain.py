@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from uuid import UUID
 
+from django.utils.text import capfirst
+
 from waypost.runs.database import sql
 from waypost.runs.models import Reason, Run, Status, Wait, Worker
 from waypost.runs.state import routing, secrets, waits
@@ -30,7 +32,7 @@ def served_now() -> set[str]:
 def explanations(runs: Sequence[Run]) -> dict[UUID, str]:
     """For a list of runs, in a fixed number of queries."""
     served, by_run = served_now(), defaultdict(list)
-    parked = [run.id for run in runs if run.status in (Status.WAITING, Status.BLOCKED)]
+    parked = [run.id for run in runs if _has_waits_to_tell(run)]
     for wait in Wait.objects.filter(run_id__in=parked, closed_at=None).defer("data").order_by("id"):
         by_run[wait.run_id].append(wait)
     pools, below = routing.pools(), _blocked_below(parked)
@@ -44,11 +46,14 @@ def explanation(run: Run, open_waits: Sequence[Wait] | None = None, served: Coll
         return secrets.mask(run.id).text(_explain(run, (), (), None, None))
     served = served_now() if served is None else served
     if open_waits is None:
-        is_parked = run.status in (Status.WAITING, Status.BLOCKED)
-        open_waits = list(waits.open_for(run.id).order_by("id")) if is_parked else []
+        open_waits = list(waits.open_for(run.id).order_by("id")) if _has_waits_to_tell(run) else []
     pool = None if f"{run.agent}@{run.version}" in served else routing.pools().get(run.agent)
     below = _blocked_below([run.id]) if any(wait.reason == Reason.CHILDREN for wait in open_waits) else {}
     return secrets.mask(run.id).text(_explain(run, open_waits, served, pool, below.get(run.id)))
+
+
+def _has_waits_to_tell(run: Run) -> bool:
+    return run.paused or run.status in (Status.WAITING, Status.BLOCKED)
 
 
 def _blocked_below(run_ids: list[UUID]) -> dict[UUID, str]:
@@ -67,14 +72,19 @@ def _explain(run: Run, open_waits: Sequence[Wait], served: Collection[str], pool
     stopping = f"{sentence(run.detail)} It ends once its effects are settled. " if run.stop else ""
     if run.status == Status.QUEUED:
         return stopping + (trouble or "It is queued, and starts by itself when a worker has a place for it.")
+    # A pause comes first, where no list cuts it off.
+    told = [wait for wait in open_waits if wait.is_pause]
     if run.status == Status.RUNNING:
         pausing = ", and will pause it after the current step" if run.paused else ""
-        return stopping + (trouble or f"Worker {run.owner} is running it{pausing}.")
-    first = next((wait for wait in open_waits if wait.reason == run.reason), None)
-    text = stopping + sentence(first.detail if first else run.reason)
+        working = stopping + (trouble or f"Worker {run.owner} is running it{pausing}.")
+        return " ".join([*(wait.detail for wait in told), working])
+    below = None if told else below
+    told += [wait for wait in open_waits if wait.reason == run.reason and not wait.is_pause][:1]
+    first, *further = map(sentence, [wait.detail for wait in told] or [run.reason])
+    text = stopping + " ".join([first, *map(capfirst, further)])
     if below:
         text += f" {below}"
-    if (others := len(open_waits) - 1) > 0:
+    if (others := len(open_waits) - max(len(told), 1)) > 0:
         text += f" {others} other {'wait is' if others == 1 else 'waits are'} open."
     return f"{text} {trouble}" if trouble and run.reason != "version_missing" else text
 

@@ -1,5 +1,7 @@
 """What operators do to runs: pause, resume and cancel."""
 
+from collections.abc import Collection, Iterator
+
 from django.db import transaction
 from django.db.models import F, Func, Value
 
@@ -12,6 +14,7 @@ from waypost.runs.text import sentence
 
 # The block of a run whose undo would reverse what other runs rely on.
 UNDO_QUESTION = waits.halting_key("undo")
+OWN_PAUSE = waits.halting_key(Reason.PAUSED)
 
 
 def _lock_open(run: Run, verb: str) -> Run:
@@ -23,13 +26,39 @@ def _lock_open(run: Run, verb: str) -> Run:
 
 @transaction.atomic
 def pause(run: Run, *, actor: str = "", note: str = "") -> Run:
-    run = _lock_open(run, "paused")
-    if waits.open_for(run.id).filter(key=waits.halting_key(Reason.PAUSED)).exists():
+    """Reaches the attached descendants. Each gets a block for this pause, beside any pause of its own."""
+    run, credit = _lock_open(run, "paused"), _credit("Paused", actor, note)
+    if waits.open_for(run.id).filter(key=OWN_PAUSE).exists():
         raise Refused(f"Run {run.id} is already paused.")
     events.log(run.id, "run.paused", actor=actor, note=note)
-    lifecycle.refresh(run, paused=True)
-    lifecycle.halt(run, Reason.PAUSED, f"{_credit('Paused', actor, note)} An operator can resume it.")
+    _halt(run, OWN_PAUSE, f"{credit} An operator can resume it.")
+    for below in _attached_below(run):
+        # One that is cancelled without undo sends nothing more, and must get to its end.
+        if below.stop in ("", Run.Stop.UNDO):
+            events.log(below.id, "run.paused", note=note)
+            _halt(below, _key_below(run), f"{credit} It came from {run}, and is lifted when that run is resumed.")
     return run
+
+
+def _halt(run: Run, key: str, detail: str) -> None:
+    waits.add(run.id, key, Reason.PAUSED, detail)
+    lifecycle.refresh(run, paused=True)
+
+
+def _key_below(paused: Run) -> str:
+    return f"{OWN_PAUSE} {paused.id}"
+
+
+def _attached_below(run: Run) -> Iterator[Run]:
+    """Locked, a parent before its children. None can spawn another meanwhile, since that takes its lock."""
+    for child in lifecycle.locking().filter(parent=run.id, detached=False, ended_at=None).order_by("id"):
+        yield child
+        yield from _attached_below(child)
+
+
+def must_stand_still(run: Run) -> bool:
+    """What the run's `paused` flag is to say. It refuses the next step and intent of a run that is running."""
+    return any(wait.is_pause or wait.needs_acceptance for wait in waits.load_open(run.id))
 
 
 @transaction.atomic
@@ -47,23 +76,52 @@ def cancel(run: Run, *, undo: bool = False, actor: str = "", note: str = "") -> 
 
 
 @transaction.atomic
-def resume(run: Run, *, accept: bool = False, version: int | None = None, actor: str = "", note: str = "") -> Run:
-    """Clears the run's blocks, so that each is tried again. What is still wrong blocks again."""
+def resume(
+    run: Run,
+    *,
+    accept: bool = False,
+    version: int | None = None,
+    seen: Collection[int] | None = None,
+    actor: str = "",
+    note: str = "",
+) -> Run:
+    """Clears the run's blocks, so that each is tried again. What is still wrong blocks again.
+
+    `seen` holds the ids of the pauses that the caller has shown. Without it, a pause outlasts a resume that had another
+    block to clear, since whoever came for that block may know nothing of it.
+    """
     run = _lock_open(run, "resumed")
     blocks = list(waits.open_for(run.id).filter(reason__in=BLOCKED_REASONS))
     if version is None and accept and any(wait.reason == Reason.VERSION_MISSING for wait in blocks):
         version = _newest_served(run)
     if not blocks and version is None:
         raise Refused(f"Run {run.id} is not blocked, so there is nothing to resume. {explanation(run)}")
+    if all(wait.is_hold for wait in blocks) and version is None:
+        raise Refused(f"Run {run.id} waits only for the hold on outside writes, which an admin can lift.")
+    pauses = [wait for wait in blocks if wait.is_pause]
+    cleared = [wait for wait in blocks if not wait.is_pause and (accept or not wait.needs_acceptance)]
+    if unseen := [wait for wait in pauses if seen is not None and wait.id not in seen]:
+        raise Refused(f"Run {run.id} was paused after you opened the page, so it stays as it is. {unseen[0].detail}")
+    if seen is not None or not cleared:
+        cleared += pauses
     events.log(run.id, "run.resumed", actor=actor, note=note, accept=accept)
     if version is not None:
         _move_to_version(run, version, actor)
-    cleared = [wait for wait in blocks if accept or not wait.needs_acceptance]
     for wait in cleared:
         _forgive(run, wait, accept, actor)
     waits.close(cleared, "accepted" if accept else "resumed", actor=actor)
-    lifecycle.refresh(run, woken=True, paused=cleared != blocks, crashes=0, shared_crashes=0)
+    lifecycle.refresh(run, woken=True, paused=must_stand_still(run), crashes=0, shared_crashes=0)
+    if lifted := [_key_below(run) if wait.key == OWN_PAUSE else wait.key for wait in cleared if wait.is_pause]:
+        _lift_below(run, lifted, note)
     return run
+
+
+def _lift_below(run: Run, keys: list[str], note: str) -> None:
+    """A descendant's other blocks stay, and so does a pause of its own."""
+    for below in _attached_below(run):
+        if waits.close(waits.open_for(below.id).filter(key__in=keys), "resumed"):
+            events.log(below.id, "run.resumed", note=note)
+            lifecycle.refresh(below, woken=True, paused=must_stand_still(below))
 
 
 def _forgive(run: Run, wait: Wait, accept: bool, actor: str) -> None:

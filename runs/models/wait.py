@@ -47,6 +47,15 @@ class Wait(models.Model):
         return self.key.startswith("!")
 
     @property
+    def is_pause(self) -> bool:
+        return self.reason == Reason.PAUSED and self.halts
+
+    @property
+    def is_hold(self) -> bool:
+        """A write that waits for the hold on all writes to be lifted."""
+        return self.reason == Reason.PAUSED and not self.halts
+
+    @property
     def can_be_accepted(self) -> bool:
         return any(self.data.get(what) for what in ("changes", "tool", "reuses", "needs_acceptance"))
 

@@ -8,11 +8,11 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from waypost.runs import conf
-from waypost.runs.control.operating import UNDO_QUESTION
+from waypost.runs.control.operating import UNDO_QUESTION, must_stand_still
 from waypost.runs.database import sql
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
-from waypost.runs.models import Reason, Run, Status, Wait
+from waypost.runs.models import Reason, Run, Status
 from waypost.runs.state import events, lifecycle, waits
 from waypost.runs.text import sentence
 from waypost.tools.definitions import UNREGISTERED
@@ -114,11 +114,7 @@ def _release(reuse: Reuse) -> None:
     Reuse.objects.filter(id=reuse.id).update(warned=False)
     for run in _dependants(reuse):
         if lifecycle.wake(run, waits.open_for(run.id).filter(key=_key(reuse)), "not undone"):
-            lifecycle.refresh(run, paused=any(map(_pauses, waits.load_open(run.id))))
-
-
-def _pauses(wait: Wait) -> bool:
-    return wait.needs_acceptance or wait.key == waits.halting_key(Reason.PAUSED)
+            lifecycle.refresh(run, paused=must_stand_still(run))
 
 
 def _key(reuse: Reuse) -> str:

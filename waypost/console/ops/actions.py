@@ -20,7 +20,7 @@ from waypost.console.rendering import render
 from waypost.runs.control import operating
 from waypost.runs.control.explain import explanations
 from waypost.runs.errors import Refused
-from waypost.runs.models import BLOCKED_REASONS, Run, Status
+from waypost.runs.models import BLOCKED_REASONS, Run, Status, Wait
 from waypost.runs.state import lifecycle, waits
 from waypost.tools.effects import reliance
 from waypost.tools.models import Effect
@@ -39,6 +39,7 @@ class Action:
     consequence: str
     perform: Callable[..., object]
     final: bool = False
+    lifts_pauses: bool = False
 
 
 ACTIONS = {
@@ -48,8 +49,10 @@ ACTIONS = {
             "resume",
             "Resume",
             "Resumed",
-            "Each block is tried again, and what is still wrong blocks again. No finished step runs twice.",
+            "Each block is tried again, and what is still wrong blocks again. No finished step runs twice. "
+            "A pause is lifted, also from the children that it reached.",
             operating.resume,
+            lifts_pauses=True,
         ),
         Action(
             "accept",
@@ -59,12 +62,14 @@ ACTIONS = {
             "One whose version is not served moves to the newest that is. An undo that is out of attempts is left out, "
             "and one that other runs rely on goes ahead.",
             partial(operating.resume, accept=True),
+            lifts_pauses=True,
         ),
         Action(
             "pause",
             "Pause",
             "Paused",
-            "The step under way finishes, and nothing new starts until an operator resumes the run.",
+            "The steps under way finish, and nothing new starts in the run or its attached children "
+            "until an operator resumes it.",
             operating.pause,
         ),
         Action(
@@ -106,12 +111,24 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
     form = DatedForm(posted(request))
     form.fields["reason"].widget.attrs["autofocus"] = True
     if form.is_valid():
-        credit = {"actor": request.user.get_username(), "note": form.cleaned_data["reason"]}
-        return apply(request, runs, action.done, partial(_perform, action, form, credit))
-    context = {"action": action, "form": form} | selection_context(runs)
+        options: dict[str, Any] = {"actor": request.user.get_username(), "note": form.cleaned_data["reason"]}
+        if action.lifts_pauses:
+            options["seen"] = {int(one) for one in request.POST.getlist("pause") if one.isdecimal() and len(one) < 20}
+        return apply(request, runs, action.done, partial(_perform, action, form, options))
+    # Before the explanations, so that no pause counts as seen which they do not tell of.
+    context = _pauses(request, runs) if action.lifts_pauses else {}
+    context |= {"action": action, "form": form} | selection_context(runs)
     if name == "undo":
         context["reuses"] = [reuse for run in runs for reuse in reliance.at_stake(run)]
     return render(request, "waypost/ops/act.html", context, status=400 if form.errors else 200)
+
+
+def _pauses(request: HttpRequest, runs: list[Run]) -> dict[str, Any]:
+    """A run that is listed for another block must be ticked by hand if it is paused too."""
+    blocks = list(Wait.objects.filter(run__in=runs, closed_at=None, reason__in=BLOCKED_REASONS).defer("data"))
+    pauses = [wait for wait in blocks if wait.is_pause]
+    paused_too = {wait.run_id for wait in pauses} & {wait.run_id for wait in blocks if not wait.is_pause}
+    return {"pauses": pauses, "unticked": paused_too if "blocked_by" in request.GET else set()}
 
 
 def selection(request: HttpRequest) -> list[Run]:
@@ -156,10 +173,10 @@ def apply(request: HttpRequest, runs: list[Run], done: str, perform: Callable[[R
 
 
 @transaction.atomic
-def _perform(action: Action, form: DatedForm, credit: dict[str, str], run: Run) -> None:
+def _perform(action: Action, form: DatedForm, options: dict[str, Any], run: Run) -> None:
     if action.name == "accept":
         lifecycle.lock_below_parent(run)
         acceptable = Q(reason__in=ACCEPTABLE) | Q(data__has_key="changes")
         if waits.open_for(run.id).filter(form.later("opened_at"), acceptable).exists():
             raise Refused(f"Run {run.id} met another change after you opened the page. Read that one first.")
-    action.perform(run, **credit)
+    action.perform(run, **options)

@@ -6,7 +6,7 @@ from waypost.runs.models import Run
 
 
 class Command(RunCommand):
-    help = "Hold a run after its current step, until it is resumed."
+    help = "Hold a run and its attached children after their current steps, until it is resumed."
 
     def act(self, run: Run, credit: dict[str, Any], **options: Any) -> None:
         self.report(operating.pause(run, **credit))
