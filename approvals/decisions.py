@@ -69,6 +69,8 @@ def _missing(request: Request, approvals: list[Decision]) -> list[int]:
 def what_became_of(request: Request) -> str:
     if request.status == Request.Status.EXPIRED:
         return f"Request {request.id} expired with no decision."
+    if request.status == Request.Status.WITHDRAWN and request.answer is not None:
+        return f"Request {request.id} was already answered. The agent could not use that, and asked again."
     if request.status == Request.Status.WITHDRAWN:
         return f"Request {request.id} was withdrawn by its run."
     verdict = {"approved": "approve", "rejected": "reject", "edited": "edit", "answered": "answer"}[request.status]
@@ -212,13 +214,14 @@ def _encoded(make_tree: Callable[[], Any], what: str) -> bytes:
 
 
 def _replace(run: Run, old: Request, user: Any, arguments: bytes, note: str) -> Request:
-    """The edit goes through the rules again, and always needs at least one approval."""
+    """The edit goes through the rules again, and never needs less than the call did."""
     artifacts.admit(run.id, _new_artifacts(old, arguments))
     secrets.add(run.tree_id, values_of(codec.readable(arguments), old.secret))
     _vote(old, user, Decision.Verdict.EDIT, note)
     requests.close(old, Request.Status.EDITED, actor=user.get_username())
-    needs = [rules.Need(need["why"]) for need in old.requirements if not need["rule"]]
-    needs += rules.needs(rules.for_tool(rules.enabled(), old.tool), codec.readable(arguments))
+    needs = rules.needs_after_edit(old.requirements, old.tool, codec.readable(arguments))
+    # A group that was called in stands in for every rule, and was not called in for a new one.
+    is_for_the_same = {need.rule for need in needs} <= {need["rule"] for need in old.requirements}
     # The old sentence and amount would describe another call.
     words = seam.above.describe_edit(tool_of(old), arguments)
     new = requests.create(
@@ -226,8 +229,9 @@ def _replace(run: Run, old: Request, user: Any, arguments: bytes, note: str) -> 
         old.step_key,
         old.tool,
         arguments,
-        needs or [rules.Need("It is an edit of a call that needed approval.")],
+        needs,
         replaces=old,
+        escalated_to=old.escalated_to if is_for_the_same else [],
         schema=old.schema,
         secret=old.secret,
         **words,

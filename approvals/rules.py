@@ -1,7 +1,7 @@
 """Works out who must approve a call, and by when."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
@@ -9,6 +9,8 @@ from waypost.approvals import conditions
 from waypost.approvals.models import Rule
 from waypost.runs import conf
 from waypost.runs.database import prepared
+
+KEPT = " It applied before the edit, and still counts."
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,24 @@ def for_tool(rules: Iterable[Rule], tool: str, *, writes: bool = True) -> list[R
 
 def needs(rules: Iterable[Rule], arguments: Any) -> list[Need]:
     return [_need(rule, why) for rule in rules if (why := _why(rule, arguments))]
+
+
+def needs_after_edit(requirements: list[dict[str, Any]], tool: str, arguments: Any) -> list[Need]:
+    """All that the call needed before, and what the rules ask of its new values."""
+    new = needs(for_tool(enabled(), tool), arguments)
+    asked_anew = {(need.rule, need.group, need.approvers) for need in new}
+    named = Rule.objects.filter(name__in=[old["rule"] for old in requirements]).select_related("group", "escalate_to")
+    terms = {rule.name: _need(rule, "") for rule in named}
+    kept = [
+        replace(terms.get(old["rule"], Need("")), **old | {"why": _why_kept(old)})
+        for old in requirements
+        if (old["rule"], old["group"], old["approvers"]) not in asked_anew
+    ]
+    return kept + new
+
+
+def _why_kept(requirement: dict[str, Any]) -> str:
+    return requirement["why"].removesuffix(KEPT) + KEPT if requirement["rule"] else requirement["why"]
 
 
 def deadlines(all_needs: list[Need]) -> list[tuple[timedelta, str, str]]:

@@ -188,6 +188,31 @@ def test_an_edit_keeps_no_votes_but_the_editors_and_meets_the_rules_again(sandbo
     assert [amount for _, amount, _ in paid] == [5000]
 
 
+def test_an_edit_never_needs_less_than_the_call_did(sandbox, paid):
+    rule(argument="amount", operator=">=", value="10", approvers=2, on_deadline="wait")
+    editor = make_user("editor", "reviewer")
+    sandbox.run(define(paid))
+    edited = decisions.approve(pending(), editor, edit={"amount": 9, "payee": {"name": "Other"}})
+    assert (decisions.missing_votes(edited), edited.expires_at) == ([0, 1], None)
+    Rule.objects.all().delete()
+    edited = decisions.approve(edited, editor, edit={"amount": 8})
+    assert (decisions.missing_votes(edited), edited.requirements[1]["why"].count("before the edit")) == ([0, 1], 1)
+    decisions.approve(edited, make_user("second", "reviewer"))
+    sandbox.settle()
+    assert [amount for _, amount, _ in paid] == [8]
+
+
+def test_a_group_that_was_called_in_decides_its_own_edit_but_not_for_a_new_rule(sandbox, paid):
+    rule(group="finance", approvers=2, deadline=timedelta(hours=1), on_deadline="escalate", escalate_to="board")
+    rule(argument="amount", operator=">=", value="1000", group="treasury")
+    director = make_user("director", "reviewer", "board")
+    sandbox.run(define(paid))
+    sandbox.advance(timedelta(hours=2))
+    edited = decisions.approve(pending(), director, edit={"amount": 9})
+    assert decisions.missing_votes(edited) == [0, 1]
+    assert decisions.missing_votes(decisions.approve(edited, director, edit={"amount": 5000})) == [1, 2, 1]
+
+
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [({"amount": "lots"}, "amount"), ({"amount": "NaN"}, "amount"), ({"colour": 1}, "colour"), ({"payee": 1}, "payee")],
