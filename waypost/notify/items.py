@@ -2,6 +2,8 @@
 
 import json
 import logging
+import re
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,13 +17,15 @@ from waypost.runs import conf
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.declarations.secrets import masked_in
 from waypost.runs.masking import Mask
-from waypost.runs.models import BLOCKED_REASONS, Event, Run, Wait
+from waypost.runs.models import Event, Run, Status, Wait
 from waypost.runs.state import blobs, secrets
 from waypost.runs.text import clean
 from waypost.tools.models import Effect
 
 BLOCKED, FAILED = "run.blocked", "run.failed"
 ARGUMENT_BYTES = 4000
+# The names that do exist, in a block for one that does not.
+ASIDE = re.compile(r" \(there is: [^)]*\)")
 
 logger = logging.getLogger(__name__)
 
@@ -69,19 +73,37 @@ def load(event_ids: list[int]) -> list[Item]:
     by_id = {str(request.id): request for request in Request.objects.filter(id__in=asked)}
     calls = {"run__in": runs, "step_key__in": {event.key for event in events}}
     hidden = {(one.run_id, one.step_key): one for one in Effect.objects.filter(**calls).exclude(secret=[])}
-    blocks = Wait.objects.filter(run__in=runs, closed_at=None, reason__in=BLOCKED_REASONS)
-    blocked = set(blocks.values_list("run_id", "key", "reason"))
+    blocks: dict[tuple[object, str], list[Wait]] = defaultdict(list)
+    for wait in Wait.objects.filter(run__in=runs, key__in=calls["step_key__in"]).defer("data").order_by("id"):
+        blocks[wait.run_id, wait.key].append(wait)
     items, masks = [], secrets.masks(runs)
     for event in events:
         if event.run_id is None or (run := runs.get(event.run_id)) is None:
             continue
         if not event.kind.startswith("approval."):
-            is_blocked = (run.id, event.key, event.data.get("reason")) in blocked
+            if _is_repeat(event, blocks[run.id, event.key]):
+                continue
+            is_blocked = _is_blocked(event, run, blocks[run.id, event.key])
             items.append(_of_run(event, run, hidden.get((run.id, event.key)), is_blocked, masks[run.id]))
         elif request := by_id.get(event.data["request"]):
             request.run = run
             items.append(_of_request(event, request, masks[run.id]))
     return items
+
+
+def _is_repeat(event: Event, waits: list[Wait]) -> bool:
+    """A saved setting has blocked calls try again. One that meets the very same block is no news."""
+    before = [wait for wait in waits if wait.closed_at and wait.closed_at <= event.at]
+    if event.kind != "wait.opened" or not before or before[-1].outcome != "due":
+        return False
+    return ASIDE.sub("", before[-1].detail) == ASIDE.sub("", event.data.get("detail", ""))
+
+
+def _is_blocked(event: Event, run: Run, waits: list[Wait]) -> bool:
+    """Also while it is about to try again by itself, since the same block would not be told then."""
+    if not waits or waits[-1].reason != event.data.get("reason"):
+        return False
+    return waits[-1].closed_at is None or (waits[-1].outcome == "due" and run.status in (Status.QUEUED, Status.RUNNING))
 
 
 def _of_request(event: Event, request: Request, mask: Mask) -> Item:
