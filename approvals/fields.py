@@ -9,6 +9,7 @@ Schema = dict[str, Any]
 
 # A schema with none of these takes anything.
 TYPED = {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}
+ORDER = "propertyOrder"
 
 
 class _ReadOnly:
@@ -45,6 +46,36 @@ def unknown(schema: Schema, new: Any, old: Any = None) -> str:
     return ""
 
 
+def lacks(schema: Schema, path: str) -> str:
+    """The start of a dotted path that no value of the schema has; empty if one may have all of it."""
+    schemas, parts = [schema], path.split(".")
+    for depth, part in enumerate(parts, 1):
+        options, schemas = _alternatives(schemas, schema.get("$defs", {})), []
+        for one in options:
+            if not TYPED & set(one) or (one.get("type") == "object" and _is_open(one)):
+                return ""
+            if part in one.get("properties", {}):
+                schemas.append(one["properties"][part])
+            elif one.get("type") == "array" and part.isdecimal():
+                schemas.append(next(iter(one.get("prefixItems", [])[int(part) :]), one.get("items", {})))
+        if not schemas:
+            return ".".join(parts[:depth])
+    return ""
+
+
+def with_order(schema: Any) -> Any:
+    """Each object's fields are also listed as they were declared, because JSONB sorts keys by their length."""
+    shared = {title: with_order(one) for title, one in schema.get("$defs", {}).items()}
+    order = {ORDER: list(schema["properties"])} if "properties" in schema else {}
+    return schema | order | ({"$defs": shared} if shared else {})
+
+
+def in_order(schema: Schema) -> list[str]:
+    properties = schema.get("properties", {})
+    listed = schema.get(ORDER) or schema.get("required", [])
+    return [one for one in dict.fromkeys([*listed, *properties]) if one in properties]
+
+
 def name(place: Place) -> str:
     return ".".join(map(str, place))
 
@@ -52,6 +83,10 @@ def name(place: Place) -> str:
 def _is_closed(schema: Schema) -> bool:
     invites_others = schema.get("additionalProperties", False) is not False or "patternProperties" in schema
     return bool(schema.get("properties")) and not invites_others
+
+
+def _is_open(schema: Schema) -> bool:
+    return not _is_closed(schema) and schema.get("additionalProperties") is not False
 
 
 def _parts(root: Schema, whole: Any) -> Iterator[tuple[Place, Any, list[Schema]]]:

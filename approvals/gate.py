@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from django.contrib.auth.models import Group
 
 from waypost.approvals import requests, roles, rules
+from waypost.approvals.fields import with_order
 from waypost.approvals.models import Decision, Request, Rule
 from waypost.runs import codec
 from waypost.runs.engine.live_step import LiveStep
@@ -74,11 +75,22 @@ def approved_arguments(step: LiveStep, request: Request) -> bytes:
     return arguments
 
 
-def request(step: LiveStep, arguments: bytes, needs: list[rules.Need], tool: str = "", **fields: Any) -> NoReturn:
+def request(
+    step: LiveStep,
+    arguments: bytes,
+    needs: list[rules.Need],
+    tool: str = "",
+    replaces: Request | None = None,
+    **fields: Any,
+) -> NoReturn:
     def open_request() -> Wait | None:
         if step.journal.called_off:
             return None
-        made = requests.create(step.session.run, step.key, tool or step.name, arguments, needs, **fields)
+        if replaces:
+            requests.close(replaces, Request.Status.WITHDRAWN, detail=needs[0].why)
+        made = requests.create(
+            step.session.run, step.key, tool or step.name, arguments, needs, replaces=replaces, **fields
+        )
         return step.add_wait(Reason.APPROVAL, **requests.wait_fields(made))
 
     step.decide(open_request)
@@ -103,7 +115,6 @@ def ask(scope: Scope, question: str, schema: Any, group: str | None, timeout: ti
         except codec.Mismatch as error:
             # A validator can turn down what the JSON Schema let through.
             why = f"The agent asks again, because it could not use the last answer ({error})."
-            step.journal.transaction(lambda: requests.close(answered, Request.Status.WITHDRAWN, detail=why))
         else:
             step.finish(codec.pinned(answer, schema))
             return step.conclude(schema)
@@ -113,6 +124,6 @@ def ask(scope: Scope, question: str, schema: Any, group: str | None, timeout: ti
     fields = {
         "kind": Request.Kind.QUESTION,
         "summary": clean(question),
-        "schema": clean_json(codec.json_schema(schema)),
+        "schema": clean_json(with_order(codec.json_schema(schema))),
     }
-    request(step, codec.encode(step.arguments), needs, **fields)
+    request(step, codec.encode(step.arguments), needs, replaces=answered, **fields)

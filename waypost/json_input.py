@@ -7,9 +7,9 @@ from typing import Any
 from waypost.runs.errors import Refused
 
 
-def parse_json(text: str | bytes, what: str) -> Any:
+def parse_json(text: str | bytes, what: str, *, keep_zeros: bool = False) -> Any:
     try:
-        return json.loads(text, parse_float=_number)
+        return json.loads(text, parse_float=number_as_typed if keep_zeros else _number)
     except RecursionError:
         raise Refused(f"{what} is nested too deep.") from None
     except ArithmeticError:
@@ -21,3 +21,8 @@ def parse_json(text: str | bytes, what: str) -> Any:
 def _number(text: str) -> float | Decimal:
     """A float, unless that would lose digits."""
     return float(text) if Decimal(repr(float(text))) == Decimal(text) else Decimal(text)
+
+
+def number_as_typed(text: str) -> float | Decimal:
+    """The last zero of 149.90 is a digit too."""
+    return float(text) if Decimal(repr(float(text))).as_tuple() == Decimal(text).as_tuple() else Decimal(text)

@@ -2,6 +2,7 @@
 
 import waypost.api.models
 import waypost.approvals.models
+import waypost.console.models
 import waypost.notes.models
 import waypost.notify.models
 import waypost.runs.models

@@ -67,8 +67,19 @@ class Rule(models.Model):
         return self.name
 
     def clean(self) -> None:
+        problems = {}
         if self.operator in conditions.NUMERIC and conditions.number(self.value) is None:
-            raise ValidationError({"value": "This operator needs a plain number, such as 10000 or 99.50."})
+            problems["value"] = "This operator needs a plain number, such as 10000 or 99.50."
+        elif self.operator == conditions.Operator.CONTAINS and not self.value:
+            problems["value"] = "Say what it must contain."
+        if self.value and not (self.argument or self.operator):
+            problem = "A value needs an argument and an operator. For every call, clear the value."
+            problems |= dict.fromkeys(("argument", "operator"), problem)
+        if self.escalate_to_id and self.on_deadline != self.OnDeadline.ESCALATE:
+            problem = "The group would never be called in. Choose to escalate, or clear the group."
+            problems |= dict.fromkeys(("on_deadline", "escalate_to"), problem)
+        if problems:
+            raise ValidationError(problems)
 
     @property
     def condition(self) -> str:

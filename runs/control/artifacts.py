@@ -20,11 +20,13 @@ FIELD_TYPES = {"digest": str, "size": int, "name": str, "media_type": str}
 SIZES = "SELECT digest, length(data) FROM waypost_blob WHERE digest = ANY(%s) FOR KEY SHARE"
 
 
+def is_file(value: Any) -> bool:
+    """Plain JSON has no classes, so an artifact is known there by its fields."""
+    return isinstance(value, dict) and {name: type(item) for name, item in value.items()} == FIELD_TYPES
+
+
 def in_plain(value: Any) -> Iterator[Artifact]:
-    """Plain JSON has no classes, so these are known by their fields."""
-    for fields in _look_alikes(value):
-        if {name: type(item) for name, item in fields.items()} == FIELD_TYPES:
-            yield Artifact(**fields)
+    return (Artifact(**fields) for fields in _look_alikes(value) if is_file(fields))
 
 
 def named_in(data: bytes, schemas: Sequence[Any] | None = None) -> list[Artifact]:

@@ -79,6 +79,8 @@ if (refresher) {
 
 // Selection. In a form, `data-select-all` ticks every `data-select` box, `data-selected-count` shows how many are
 // ticked, and `data-needs-selection` is disabled while none is.
+// After Back a browser would restore ticks by position, onto whatever rows are there by then. So such a form has
+// autocomplete="off", and the ticked ids are kept with the page's entry in the history.
 
 const boxesOf = (form) => [...form.elements].filter((control) => control.matches("[data-select]"));
 
@@ -100,9 +102,12 @@ function showSelection() {
 
 document.addEventListener("change", ({ target }) => {
   if (target.matches("[data-select-all]")) for (const box of boxesOf(target.form)) box.checked = target.checked;
+  if (target.matches("[data-select], [data-select-all]")) {
+    history.replaceState({ ticked: all("[data-select]:checked").map((box) => box.value) }, "");
+  }
   showSelection();
 });
-addEventListener("pageshow", showSelection);
+if (history.state?.ticked) for (const box of all("[data-select]")) box.checked = history.state.ticked.includes(box.value);
 showSelection();
 
 // Keys. `data-key` on a link follows it. On anything else it only moves the focus there, so that no single
@@ -127,9 +132,15 @@ function useKey(key) {
   return true;
 }
 
+function send(form) {
+  form?.requestSubmit([...form.elements].find((control) => form.contains(control) && control.matches("button:enabled")));
+}
+
 document.addEventListener("keydown", (event) => {
   const typing = event.target.matches("textarea, select, input:not([type=checkbox], [type=radio])");
   if (event.key === "Escape") event.target.blur();
-  else if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && typing) event.target.form?.requestSubmit();
-  else if (!(typing || event.ctrlKey || event.metaKey || event.altKey) && useKey(event.key)) event.preventDefault();
+  else if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && typing) {
+    event.preventDefault();
+    send(event.target.form);
+  } else if (!(typing || event.ctrlKey || event.metaKey || event.altKey) && useKey(event.key)) event.preventDefault();
 });

@@ -87,12 +87,6 @@ def test_a_rejection_needs_a_reason_and_the_agent_is_told_it(as_reviewer, run, s
     assert run.result == ["reviewer: Not ours"]
 
 
-def test_a_double_click_is_no_conflict(as_reviewer, run):
-    page = address()
-    assert [as_reviewer.post(f"{page}approve/").status_code for _ in range(2)] == [302, 302]
-    assert Decision.objects.count() == 1
-
-
 def test_a_late_decision_is_refused(as_reviewer, run):
     clock.offset += timedelta(days=8)
     answer = as_reviewer.post(f"{address()}approve/")

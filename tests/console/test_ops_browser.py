@@ -97,6 +97,7 @@ def test_an_operator_resumes_a_run_by_keyboard_alone(page, live_server, troubles
         for key in ("j", "j", "x", "a", "Enter"):
             page.keyboard.press(key)
     expect(page.get_by_label("Reason")).to_be_focused()
-    page.keyboard.type("The supplier is back\n")
+    page.keyboard.type("The supplier is back")
+    page.keyboard.press("Control+Enter")
     expect(page.get_by_text("Resumed 1 run.")).to_be_visible()
     assert (older.status, newer.status) == ("queued", "blocked")

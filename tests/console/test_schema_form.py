@@ -48,6 +48,8 @@ def sent(data):
         (int | str, '"7"', "7"),
         (list[str], "a\n\nb", ["a", "b"]),
         (list[int], "[1, 2]", [1, 2]),
+        (list[Colour], '"blue"', ["blue"]),
+        (list[Decimal], "[12345678901234567.89]", [Decimal("12345678901234567.89")]),
         (dict[str, int], '{"a": 1}', {"a": 1}),
     ],
 )
@@ -78,6 +80,20 @@ def test_a_schema_that_refers_to_itself_gives_a_finite_form():
     form = SchemaForm(schema, sent(filled(SchemaForm(schema, None), name="root")))
     assert form.is_valid(), form.errors
     assert form.result() == {"name": "root", "parent": None}
+
+
+def test_ticks_that_are_all_taken_away_mean_none_and_untouched_ones_change_nothing():
+    @dataclass
+    class Paint:
+        colours: list[Colour] = (Colour.RED,)
+
+    schema, value = codec.json_schema(Paint), {"colours": ["blue", "red"]}
+    for form, result in [
+        (SchemaForm(schema, QueryDict()), {"colours": []}),
+        (SchemaForm(schema, QueryDict(), value), {"colours": []}),
+        (SchemaForm(schema, QueryDict('field-0="blue"&field-0="red"'), value), {}),
+    ]:
+        assert (form.is_valid(), form.result()) == (True, result)
 
 
 def test_an_object_with_very_many_fields_is_edited_as_json():

@@ -125,6 +125,7 @@ class LanguageModel(models.Model):
             problems["fallback"] = "The fallbacks would lead back to this model."
         if self.max_tokens and self.context_size and self.max_tokens >= self.context_size:
             problems["max_tokens"] = "It must leave room for the prompt in the context size."
+            problems["context_size"] = "It must be larger than the longest answer."
         if problems:
             raise ValidationError(problems)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import UTC
 from functools import wraps
 from typing import Any
+from urllib.parse import urljoin
 
 from django.contrib import messages
 from django.contrib.auth.decorators import login_not_required
@@ -12,13 +13,13 @@ from django.contrib.messages.middleware import MessageMiddleware
 from django.contrib.sessions.middleware import SessionMiddleware
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
-from django.http import Http404, HttpRequest, HttpResponseBase
+from django.http import Http404, HttpRequest, HttpResponseBase, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.utils import timezone, translation
 from django.views.decorators.csrf import csrf_protect
 
 from waypost.approvals import roles
-from waypost.console import problems, rendering, signing_in
+from waypost.console import problems, rendering, repeats, signing_in
 
 View = Callable[..., HttpResponseBase]
 
@@ -26,11 +27,7 @@ View = Callable[..., HttpResponseBase]
 def guarded(view: View, *, for_strangers: bool = False) -> View:
     """Views open their own transactions, and some keep what they did before a refusal, so none wraps them."""
 
-    @csrf_protect
-    def answer(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
-        messages.set_level(request, messages.INFO)
-        if not (for_strangers or request.user.is_authenticated):
-            return signing_in.and_return(request)
+    def respond(request: HttpRequest, arguments: dict[str, Any]) -> HttpResponseBase:
         try:
             response = view(request, **arguments)
         except PermissionDenied as error:
@@ -40,6 +37,15 @@ def guarded(view: View, *, for_strangers: bool = False) -> View:
         if isinstance(response, TemplateResponse):  # Django's own views name a template and leave the rest to us.
             return rendering.render(request, _name(response), response.context_data, response.status_code)
         return response
+
+    @csrf_protect
+    def answer(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
+        messages.set_level(request, messages.INFO)
+        if for_strangers:
+            return respond(request, arguments)
+        if not request.user.is_authenticated:
+            return repeats.already_done(request) or signing_in.and_return(request)
+        return repeats.once(request, lambda: respond(request, arguments))
 
     def guard(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
         with translation.override("en"), timezone.override(UTC):
@@ -60,6 +66,18 @@ def _with_what_is_missing(request: HttpRequest, respond: Any) -> HttpResponseBas
     if not hasattr(request, "session"):
         respond = SessionMiddleware(respond)
     return respond(request)
+
+
+def takes_a_form(view: View) -> View:
+    """For an address just below its form's page. A refusal leaves a browser there, and a sign-in leads back to it."""
+
+    @wraps(view)
+    def post_or_go_up(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
+        if request.method == "POST":
+            return view(request, **arguments)
+        return HttpResponseRedirect(urljoin(request.get_full_path(), f"../?{request.GET.urlencode()}"))
+
+    return post_or_go_up
 
 
 def demand_role(request: HttpRequest, role: str) -> None:

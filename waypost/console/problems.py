@@ -3,7 +3,10 @@
 from typing import Any, TypeVar
 
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect
+from django.urls import reverse
 from django.utils.cache import add_never_cache_headers
+from django.utils.http import url_has_allowed_host_and_scheme
 
 from waypost.console.rendering import render, template
 
@@ -39,6 +42,12 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    # Signing in changes the token, so the second half of a double click on that button ends here.
+    name = request.POST.get("username") if request.path == reverse("waypost:login") else None
+    if name and name.strip() == request.user.get_username():
+        wanted = request.POST.get("next", "")
+        is_ours = wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None)
+        return protected(redirect(wanted if is_ours else "waypost:home"))
     return protected(render(request, "waypost/403_csrf.html", status=403))
 
 

@@ -3,10 +3,12 @@
 import json
 from typing import Any
 
+from django.template.defaultfilters import filesizeformat
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from waypost.display.characters import visible
+from waypost.display.characters import spelled_out, visible
+from waypost.runs.control.artifacts import is_file
 
 DEEPEST = 6
 # Anything longer is folded, never cut: a reviewer must be able to read all that they approve.
@@ -16,6 +18,8 @@ MOST_COLUMNS = 8
 
 
 def layout(value: Any, depth: int = 0) -> SafeString:
+    if is_file(value):
+        return _file(value)
     if not isinstance(value, dict | list) or not value:
         return _single(value)
     if depth >= DEEPEST:
@@ -38,10 +42,13 @@ def in_a_line(value: Any, limit: int = 140) -> str:
 
 
 def _flat(value: Any, name: str) -> list[str]:
+    value = value["name"] if is_file(value) else value
     if isinstance(value, dict) and value:
         return [part for key, item in list(value.items())[:12] for part in _flat(item, key)]
     if isinstance(value, list) and len(value) > 3:
         text = f"{len(value):,} items"
+    elif isinstance(value, list) and value and all(map(is_file, value)):
+        text = ", ".join(one["name"] for one in value)
     else:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     return [f"{name}: {text[:200]}" if name else text[:200]]
@@ -56,6 +63,12 @@ def _single(value: Any) -> SafeString:
     if isinstance(value, int | float):
         return format_html('<span class="literal">{}</span>', str(value))
     return _text(str(value))
+
+
+def _file(file: dict[str, Any]) -> SafeString:
+    html = '<bdi class="text" title="{}, SHA-256 {}">{}</bdi> <span class="muted nowrap">{}</span>'
+    kind, digest = spelled_out(file["media_type"]), spelled_out(file["digest"])
+    return format_html(html, kind, digest, visible(file["name"]), filesizeformat(min(abs(file["size"]), 2**63)))
 
 
 def _text(text: str) -> SafeString:
@@ -73,7 +86,7 @@ def _is_table(rows: list[Any]) -> bool:
     if len(rows) < 2 or not all(isinstance(row, dict) and row.keys() == rows[0].keys() for row in rows):
         return False
     nested = any(isinstance(cell, dict | list) for row in rows for cell in row.values())
-    return 0 < len(rows[0]) <= MOST_COLUMNS and not nested
+    return 0 < len(rows[0]) <= MOST_COLUMNS and not nested and not any(map(is_file, rows))
 
 
 def _table(rows: list[dict[str, Any]]) -> SafeString:

@@ -18,7 +18,9 @@ from django.shortcuts import redirect
 from django.urls import path
 from django.utils.safestring import SafeString
 
+from waypost import namesakes
 from waypost.approvals import roles
+from waypost.console.ops import numbers
 from waypost.console.ops.durations import DurationField, written
 from waypost.console.tags import admin_url
 from waypost.display.characters import visible
@@ -45,6 +47,10 @@ class Audited(admin.ModelAdmin):
     delete_confirmation_template = "waypost/admin/delete.html"
     formfield_overrides = {
         models.DurationField: {"form_class": DurationField},
+        models.IntegerField: {"form_class": numbers.WholeNumberField, "widget": forms.TextInput},
+        models.BigIntegerField: {"form_class": numbers.WholeNumberField, "widget": forms.TextInput},
+        models.FloatField: {"form_class": numbers.FloatField, "widget": forms.TextInput},
+        models.DecimalField: {"form_class": numbers.DollarsField, "widget": forms.TextInput},
         models.TextField: {"widget": forms.TextInput},
         models.URLField: {"widget": forms.URLInput},
         models.JSONField: {"widget": forms.Textarea({"rows": 3, "class": "mono"})},
@@ -115,8 +121,6 @@ class Audited(admin.ModelAdmin):
             field.show_hidden_initial = False  # What changed is judged against the row.
         if field and db_field.is_relation:
             field.widget = getattr(field.widget, "widget", field.widget)  # Without the pop-up links.
-        if isinstance(field, forms.DecimalField):
-            field.prepare_value = _without_padding  # type: ignore[method-assign]
         return field
 
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
@@ -138,7 +142,14 @@ class Audited(admin.ModelAdmin):
                         "Somebody changed this after you opened it, so nothing was saved. "
                         "Read the history below; saving again replaces their values with yours.",
                     )
+                for name in set(self.changed_data) & set(self.cleaned_data):
+                    if problem := namesakes.problem(self.instance, name, self.cleaned_data[name]):
+                        self.add_error(name, problem)
                 return super().clean()
+
+            def full_clean(self) -> None:
+                super().full_clean()
+                _mark_fields_of_broken_constraints(self)
 
         return Form
 
@@ -230,8 +241,12 @@ class PolicyAdmin(Audited):
         return super().changelist_view(request, extra_context)
 
 
-def _without_padding(value: Any) -> Any:
-    return f"{value.normalize():f}" if isinstance(value, Decimal) else value
+def _mark_fields_of_broken_constraints(form: Any) -> None:
+    """Django reports a constraint for the whole form, even where it is about two fields."""
+    for constraint in form.instance._meta.constraints:
+        if (problem := constraint.get_violation_error_message()) in form.non_field_errors():
+            for name in form.fields.keys() & constraint.condition.referenced_base_fields:
+                form.add_error(name, problem)
 
 
 def _shown(row: Any, field: Any) -> str:
@@ -245,5 +260,5 @@ def _shown(row: Any, field: Any) -> str:
     if isinstance(value, timedelta):
         return written(value)
     if isinstance(value, Decimal):
-        return _without_padding(value)
+        return numbers.without_padding(value)
     return "" if value is None else str(dict(field.flatchoices).get(value, value))

@@ -6,9 +6,6 @@ from typing import Any
 from django.contrib import admin
 from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect
-from django.urls import path
-from django.views.decorators.http import require_POST
 
 from waypost.console.admin.audited import Audited
 from waypost.console.ops.words import plural
@@ -66,19 +63,18 @@ class ChannelAdmin(Audited):
     def warnings(self, row: Channel) -> list[str]:
         return [] if Worker.objects.alive().exists() else ["No worker is running, so nothing is sent until one starts."]
 
-    def get_urls(self) -> list[Any]:
-        view = self.admin_site.admin_view(require_POST(self.send))
-        return [path("<int:pk>/send/", view, name="waypost_channel_send"), *super().get_urls()]
-
-    def send(self, request: HttpRequest, pk: int) -> HttpResponse:
-        channel = get_object_or_404(Channel, pk=pk)
+    def response_change(self, request: HttpRequest, obj: Channel) -> HttpResponse:
+        """The buttons beside the messages send this form too, so they use the settings that are on the screen."""
+        saved = super().response_change(request, obj)
+        if not (wanted := request.POST.get("send")):
+            return saved
         try:
-            if "again" in request.POST:
-                queued = plural(courier.send_again(channel), "message")
+            if wanted == "again":
+                queued = plural(courier.send_again(obj), "message")
             else:
-                digests.add_test(channel, request.user)
+                digests.add_test(obj, request.user)
                 queued = "a test message"
             self.message_user(request, f"Queued {queued} for a worker. Reload to see what became of it.", "success")
         except Refused as error:
             self.message_user(request, str(error), "error")
-        return redirect("waypost:admin:waypost_channel_change", pk)
+        return saved

@@ -4,12 +4,15 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.contrib.auth import get_user_model, update_session_auth_hash
+from django.contrib.auth import SESSION_KEY, get_user_model, update_session_auth_hash
 from django.contrib.auth.models import Group, User
 from django.contrib.auth.password_validation import validate_password
+from django.contrib.sessions.models import Session
 from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest
+from django.utils import timezone
 
+from waypost import namesakes
 from waypost.approvals import roles
 from waypost.approvals.models import Request
 from waypost.console.admin.audited import Audited
@@ -48,8 +51,10 @@ class RolesForm(forms.ModelForm):
     def clean(self) -> Any:
         given = self.cleaned_data
         is_admin = self.instance.is_superuser or roles.GROUPS[roles.ADMIN] in map(str, given.get("groups", ()))
-        if self.instance.pk == self.editor.pk and not (given.get("is_active", True) and is_admin):
-            self.add_error(None, LOCKED_OUT)
+        if self.instance.pk == self.editor.pk:
+            for name, is_kept in {"is_active": given.get("is_active", True), "groups": is_admin}.items():
+                if not is_kept:
+                    self.add_error(name, LOCKED_OUT)
         return super().clean()
 
 
@@ -158,10 +163,28 @@ class UserAdmin(PeopleAdmin):
         ("Access", {"fields": ("groups",)}),
     )
 
+    def warnings(self, row: User) -> list[str]:
+        others = namesakes.of(row, "username", row.username)
+        return super().warnings(row) + [f"{name} is another account, with a vote of its own." for name in others]
+
     def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
+        from axes.utils import reset  # A host project does not install this app.
+
         super().save_model(request, obj, form, change)
-        if obj.pk == request.user.pk:
-            update_session_auth_hash(request, obj)
+        # On the way back too, since something else may have deactivated them.
+        if change and "is_active" in form.changed_data:
+            _end_sessions(obj)
+        if form.cleaned_data["new_password"]:
+            reset(username=obj.username)
+            if obj.pk == request.user.pk:
+                update_session_auth_hash(request, obj)
+
+
+def _end_sessions(user: User) -> None:
+    live = Session.objects.filter(expire_date__gt=timezone.now()).iterator()
+    Session.objects.filter(
+        pk__in=[one.pk for one in live if one.get_decoded().get(SESSION_KEY) == str(user.pk)]
+    ).delete()
 
 
 def _schedules(owner: Any) -> QuerySet[Schedule]:

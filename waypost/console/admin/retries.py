@@ -1,12 +1,15 @@
 """Retry policies, shown as the timetable that they make."""
 
+from collections.abc import Iterator
 from datetime import timedelta
+from difflib import get_close_matches
 from itertools import accumulate
 from typing import Any
 
 from django.contrib import admin
 
 from waypost.console.admin.audited import PolicyAdmin
+from waypost.console.ops import stored
 from waypost.console.ops.words import plural
 from waypost.runs.durations import in_words
 from waypost.runs.models import RetryPolicy
@@ -25,6 +28,12 @@ def in_a_sentence(policy: RetryPolicy) -> str:
     span = f" over {in_words(total)}" if total else " with no pause" if policy.max_attempts > 1 else ""
     then = "a person" if policy.when_exhausted == RetryPolicy.Then.BLOCK else "the agent gets StepFailed"
     return f"{plural(policy.max_attempts, 'try', 'tries')}{span}, then {then}"
+
+
+def _class_names(base: type) -> Iterator[str]:
+    yield base.__name__
+    for one in type.__subclasses__(base):
+        yield from _class_names(one)
 
 
 class RetryPolicyAdmin(PolicyAdmin):
@@ -46,6 +55,15 @@ class RetryPolicyAdmin(PolicyAdmin):
     @admin.display(description="Retries on")
     def errors(self, policy: RetryPolicy) -> str:
         return ", ".join(sorted(policy.error_names)) or "Every error"
+
+    def warnings(self, row: RetryPolicy) -> list[str]:
+        stored.load_definitions()
+        known = set(_class_names(BaseException)) if row.error_names else set()
+        return [
+            f"The console knows no exception class named {name}, so this policy may never retry it."
+            + "".join(f" Did you mean {near}?" for near in get_close_matches(name, known, 1, 0.8))
+            for name in sorted(row.error_names - known)
+        ]
 
     def aside(self, row: RetryPolicy) -> dict[str, Any]:
         tries = timetable(row)

@@ -2,7 +2,7 @@
 
 from django.contrib import admin
 
-from waypost.approvals import roles
+from waypost.approvals import fields, roles
 from waypost.approvals.models import Rule
 from waypost.console.admin.audited import Audited
 from waypost.console.ops import stored
@@ -50,19 +50,27 @@ class RuleAdmin(Audited):
         return {"applies_to": self.applies_to(row), "needs": self.needs(row), "then": self.then(row)}
 
     def warnings(self, row: Rule) -> list[str]:
-        return [warning for warning in (_unknown_names(row), _too_few(row)) if warning]
+        return [warning for warning in (_unknown_names(row), _no_value(row), _too_few(row)) if warning]
 
 
 def _unknown_names(rule: Rule) -> str:
-    if rule.tool == Rule.ANY_TOOL:
-        return ""
     stored.load_definitions()
-    if (tool := registry.find("tool", rule.tool)) is None:
-        known = ", ".join(sorted({one.name for one in registry.everything("tool")})) or "none"
+    every = list(registry.everything("tool"))
+    if not (tools := [one for one in every if rule.tool in (one.name, Rule.ANY_TOOL)]) and rule.tool != Rule.ANY_TOOL:
+        known = ", ".join(sorted({one.name for one in every})) or "none"
         return f"The console knows no tool named {rule.tool}, so this rule may never apply. It knows: {known}."
-    if rule.argument and (name := rule.argument.partition(".")[0]) not in tool.parameters.named:
-        return f"{rule.tool} has no parameter {name}, so every call of it will need approval."
-    return ""
+    lacking = [fields.lacks(tool.parameters.schema, rule.argument) for tool in tools if rule.argument]
+    if not (lacking and all(lacking)):
+        return ""
+    if rule.tool == Rule.ANY_TOOL:
+        return f"No tool has a parameter {rule.argument}, so every call that writes will need approval."
+    return f"{rule.tool} has no parameter {lacking[-1]}, so every call of it will need approval."
+
+
+def _no_value(rule: Rule) -> str:
+    return (
+        f"It has no value, so {rule.argument} is compared with empty text." if rule.argument and not rule.value else ""
+    )
 
 
 def _too_few(rule: Rule) -> str:

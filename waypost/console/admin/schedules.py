@@ -89,6 +89,9 @@ class ScheduleAdmin(Audited):
         return schedule.trouble or ("On" if schedule.enabled else "Off")
 
     def warnings(self, row: Schedule) -> list[str]:
+        stored.load_definitions()
+        if not row.enabled and registry.find("agent", row.agent) is None:  # One that is on is refused for that.
+            return [f"The console knows no agent named {row.agent}, so this schedule cannot be turned on."]
         return [trouble] if (trouble := firing.trouble(row)) else []
 
     def aside(self, row: Schedule) -> dict[str, Any]:

@@ -1,10 +1,16 @@
 """Models, and the providers behind models and tools."""
 
+from typing import Any
+
 from django.contrib import admin
+from django.http import HttpRequest
 
 from waypost.console.admin.audited import Audited
+from waypost.console.ops import stored
 from waypost.console.tags import badge
 from waypost.runs.budgets import dollars
+from waypost.runs.declarations import registry
+from waypost.runs.models import Charge
 from waypost.tools.models import LanguageModel, Provider
 
 
@@ -20,6 +26,10 @@ class ModelAdmin(Audited):
         ("Size and price", {"fields": ("context_size", "max_tokens", "input_price", "output_price")}),
         ("When it cannot answer", {"fields": ("fallback",)}),
     )
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        relying = ", ".join(LanguageModel.objects.filter(fallback__in=objs).values_list("name", flat=True))
+        return [], {}, set(), [f"the models that have it as their fallback ({relying})"] if relying else []
 
     @admin.display(description="Stands for")
     def stands_for(self, model: LanguageModel) -> str:
@@ -47,4 +57,11 @@ class ProviderAdmin(Audited):
         return "Calls find their provider by this name, so it cannot be renamed or deleted."
 
     def warnings(self, row: Provider) -> list[str]:
-        return [] if row.state == Provider.State.OK else [f"{row.get_state_display()}: {row.detail}"]
+        if row.state != Provider.State.OK:
+            return [f"{row.get_state_display()}: {row.detail}"]
+        stored.load_definitions()
+        named = {getattr(tool, "provider", None) for tool in registry.everything("tool")}
+        named |= {model.service_name for model in LanguageModel.objects.select_related("service")}
+        if row.name in named or Charge.objects.filter(provider=row.name).exists():
+            return []
+        return [f"The console knows no tool or model that calls {row.name}, so these limits may never apply."]

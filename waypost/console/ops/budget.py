@@ -14,6 +14,7 @@ from waypost.console.access import require_role
 from waypost.console.ops import actions
 from waypost.console.ops.durations import DurationField
 from waypost.console.ops.forms import ReasonForm, posted
+from waypost.console.ops.numbers import DollarsField, WholeNumberField
 from waypost.console.rendering import render
 from waypost.runs import budgets
 from waypost.runs.budgets.caps import STEPS, TOKENS, Amount
@@ -70,11 +71,11 @@ class RaiseForm(ReasonForm):
         label="New limit", max_length=40, help_text="US dollars, tokens or steps, or a duration such as 14 d."
     )
 
-    def clean_limit(self) -> str | int:
-        typed = self.cleaned_data["limit"]
-        if self.cleaned_data.get("cap") == "duration":
+    def clean_limit(self) -> Decimal | int:
+        typed, cap = self.cleaned_data["limit"], self.cleaned_data.get("cap", "")
+        if cap == "duration":
             return DurationField().clean(typed) // timedelta(seconds=1)
-        return typed.removeprefix("$")
+        return (WholeNumberField if budgets.CAPS.get(cap) in (STEPS, TOKENS) else DollarsField)().clean(typed)
 
 
 @require_role(roles.ADMIN)

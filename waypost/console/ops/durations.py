@@ -7,7 +7,7 @@ from typing import Any
 from django import forms
 
 SECONDS = {"d": 86400, "h": 3600, "min": 60, "s": 1}
-SPELLINGS = {"d": "d|days?", "h": "h|hours?", "min": "m|mins?|minutes?", "s": "s|secs?|seconds?"}
+SPELLINGS = {"d": "d|days?", "h": "h|hrs?|hours?", "min": "m|mins?|minutes?", "s": "s|secs?|seconds?"}
 WRITTEN = re.compile("".join(rf"(?:(?P<{unit}>\d+(?:\.\d+)?) *(?:{names}) *)?" for unit, names in SPELLINGS.items()))
 
 
@@ -23,12 +23,15 @@ def written(length: timedelta) -> str:
 
 
 class DurationField(forms.DurationField):
-    default_error_messages = {"invalid": "Write a duration such as 30 s, 10 min, 2 h 30 min or 3 d."}
+    default_error_messages = {"invalid": "Write a duration such as 30 s, 10 min, 2 h 30 min or 3 d, with its unit."}
 
     def prepare_value(self, value: Any) -> Any:
         return written(value) if isinstance(value, timedelta) else value
 
     def to_python(self, value: Any) -> timedelta | None:
-        if isinstance(value, str) and value.strip() and (match := WRITTEN.fullmatch(value.strip().lower())):
+        if isinstance(value, str) and (value := value.strip()):
+            # Django would take 24 for seconds, and 1:30 for a minute and a half.
+            if not (match := WRITTEN.fullmatch(value.lower())):
+                raise forms.ValidationError(self.error_messages["invalid"])
             value = f"{sum(float(count or 0) * SECONDS[unit] for unit, count in match.groupdict().items()):f}"
         return super().to_python(value)

@@ -12,15 +12,15 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet, Window
 from django.db.models.functions import RowNumber
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
-from django.views.decorators.http import require_POST
 
 from waypost.approvals import roles
-from waypost.console.access import demand_role, require_role
+from waypost.console.access import demand_role, require_role, takes_a_form
 from waypost.console.counting import count
 from waypost.console.ops import stored, stuck
 from waypost.console.ops.forms import DatedForm, ReasonForm, ids, posted
 from waypost.console.ops.words import plural
 from waypost.console.rendering import render
+from waypost.json_input import number_as_typed
 from waypost.runs.database import clock
 from waypost.runs.errors import Refused
 from waypost.runs.models import Event, Wait
@@ -91,8 +91,8 @@ def one(request: HttpRequest, id: UUID) -> HttpResponse:
     return _resolve(request, stuck.with_run(Effect.objects.filter(id=id)), "waypost/ops/effect.html", context)
 
 
-@require_POST
 @require_role(roles.OPERATOR)
+@takes_a_form
 def duplicate_checked(request: HttpRequest, id: UUID) -> HttpResponse:
     effect, form = get_object_or_404(Effect, id=id, duplicated=True), DatedForm(request.POST, prefix="check")
     reports = Event.objects.filter(run=effect.run_id, key=effect.step_key, kind="effect.duplicate")
@@ -171,8 +171,8 @@ def _result(effect: Effect, text: str) -> Any:
     if text and tool and tool.returns in (str, str | None) and not text.startswith('"'):
         return text
     try:
-        return json.loads(text) if text else None
-    except (ValueError, RecursionError) as error:
+        return json.loads(text, parse_float=number_as_typed) if text else None
+    except (ValueError, ArithmeticError, RecursionError) as error:
         if text.startswith(("{", "[", '"')):
             raise Refused(f"The result starts like JSON, but is not: {error}.") from None
         return text

@@ -6,11 +6,11 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.urls import reverse
-from django.views.decorators.http import require_POST, require_safe
+from django.views.decorators.http import require_safe
 
 from waypost.approvals import decisions, roles
 from waypost.approvals.models import Request
-from waypost.console.access import require_role
+from waypost.console.access import require_role, takes_a_form
 from waypost.console.rendering import render
 from waypost.console.review.inbox import PAGE_SIZE
 from waypost.console.review.rows import Row, rows, totals, with_details
@@ -27,6 +27,8 @@ LONGEST_VIEW = 1000
 @require_safe
 def selection(request: HttpRequest) -> HttpResponse:
     """With a verdict, what is about to be decided. Without one, what came of it."""
+    if not request.GET:
+        return redirect("waypost:inbox")
     try:
         chosen = _chosen(request, request.GET)
     except Refused as refusal:
@@ -37,7 +39,7 @@ def selection(request: HttpRequest) -> HttpResponse:
 
 
 @require_role(roles.REVIEWER)
-@require_POST
+@takes_a_form
 def decide(request: HttpRequest) -> HttpResponse:
     verdict, reason = request.POST.get("verdict", ""), request.POST.get("reason", "").strip()
     try:

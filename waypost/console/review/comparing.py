@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from waypost.runs.control.artifacts import is_file
+
 MOST_COLUMNS = 3
 
 
@@ -17,7 +19,7 @@ class Change:
 
 def changes(before: Any, after: Any, place: str = "") -> Iterator[Change]:
     """Whole values, never shortened."""
-    if isinstance(before, dict) and isinstance(after, dict):
+    if isinstance(before, dict) and isinstance(after, dict) and not (is_file(before) or is_file(after)):
         for name in before | after:
             inner = f"{place}.{name}" if place else name
             if name in before and name in after:

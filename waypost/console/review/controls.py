@@ -4,13 +4,15 @@ import json
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import date
+from decimal import Decimal
 from typing import Any
 
 from django import forms
 
 from waypost.display.characters import editable_json, spelled_out
+from waypost.runs.control import artifacts
 
 # No value at all, as opposed to null.
 NOTHING: Any = object()
@@ -27,7 +29,21 @@ class Control:
     blank_is_text: bool = False
 
 
-def control_for(options: list[dict[str, Any]], value: Any) -> Control:
+class Ticks(forms.CheckboxSelectMultiple):
+    """Its value is text like any other control's: what is ticked, one on each line."""
+
+    def value_from_datadict(self, data: Any, files: Any, name: str) -> str:
+        return "\n".join(super().value_from_datadict(data, files, name) or ())
+
+    def format_value(self, value: Any) -> list[str]:
+        return (value or "").splitlines()
+
+
+# The form reads the file itself.
+UPLOAD = Control(forms.FileInput(), lambda file: "", str)
+
+
+def control_for(options: list[dict[str, Any]], value: Any, *, is_answer: bool) -> Control:
     """`options` are the schemas that the value may have, apart from null. JSON serves where nothing else does."""
     kinds = {str(option.get("type") or _kind_of(value)) for option in options}
     first, given = options[0] if options else {}, value is not NOTHING and value is not None
@@ -47,7 +63,9 @@ def control_for(options: list[dict[str, Any]], value: Any) -> Control:
         case "number" if not given or isinstance(value, int | float):
             return Control(forms.TextInput(), str, _number)
         case "string" if not given or _is_plain(value):
-            return _text(first, value if given else "")
+            return _text(first, value if given else "", is_answer)
+        case "array" if (choices := _choices(first.get("choices", []))) and (not given or _is_among(value, choices)):
+            return _several(choices, value if given else [])
         case "array" if first.get("items") == {"type": "string"} and (not given or _is_lines(value)):
             return Control(forms.Textarea({"rows": 4}), "\n".join, _lines, "One on each line.", blank_is_text=True)
     return _json(value)
@@ -73,31 +91,72 @@ def _choices(options: list[dict[str, Any]]) -> list[Any]:
     return [one for some in listed for one in some or () if one is not None] if all(listed) else []
 
 
+def _is_among(value: Any, choices: list[Any]) -> bool:
+    return isinstance(value, list) and all(one in choices and value.count(one) == 1 for one in value)
+
+
+def _several(choices: list[Any], ticked: list[Any]) -> Control:
+    """Ticks cannot say an order, so a list that has one of its own leads the choices."""
+    in_order = ticked == [one for one in choices if one in ticked]
+    one_of = _choice(offered := choices if in_order else ticked + choices)
+    return Control(
+        Ticks(choices=_labelled(offered)),
+        lambda values: "\n".join(map(one_of.show, values)),
+        lambda text: [one_of.read(key) for key in dict.fromkeys(_lines(text))],
+        blank_is_text=True,
+    )
+
+
 def _choice(values: list[Any]) -> Control:
     by_key = {json.dumps(value): value for value in values}
-    labels = [(key, {"true": "Yes", "false": "No"}.get(key) or spelled_out(value)) for key, value in by_key.items()]
 
     def read(key: str) -> Any:
         if key not in by_key:
             raise ValueError("Choose one of the options.")
         return by_key[key]
 
-    return Control(forms.Select(choices=[("", "—"), *labels]), json.dumps, read)
+    return Control(forms.Select(choices=[("", "—"), *_labelled(values)]), json.dumps, read)
 
 
-def _text(schema: dict[str, Any], value: str) -> Control:
+def _labelled(values: list[Any]) -> list[tuple[str, str]]:
+    by_key = {json.dumps(value): value for value in values}
+    return [(key, {"true": "Yes", "false": "No"}.get(key) or spelled_out(value)) for key, value in by_key.items()]
+
+
+def _text(schema: dict[str, Any], value: str, is_answer: bool) -> Control:
     if schema.get("format") == "date":
         return Control(forms.TextInput({"type": "date"}), str, _date)
-    is_long = "\n" in value or len(value) > 100
+    is_prose = is_answer and not {"format", "pattern"} & set(schema) and schema.get("maxLength", math.inf) > 100
+    is_long = is_prose or "\n" in value or len(value) > 100
     widget = forms.Textarea({"rows": min(value.count("\n") + 3, 14)}) if is_long else forms.TextInput()
     hint = "Such as 2030-01-31T09:00:00+00:00." if schema.get("format") == "date-time" else ""
-    return Control(widget, str, str, hint, blank_is_text=True)
+    return Control(widget, str, (lambda text: text.rstrip("\n")) if is_prose else str, hint, blank_is_text=True)
 
 
 def _json(value: Any) -> Control:
-    lines = 1 if value is NOTHING else editable_json(value).count("\n") + 1
+    """A file inside it appears by its name."""
+    files: dict[str, Any] = {}
+    for file in dict.fromkeys(artifacts.in_plain(value)):
+        label = f"(file {file.name})"
+        files[f"(file {len(files) + 1}: {file.name})" if label in files else label] = asdict(file)
+
+    def show(whole: Any) -> str:
+        return editable_json(_swapped(whole, [(file, label) for label, file in files.items()]))
+
+    lines = 1 if value is NOTHING else show(value).count("\n") + 1
     widget = forms.Textarea({"rows": min(lines + 1, 16), "class": "mono", "spellcheck": "false"})
-    return Control(widget, editable_json, _parsed, "As JSON.")
+    return Control(widget, show, lambda text: _swapped(_parsed(text), list(files.items())), "As JSON.")
+
+
+def _swapped(value: Any, pairs: list[tuple[Any, Any]]) -> Any:
+    if not pairs:
+        return value
+    for old, new in pairs:
+        if value == old:
+            return new
+    if isinstance(value, dict):
+        return {name: _swapped(item, pairs) for name, item in value.items()}
+    return [_swapped(item, pairs) for item in value] if isinstance(value, list) else value
 
 
 def _decimal(text: str) -> str:
@@ -110,6 +169,12 @@ def _number(text: str) -> int | float:
     if not math.isfinite(number := float(_decimal(text))):
         raise ValueError("That number is too large.")
     return int(text) if text.strip().lstrip("+-").isdecimal() else number
+
+
+def _exact(text: str) -> float | Decimal:
+    """A float, unless that would be another number."""
+    number = _number(text)
+    return number if Decimal(repr(number)) == Decimal(text) else Decimal(text)
 
 
 def _integer(text: str) -> int:
@@ -131,7 +196,7 @@ def _lines(text: str) -> list[str]:
 
 def _parsed(text: str) -> Any:
     try:
-        return json.loads(text, parse_constant=_number, parse_float=_number)
+        return json.loads(text, parse_constant=_number, parse_float=_exact)
     except json.JSONDecodeError as error:
         raise ValueError(f"This is not JSON. {error.msg}, on line {error.lineno}.") from None
     except RecursionError:

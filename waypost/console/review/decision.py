@@ -7,13 +7,14 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
-from django.views.decorators.http import require_POST, require_safe
+from django.views.decorators.http import require_safe
 
 from waypost.approvals import decisions, roles
 from waypost.approvals.models import Decision, Request
-from waypost.console.access import require_role
+from waypost.console.access import require_role, takes_a_form
 from waypost.console.rendering import render
 from waypost.console.review.comparing import changes, comparison
+from waypost.console.review.controls import NOTHING
 from waypost.console.review.listing import Listing
 from waypost.console.review.rows import Row, rows, with_details
 from waypost.console.review.schema_form import SchemaForm
@@ -34,54 +35,43 @@ def page(request: HttpRequest, request_id: UUID) -> HttpResponse:
 
 
 @require_role(roles.REVIEWER)
-@require_POST
+@takes_a_form
 def approve(request: HttpRequest, request_id: UUID) -> HttpResponse:
     note = request.POST.get("note", "").strip()
-    return _decide(request, request_id, "approve", lambda asked: decisions.approve(asked, request.user, note=note))
+    return _decide(request, request_id, lambda asked: decisions.approve(asked, request.user, note=note))
 
 
 @require_role(roles.REVIEWER)
-@require_POST
+@takes_a_form
 def reject(request: HttpRequest, request_id: UUID) -> HttpResponse:
     reason = request.POST.get("reason", "")
-    return _decide(request, request_id, "reject", lambda asked: decisions.reject(asked, request.user, reason))
+    return _decide(request, request_id, lambda asked: decisions.reject(asked, request.user, reason))
 
 
 @require_role(roles.REVIEWER)
-@require_POST
+@takes_a_form
 def answer(request: HttpRequest, request_id: UUID) -> HttpResponse:
-    form = SchemaForm(get_object_or_404(Request, id=request_id).schema, request.POST)
+    form = _answer_form(get_object_or_404(Request, id=request_id), request)
     if not form.is_valid():
         return show(request, request_id, problem="The answer needs a correction.", form=form, status=400)
-    return _decide(
-        request, request_id, "answer", lambda asked: decisions.answer(asked, request.user, form.result()), form
-    )
+    return _decide(request, request_id, lambda asked: decisions.answer(asked, request.user, form.result()), form)
+
+
+def _answer_form(asked: Request, sent: HttpRequest | None = None) -> SchemaForm:
+    """A question that is asked again starts from the answer that the agent could not use."""
+    draft = blobs.readable(asked.replaces.answer) if asked.replaces else NOTHING
+    return SchemaForm(asked.schema, sent.POST if sent else None, draft=draft, files=sent.FILES if sent else None)
 
 
 def _decide(
-    request: HttpRequest,
-    request_id: UUID,
-    verdict: str,
-    decide: Callable[[Request], Request],
-    form: SchemaForm | None = None,
+    request: HttpRequest, request_id: UUID, decide: Callable[[Request], Request], form: SchemaForm | None = None
 ) -> HttpResponse:
-    asked = get_object_or_404(Request, id=request_id)
     try:
-        decide(asked)
+        decide(get_object_or_404(Request, id=request_id))
     except Refused as refusal:
-        if not _is_repeat(request, asked, verdict, form):
-            status = 409 if isinstance(refusal, decisions.AlreadyDecided) else 400
-            return show(request, request_id, problem=str(refusal), form=form, status=status)
+        status = 409 if isinstance(refusal, decisions.AlreadyDecided) else 400
+        return show(request, request_id, problem=str(refusal), form=form, status=status)
     return redirect(address(request, request_id))
-
-
-def _is_repeat(request: HttpRequest, asked: Request, verdict: str, form: SchemaForm | None) -> bool:
-    """A double click is no conflict."""
-    asked.refresh_from_db()
-    if form and blobs.readable(asked.answer) != form.result():
-        return False
-    stands = asked.status in (Request.Status.PENDING, Request.Status.APPROVED) or verdict != Decision.Verdict.APPROVE
-    return stands and asked.decisions.filter(user=request.user.pk, verdict=verdict).exists()
 
 
 def address(request: HttpRequest, request_id: UUID) -> str:
@@ -109,11 +99,11 @@ def show(
         "files": artifacts.with_uses(list(artifacts.in_plain([arguments, asked.evidence]))),
         "comparison": comparison(asked.evidence),
         "answer": blobs.readable(asked.answer),
-        "form": (form or SchemaForm(asked.schema, None)) if row.is_question and row.is_pending else None,
+        "form": (form or _answer_form(asked)) if row.is_question and row.is_pending else None,
         "deadline": asked.deadlines[0] if asked.deadlines else None,
         "next_id": Listing(request.GET, request.user, row.now).after(asked),
     }
-    if asked.replaces:
+    if asked.replaces and not row.is_question:
         context["changes"] = list(changes(asked.replaces.shown_arguments, arguments))
         context["edit"] = asked.replaces.decisions.select_related("user").filter(verdict=Decision.Verdict.EDIT).first()
     # A reviewer must see all that they approve, but for the arguments that are themselves secret.

@@ -50,10 +50,14 @@ class Facts:
         self.waits = {(one.run_id, "!" if one.halts else one.key): one for one in waits.defer("data")}
         self.served, self.pools = served_now(), routing.pools()
         self.held = Hold.objects.exists()
+        again = Request.objects.filter(replaces__in=[one.id for one in requests], kind=Request.Kind.QUESTION)
+        self.asked_again = dict(again.values_list("replaces", "requirements__0__why"))
 
     def outcome(self, request: Request) -> Outcome:
         call = (request.run_id, request.step_key)
         effect, step = self.effects.get(call), self.steps.get(call)
+        if why := self.asked_again.get(request.id):
+            return Outcome("warning", "The agent could not use this answer", why)
         if request.status in CLOSED:
             unheard = request.status == Request.Status.REJECTED and not (step and step.ended_at)
             if unheard and (trouble := self._no_worker(request)):

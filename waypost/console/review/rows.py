@@ -33,6 +33,15 @@ class Row:
         return self.request.kind == Request.Kind.QUESTION
 
     @property
+    def was_turned_down(self) -> bool:
+        """Answered, and then asked again because the agent could not use the answer."""
+        return self.request.status == Request.Status.WITHDRAWN and self.is_question and bool(self.votes)
+
+    @property
+    def status(self) -> str:
+        return Request.Status.ANSWERED if self.was_turned_down else self.request.status
+
+    @property
     def is_overdue(self) -> bool:
         return self.is_pending and self.request.due_at <= self.now
 
@@ -56,7 +65,7 @@ class Row:
     @property
     def deciders(self) -> str:
         last = self.votes[-1].verdict if self.votes else ""
-        if self.request.status in (Request.Status.EXPIRED, Request.Status.WITHDRAWN):
+        if self.status in (Request.Status.EXPIRED, Request.Status.WITHDRAWN):
             return ""
         return " and ".join(vote.user.get_username() for vote in self.votes if vote.verdict == last)
 
@@ -77,7 +86,7 @@ class Row:
     @cached_property
     def cannot_reject(self) -> str:
         if not self.is_pending:
-            return f"It is already {self.request.status}."
+            return f"It is already {self.status}."
         if self.request.expires_at and self.request.expires_at <= self.now:
             return "It has expired."
         return decisions.obstacle(self.request, self.user, approving=False)

@@ -10,6 +10,7 @@ from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
+from waypost import namesakes
 from waypost.approvals import roles
 from waypost.management.base import WaypostCommand, operator_name
 from waypost.runs import conf
@@ -36,6 +37,8 @@ class Command(WaypostCommand):
         try:
             for one in group:
                 Group(name=one).clean_fields()
+                if not Group.objects.filter(name=one).exists():
+                    _refuse_namesake(Group(), "name", one)
             user = known or _new_user(name, email)
         except ValidationError as error:
             raise Refused(f"{name} was not added. {_causes(error)}") from None
@@ -52,9 +55,15 @@ def _new_user(name: str, email: str) -> Any:
     setattr(user, user.get_email_field_name(), email)
     setattr(user, user.USERNAME_FIELD, name)
     user.full_clean(exclude=["password"])
+    _refuse_namesake(user, user.USERNAME_FIELD, name)
     validate_password(password := _password(), user)
     user.set_password(password)
     return user
+
+
+def _refuse_namesake(row: Any, field: str, name: str) -> None:
+    if problem := namesakes.problem(row, field, name):
+        raise ValidationError(problem)
 
 
 def _causes(error: ValidationError) -> str:

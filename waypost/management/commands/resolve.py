@@ -30,6 +30,7 @@ class Command(WaypostCommand):
             # With the tool's code at hand, the result is checked now and not when the run wakes.
             with suppress(Refused):
                 registry.load()
-            effect = resolving.happened(effect, parse_json(options["happened"], "--happened"), **credit)
+            result = parse_json(options["happened"], "--happened", keep_zeros=True)
+            effect = resolving.happened(effect, result, **credit)
             line = f"Effect {effect.handle} happened. Its run goes on with that result."
         self.emit(reports.effect_report(effect), lambda: [line])
