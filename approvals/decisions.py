@@ -167,7 +167,9 @@ def edited_arguments(request: Request, edit: Any) -> bytes:
     # Whoever sends back the arguments as they were shown does not mean to replace a secret by its mask.
     edit = {name: value for name, value in edit.items() if not (name in request.secret and value == MASK)}
     tree = codec.load(blobs.unpack(request.arguments))
-    arguments = _encoded(lambda: codec.overlay(tree, _merged(codec.plain(tree), edit)), "edit")
+    arguments = _encoded(
+        lambda: codec.overlay(codec.with_fields_set(tree, edit), _merged(codec.plain(tree), edit)), "edit"
+    )
     old, edited = codec.plain(tree), codec.readable(arguments)
     if names := fields.fixed_changes(request.schema, old, edited):
         raise Refused(f"{request.tool} does not let an edit change {', '.join(names[:5])}. Reject the call instead.")

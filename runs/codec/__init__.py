@@ -7,7 +7,7 @@ from typing import Any
 
 from waypost.runs import limits
 from waypost.runs.codec.dropped import dropped_fields
-from waypost.runs.codec.readable import differences, overlay, plain
+from waypost.runs.codec.readable import differences, overlay, plain, with_fields_set
 from waypost.runs.codec.restoring import Unrestorable, as_stored, from_tree
 from waypost.runs.codec.tree import Unstorable, bare, is_flat, to_tree
 from waypost.runs.codec.typed import Mismatch, WithClassesOf, always_restore, json_schema, makes_up_values
@@ -37,6 +37,7 @@ __all__ = [
     "plain",
     "readable",
     "to_tree",
+    "with_fields_set",
     "without_details",
 ]
 

@@ -74,6 +74,21 @@ def overlay(tree: Any, edited: Any, path: str = "") -> Any:
     return to_tree(edited)
 
 
+def with_fields_set(tree: Any, edit: Any) -> Any:
+    """An edit that picks out some of a model's fields sets them, even to the default that they showed."""
+    if not isinstance(tree, dict) or not isinstance(edit, dict):
+        return tree
+    match tag := tag_of(tree):
+        case "$as":
+            content, details = tree[tag]
+            if "unset" in details and edit.keys() < plain(content).keys():
+                details = details | {"unset": [name for name in details["unset"] if name not in edit]}
+            return {tag: [with_fields_set(content, edit), details]}
+        case "$object":
+            return {tag: [tree[tag][0], with_fields_set(tree[tag][1], edit)]}
+    return tree if tag else {name: with_fields_set(item, edit.get(name)) for name, item in tree.items()}
+
+
 def _text(value: Any) -> str:
     return json.dumps(value, sort_keys=True, default=repr)
 

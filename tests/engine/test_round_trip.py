@@ -240,6 +240,20 @@ def test_an_item_that_moves_up_in_an_edit_keeps_its_own_unset_fields():
         assert spelled(left) == spelled(having(Change(phone=phone), _origin=2))
 
 
+@pytest.mark.parametrize(
+    ("edit", "sent"),
+    [({"phone": None}, {"email": "a", "phone": None}), ({"email": "b", "phone": None}, {"email": "b"})],
+)
+def test_an_edit_sets_a_field_to_its_default_unless_it_sends_back_the_whole(sandbox, edit, sent):
+    @tool(repeatable=True, approval=True)
+    def patch(change: Change) -> dict:
+        return change.model_dump(exclude_unset=True)
+
+    run = sandbox.run(agent(name="update")(lambda: patch(Change(email="a"))))
+    run.approve(edit={"change": edit})
+    assert run.result == sent
+
+
 @pytest.mark.parametrize("annotation", [Change, Any])
 @pytest.mark.parametrize("way", ["input", "step", "loop", "signal", "child", "call_tool", "edit", "resend"])
 def test_a_partial_update_stays_partial(sandbox, way, annotation):
