@@ -1,6 +1,7 @@
 """Agents for crashtest: sound ones, and one for each planted fault. Their outside world is a folder."""
 
 import time
+import urllib.request
 import uuid
 from datetime import date, timedelta
 from pathlib import Path
@@ -82,6 +83,17 @@ def writes_in_a_step(folder: str, files: tuple[Artifact, ...] = ()) -> None:
     for file in files:
         file.read()
     book_in_a_step(folder)
+
+
+@step
+def post_in_a_step(url: str) -> str:
+    with urllib.request.urlopen(url, b'{"key": null, "what": "rent"}', timeout=30) as answer:
+        return answer.read().decode()
+
+
+@agent
+def posts_in_a_step(url: str) -> str:
+    return post_in_a_step(url)
 
 
 @tool(repeatable=True)

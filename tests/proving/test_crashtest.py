@@ -61,7 +61,17 @@ def test_a_tool_with_no_recovery_needs_a_person_which_is_no_difference_and_rules
     assert found["book_blind#0", "kill_while_waiting"] == "same"
 
 
-def test_a_write_inside_a_step_is_caught(folder):
+def test_a_step_that_is_seen_to_write_needs_a_person_and_is_not_repeated(receiver):
+    hooks = {"reset": receiver.bookings.clear, "read": lambda: receiver.booked}
+    report = crashtest(fragile.posts_in_a_step, {"url": receiver.url}, **hooks)
+
+    assert [(row.fault, row.verdict, row.notes) for row in report.windows if row.verdict != "same"] == [
+        (fault, "needs_a_person", ["effect_unknown at post_in_a_step#0"])
+        for fault in ("kill_after_effect", "timeout_after_write")
+    ]
+
+
+def test_a_steps_write_that_the_guard_does_not_record_is_caught(folder):
     found = failures(fragile.writes_in_a_step, folder, **HOOKS)
     assert found == {"kill_after_effect": 'world has "rent" twice, not once | this, a step, ran twice'}
 

@@ -12,6 +12,7 @@ from typing import Any
 from waypost.runs import codec, context
 from waypost.runs.engine import faults
 from waypost.runs.engine.faults import Point
+from waypost.runs.models.step import WROTE
 from waypost.testing.crash import trace
 from waypost.testing.crash.names import Names
 from waypost.testing.crash.windows import POINTS, Fault, Window
@@ -40,6 +41,7 @@ class FaultInjector:
         faults.hooks.append(self.reach)
         sys.addaudithook(self.audit)
         Action.invoke = self._keeping_results(Action.invoke)  # type: ignore[method-assign]
+        context.apart = self._keeping_results_of_steps(context.apart)
 
     def reach(self, point: Point, run_id: str, key: str) -> None:
         if not key:
@@ -101,11 +103,23 @@ class FaultInjector:
         def invoke_and_keep(action: Action) -> Any:
             value = invoke(action)
             if not action.tool.read_only:
-                with suppress(codec.Unstorable):
-                    trace.write(self.descriptor, trace.RETURNED, self.thread.call, value=codec.to_tree(value))
+                self._keep(value)
             return value
 
         return invoke_and_keep
+
+    def _keeping_results_of_steps(self, apart: Callable[..., Any]) -> Any:
+        def call_and_keep(*arguments: Any) -> Any:
+            value = apart(*arguments)
+            if isinstance(place := context.place(), context.InCall) and WROTE in place.memo:
+                self._keep(value)
+            return value
+
+        return call_and_keep
+
+    def _keep(self, value: Any) -> None:
+        with suppress(codec.Unstorable):
+            trace.write(self.descriptor, trace.RETURNED, self.thread.call, value=codec.to_tree(value))
 
 
 def _size(path: Any) -> int:

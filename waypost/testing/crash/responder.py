@@ -77,7 +77,8 @@ class Responder:
         effect = Effect.objects.get(id=wait.topic)
         tool, returns = resuming.tool_of(effect), self.trace.returns(call)
         left = timedelta(0)
-        if self.trace.starts(call) and (tool is None or tool.lookup):
+        is_step = Step.objects.filter(run=wait.run_id, key=wait.key, kind__in=("step", "source")).exists()
+        if self.trace.starts(call) and not is_step and (tool is None or tool.lookup):
             if tool is None or len(returns) < self.trace.starts(call):
                 return
             left = tool.settle_time - timedelta(seconds=time.monotonic() - returns[-1]["at"])
