@@ -232,7 +232,7 @@ def test_explain_runs_no_tool_from_an_agents_thread_and_keeps_its_prints_out_of_
 
     run = sandbox.run(work)
     deployed.append(True)
-    assert "no run around it" in waypost.json("resume", run.id, "--explain")["blocks"][0]["detail"]
+    assert "in a thread of its own" in waypost.json("resume", run.id, "--explain")["blocks"][0]["detail"]
     assert sent == []
 
 

@@ -4,6 +4,7 @@ from datetime import datetime
 from uuid import uuid4
 
 import pytest
+from django.core.management import call_command
 from django.utils import timezone
 
 import waypost
@@ -46,3 +47,14 @@ def test_the_sandbox_fails_a_run_whose_replay_gives_another_result(sandbox):
 
     with pytest.raises(AssertionError, match=r"does not do the same on replay: result.*uuid4"):
         sandbox.run(forgetful)
+
+
+def test_check_names_such_a_line_and_other_commands_stay_quiet(db, capsys):
+    @agent
+    def careless():
+        return reference()
+
+    call_command("runs", skip_checks=False)
+    assert "W102" not in capsys.readouterr().err
+    call_command("check")
+    assert f"(waypost.W102) {__file__}, line {reference.__code__.co_firstlineno + 1}" in capsys.readouterr().err

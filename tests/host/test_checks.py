@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import pytest
@@ -20,7 +21,7 @@ class ToTheReplica:
 
 
 def findings():
-    return {one.id: f"{one.msg} {one.hint}" for one in checks.run_checks() if one.id.startswith("waypost.")}
+    return {one.id: f"{one.msg} {one.hint}" for one in checks.run_checks() if re.match(r"waypost\.(?!W102)", one.id)}
 
 
 @pytest.mark.parametrize(

@@ -267,7 +267,8 @@ def test_a_step_never_waits_for_room_that_a_call_which_cannot_finish_holds(sandb
 
     @agent(policy="capped")
     def work():
-        each([broken, spare], lambda call: call(), errors="return") if "branch" in held_by else think()
+        with suppress(ZeroDivisionError):
+            each([broken, spare], lambda call: call()) if "branch" in held_by else think()
 
     assert sandbox.run(work).status == ("succeeded" if "branch" in held_by else "blocked")
 
@@ -311,9 +312,12 @@ def test_plain_steps_and_tools_cost_no_query_for_budgets(sandbox, max_steps, ext
             for number in range(50):
                 think(number)
                 act(number)
-        return sum(bool(re.search("waypost_(meter|charge|budgetpolicy|provider)", one["sql"])) for one in queries)
+        counts.append(
+            sum(bool(re.search("waypost_(meter|charge|budgetpolicy|provider)", one["sql"])) for one in queries)
+        )
 
-    assert sandbox.run(plain).result == extra
+    counts = []
+    assert sandbox.run(plain).status == "succeeded" and counts[0] == extra
 
 
 def test_a_context_size_that_is_set_too_low_does_not_shrink_the_reservation(sandbox, model_server):

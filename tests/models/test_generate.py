@@ -78,7 +78,7 @@ def test_repairs_are_bounded_and_resume_grants_another_round(sandbox, model_serv
 
     model_server.respond = '```json\n{"number": "A-1", "total": 3}\n```'
     run.resume()
-    assert run.result == {"number": "A-1", "total": 3}
+    assert run.result == Invoice(number="A-1", total=3)
     assert len(model_server.requests[-1].messages) == 1
 
 
@@ -246,15 +246,15 @@ def test_a_withheld_answer_and_a_spent_policy_that_raises_reach_the_agent(sandbo
 
     @agent
     def persists():
+        failures = []
         for _ in range(3):
             try:
                 generate("Hello.", retry="raising", repairs=0)
             except StepFailed as error:
                 failures.append(error.error_type)
+        return failures
 
-    failures = []
-    assert sandbox.run(persists).status == "succeeded"
-    assert failures == ["ContentFiltered", "InvalidOutput", "RequestRejected"]
+    assert sandbox.run(persists).result == ["ContentFiltered", "InvalidOutput", "RequestRejected"]
 
 
 def test_a_request_in_pydantic_ais_terms_is_journaled_and_repaired_if_cut_off(sandbox, model_server):

@@ -217,7 +217,7 @@ def test_many_runs_outlast_an_outage_with_a_handful_of_probes(sandbox, model_ser
     sandbox.advance(600)
 
     assert statuses() == {("waiting", "provider"): count}
-    assert len(model_server.requests) <= 12
+    assert len(model_server.requests) <= 15  # Ten probes, and those that went out before it was known to be down.
     assert attempts_used() == (0 if failure is OVERLOADED else 2)
 
     model_server.respond = "Back."

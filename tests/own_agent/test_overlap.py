@@ -101,7 +101,7 @@ def test_steps_that_one_run_starts_together_keep_their_results(sandbox, model, t
     model.script += [calls(("read", {})), "Done."]
     sandbox.run(work)
     sandbox.advance(5)
-    assert seen == [[b"a", b"b"]] * 2
+    assert seen == [[b"a", b"b"]] * 3
 
 
 def test_an_overlap_stops_both_runs_even_if_the_agent_catches_it(sandbox, model):

@@ -74,6 +74,9 @@ def test_an_installed_waypost_runs_the_demo_with_its_pages_styled(source, reques
         assets = [demo.get(path) for path in re.findall(r'(?:href|src)="(/assets/[^"]+\.(?:css|js))"', page.text)]
         assert any(asset.headers.get_content_type() == "text/css" and "{" in asset.text for asset in assets)
     for stylesheet in (CHECKOUT / "static").rglob("*.css"):
-        assert demo.get(f"/{stylesheet.relative_to(CHECKOUT)}").text == stylesheet.read_text()
+        assert (
+            demo.get(f"/assets/{stylesheet.relative_to(CHECKOUT / 'static' / 'waypost')}").text
+            == stylesheet.read_text()
+        )
     assert demo.stop() == 0
     assert "Traceback" not in demo.output

@@ -73,8 +73,8 @@ def test_odd_results_never_repeat_the_effect_and_come_back_unchanged(cluster, re
     assert (nul, surrogate, large, stand_in) == ("a\0b", "\udc80", "x" * 5_000_000, "stand-in") and math.isnan(nan)
     assert list(receiver.booked.values()) == [1] * 5
 
-    (error,) = blobs.readable(cluster.wait(submit(troubles.pays_from_a_thread, {"url": receiver.url})).result)
-    assert "no run around it" in error and "rent" not in receiver.booked
+    astray = cluster.wait(submit(troubles.pays_from_a_thread, {"url": receiver.url}), "blocked", "error")
+    assert "in a thread of its own" in astray.waits.get().detail and "rent" not in receiver.booked
 
 
 def test_an_undo_that_is_killed_half_way_goes_on_where_it_was(cluster, receiver):

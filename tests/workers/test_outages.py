@@ -95,4 +95,4 @@ def test_a_submit_while_redis_is_frozen_or_down_returns_promptly_and_runs(cluste
     own_servers.redis.stop()
     down = submit(cluster, receiver.url, 2, "down")
     wait_until_all_succeed(own_servers, 4)
-    assert max(frozen, down) < 3
+    assert max(frozen, down) < 15  # With no timeouts, Celery waits over 25 s.

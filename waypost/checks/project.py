@@ -26,7 +26,7 @@ EXTEND = "End the project's settings with waypost.extend_settings(globals())."
 
 def register() -> None:
     checks.register(set_up, TAG)
-    checks.register(agents_code, TAG)
+    checks.register(agents_code)  # Untagged, so that Waypost's own commands do not repeat it.
     checks.register(addresses, checks.Tags.urls)
 
 
