@@ -10,7 +10,7 @@ from django.db import connection
 from psycopg import IsolationLevel
 
 from waypost import extend_settings
-from waypost.checks import project
+from waypost.checks import health, project
 
 urlpatterns = []
 
@@ -45,6 +45,14 @@ def test_traces_that_cannot_be_exported_are_reported(monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://collector.invalid")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
     assert "Use the collector's HTTP port" in findings()["waypost.W001"]
+
+
+def test_only_a_standalone_installation_is_unwell_without_redis(settings):
+    settings.WAYPOST_REDIS_URL = settings.REDIS_URL = ""
+    with pytest.raises(health.Unwell, match="waypost up"):
+        health._broker()
+    settings.WAYPOST_STANDALONE = False
+    assert "workers poll" in health._broker()
 
 
 def test_a_database_and_a_user_model_that_cannot_serve_stop_a_command(monkeypatch):

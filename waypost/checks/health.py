@@ -91,6 +91,8 @@ def _migrations() -> str:
 
 def _broker() -> str:
     cost = "Runs still move, but each wake-up waits for a worker's next poll."
+    if not (conf.redis_url() or conf.is_standalone()):
+        return "There is no Redis, so workers poll. WAYPOST_REDIS_URL would wake them sooner."
     if not conf.redis_url():
         raise Unwell(f"No Redis is set up: run `waypost up`, or set REDIS_URL. {cost}")
     try:
