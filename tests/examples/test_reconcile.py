@@ -12,6 +12,7 @@ from waypost.examples.reconcile import accounting, review
 from waypost.examples.reconcile.einvoice import parse
 from waypost.examples.reconcile.matching import match
 from waypost.examples.reconcile.purchase_orders import read
+from waypost.runs.control import artifacts
 from waypost.runs.engine import faults
 from waypost.runs.errors import Refused
 from waypost.runs.models import Event, Run
@@ -283,3 +284,7 @@ def test_the_demo_leaves_approvals_waiting_and_can_be_seeded_again(sandbox, tmp_
         sandbox.settle()
         assert Run.objects.values_list("status", "reason").get() == ("waiting", "approval")
         assert (Request.objects.count(), len(rows(tmp_path / "demo" / "postings.csv"))) == (4, 3)
+    for asked in Request.objects.all():
+        [(file, use)] = artifacts.with_uses(list(artifacts.in_plain(asked.evidence)))
+        assert use and file.name == asked.shown_arguments["finding"]["invoice"]["file"]
+        assert file.read() == (demo.SAMPLES / "inbox" / file.name).read_bytes()

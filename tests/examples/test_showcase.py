@@ -1,8 +1,9 @@
 import pytest
 
 from waypost.approvals.models import Request
-from waypost.examples import showcase, showcase_seed
-from waypost.runs.models import Run
+from waypost.examples import scripted_model, showcase, showcase_seed
+from waypost.runs.errors import Refused
+from waypost.runs.models import Charge, Run
 from waypost.testing.sandbox import SandboxRun
 
 
@@ -13,9 +14,13 @@ def runs(sandbox, settings, tmp_path, monkeypatch):
     first_time = showcase.first_time
     monkeypatch.setattr(showcase, "first_time", lambda what: what != "crash" and first_time(what))
     monkeypatch.setattr(showcase, "work", lambda seconds: None)
-    showcase_seed.seed()
-    sandbox.advance(60)
-    return {run.agent: SandboxRun(sandbox, str(run.id)) for run in Run.objects.all()}
+    with scripted_model.serving() as url:
+        showcase_seed.seed(url)
+        sandbox.advance(60)
+    # As at the demo's next start, when the model is on another port.
+    with scripted_model.serving() as url:
+        showcase_seed.seed(url)
+        yield {run.agent: SandboxRun(sandbox, str(run.id)) for run in Run.objects.all()}
 
 
 def test_each_demo_run_gets_into_its_own_trouble_and_can_be_helped_out_of_it(runs):
@@ -29,6 +34,8 @@ def test_each_demo_run_gets_into_its_own_trouble_and_can_be_helped_out_of_it(run
         "demo_geocoding": "budget_exceeded",
         "demo_payments": "approval",
         "demo_translation": "error",
+        "demo_help_desk": "approval",
+        "demo_refund_plan": "approval",
     }
     assert [one.amount for one in Request.objects.filter(escalated_to=["treasury"])] == [48000]
     runs["demo_translation"].resume()
@@ -38,3 +45,16 @@ def test_each_demo_run_gets_into_its_own_trouble_and_can_be_helped_out_of_it(run
     runs["demo_shipment"].answer({"carrier": "Sample Freight", "insured": True})
     helped = ("demo_month_end", "demo_refund", "demo_price_sync", "demo_shipment", "demo_translation")
     assert [runs[agent].status for agent in helped] == ["succeeded"] * 5
+
+    with pytest.raises(Refused, match=r"does not let an edit change payment\.payee"):
+        runs["demo_payments"].approve(edit={"payment": {"payee": "Somebody else"}})
+
+    help_desk, planned = runs["demo_help_desk"], runs["demo_refund_plan"]
+    assert not help_desk.effects and not planned.effects
+    help_desk.approve()
+    planned.approve()
+    assert help_desk.result == f"The refund {help_desk.effects[0]['reference']} is on its way. {scripted_model.LABEL}"
+    assert planned.status == "succeeded", planned.explanation
+    assert [one["arguments"] for one in planned.effects] == [{"order": "B-1", "amount": "45.00"}]
+    calls = Charge.objects.filter(kind="model", outcome="answered", model__endswith="scripted-not-a-real-model")
+    assert [calls.filter(run=run.id).count() for run in (help_desk, planned)] == [3, 5]

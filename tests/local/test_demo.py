@@ -16,7 +16,7 @@ def seed(settings, tmp_path):
     settings.WAYPOST_HOME = tmp_path
 
     def seed():
-        call_command("demo", "--seed-only", stdout=(output := StringIO()))
+        call_command("demo", "--seed-only", "http://127.0.0.1:9/v1", stdout=(output := StringIO()))
         return dict(line.strip().split(": ") for line in output.getvalue().splitlines())
 
     return seed

@@ -1,6 +1,6 @@
 """Small agents that each get into one kind of trouble, so that the demo's console has something to show.
 
-They load only where `demo` has run. The bank, the suppliers and the carriers are make-believe; the engine is real.
+They load only where `demo` has run. The bank, the suppliers and the model are make-believe; the engine is real.
 """
 
 import os
@@ -17,6 +17,7 @@ from waypost import (
     AccountRefused,
     Artifact,
     Description,
+    Fixed,
     Retry,
     agent,
     ask,
@@ -29,7 +30,13 @@ from waypost import (
     step,
     tool,
 )
+from waypost.patterns import approve_plan, plan_and_execute, tool_loop
 
+MODEL = "demo-scripted"
+ORDERS = {
+    "Example Bakery": {"A-1": "Flour sieve, 18.00 EUR, delivered", "A-2": "Stand mixer, 100.00 EUR, arrived broken"},
+    "Sample Garage": {"B-1": "Torque wrench, 45.00 EUR, lost in the post"},
+}
 REGIONS = {"north": Decimal("48210.40"), "south": Decimal("31977.15"), "west": Decimal("12604.00")}
 
 
@@ -94,7 +101,7 @@ def demo_shipment(parcel: str) -> Shipping:
 
 @dataclass
 class Payment:
-    payee: str
+    payee: Fixed[str]
     amount: Decimal
     currency: Literal["EUR", "USD"]
     memo: str
@@ -221,3 +228,36 @@ def demo_month_end(month: str) -> str:
     reference = file_return(month, sum(totals.values(), Decimal(0)))
     progress(3, 3)
     return reference
+
+
+@tool(name="demo.list_orders", read_only=True)
+def list_orders(customer: str) -> dict[str, str]:
+    """List a customer's orders, with what was paid and what became of each."""
+    return ORDERS.get(customer, {})
+
+
+def describe_refund(order: str, amount: Decimal) -> Description:
+    return Description(f"Refund order {order}, as the demo's scripted model asks", amount, "EUR")
+
+
+@tool(name="demo.refund_order", approval=lambda amount: amount >= 50, describe=describe_refund)
+def refund_order(order: Fixed[str], amount: Decimal) -> str:
+    """Pay back what was paid for an order. Returns the refund's reference."""
+    return f"RF-{idempotency_key()[:6].upper()}"
+
+
+@agent(tools=[list_orders, refund_order])
+def demo_help_desk(complaint: str) -> str:
+    """A tool loop on the scripted model, which asks for a refund that needs approval."""
+    return tool_loop(complaint, [list_orders, refund_order], model=MODEL, max_turns=5)
+
+
+@agent(tools=[list_orders, refund_order, approve_plan])
+def demo_refund_plan(customer: str) -> tuple[str, ...]:
+    """The scripted model writes a plan, a reviewer approves it, and the model carries it out."""
+    goal, tools = (
+        "Refund the customer's lost and broken orders (the demo's scripted model)",
+        [list_orders, refund_order],
+    )
+    data = {"customer": customer}
+    return plan_and_execute(goal, tools, data=data, approve=True, planner=MODEL, executor=MODEL).results

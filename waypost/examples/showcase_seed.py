@@ -8,6 +8,7 @@ import waypost
 from waypost.approvals.models import Rule
 from waypost.examples import showcase
 from waypost.runs.models import BudgetPolicy, RetryPolicy
+from waypost.tools.models import LanguageModel, Provider
 
 PAYMENTS = [
     {"payee": "Imaginary Robotics", "amount": "48000.00", "currency": "EUR", "memo": "two packing arms"},
@@ -17,8 +18,11 @@ PAYMENTS = [
 ]
 
 
-def seed() -> None:
+def seed(model_url: str) -> None:
     _add_settings()
+    _add_model(model_url)
+    waypost.submit(showcase.demo_help_desk, {"complaint": "Example Bakery: our mixer arrived broken."}, key="mixer")
+    waypost.submit(showcase.demo_refund_plan, {"customer": "Sample Garage"}, key="Sample Garage")
     waypost.submit(showcase.demo_geocoding, {"depots": 6}, key="depots")
     waypost.submit(showcase.demo_month_end, {"month": "2026-11"}, key="november")
     waypost.submit(showcase.demo_refund, {"order": "SO-20417"}, key="SO-20417")
@@ -47,3 +51,21 @@ def _add_settings() -> None:
     }
     Rule.objects.get_or_create(name="payments", defaults=payments)
     Rule.objects.get_or_create(name="large payments", defaults=large)
+
+
+def _add_model(url: str) -> None:
+    """Its port differs at each start. Its prices are make-believe too."""
+    fields = {
+        "provider": LanguageModel.Api.COMPATIBLE,
+        "model_id": "scripted-not-a-real-model",
+        "base_url": url,
+        "context_size": 32_000,
+        "input_price": 1,
+        "output_price": 4,
+        "service": Provider.objects.get_or_create(name="demo-scripted-model")[0],
+    }
+    model, is_new = LanguageModel.objects.get_or_create(name=showcase.MODEL, defaults=fields)
+    # An admin may have pointed the name at a real model since.
+    if not is_new and model.model_id == fields["model_id"]:
+        model.base_url = url
+        model.save()

@@ -35,6 +35,7 @@ APPROVAL_FROM = 10_000
 @agent(version=1)
 def reconcile(inbox: Path, orders: Path, out: Path, mail_to: mail.Address = "accounts@localhost") -> Summary:
     """Match invoices against purchase orders, and post each difference to a CSV queue."""
+    review.inbox.set(inbox)
     known_orders = read_orders(orders)
     listing = list_inbox(inbox, ignore=[orders, out])
     hashes = hash_invoices(inbox, listing.files)

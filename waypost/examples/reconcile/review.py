@@ -1,22 +1,29 @@
-"""What a reviewer sees of a posting: the invoice beside its order."""
+"""What a reviewer sees of a posting: the invoice beside its order, and the file that it came from."""
 
+from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 
-from waypost import Description
+from waypost import Artifact, Description
 
+from . import folder
+from .errors import BadInput
 from .records import Finding
+
+# Set by the agent. As an argument of the posting it would be part of what replay and `once` compare.
+inbox: ContextVar[Path] = ContextVar("inbox")
 
 
 def describe(out: Path, finding: Finding) -> Description:
     invoice, order = finding.invoice, finding.order
-    evidence = {
+    evidence: dict[str, dict[str, Artifact | str]] = {
         "Invoice": {
             "Supplier": invoice.supplier,
             "Order number": invoice.order or "None given",
             "Currency": invoice.currency,
             "Amount": f"{invoice.amount:,}",
             "Invoice number": invoice.number,
-            "File": invoice.file,
+            "File": _file(invoice.file),
         },
         "Order": {"Order number": "No such order" if invoice.order else "None given"},
     }
@@ -33,6 +40,13 @@ def describe(out: Path, finding: Finding) -> Description:
         currency=invoice.currency,
         evidence=evidence,
     )
+
+
+def _file(name: str) -> Artifact | str:
+    """Only its name for an edit, which is described outside the run."""
+    with suppress(LookupError, BadInput):
+        return Artifact.create(folder.read(inbox.get(), name), name=name[-200:])
+    return name
 
 
 def _reason(finding: Finding) -> str:

@@ -24,27 +24,29 @@ class Command(WaypostCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_port_argument(parser)
-        parser.add_argument("--seed-only", action="store_true", help=SUPPRESS)  # How `demo` runs its own set-up.
+        parser.add_argument("--seed-only", metavar="MODEL_URL", help=SUPPRESS)  # How `demo` runs its own set-up.
 
-    def handle(self, *, port: int, seed_only: bool, **options: Any) -> None:
+    def handle(self, *, port: int, seed_only: str | None, **options: Any) -> None:
         if seed_only:
-            self._seed()
+            self._seed(seed_only)
             return
+        from waypost.examples import scripted_model
         from waypost.local.stack import Stack
 
         stack = Stack(port, with_worker=True)
         os.environ["WAYPOST_AGENTS"] = ",".join(
             [*settings.WAYPOST_AGENTS, EXAMPLE]
         )  # For the processes that it starts.
-        stack.run(lambda: stack.run_command("demo", "--seed-only"))
+        with scripted_model.serving() as model_url:
+            stack.run(lambda: stack.run_command("demo", "--seed-only", model_url))
 
-    def _seed(self) -> None:
+    def _seed(self, model_url: str) -> None:
         from waypost.examples import showcase_seed
         from waypost.examples.demo import seed
 
         password = ensure_login(Home(settings.WAYPOST_HOME))
         registry.load()
-        for start in (lambda: seed(settings.WAYPOST_HOME), showcase_seed.seed):
+        for start in (lambda: seed(settings.WAYPOST_HOME), lambda: showcase_seed.seed(model_url)):
             try:
                 start()
             except Refused as error:
@@ -54,6 +56,9 @@ class Command(WaypostCommand):
             f"  Password: {password or f'not the generated one; `changepassword {USERNAME}` sets another'}"
         )
         self.stdout.write("  On purpose: the runs named demo_* get into trouble, and one crashes its process once")
+        self.stdout.write(
+            "  Scripted: the model demo-scripted gives fixed answers from this machine, and costs nothing"
+        )
 
 
 @transaction.atomic
