@@ -4,14 +4,14 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from waypost.approvals import conditions, rules
+from waypost.approvals import conditions, rules, search
 from waypost.approvals.description import Description
 from waypost.approvals.models import Request, Rule
 from waypost.runs import codec
 from waypost.runs.database import clock
 from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.models import Run, Wait
-from waypost.runs.state import blobs, events, lifecycle, waits
+from waypost.runs.state import blobs, events, lifecycle, secrets, waits
 from waypost.runs.text import clean, clean_json
 
 
@@ -25,8 +25,8 @@ PENDING = "SELECT FROM waypost_request WHERE run_id = %(run)s AND status = 'pend
 def create(run: Run, step_key: str, tool: str, arguments: bytes, needs: list[rules.Need], **fields: Any) -> Request:
     now = clock.now()
     deadlines = [(now + after, action, group) for after, action, group in rules.deadlines(needs)]
-    request = Request.objects.create(
-        run_id=run.id,
+    request = Request(
+        run=run,
         step_key=step_key,
         tool=tool,
         arguments=blobs.pack(run.id, arguments),
@@ -38,6 +38,8 @@ def create(run: Run, step_key: str, tool: str, arguments: bytes, needs: list[rul
         expires_at=next((at for at, action, _ in deadlines if action == Rule.OnDeadline.EXPIRE), None),
         **fields,
     )
+    request.words = search.of_asking(request, secrets.mask(run.id))
+    request.save(force_insert=True)
     log(request, "approval.requested", summary=request.summary, status=request.status)
     return request
 
@@ -90,7 +92,8 @@ def _who(need: dict[str, Any]) -> str:
 
 def close(request: Request, status: str, *, actor: str = "", **facts: Any) -> None:
     request.status, request.closed_at = status, clock.now()
-    request.save(update_fields=["status", "closed_at", "answer"])
+    request.words += search.of_deciding(request)
+    request.save(update_fields=["status", "closed_at", "answer", "words"])
     log(request, "approval.closed", actor=actor, status=status, **facts)
 
 

@@ -36,7 +36,7 @@ def gather(waiting: int) -> None:
     reviewer.groups.add(Group.objects.get(name="waypost:reviewer"))
     rejected = _started(for_waypost.decision)
     decisions.reject(Request.objects.get(), reviewer, "Not this one.")
-    _advance()
+    advance()
     asking, listening = _started(for_waypost.decision), _started(for_waypost.parked)
     queued = waypost.submit(for_waypost.steps, {"tag": "queued", "count": 1}).id
     for run, count in (
@@ -52,11 +52,11 @@ def gather(waiting: int) -> None:
 
 def _started(agent: Callable[..., object]) -> str:
     run = waypost.submit(agent, {"tag": "crowd"})
-    _advance()
+    advance()
     return run.id
 
 
-def _advance() -> None:
+def advance() -> None:
     while run := lifecycle.claim("crowd", SERVED):
         execute(run, Host())
 

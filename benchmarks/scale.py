@@ -33,9 +33,7 @@ def crowd(system: System, sizes: Sizes) -> Figures:
     databases = {"small": sizes.waiting // 10, "large": sizes.waiting}
     work, samples = {}, dict[str, list[float]]()
     for name, waiting in databases.items():
-        subprocess.run(
-            [sys.executable, "-m", "waypost", "migrate", "-v", "0"], env=system.environment(name), check=True
-        )
+        _migrate(system, name)
         with _using(name):
             crowd.gather(waiting)
             sql.rows("VACUUM")
@@ -50,6 +48,31 @@ def crowd(system: System, sizes: Sizes) -> Figures:
                         do()
                     samples.setdefault(f"{task}_{name}", []).append(1000 * (time.perf_counter() - started))
     return {figure: median(values) for figure, values in samples.items()}
+
+
+def search(system: System, sizes: Sizes) -> Figures:
+    """Whole pages of the inbox, on a database of its own."""
+    from benchmarks import crowd, searching
+    from waypost.runs.database import sql
+
+    _migrate(system, "searched")
+    with _using("searched"):
+        searching.gather(sizes.waiting)
+        sql.rows("VACUUM")
+        pages = searching.pages()
+        work, samples = crowd.work(pages), dict[str, list[float]]()
+        for _ in range(sizes.crowd_rounds):
+            for name in pages:
+                started = time.perf_counter()
+                work[name]()
+                samples.setdefault(name, []).append(1000 * (time.perf_counter() - started))
+    return {figure: median(values) for figure, values in samples.items()}
+
+
+def _migrate(system: System, database: str) -> None:
+    subprocess.run(
+        [sys.executable, "-m", "waypost", "migrate", "-v", "0"], env=system.environment(database), check=True
+    )
 
 
 @contextmanager

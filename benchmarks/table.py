@@ -17,6 +17,15 @@ COLUMNS = {
     "langgraph": "LangGraph",
     "floor": "One INSERT",
 }
+SEARCHES = {
+    "search_amount": "an amount that one has",
+    "search_common": "words that all have",
+    "search_far": "a word that only the last tenth have",
+    "search_nothing": "words that none has",
+    "search_decided": "a decider and a reason",
+    "search_late": "a late page of a search",
+    "late_page": "a late page by amount",
+}
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,8 @@ def rows(sizes: Sizes) -> Iterator[Row]:
         yield Row(f"{task}_small", f"{title}, {small:,} runs waiting", "ms")
         base = (f"{task}_small", "waypost")
         yield Row(f"{task}_large", f"{title}, {sizes.waiting:,} runs waiting", "ms", base, f"at {small:,}", 2)
+    for figure, title in SEARCHES.items():
+        yield Row(figure, f"Inbox of {sizes.waiting:,} requests: {title}", "ms", at_most=200)
 
 
 def summarise(samples: Samples, sizes: Sizes) -> list[dict[str, Any]]:

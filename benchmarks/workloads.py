@@ -136,4 +136,5 @@ WORKLOADS = {
     "slow_calls": Workload(scale.slow_calls, 1, ("waypost",)),
     "backlog": Workload(scale.backlog, 1, ("waypost",)),
     "crowd": Workload(scale.crowd, 1, ("waypost",)),
+    "search": Workload(scale.search, 1, ("waypost",)),
 }

@@ -3,6 +3,7 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib.postgres.indexes import GinIndex
+from django.contrib.postgres.search import SearchVectorField
 from django.db import models
 from django.db.models import F, Q
 
@@ -48,6 +49,8 @@ class Request(models.Model):
     currency = models.TextField(blank=True, default="")
     # [[title, [[label, value], ...]], ...]: lists, because JSONB reorders keys.
     evidence = models.JSONField(default=list, blank=True)
+    # What a search finds it by, as `approvals.search` writes it.
+    words = SearchVectorField(default="", db_default="", editable=False)
 
     # Every one must be met: [{"why", "rule", "group", "approvers"}]. With no group, any reviewer counts.
     requirements = models.JSONField(default=list)
@@ -92,6 +95,16 @@ class Request(models.Model):
                 fields=["escalated_to"], condition=Q(status="pending"), fastupdate=False, name="wp_request_called_in"
             ),
             models.Index(fields=["-closed_at"], condition=Q(closed_at__isnull=False), name="wp_request_decided"),
+            # Apart, since a decider's name is common in the one and absent from the other.
+            GinIndex(
+                fields=["words"], condition=Q(status="pending"), gin_pending_list_limit=128, name="wp_request_words"
+            ),
+            GinIndex(
+                fields=["words"],
+                condition=Q(closed_at__isnull=False),
+                gin_pending_list_limit=128,
+                name="wp_request_decided_words",
+            ),
         )
 
     def __str__(self) -> str:

@@ -38,7 +38,8 @@ def revoke_locked(run: Run, loss: Loss, keys: Sequence[str] = (), had_neighbours
     elif loss is Loss.FROZEN:
         changes["isolated"] = True
     kind = "run.crashed" if loss in (Loss.LEASE_EXPIRED, Loss.PROCESS_DIED) else "run.interrupted"
-    events.log(run.id, kind, next(iter(keys), ""), loss=loss.name.lower(), detail=loss.value, owner=run.owner)
+    key, *others = keys or [""]
+    events.log(run.id, kind, key, loss=loss.name.lower(), detail=loss.value, owner=run.owner, also_in=others)
     lifecycle.release(run, Run.Cause.CRASH, **changes)
 
 

@@ -1,13 +1,35 @@
+import re
 from datetime import timedelta
+from decimal import Decimal
+from html import unescape
+from importlib import import_module
+from itertools import pairwise
 
 import pytest
+from django.apps import apps
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from tests.console.desk import TOKEN, add_rule, bill, bills, letter, request_for, titles, words
+from tests.console.desk import (
+    TOKEN,
+    Bill,
+    add_rule,
+    bill,
+    bills,
+    letter,
+    negotiation,
+    request_for,
+    send_letter,
+    settle_bill,
+    titles,
+    words,
+)
 from tests.support.in_process import make_user
+from waypost import agent, each, sleep, spawn
 from waypost.approvals import decisions
 from waypost.approvals.models import Request
+from waypost.console.review import bulk, finding, inbox, listing
+from waypost.runs.models import Run
 
 
 @pytest.fixture
@@ -36,12 +58,12 @@ def test_a_tool_with_no_sentence_shows_its_arguments_but_not_its_secret(as_revie
         ("sort=amount", ["Small", "Middle", "Müller"]),
         ("currency=USD", ["Müller"]),
         ("q=MÜLLER", ["Müller"]),
-        ("q=pay+m&sort=amount&currency=EUR", ["Small", "Middle"]),
+        ("q=pay+m&sort=amount&currency=EUR", ["Middle"]),
         ("q=usd", ["Müller"]),
         ("q=%25", []),
         ("agent=other", []),
         ("tool=%00&q=%00", []),
-        ("tab=x&sort=x&page=-9", ["Small", "Müller", "Middle"]),
+        ("tab=x&sort=x&after=-9", ["Small", "Müller", "Middle"]),
     ],
 )
 def test_search_filters_and_order_come_from_the_url(as_reviewer, three, query, expected):
@@ -128,16 +150,103 @@ def test_pages_take_the_same_number_of_queries_however_much_they_show(as_reviewe
     assert fill(4) == fill(40)
 
 
-def test_a_long_inbox_is_paged_and_keeps_its_filters(as_reviewer, sandbox):
-    sandbox.run(bills, {"items": [bill(f"Payee {n}", str(n)) for n in range(53)]})
-    assert 'href="?sort=amount&amp;page=2"' in as_reviewer.get("/inbox/?sort=amount").text
-    assert titles(as_reviewer.get("/inbox/?sort=amount&page=2")) == ["Pay Payee 50", "Pay Payee 51", "Pay Payee 52"]
+@pytest.fixture
+def short_pages(monkeypatch):
+    for module in (inbox, bulk):
+        monkeypatch.setattr(module, "PAGE_SIZE", 2)
 
 
-def test_counts_stop_at_a_cap_and_every_page_can_still_be_reached(as_reviewer, sandbox, monkeypatch):
-    monkeypatch.setattr("waypost.console.counting.COUNT_CAP", 3)
-    monkeypatch.setattr("waypost.console.review.inbox.PAGE_SIZE", 2)
-    sandbox.run(bills, {"items": [bill(f"Payee {n}", str(n)) for n in range(6)]})
-    first, last = (as_reviewer.get(f"/inbox/?sort=amount&page={number}") for number in (1, 999))
-    assert ">3+<" in first.text and "1–2 of 3 or more" in first.text and ">Last<" not in first.text
-    assert titles(last) == ["Pay Payee 4", "Pay Payee 5"] and "5–6 of 6<" in last.text
+def follow(client, answer, link):
+    found = re.search(rf'rel="{link}" href="([^"]+)"', answer.text)
+    return found and client.get(f"/inbox/{unescape(found[1])}")
+
+
+@pytest.mark.parametrize(("typed", "count"), [("", 7), ("bills", 4)])
+@pytest.mark.usefixtures("short_pages")
+def test_paging_meets_every_request_once_in_each_order_and_both_ways(as_reviewer, sandbox, monkeypatch, typed, count):
+    monkeypatch.setattr(finding, "HORIZON", 3)
+    sandbox.run(negotiation)
+    sandbox.run(bills, {"items": [bill(f"Example {n}", amount) for n, amount in enumerate("5595")]})
+    for _ in range(2):
+        sandbox.run(letter)
+    Request.objects.filter(amount=5).update(created_at=Request.objects.first().created_at)
+    for sort in ("due", "amount", "-amount", "-asked"):
+        wanted = Request.objects.filter(run__agent__startswith=typed).order_by(*listing.SORTS[sort].columns)
+        assert len(expected := list(wanted.values_list("id", flat=True))) == count
+        pages = [as_reviewer.get(f"/inbox/?sort={sort}&q={typed}")]
+        while following := follow(as_reviewer, pages[-1], "next"):
+            pages.append(following)
+        assert [id for page in pages for id in page.context["page"].ids] == expected
+        for earlier, later in pairwise(pages):
+            assert follow(as_reviewer, later, "prev").context["page"] == earlier.context["page"]
+
+
+@pytest.mark.usefixtures("short_pages")
+def test_the_next_page_passes_over_nothing_when_rows_above_are_decided(as_reviewer, reviewer, three, monkeypatch):
+    monkeypatch.setattr("waypost.console.counting.COUNT_CAP", 2)
+    first = as_reviewer.get("/inbox/?sort=amount")
+    assert ">2+<" in first.text
+    for payee in ("Small", "Middle"):
+        decisions.approve(request_for(payee), reviewer)
+    assert titles(follow(as_reviewer, first, "next")) == ["Pay Müller"]
+
+
+def test_search_finds_what_a_row_shows_however_it_is_typed_also_after_an_upgrade(as_reviewer, sandbox):
+    @agent
+    def deep(levels: int):
+        if levels:
+            return spawn(deep, {"levels": levels - 1}).result()
+        return each(
+            [Bill("Zürich\u200b Tools INV-2207x", Decimal(48000)), Bill("東京商事's", Decimal(480))], settle_bill
+        )
+
+    sandbox.run(deep, {"levels": 3})
+    sandbox.run(letter)
+    large, small = Request.objects.get(amount=48000), Request.objects.get(amount=480)
+    decisions.reject(small, make_user("rita", "reviewer"), "Doubled invoice")
+
+    def found(typed, tab="all"):
+        return as_reviewer.get("/inbox/", {"q": typed, "tab": tab}).context["page"].ids
+
+    def check():
+        for typed in (
+            "48,000.00",
+            "48000",
+            "€48.000,00",
+            "48,000.00 EUR",
+            "ZURICH & tools",
+            "inv-2207",
+            str(large.id)[:8],
+        ):
+            assert found(typed) == [large.id], typed
+        for typed in ("rita", "doubled", "rejected 480.00", "京商", "商事's"):
+            assert (found(typed, "decided"), found(typed)) == ([small.id], []), typed
+        for typed in ("8,000.00", "2207-inv", "48,000.01", "':* | !", "\\"):
+            assert found(typed) == [], typed
+        assert [found(run.id) for run in Run.objects.filter(agent="deep")] == [[large.id]] * 4
+        assert len(found("dear customer")) == 1
+
+    check()
+    Request.objects.update(words="")
+    import_module("waypost.migrations.0008_request_words").index(apps, connection.schema_editor())
+    check()
+
+
+def test_a_value_that_becomes_a_secret_later_is_no_longer_found(as_reviewer, sandbox):
+    @agent
+    def late():
+        def branch(is_bill):
+            return settle_bill(Bill(TOKEN, Decimal(1))) if is_bill else (sleep(60), send_letter([], "Hello", TOKEN))
+
+        each([True, False], branch)
+
+    def found(typed):
+        answers = [as_reviewer.get(f"/inbox/?q={typed}"), as_reviewer.get(f"/audit/?q={typed}")]
+        counts = [count.value for _, _, count in answers[0].context["tabs"] if count]
+        return len(titles(answers[0])), counts, len(answers[1].context["entries"])
+
+    sandbox.run(late)
+    assert found("hunter2") == (1, [1, 1], 1)
+    sandbox.advance(61)
+    assert found("hunter2") == found("hunt") == found("hunter3") == (0, [], 0)
+    assert found("settle_bill+1.00") == (1, [1, 1], 1)

@@ -58,7 +58,7 @@ def test_a_post_never_acts_on_runs_that_it_does_not_name(troubles, operator):
 def test_one_refusal_in_a_bulk_action_is_told_and_holds_up_no_other(troubles, operator):
     blocked, resting = troubles.exhausted(), troubles.resting()
     said = text(act(operator, "resume", blocked, resting))
-    assert "Resumed 1 run." in said and f"Run {resting.id} is not blocked" in said
+    assert "Resumed 1 run." in said and f"Run {resting.id[:8]} is not blocked" in said
     assert blocked.status == "queued"
 
 

@@ -19,7 +19,7 @@ def viewer(db):
 
 
 def kinds(client, query):
-    return [event.kind for event in client.get(f"/audit/?{query}").context["events"]]
+    return [entry.event.kind for entry in client.get(f"/audit/?{query}").context["entries"]]
 
 
 def exported(client, address):
@@ -57,7 +57,7 @@ def test_pages_and_exports_hold_every_matching_event_once(viewer, monkeypatch):
         events.log(None, "test.counted", actor="odd" if number % 2 else "even", number=number)
     first = viewer.get("/audit/?actor=even").context
     second = viewer.get(f"/audit/?actor=even&before={first['older']}").context
-    assert [event.data["number"] for event in first["events"] + second["events"]] == [6, 4, 2, 0]
+    assert [entry.event.data["number"] for entry in first["entries"] + second["entries"]] == [6, 4, 2, 0]
     assert second["older"] is None
     assert [json.loads(line)["data"]["number"] for line in exported(viewer, "jsonl?actor=odd").splitlines()] == [
         1,

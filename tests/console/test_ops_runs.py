@@ -78,7 +78,7 @@ def test_the_timeline_nests_attempts_and_folds_a_long_block(troubles, sandbox, v
 
 def test_a_crash_is_marked_on_the_timeline(troubles, viewer):
     said = text(viewer.get(f"/runs/{troubles.crashed().id}/"))
-    assert "Crashed: its worker stopped renewing the lease" in said
+    assert "Crashed in or just before double (0): its worker stopped renewing the lease" in said
 
 
 def at(seconds):

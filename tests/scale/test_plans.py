@@ -18,7 +18,7 @@ PAGES = [
     *crowd.PAGES.values(),
     *(f"/inbox/?tab={tab}" for tab in ("overdue", "all", "decided")),
     *(f"/inbox/?sort={order}" for order in ("amount", "-amount", "asked", "-asked")),
-    "/inbox/?page=3",
+    *(f"/inbox/?q={words}" for words in ("crowd", "absent", "one&tab=decided")),
     "/runs/?status=blocked",
     "/runs/?status=waiting&reason=signal",
     "/runs/?agent=decision",
@@ -64,7 +64,9 @@ def faults(work):
 def test_no_plan_reads_more_as_more_runs_wait(db, monkeypatch):
     monkeypatch.setattr(broker, "muted", True)
     crowd.gather(WAITING)
-    work = crowd.work({url: url for url in PAGES})
+    late = Request.objects.filter(status="pending").order_by("-due_at")[100].id
+    pages = [*PAGES, *(f"/inbox/?{view}={late}" for view in ("after", "before", "q=crowd&after", "sort=-amount&after"))]
+    work = crowd.work({url: url for url in pages})
     assert Run.objects.filter(status="waiting").count() == WAITING
     assert faults(lambda: Run.objects.filter(detail="no index has this").exists())
 

@@ -1,7 +1,6 @@
 """Who may open what. Every page guards itself, whatever middleware the project has or lacks."""
 
 from collections.abc import Callable
-from datetime import UTC
 from functools import wraps
 from typing import Any
 from urllib.parse import urljoin
@@ -19,7 +18,7 @@ from django.utils import timezone, translation
 from django.views.decorators.csrf import csrf_protect
 
 from waypost.approvals import roles
-from waypost.console import problems, rendering, repeats, signing_in
+from waypost.console import problems, rendering, repeats, signing_in, zone
 
 View = Callable[..., HttpResponseBase]
 
@@ -48,7 +47,7 @@ def guarded(view: View, *, for_strangers: bool = False) -> View:
         return repeats.once(request, lambda: respond(request, arguments))
 
     def guard(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
-        with translation.override("en"), timezone.override(UTC):
+        with translation.override("en"), timezone.override(zone.of_viewer(request)):
             return problems.protected(_with_what_is_missing(request, lambda _: answer(request, **arguments)))
 
     return transaction.non_atomic_requests(login_not_required(guard))

@@ -1,4 +1,4 @@
-"""The console serves its own four files. A host's may be on another origin, which the pages' policy forbids."""
+"""The console serves its own files. A host's may be on another origin, which the pages' policy forbids."""
 
 from importlib.resources import files
 
@@ -13,6 +13,7 @@ ASSETS = {
     "waypost.css": (OURS, "text/css"),
     "waypost.svg": (OURS, "image/svg+xml"),
     "console.js": (OURS, "text/javascript"),
+    "zone.js": (OURS, "text/javascript"),
     "htmx-2.min.js": (files("django_htmx") / "static/django_htmx", "text/javascript"),
 }
 

@@ -1,6 +1,6 @@
 """Tags and filters of every page."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -79,7 +79,8 @@ def ago(time: datetime | None) -> str:
     seconds = (timezone.now() + clock.offset - time).total_seconds()
     size, unit = next(pair for pair in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s")) if _fits(seconds, pair[0]))
     length = f"{round(abs(seconds) / size)} {unit}"
-    return _time(time, "just now" if abs(seconds) < 2 else f"{length} ago" if seconds > 0 else f"in {length}")
+    words = "just now" if abs(seconds) < 2 else f"{length} ago" if seconds > 0 else f"in {length}"
+    return _time(time, words, also=clock.in_words(timezone.localtime(time)))
 
 
 def _fits(seconds: float, size: int) -> bool:
@@ -87,12 +88,15 @@ def _fits(seconds: float, size: int) -> bool:
 
 
 @register.filter
-def moment(time: datetime | None) -> str:
-    return _time(time, clock.in_words(time)) if time else ""
+def moment(time: datetime | None, pattern: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
+    """In the viewer's time zone, with UTC on hover."""
+    return _time(time, timezone.localtime(time).strftime(pattern)) if time else ""
 
 
-def _time(time: datetime, words: str) -> str:
-    return format_html('<time datetime="{}" title="{}">{}</time>', time.isoformat(), clock.in_words(time), words)
+def _time(time: datetime, words: str, also: str = "") -> str:
+    utc = clock.in_words(time.astimezone(UTC))
+    hover = utc if also in ("", utc) else f"{also} ({utc})"
+    return format_html('<time datetime="{}" title="{}">{}</time>', time.isoformat(), hover, words)
 
 
 @register.filter
@@ -106,7 +110,8 @@ def money(amount: Decimal | float | None) -> str:
 
 @register.filter
 def words(name: Any) -> str:
-    return str(name).replace("_", " ")
+    # A step is stored as verified whether or not it has a `verify=`.
+    return "finished" if name == "verified" else str(name).replace("_", " ")
 
 
 @register.simple_tag

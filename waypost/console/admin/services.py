@@ -11,6 +11,7 @@ from waypost.console.tags import badge
 from waypost.runs.budgets import dollars
 from waypost.runs.declarations import registry
 from waypost.runs.models import Charge
+from waypost.tools.llm.catalog import Entry
 from waypost.tools.models import LanguageModel, Provider
 
 
@@ -37,9 +38,11 @@ class ModelAdmin(Audited):
 
     @admin.display(description="Per million tokens")
     def price(self, model: LanguageModel) -> str:
-        if model.input_price is None or model.output_price is None:
-            return "The published price"
-        return f"{dollars(model.input_price)} in, {dollars(model.output_price)} out"
+        if model.input_price is not None and model.output_price is not None:
+            return f"{dollars(model.input_price)} in, {dollars(model.output_price)} out"
+        if published := Entry.of(model).prices_per_million():
+            return f"{dollars(published[0])} in, {dollars(published[1])} out, as published"
+        return badge("error", "No known price, so its calls block")
 
 
 class ProviderAdmin(Audited):

@@ -7,15 +7,16 @@ from typing import Any
 
 from django.contrib import messages
 from django.db import transaction
-from django.db.models import Count, Q
+from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from waypost.approvals import roles
+from waypost.console import tree
 from waypost.console.access import require_role
-from waypost.console.ops import listing
+from waypost.console.ops import ending, listing
 from waypost.console.ops.forms import DatedForm, ids, posted
-from waypost.console.ops.words import plural
+from waypost.console.ops.words import for_a_page, plural
 from waypost.console.rendering import render
 from waypost.runs.control import operating
 from waypost.runs.control.explain import explanations
@@ -23,8 +24,6 @@ from waypost.runs.errors import Refused
 from waypost.runs.models import BLOCKED_REASONS, Run, Status, Wait
 from waypost.runs.state import lifecycle, waits
 from waypost.tools.effects import reliance
-from waypost.tools.models import Effect
-from waypost.tools.models.effect import WENT_OUT
 
 MOST_RUNS = 200
 REFUSALS_SHOWN = 5
@@ -109,7 +108,8 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
     if not runs:
         return nothing_selected(request)
     form = DatedForm(posted(request))
-    form.fields["reason"].widget.attrs["autofocus"] = True
+    # The focus would scroll past what an undo reverses.
+    form.fields["reason"].widget.attrs["autofocus"] = name != "undo"
     if form.is_valid():
         options: dict[str, Any] = {"actor": request.user.get_username(), "note": form.cleaned_data["reason"]}
         if action.lifts_pauses:
@@ -118,6 +118,8 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
     # Before the explanations, so that no pause counts as seen which they do not tell of.
     context = _pauses(request, runs) if action.lifts_pauses else {}
     context |= {"action": action, "form": form} | selection_context(runs)
+    if action.final:
+        context |= ending.preview(runs, undo=name == "undo")
     if name == "undo":
         context["reuses"] = [reuse for run in runs for reuse in reliance.at_stake(run)]
     return render(request, "waypost/ops/act.html", context, status=400 if form.errors else 200)
@@ -146,7 +148,7 @@ def nothing_selected(request: HttpRequest) -> HttpResponse:
 
 def selection_context(runs: list[Run]) -> dict[str, Any]:
     explained = explanations(runs)
-    went_out = dict(Effect.objects.filter(run__in=runs, status__in=WENT_OUT).values_list("run").annotate(Count("id")))
+    went_out = tree.sent(runs)
     return {
         "runs": [(run, explained[run.id], went_out.get(run.id, 0)) for run in runs],
         "only": runs[0] if len(runs) == 1 else None,
@@ -162,7 +164,7 @@ def apply(request: HttpRequest, runs: list[Run], done: str, perform: Callable[[R
         try:
             perform(run)
         except Refused as refusal:
-            refusals.append(str(refusal))
+            refusals.append(for_a_page(str(refusal)))
     if count := len(runs) - len(refusals):
         messages.success(request, f"{done} {plural(count, 'run')}.")
     for refusal_text in refusals[:REFUSALS_SHOWN]:

@@ -14,9 +14,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 
 from waypost.approvals import roles
+from waypost.console import tree
 from waypost.console.access import demand_role, require_role, takes_a_form
 from waypost.console.counting import count
-from waypost.console.ops import stored, stuck
+from waypost.console.ops import approvers, stored, stuck
 from waypost.console.ops.forms import DatedForm, ReasonForm, ids, posted
 from waypost.console.ops.words import plural
 from waypost.console.rendering import render
@@ -53,6 +54,7 @@ class Case:
     arguments: Any
     history: list[Event]
     form: Verdict
+    approval: approvers.Approval | None
 
     @property
     def attempt_seen(self) -> Any:
@@ -74,7 +76,7 @@ class Case:
 def unknown(request: HttpRequest) -> HttpResponse:
     chosen = stuck.unknown_effects()
     if "run" in request.GET:
-        chosen = chosen.filter(run__in=ids(request.GET.getlist("run")))
+        chosen = chosen.filter(run__in=tree.of(*ids(request.GET.getlist("run"))))
     context = {"count": count(chosen)}
     if request.method == "POST":
         chosen = stuck.with_run(Effect.objects.filter(id__in=ids(request.POST.getlist("effect")))).order_by("sent_at")
@@ -139,12 +141,14 @@ def _cases(chosen: QuerySet[Effect], data: Any) -> list[Case]:
     told = Event.objects.filter(calls, kind__startswith="effect.").annotate(place=newest)
     for event in told.filter(place__lte=EVENTS_SHOWN).order_by("id"):
         history[event.run_id, event.key].append(event)
+    approvals = approvers.of_calls((effect.run_id, effect.step_key) for effect in effects)
     return [
         Case(
             effect,
             arguments,
             history[effect.run_id, effect.step_key],
             Verdict(data, prefix=effect.key, initial={"attempt": effect.attempt}),
+            approvals.get((effect.run_id, effect.step_key)),
         )
         for effect, arguments in zip(effects, stored.arguments_of(effects), strict=True)
     ]

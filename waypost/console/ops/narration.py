@@ -42,7 +42,7 @@ SENTENCES = {
     "effect.reuse_undone": "{detail}",
     "undo.declined": "Said to undo no more",
     "approval.requested": "Asked a person about {tool}",
-    "approval.decision": "Decided on {tool}: {verdict}",
+    "approval.decision": "{verdict} the request for {tool}",
     "approval.closed": "The request for {tool} is {status}",
     "budget.raised": "{detail}",
     "budget.warning": "{detail}",
@@ -67,8 +67,9 @@ SENTENCES = {
     "setting.changed": "Changed {what} {name}",
     "setting.deleted": "Deleted {what} {name}",
 }
+WORDS = {"verified": "finished", "approve": "Approved", "reject": "Rejected", "edit": "Edited", "answer": "Answered"}
 # Kept for programs, or too long for a line.
-UNSPOKEN = {"traceback", "loss", "how", "row", "request", "changes"}
+UNSPOKEN = {"traceback", "loss", "how", "row", "request", "changes", "summary"}
 
 
 def tell(event: Event) -> str:
@@ -79,9 +80,13 @@ def tell(event: Event) -> str:
 
 def headline(event: Event) -> str:
     try:
-        return SENTENCES[event.kind].format_map(event.data)
+        return SENTENCES[event.kind].format_map(_in_words(event.data))
     except KeyError:
         return event.kind.replace(".", " ").replace("_", " ").capitalize()
+
+
+def _in_words(data: dict[str, Any]) -> dict[str, Any]:
+    return data | {name: WORDS.get(data[name], data[name]) for name in ("status", "verdict") if name in data}
 
 
 def facts(event: Event) -> list[tuple[str, str]]:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from django.utils import timezone
+
 from waypost.console.ops.scale import Box
 
 BAR_SHARE = 0.72
@@ -73,7 +75,7 @@ def plot(
     bars = []
     for place, start in enumerate(starts):
         if (value := values.get(start)) is not None:
-            label = f"From {start:%d %b %H:%M} UTC: {shown(value)}"
+            label = f"From {timezone.localtime(start):%d %b %H:%M %Z}: {shown(value)}"
             box = Box(slot * (place + (1 - BAR_SHARE) / 2), slot * BAR_SHARE, kind(value), label)
             bars.append(Bar(box, max(100 * value / top if top else 0, LOWEST)))
     return Plot(title, figure, caption, shown(top) if bars else "", bars)

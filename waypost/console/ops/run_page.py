@@ -9,16 +9,20 @@ from django.shortcuts import get_object_or_404
 from django.views.decorators.http import require_safe
 
 from waypost.approvals import roles
+from waypost.approvals.models import Request
+from waypost.console import tree
 from waypost.console.access import require_role
+from waypost.console.counting import count
 from waypost.console.ops import actions, run_tabs, stored, stuck
 from waypost.console.rendering import render
 from waypost.runs.control.explain import explanation
-from waypost.runs.control.operating import UNDO_QUESTION
+from waypost.runs.control.operating import OWN_PAUSE, UNDO_QUESTION
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.engine import grants
 from waypost.runs.models import Reason, Run, Wait
 from waypost.runs.state import waits
+from waypost.tools.llm import catalog
 
 WAITS_SHOWN = 8
 
@@ -30,7 +34,7 @@ def run_page(request: HttpRequest, id: UUID) -> HttpResponse:
     run = get_object_or_404(related.defer("input", "result", "parent__input", "parent__result"), id=id)
     open_waits = list(waits.open_for(run.id).order_by("id"))
     blocks = {wait.reason for wait in open_waits if wait.blocks}
-    effects = run_tabs.effects_of(run)
+    effects, members = run_tabs.effects_of(run), tree.of(run.id)
     context = {
         "run": run,
         "explanation": explanation(run, open_waits),
@@ -38,18 +42,22 @@ def run_page(request: HttpRequest, id: UUID) -> HttpResponse:
         "more_waits": max(len(open_waits) - WAITS_SHOWN, 0),
         "only_wait": open_waits[0] if len(open_waits) == 1 else None,
         "blocks": blocks,
+        "has_own_pause": any(wait.key == OWN_PAUSE for wait in open_waits),
         "remedies": _remedies(open_waits),
         "stuck_effects": _stuck_effects(open_waits),
         "went_out": list(effects.values("tool", "status").annotate(count=Count("id")).order_by("tool", "status")[:30]),
-        "duplicates": list(stuck.unchecked_duplicates().filter(run=run).defer("arguments")[:WAITS_SHOWN]),
+        "duplicates": list(stuck.unchecked_duplicates().filter(run__in=members).defer("arguments")[:WAITS_SHOWN]),
+        "unknown": count(stuck.unknown_effects().filter(run__in=members)),
+        "pending": count(run_tabs.requests_of(run).filter(status=Request.Status.PENDING)),
+        "needs_model": any(wait.topic == catalog.TOPIC for wait in open_waits),
         "permissions": _permissions(run),
     }
     return render(request, "waypost/ops/run.html", context | run_tabs.context(request, run), as_is=["tab_template"])
 
 
 def _remedies(open_waits: list[Wait]) -> list[actions.Action]:
-    """Accepting is offered only where there is a change to accept."""
-    blocks = [wait for wait in open_waits if wait.blocks]
+    """Accepting is offered only where there is a change to accept. The hold on writes has its own button."""
+    blocks = [wait for wait in open_waits if wait.blocks and not wait.is_hold]
     offered = {one.name for wait in blocks for one in actions.remedies(wait.reason, has_changes="changes" in wait.data)}
     if not any(wait.can_be_accepted or wait.reason == Reason.VERSION_MISSING for wait in open_waits):
         offered.discard("accept")

@@ -1,4 +1,4 @@
-"""The tabs of a run's page. Each shows one page of its rows."""
+"""The tabs of a run's page. Each shows one page of its rows: those of the run's tree, but for its own journal."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,12 +8,14 @@ from django.core.paginator import Page, Paginator
 from django.db.models import F, OuterRef, Q, QuerySet
 from django.http import HttpRequest
 
+from waypost.approvals.models import Request
+from waypost.console import tree
 from waypost.console.counting import count
-from waypost.console.ops import stored, timeline
+from waypost.console.ops import approvers, crashes, stored, timeline
 from waypost.runs.control.explain import explanations
 from waypost.runs.database import clock
 from waypost.runs.declarations.parameters import masked
-from waypost.runs.models import Charge, Run, Step
+from waypost.runs.models import BlobUse, Charge, Run, Step
 from waypost.runs.state import blobs
 from waypost.tools.models import Effect
 from waypost.tools.models.effect import WENT_OUT
@@ -34,9 +36,16 @@ class Tab:
 
 
 def effects_of(run: Run) -> QuerySet[Effect]:
-    """What went out, or in observe mode would have. A root run answers for its whole tree."""
-    family = Run.objects.filter(Q(id=run.id) | Q(root=run) | Q(parent=run)).values("id")
-    return Effect.objects.filter(run__in=family, status__in=[*WENT_OUT, Effect.Status.SIMULATED])
+    """What went out, or in observe mode would have."""
+    return Effect.objects.filter(run__in=tree.of(run.id), status__in=[*WENT_OUT, Effect.Status.SIMULATED])
+
+
+def requests_of(run: Run) -> QuerySet[Request]:
+    return Request.objects.filter(run__in=tree.of(run.id))
+
+
+def _with_runs(rows: QuerySet) -> QuerySet:
+    return rows.select_related("run").defer("run__input", "run__result")
 
 
 def _steps(run: Run) -> QuerySet[Step]:
@@ -45,7 +54,8 @@ def _steps(run: Run) -> QuerySet[Step]:
 
 
 def _troubled(run: Run) -> QuerySet[Step]:
-    return _steps(run).filter(Q(failures__gt=0) | Q(status__in=[Step.Status.IN_PROGRESS, Step.Status.FAILED]))
+    crashed = Q(key__in=[key for crash in crashes.of(run) for key in crash.keys])
+    return _steps(run).filter(crashed | Q(failures__gt=0) | Q(status__in=[Step.Status.IN_PROGRESS, Step.Status.FAILED]))
 
 
 def _timeline(run: Run, page: Page) -> Context:
@@ -59,7 +69,12 @@ def _checkpoints(run: Run, page: Page) -> Context:
 
 
 def _effects(run: Run, page: Page) -> Context:
-    return {"rows": [(effect, stored.hint(effect.arguments, effect.secret)) for effect in page]}
+    approvals = approvers.of_calls((effect.run_id, effect.step_key) for effect in page)
+    return {
+        "rows": [
+            (one, stored.hint(one.arguments, one.secret), approvals.get((one.run_id, one.step_key))) for one in page
+        ]
+    }
 
 
 def _children(run: Run, page: Page) -> Context:
@@ -68,12 +83,22 @@ def _children(run: Run, page: Page) -> Context:
 
 
 def _calls(run: Run) -> QuerySet[Charge]:
-    step = Step.objects.filter(run=run, key=OuterRef("step_key")).values("id")
-    return run.charges.defer("refused_answer").annotate(step=step, took=F("ended_at") - F("at")).order_by("id")
+    step = Step.objects.filter(run=OuterRef("run"), key=OuterRef("step_key")).values("id")
+    charges = _with_runs(Charge.objects.filter(run__in=tree.of(run.id)))
+    return charges.defer("refused_answer").annotate(step=step, took=F("ended_at") - F("at")).order_by("id")
 
 
 def _finished(run: Run) -> QuerySet[Step]:
     return run.steps.exclude(status=Step.Status.IN_PROGRESS).select_related("checkpoint").defer("inputs")
+
+
+def _plan_versions(run: Run) -> QuerySet[Step]:
+    versions = Step.objects.filter(run__in=tree.of(run.id), name="patterns.plan_version", ended_at__isnull=False)
+    return _with_runs(versions).select_related("checkpoint").defer("inputs").order_by("-id")
+
+
+def _artifacts(run: Run) -> QuerySet[BlobUse]:
+    return _with_runs(BlobUse.objects.filter(run__in=tree.of(run.id))).exclude(name="").order_by("id")
 
 
 def _plans(run: Run, page: Page) -> Context:
@@ -94,19 +119,19 @@ TABS = [
     Tab(
         "effects",
         "Effects",
-        lambda run: effects_of(run).defer("result").order_by("created_at", "id"),
+        lambda run: _with_runs(effects_of(run)).defer("result").order_by("created_at", "id"),
         _effects,
     ),
     Tab(
         "requests",
         "Requests",
-        lambda run: run.requests.defer("arguments", "schema", "evidence").order_by("created_at", "id"),
+        lambda run: _with_runs(requests_of(run)).defer("arguments", "schema", "evidence").order_by("created_at", "id"),
     ),
     Tab("checkpoints", "Checkpoints", lambda run: _finished(run).order_by("id"), _checkpoints),
-    Tab("plans", "Plans", lambda run: _finished(run).filter(name="patterns.plan_version").order_by("-id"), _plans),
+    Tab("plans", "Plans", _plan_versions, _plans),
     Tab("calls", "Metered calls", _calls),
     Tab("children", "Children", lambda run: run.children.defer("input", "result").order_by("created_at"), _children),
-    Tab("artifacts", "Artifacts", lambda run: run.blob_uses.exclude(name="").order_by("id")),
+    Tab("artifacts", "Artifacts", _artifacts),
     Tab("data", "Input and result", lambda run: run.steps.none(), _data, always=True),
 ]
 

@@ -1,9 +1,11 @@
 """One step with its checkpoint, and the download of an artifact."""
 
 import json
+from typing import Any
 from uuid import UUID
 
 from django.core.paginator import Paginator
+from django.db.models import Count, Q, Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.views.decorators.http import require_safe
@@ -11,10 +13,10 @@ from django.views.decorators.http import require_safe
 from waypost import reports
 from waypost.approvals import roles
 from waypost.console.access import require_role
-from waypost.console.ops import stored
+from waypost.console.ops import approvers, crashes, stored
 from waypost.console.rendering import render
 from waypost.display.downloads import download
-from waypost.runs.models import BlobUse, Step
+from waypost.runs.models import BlobUse, Charge, Step
 from waypost.runs.state import blobs, secrets
 
 EVENTS_PER_PAGE = 50
@@ -28,15 +30,37 @@ def step_page(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
     report = reports.checkpoint_report(step)
     if "download" in request.GET:
         return download(json.dumps(report, indent=2).encode(), f"checkpoint-{step.id}.json")
-    events = step.run.events.filter(key=step.key).order_by("id")
+    its_crashes = [crash for crash in crashes.of(step.run) if step.key in crash.keys and not crash.is_counted]
+    lost = [crash.event for crash in its_crashes if crash.is_certain]
+    events = step.run.events.filter(Q(key=step.key) | Q(id__in=[crash.event.id for crash in its_crashes])).order_by(
+        "id"
+    )
     context = {
         "run": step.run,
         "step": step,
         "report": report | {name: stored.bounded(report[name]) for name in ("inputs", "output")},
         "took": step.ended_at and step.ended_at - step.started_at,
+        "failed": step.failures + len(lost),
+        "lost": len(lost),
+        "perhaps_lost": len(its_crashes) - len(lost),
+        "crashed_at": lost[0].at if lost and lost[0].at < step.started_at else None,
+        "spend": _spend(step),
+        "approval": approvers.of_calls([call := (step.run_id, step.key)]).get(call),
         "page": Paginator(events, EVENTS_PER_PAGE).get_page(request.GET.get("page")),
     }
     return render(request, "waypost/ops/step.html", context)
+
+
+def _spend(step: Step) -> dict[str, Any]:
+    """Of all its attempts."""
+    return step.run.charges.filter(step_key=step.key).aggregate(
+        calls=Count("id"),
+        spent=Sum("cost"),
+        estimated=Sum("cost", filter=Q(status=Charge.Status.ESTIMATED)),
+        reserved=Sum("cost_reserved", filter=Q(status=Charge.Status.RESERVED)),
+        tokens_in=Sum("input_tokens"),
+        tokens_out=Sum("output_tokens"),
+    )
 
 
 @require_safe

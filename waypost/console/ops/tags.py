@@ -1,23 +1,27 @@
 """Tags and filters of the operators' and admins' pages."""
 
 import re
+from datetime import datetime
 
 from django import template
 from django.utils.safestring import SafeString, mark_safe
 
 from waypost.console.ops import budget, narration, words
-from waypost.console.tags import badge
+from waypost.console.tags import badge, moment
 from waypost.display.characters import visible
 from waypost.runs.budgets import dollars
 from waypost.runs.models import Run, Step
 from waypost.tools.models import Hold
 
-UUID = re.compile(r"\b([0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b(?![.\d]* --)")
 COMMAND = re.compile(r"`((?:waypost|resume|resolve|cancel|approve|reject|--[a-z-]+)(?: [^`]*)?)`")
+TIME = re.compile(r"\b(2\d{3}-\d\d-\d\d \d\d:\d\d:\d\d) UTC\b")
 
 register = template.Library()
 
 register.filter("reason_title", words.reason_title)
+register.filter("branch", words.branch_of)
+register.filter("call_in_words", words.call_in_words)
+register.filter("for_a_page", words.for_a_page)
 register.filter("headline", narration.headline)
 register.filter("facts", narration.facts)
 register.filter("dollars", dollars)
@@ -31,11 +35,18 @@ def via(name: str) -> str:
 
 @register.filter
 def told(sentence: str, longest: int = 0) -> SafeString:
-    """One of the engine's sentences: with ids cut to the start by which the console names things, commands as code."""
-    sentence = UUID.sub(r"\1", sentence)
+    """One of the engine's sentences as HTML."""
+    sentence = words.for_a_page(sentence)
     if longest and len(sentence) > longest:
         sentence = _first_sentences(sentence, longest)
-    return mark_safe(COMMAND.sub(r"<code>\1</code>", visible(sentence)))
+    return mark_safe(TIME.sub(_in_viewers_zone, COMMAND.sub(r"<code>\1</code>", visible(sentence))))
+
+
+def _in_viewers_zone(found: re.Match[str]) -> str:
+    try:
+        return moment(datetime.fromisoformat(f"{found[1]}Z"))
+    except ValueError:  # An agent's own text may only look like a time.
+        return found[0]
 
 
 def _first_sentences(text: str, longest: int) -> str:
@@ -44,22 +55,14 @@ def _first_sentences(text: str, longest: int) -> str:
 
 
 @register.filter
-def branch(key: str) -> str:
-    """Where in the run a call was made: the labels of its branches and turns."""
-    return " / ".join(re.findall(r"\[([^\]]*)\]/", key))
-
-
-@register.filter
-def call_name(key: str) -> str:
-    return key.rpartition("]/")[2].partition("#")[0]
-
-
-@register.filter
 def step_name(step: Step) -> str:
     if step.kind == "turn":
         return f"end of turn {step.key.rpartition('@')[2]}"
     if step.kind == "child":
-        return f"result of child {step.name.partition(':')[2][:8]}"
+        verb, _, child = step.name.partition(":")
+        return f"{'cancel' if verb == 'cancel' else 'result of'} child {child[:8]}"
+    if step.kind == "loop":
+        return "loop keeps all its turns"
     if step.kind == "spawn":
         return step.name.replace(":", " ", 2)
     count = step.key.rpartition("#")[2]

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from django.db.models import F, Q, Window
 from django.db.models.functions import RowNumber
 
-from waypost.console.ops import narration
+from waypost.console.ops import crashes, narration
 from waypost.console.ops.scale import Box, Scale, Span, length, without
 from waypost.console.ops.words import reason_title
 from waypost.console.tags import duration
@@ -18,8 +18,7 @@ from waypost.runs.models import Event, Run, Status, Step, Wait
 ATTEMPTS_SHOWN, WAITS_SHOWN, MARKS_SHOWN, STATUS_CHANGES_READ = 5, 12, 50, 2000
 
 FAILURES = ["attempt.failed", "attempt.timed_out"]
-CRASHES = ["run.crashed", "run.interrupted"]
-MARKS = Q(kind__in=[*CRASHES, "run.paused", "run.resumed", "run.moved", "run.stopping"]) | Q(
+MARKS = Q(kind__in=["run.paused", "run.resumed", "run.moved", "run.stopping"]) | Q(
     kind="resume.continued", data__cause=Run.Cause.CRASH
 )
 
@@ -70,7 +69,16 @@ def draw(run: Run, steps: Sequence[Step], now: datetime, *, first: bool = True, 
     waits, failures = _waits(run, keys), _failures(run, keys)
     rows = [_step_row(step, waits[step.key], failures[step.key], idle, scale, present) for step in steps]
     events = run.events.filter(MARKS, at__range=(start, end)).order_by("-id")[:MARKS_SHOWN]
-    marks = [_mark_row(event, scale) for event in reversed(events)]
+    marks = [
+        _mark_row(event, "resume" if "resume" in event.kind else "note", narration.tell(event), scale)
+        for event in reversed(events)
+    ]
+    for crash in crashes.of(run, Q(at__range=(start, end))):
+        marks.append(_mark_row(crash.event, "crash", crash.sentence, scale))
+        # The step began before its crash, though only its last start is recorded.
+        for row in rows:
+            if crash.is_certain and row.step and row.step.key in crash.keys:
+                row.at = min(row.at, crash.event.at)
     lines = [mark.boxes[0] for mark in marks]
     return Timeline(
         sorted(rows + marks, key=lambda row: row.at), scale.folds, lines, start, end, duration(scale.worked)
@@ -137,6 +145,8 @@ def _waiting(wait: Wait) -> str:
 
 def _outcome(step: Step) -> str:
     checkpoint = getattr(step, "checkpoint", None)
+    if step.kind == "loop":
+        return "A turn changed something outside the loop's state"
     if step.status != Step.Status.VERIFIED:
         return step.get_status_display().capitalize()
     return narration.VIA.get(checkpoint.via, "") if checkpoint else ""
@@ -149,6 +159,5 @@ def _attempt(event: Event, scale: Scale) -> Attempt:
     )
 
 
-def _mark_row(event: Event, scale: Scale) -> Row:
-    state = "crash" if event.kind in CRASHES else "resume" if "resume" in event.kind else "note"
-    return Row(event.at, state, [scale.box((event.at, event.at), state)], narration.tell(event))
+def _mark_row(event: Event, state: str, text: str, scale: Scale) -> Row:
+    return Row(event.at, state, [scale.box((event.at, event.at), state)], text)

@@ -1,4 +1,16 @@
-"""The words that operators read for reasons and counts."""
+"""The words that operators read for reasons, calls, counts and the engine's sentences."""
+
+import re
+
+ID = re.compile(r"\b([0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b")
+KEY = re.compile(r"(?<![\w.:-])(?:[\w.:-]+#\d+\[[^\]]*\]/)*[\w.:-]+#\d+(?:@\d*)?(?![\w-])")
+# The engine writes for the command line too. These are its commands that the console has a button or a page for.
+RESOLVE = r"`resolve [^`]*`(?: or `--did-not-happen`)?"
+WITHOUT_COMMANDS = (
+    (re.compile(f"then: {RESOLVE}"), "then say whether it happened"),
+    (re.compile(rf": (?:{RESOLVE}|`(?:resume --accept|cancel|--did-not-happen|waypost (?:budget|models) [^`]*)`)"), ""),
+    (re.compile("with `waypost providers [^`]*`"), "after “Try now” on the overview"),
+)
 
 # For each reason: what to call it, and what moves it.
 REASONS = {
@@ -32,3 +44,25 @@ def reason_title(reason: str) -> str:
 
 def plural(count: int, noun: str, nouns: str = "") -> str:
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def branch_of(key: str) -> str:
+    """Where in the run a call was made: the labels of its branches and turns."""
+    return " / ".join(re.findall(r"\[!?([^\]]*)\]/", key))
+
+
+def call_in_words(key: str) -> str:
+    """Such as "pay #2 (north)" for the key "each#0[north]/pay#2"."""
+    last = key.rpartition("]/")[2]
+    name, _, rest = last.rpartition("#") if "#" in last else (last, "", "")
+    count, _, turn = rest.partition("@")
+    words = ID.sub(r"\1", name.replace("undo:", "undo of ")) + (f" #{count}" if count.strip("0") else "")
+    return words + (f", turn {turn}" if turn else "") + (f" ({branch})" if (branch := branch_of(key)) else "")
+
+
+def for_a_page(sentence: str) -> str:
+    """One of the engine's sentences, with calls by name, ids cut short, and no command that a button stands for."""
+    for command, words in WITHOUT_COMMANDS:
+        sentence = command.sub(words, sentence)
+    sentence = re.sub(r"(?<=is blocked \()\w+(?=\))", lambda reason: reason_title(reason[0]).lower(), sentence)
+    return ID.sub(r"\1", KEY.sub(lambda key: call_in_words(key[0]), sentence)).replace("tool undo:", "the undo of ")

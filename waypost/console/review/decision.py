@@ -11,6 +11,7 @@ from django.views.decorators.http import require_safe
 
 from waypost.approvals import decisions, roles
 from waypost.approvals.models import Decision, Request
+from waypost.console import tree
 from waypost.console.access import require_role, takes_a_form
 from waypost.console.rendering import render
 from waypost.console.review.comparing import changes, comparison
@@ -112,8 +113,9 @@ def show(
 
 
 def _run_so_far(asked: Request) -> dict[str, Any]:
-    sent = Effect.objects.filter(run=asked.run_id, status__in=WENT_OUT)
-    others = asked.run.requests.exclude(id=asked.id)
+    members = tree.of(asked.run_id)
+    sent = Effect.objects.filter(run__in=members, status__in=WENT_OUT)
+    others = Request.objects.filter(run__in=members).exclude(id=asked.id)
     return {
         "sent_count": sent.count(),
         "latest_effects": sent.defer("arguments", "result").order_by("-sent_at")[:LATEST_EFFECTS],

@@ -1,0 +1,55 @@
+"""What a cancel would end, and what an undo would reverse, before anybody confirms it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import Count, Exists, OuterRef
+
+from waypost.console import tree
+from waypost.console.ops import stored
+from waypost.runs.models import Run
+from waypost.tools.definitions import UNREGISTERED
+from waypost.tools.effects import resuming
+from waypost.tools.models import Effect
+from waypost.tools.models.effect import WENT_OUT
+
+SHOWN = 50
+UNDONE, PERHAPS, STAYS = "will be undone", "may be undone", "will stay"
+
+
+def preview(runs: Sequence[Run], *, undo: bool) -> dict[str, Any]:
+    ids = [run.id for run in runs if not run.is_final]
+    attached = tree.of(*ids, detached=False)
+    children = Run.objects.filter(id__in=tree.of(*ids), ended_at=None).exclude(id__in=ids)
+    context: dict[str, Any] = {
+        "children_ended": children.filter(id__in=attached).count(),
+        "children_left": children.exclude(id__in=attached).count(),
+    }
+    if not undo:
+        return context
+    stored.load_definitions()
+    standing = Effect.objects.filter(run__in=attached, status__in=WENT_OUT, undoes=None).exclude(status="undone")
+    standing = standing.annotate(tried=Exists(Effect.objects.filter(undoes=OuterRef("id"))))
+    totals = Counter[str]()
+    for group in standing.values("tool", "tool_version", "status", "tried").annotate(count=Count("id")):
+        count, tried = group.pop("count"), group.pop("tried")
+        totals[_fate(Effect(**group), tried)[0]] += count
+    newest = standing.select_related("run").defer("result", "run__input", "run__result").order_by("-first_sent_at")
+    return context | {
+        "fates": [(totals[fate], fate) for fate in (UNDONE, PERHAPS, STAYS) if totals[fate]],
+        "effects": [(one, stored.hint(one.arguments, one.secret), *_fate(one, one.tried)) for one in newest[:SHOWN]],
+        "more_effects": max(totals.total() - SHOWN, 0),
+    }
+
+
+def _fate(effect: Effect, tried: bool) -> tuple[str, str]:
+    """It mirrors `undoing.undo_all`."""
+    tool = resuming.tool_of(effect)
+    if tried:
+        return STAYS, "Its undo was already tried."
+    if tool is None and effect.tool_version != UNREGISTERED:
+        return PERHAPS, "If its tool has an undo. The console has not loaded it."
+    if tool is None or tool.undo is None:
+        return STAYS, "It has no undo."
+    return (UNDONE, "") if effect.status == Effect.Status.DONE else (PERHAPS, "If it turns out to have happened.")
