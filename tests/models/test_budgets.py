@@ -267,10 +267,10 @@ def test_a_step_never_waits_for_room_that_a_call_which_cannot_finish_holds(sandb
 
     @agent(policy="capped")
     def work():
-        with suppress(ZeroDivisionError):
-            each([broken, spare], lambda call: call()) if "branch" in held_by else think()
+        each([broken, spare], lambda call: call()) if "branch" in held_by else think()
 
-    assert sandbox.run(work).status == ("succeeded" if "branch" in held_by else "blocked")
+    assert sandbox.run(work).reason == ("error" if "branch" in held_by else "budget_exceeded")
+    assert Run.objects.get().steps_done == ("branch" in held_by)
 
 
 def test_a_cost_that_hangs_blocks_its_call(sandbox):
