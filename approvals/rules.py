@@ -48,7 +48,13 @@ def needs_after_edit(requirements: list[dict[str, Any]], tool: str, arguments: A
     named = Rule.objects.filter(name__in=[old["rule"] for old in requirements]).select_related("group", "escalate_to")
     terms = {rule.name: _need(rule, "") for rule in named}
     kept = [
-        replace(terms.get(old["rule"], Need("")), **old | {"why": _why_kept(old)})
+        replace(
+            terms.get(old["rule"], Need("")),
+            why=_why_kept(old),
+            rule=old["rule"],
+            group=old["group"],
+            approvers=old["approvers"],
+        )
         for old in requirements
         if (old["rule"], old["group"], old["approvers"]) not in asked_anew
     ]

@@ -42,7 +42,7 @@ def _key(request: HttpRequest) -> str:
     """The CSRF token is masked anew for each page, so the same values from a page opened later are no repeat."""
     if "csrfmiddlewaretoken" not in request.POST:
         return ""
-    files = [(name, file.name, file.size) for name, file in request.FILES.items()]
+    files = [(name, file.name, file.size) for name, sent in request.FILES.lists() for file in sent]
     sent = (request.get_full_path(), sorted(request.POST.lists()), files)
     return salted_hmac(__name__, ascii(sent), algorithm="sha256").hexdigest()
 

@@ -32,7 +32,8 @@ def in_a_sentence(policy: RetryPolicy) -> str:
 
 def _class_names(base: type) -> Iterator[str]:
     yield base.__name__
-    for one in type.__subclasses__(base):
+    below: list[type] = type.__subclasses__(base)
+    for one in below:
         yield from _class_names(one)
 
 
