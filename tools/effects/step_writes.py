@@ -180,10 +180,11 @@ class StepWrites:
         """Not through the journal, whose lock another branch may hold while it waits for this thread's connection."""
         started, link = time.monotonic(), connections[DEFAULT_DB_ALIAS]
         session = self._step.session
-        if session.enclosing:
-            # A test's transaction survives no crash, and the end of the attempt records it.
+        is_apart = database.users_blocks(link, session) or database.running_loop() or context.is_in_other_thread()
+        if is_apart and session.enclosing:
+            # Another connection could not see a test's transaction, so the end of the attempt records it.
             obstacle = self._held_back(session.enclosing.connection)
-        elif link.in_atomic_block or database.running_loop() or context.is_in_other_thread():
+        elif is_apart:
             with ThreadPoolExecutor(1) as pool:
                 obstacle = pool.submit(contextvars.Context().run, self._record_on_new_connection).result()
         else:
