@@ -11,6 +11,7 @@ from waypost.tools.models import Effect
 
 
 @pytest.mark.parametrize("declare", [lambda undo: undo, tool], ids=["plain undo", "undo as a tool"])
+@pytest.mark.slow
 def test_no_page_or_export_shows_a_secret_of_an_edited_undone_conflicting_or_changed_call(sandbox, declare):
     pins = {"first": "hush-1", "rival": "hush-2", "drifting": "hush-3"}
 

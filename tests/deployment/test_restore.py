@@ -110,6 +110,7 @@ def test_a_backup_holds_a_whole_installation_but_a_bare_restore_repeats_what_cam
     assert len({request["key"] for request in receiver.requests}) == 3
 
 
+@pytest.mark.slow
 def test_after_restored_each_declaration_settles_what_was_lost_and_nothing_goes_out_twice(
     sandbox, start, back_up, receiver
 ):
@@ -142,6 +143,7 @@ def test_after_restored_each_declaration_settles_what_was_lost_and_nothing_goes_
 
 
 @pytest.mark.parametrize("asker", ["a new run", "a restored run"])
+@pytest.mark.slow
 def test_what_a_lost_run_did_under_an_identity_is_not_done_again(sandbox, back_up, receiver, asker):
     receiver.honours_keys = True
     ways = {"by arguments": {"lookup": by_what(receiver)}, "by key": {"lookup": search}, "blind": {}}

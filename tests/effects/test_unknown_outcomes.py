@@ -249,7 +249,8 @@ def test_the_hold_keeps_every_write_back_until_it_is_lifted(sandbox):
     calls = []
     holding.hold(actor="admin", reason="audit")
     run = sandbox.run(returning(1, calls))
-    run.resume()
+    with pytest.raises(Refused, match="waits only for the hold"):
+        run.resume()
     assert (run.reason, calls) == ("paused", []) and "on hold: audit" in run.explanation
     holding.release(actor="admin")
     sandbox.settle()

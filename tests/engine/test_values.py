@@ -174,7 +174,7 @@ def test_nan_survives_an_annotation():
     [("Child", {"age": 7}), ("Message", {"role": "user", "to": "me"}), ("Message", {"role": "cook"})],
 )
 def test_a_namesake_of_one_of_our_classes_is_not_taken_for_it(name, fields):
-    own = make_dataclass(name, list(fields))
+    own = make_dataclass(name, [(field, type(value)) for field, value in fields.items()])
     assert codec.decode(codec.encode(own(**fields)), own) == own(**fields)
     assert codec.decode(codec.without_details(codec.encode(own(**fields)))) == fields
     with pytest.raises(codec.Unrestorable):

@@ -23,6 +23,7 @@ def runs(sandbox, settings, tmp_path, monkeypatch):
         yield {run.agent: SandboxRun(sandbox, str(run.id)) for run in Run.objects.all()}
 
 
+@pytest.mark.slow
 def test_each_demo_run_gets_into_its_own_trouble_and_can_be_helped_out_of_it(runs):
     assert {agent: run.reason or run.status for agent, run in runs.items()} == {
         "demo_month_end": "approval",

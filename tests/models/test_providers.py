@@ -42,6 +42,7 @@ def attempts_used():
         ("openai-compatible", Raw({"error": {"code": 402, "message": "Insufficient credits."}})),
     ],
 )
+@pytest.mark.slow
 def test_an_empty_account_or_a_bad_key_parks_all_runs_for_an_operator(
     sandbox, model_server, monkeypatch, provider, failure
 ):
@@ -107,6 +108,7 @@ HOPELESS = {
 
 
 @pytest.mark.parametrize("kind", HOPELESS)
+@pytest.mark.slow
 def test_a_request_that_can_never_work_holds_nobody_up_and_ends_by_its_own_policy(sandbox, model_server, kind):
     model_server.add_model(provider="anthropic" if kind == "bare 429" else "openai", output_price=10)
     model_server.respond = failing_only(HOPELESS[kind])
@@ -118,6 +120,7 @@ def test_a_request_that_can_never_work_holds_nobody_up_and_ends_by_its_own_polic
 
 
 @pytest.mark.parametrize("failure", [HOPELESS["bare 429"], HOPELESS["502"], OVERLOADED], ids=["429", "502", "529"])
+@pytest.mark.slow
 def test_requests_that_fail_while_others_are_served_end_soon(sandbox, model_server, failure):
     model_server.add_model()
     model_server.respond = failing_only(failure)
@@ -132,6 +135,7 @@ def test_requests_that_fail_while_others_are_served_end_soon(sandbox, model_serv
 
 
 @pytest.mark.parametrize(("failure", "count"), [(OVERLOADED, 1), (HOPELESS["502"], 2), (HOPELESS["bare 429"], 2)])
+@pytest.mark.slow
 def test_a_few_runs_outlast_a_long_outage_while_the_providers_other_model_works(sandbox, model_server, failure, count):
     model_server.add_model()
     model_server.add_model("other")

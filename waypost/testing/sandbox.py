@@ -59,14 +59,20 @@ class Sandbox:
 
     def settle(self) -> None:
         """Works until no run can move without time passing or a person acting."""
+        self._work()
         while True:
             sweeper.sweep()
-            served = [(agent.name, agent.version) for agent in registry.agents()]
-            if run := lifecycle.claim("sandbox", served) or lifecycle.claim("sandbox", served, isolated=True):
-                execute(run, Host())
-                _require_same_on_replay(run.id)
-            elif not self._follow_script():
+            if not self._work() and not self._follow_script():
                 return
+
+    def _work(self) -> bool:
+        """Until no run is queued. Returns whether one was."""
+        worked = False
+        while run := _claim():
+            execute(run, Host())
+            _require_same_on_replay(run.id)
+            worked = True
+        return worked
 
     def advance(self, duration: Duration) -> None:
         """Lets that much time pass, stopping at every timer on the way."""
@@ -92,6 +98,17 @@ class Sandbox:
             if verdict is not None:
                 return True
         return False
+
+
+def _claim() -> Run | None:
+    # Asking first is much cheaper than a claim that finds nothing.
+    queued = sql.rows("SELECT DISTINCT agent, version, isolated FROM waypost_run WHERE status = 'queued'")
+    for isolated in (False, True):
+        served = [(agent, version) for agent, version, apart in queued if apart == isolated]
+        served = [one for one in served if registry.find("agent", *one)]
+        if served and (run := lifecycle.claim("sandbox", served, isolated=isolated)):
+            return run
+    return None
 
 
 def _require_same_on_replay(run_id: UUID) -> None:
