@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator
 from decimal import Decimal
+from uuid import UUID
 
 from django.contrib.auth.models import Group, User
 
@@ -36,8 +37,8 @@ def gather(count: int) -> None:
     reviewer.groups.add(Group.objects.get(name="waypost:reviewer"))
     rejected, asking = (waypost.submit(for_waypost.decision, {"tag": "search"}).id for _ in range(2))
     crowd.advance()
-    decisions.reject(Request.objects.get(run=rejected), reviewer, "Paid twice.")
-    verdict = search.of_deciding(Request.objects.get(run=rejected))
+    decisions.reject(Request.objects.get(run=UUID(rejected)), reviewer, "Paid twice.")
+    verdict = search.of_deciding(Request.objects.get(run=UUID(rejected)))
     clone(asking, count - 1)
     clone(rejected, count // 10 - 1)
     requests = Request.objects.select_related("run").defer("schema", "run__input").order_by("created_at")

@@ -5,6 +5,7 @@ They load only where `demo` has run. The bank, the suppliers and the model are m
 
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -255,9 +256,7 @@ def demo_help_desk(complaint: str) -> str:
 @agent(tools=[list_orders, refund_order, approve_plan])
 def demo_refund_plan(customer: str) -> tuple[str, ...]:
     """The scripted model writes a plan, a reviewer approves it, and the model carries it out."""
-    goal, tools = (
-        "Refund the customer's lost and broken orders (the demo's scripted model)",
-        [list_orders, refund_order],
-    )
+    goal = "Refund the customer's lost and broken orders (the demo's scripted model)"
+    tools: list[Callable[..., object]] = [list_orders, refund_order]
     data = {"customer": customer}
     return plan_and_execute(goal, tools, data=data, approve=True, planner=MODEL, executor=MODEL).results

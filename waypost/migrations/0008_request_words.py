@@ -1,3 +1,5 @@
+from typing import Any
+
 import django.contrib.postgres.indexes
 import django.contrib.postgres.search
 from django.db import migrations, models
@@ -6,7 +8,7 @@ from waypost.approvals import search
 from waypost.runs.masking import Mask
 
 
-def index(apps, schema_editor):
+def index(apps: Any, schema_editor: Any) -> None:
     """With no mask: a search checks each match against its run's secrets."""
     requests = apps.get_model("waypost", "Request").objects.using(schema_editor.connection.alias)
     with_runs = requests.select_related("run").defer("schema", "run__input", "run__result").order_by("id")

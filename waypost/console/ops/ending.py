@@ -32,9 +32,9 @@ def preview(runs: Sequence[Run], *, undo: bool) -> dict[str, Any]:
     standing = Effect.objects.filter(run__in=attached, status__in=WENT_OUT, undoes=None).exclude(status="undone")
     standing = standing.annotate(tried=Exists(Effect.objects.filter(undoes=OuterRef("id"))))
     totals = Counter[str]()
-    for group in standing.values("tool", "tool_version", "status", "tried").annotate(count=Count("id")):
-        count, tried = group.pop("count"), group.pop("tried")
-        totals[_fate(Effect(**group), tried)[0]] += count
+    groups = standing.values_list("tool", "tool_version", "status", "tried").annotate(count=Count("id"))
+    for tool, version, status, tried, count in groups:
+        totals[_fate(Effect(tool=tool, tool_version=version, status=status), tried)[0]] += count
     newest = standing.select_related("run").defer("result", "run__input", "run__result").order_by("-first_sent_at")
     return context | {
         "fates": [(totals[fate], fate) for fate in (UNDONE, PERHAPS, STAYS) if totals[fate]],
