@@ -6,6 +6,7 @@ import pytest
 from django.test.signals import template_rendered
 
 from tests.support.console import findings, serious_findings, sign_in, watch_for_errors
+from waypost.console import repeats
 from waypost.console.ops import stuck
 from waypost.runs.models import Blob
 
@@ -54,6 +55,12 @@ def test_every_page_is_accessible_in_light_and_dark_and_fits_a_phone(page, live_
         found += findings(page)
     page.context.clear_cookies(name="csrftoken")
     press("Approve with this edit")
+    found += findings(page)
+
+    page.goto(live_server.url + tour.edit)
+    with monkeypatch.context() as patch:
+        patch.setattr(repeats, "PATIENCE_SECONDS", 0)
+        press("Review the change", amount="7")
     found += findings(page)
 
     visit("/runs/do/resume/")  # It leads back to the list, with a message.

@@ -40,9 +40,8 @@ def test_a_users_module_may_have_the_name_of_one_of_our_folders(installation, wa
     (folder / file).parent.mkdir(exist_ok=True)
     (folder / file).write_text(AGENT)
     installation.program = [Path(sys.executable).with_name("waypost")]
-    result = installation.run(
-        "agents", **waypost_env, PYTHONPATH=str(tmp_path), WAYPOST_AGENTS=Path(file).parts[0].removesuffix(".py")
-    )
+    own = {"PYTHONPATH": str(tmp_path), "WAYPOST_AGENTS": Path(file).parts[0].removesuffix(".py")}
+    result = installation.run("agents", **waypost_env | own)
     assert "greet" in result.stdout, result.stderr
 
 
