@@ -3,6 +3,7 @@
 What must outlast a run stays: `once` identities with their results, spend, and a record of each person's decision.
 """
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
@@ -26,12 +27,11 @@ ARCHIVED = "decision.archived"
 UNRESOLVED = [*OPEN, Effect.Status.PENDING]
 
 # An operator's or reviewer's act is any event with an actor. Signals carry data, not decisions.
-ARCHIVE = f"""
-INSERT INTO waypost_event (run_id, at, kind, key, actor, data)
-SELECT NULL, event.at, '{ARCHIVED}', event.key, event.actor,
+DECISIONS = """
+SELECT run.id, event.at, event.key, event.actor,
        jsonb_strip_nulls((event.data - 'detail') || jsonb_build_object(
            'event', event.kind, 'run', run.id, 'agent', run.agent,
-           'digest', request.digest, 'amount', request.amount::text, 'currency', nullif(request.currency, '')))
+           'digest', request.digest, 'amount', request.amount::text, 'currency', nullif(request.currency, '')))::text
 FROM waypost_event AS event JOIN waypost_run AS run ON run.id = event.run_id
 LEFT JOIN waypost_request AS request ON request.id = (event.data ->> 'request')::uuid
 WHERE event.run_id = ANY(%s) AND event.actor <> '' AND event.kind NOT IN ('signal.sent', 'wait.closed', 'run.status')
@@ -107,7 +107,7 @@ def _allow_deleting_events() -> None:
 def _remove(roots: list[UUID]) -> Counter[str]:
     members = list(Run.objects.filter(Q(id__in=roots) | Q(root__in=roots)).values_list("id", "depth", "steps_done"))
     ids = [run for run, _, _ in members]
-    sql.rows(ARCHIVE, [ids])
+    _archive_decisions(ids)
     # What a pruned run did can no longer be undone.
     Reuse.objects.filter(effect__run__in=ids).delete()
     _keep_identities(ids)
@@ -124,6 +124,16 @@ def _remove(roots: list[UUID]) -> Counter[str]:
         Run.objects.filter(id__in=ids, depth=depth).only("id").delete()
     _remove_unused(digests)
     return Counter(trees=len(roots), runs=len(ids), steps=sum(steps for _, _, steps in members))
+
+
+def _archive_decisions(ids: list[UUID]) -> None:
+    """Masked now, since a tree's secrets go with the tree."""
+    masks, archived = secrets.masks(ids), []
+    for run_id, at, key, actor, data in sql.rows(DECISIONS, [ids]):
+        mask = masks[run_id]
+        shown = {name: one if name == "amount" else mask.data(one) for name, one in json.loads(data).items()}
+        archived.append(Event(at=at, kind=ARCHIVED, key=mask.text(key), actor=actor, data=shown))
+    Event.objects.bulk_create(archived, batch_size=1000)
 
 
 def _keep_identities(ids: list[UUID]) -> None:

@@ -1,6 +1,8 @@
 """Runs, steps, effects and requests as plain JSON. These fields are public: add to them, never take away."""
 
 import inspect
+import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -20,6 +22,7 @@ from waypost.runs.declarations.parameters import masked
 from waypost.runs.masking import MASK, Mask
 from waypost.runs.models import Checkpoint, Run, Step, Wait
 from waypost.runs.state import blobs, secrets, waits
+from waypost.runs.text import without_credentials
 from waypost.tools.models import Effect
 
 Report = dict[str, Any]
@@ -27,6 +30,8 @@ Report = dict[str, Any]
 # The fields that hold what a run's code, a model or a person gave, and so may quote a secret.
 FREE = {"key", "name", "step", "input", "inputs", "output", "result", "arguments", "error", "detail", "reference"}
 FREE |= {"note", "summary", "evidence", "answer", "decisions", "next_action"}
+# In a model's response, or in the copy of it that a message holds as text.
+PROVIDER_URL = re.compile(r'("provider_url\\?": \\?")([^"\\]+)')
 
 
 def _shown(report: Report, mask: Mask) -> Report:
@@ -166,7 +171,7 @@ def checkpoint_report(step: Step) -> Report:
         "run": str(step.run_id),
         "inputs": blobs.readable(step.inputs),
         "fingerprint": step.fingerprint or None,
-        "output": blobs.readable(checkpoint.output) if checkpoint else None,
+        "output": _output(step, checkpoint) if checkpoint else None,
         "digest": bytes(checkpoint.digest).hex() if checkpoint else None,
         "versions": versions,
         # A model call records the hash of what it was shown. Any other call sees only its code and its arguments.
@@ -180,6 +185,14 @@ def checkpoint_report(step: Step) -> Report:
         # With a hash of it, a secret could be guessed at leisure.
         shown |= {name: MASK for name in ("fingerprint", "digest", "context_hash") if shown[name]}
     return shown
+
+
+def _output(step: Step, checkpoint: Checkpoint) -> Any:
+    """A response that 0.1.0 stored names the model's address, which may hold a key."""
+    output = blobs.readable(checkpoint.output)
+    if step.kind != "model":
+        return output
+    return json.loads(PROVIDER_URL.sub(lambda found: found[1] + without_credentials(found[2]), json.dumps(output)))
 
 
 def _next_action(step: Step) -> str:

@@ -10,12 +10,14 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 
+from tests.support.model_server import Failure
 from tests.support.troubles import queries, signed_in, text
-from waypost import Refused, Retry, agent, each, pruning, sleep, step, submit, tool
+from waypost import Refused, Retry, agent, each, generate, pruning, sleep, step, submit, tool
+from waypost.runs import codec
 from waypost.runs.database import clock
 from waypost.runs.masking import MASK, Mask, diagnostic
-from waypost.runs.models import RetryPolicy, SecretValue
-from waypost.tools.models import Effect
+from waypost.runs.models import Charge, Checkpoint, Event, RetryPolicy, SecretValue, Step
+from waypost.tools.models import Effect, Provider
 
 VALUE = 'it\'s "top"/secret é and goes on for a good while, so that it is cut'
 CARD = "4111-1111-1111-1111"
@@ -166,3 +168,48 @@ def test_a_result_that_is_reused_brings_its_secret_along(sandbox):
     rerun = sandbox.run(paying, {"card": "another card"})
     rerun.resume(accept=True)
     assert (rerun.result, rerun.report["result"]) == (f"charged {CARD}", f"charged {MASK}")
+
+
+def test_a_decision_that_outlasts_its_run_keeps_no_secret(sandbox):
+    @tool(secret="card", approval=True)
+    def pay(card: str): ...
+
+    run = sandbox.run(agent(name="paying")(lambda card: each([card], pay, key=str)), {"card": CARD})
+    run.approve()
+    list(pruning.prune_runs(clock.now()))
+    assert MASK in Event.objects.get(kind=pruning.ARCHIVED, data__event="approval.decision").key
+    assert CARD not in str(list(Event.objects.values()))
+
+
+def test_what_a_provider_quotes_of_one_run_reaches_no_other(sandbox, model_server, monkeypatch):
+    monkeypatch.setenv("GATEWAY_TOKEN", "from-the-environment")
+    model_server.add_model()
+    model_server.respond = Failure(429, f"No quota for {CARD} with from-the-environment.", "insufficient_quota")
+    asking = agent(name="asking", secret="card")(lambda card: generate(card))
+    sandbox.run(asking, {"card": CARD})
+    other = sandbox.run(asking, {"card": "another card"})
+    assert f"No quota for {MASK} with {MASK}" in other.explanation
+    stored = str([*Provider.objects.values(), *Event.objects.filter(run=None).values(), *Charge.objects.values()])
+    assert CARD not in stored and "from-the-environment" not in stored
+
+
+@pytest.mark.parametrize("address", ["https://:hush-1@models.example/v1/", "https://models.example/v1?key=hush-1"])
+def test_a_stored_response_shows_no_key_in_its_address(sandbox, model_server, address):
+    model_server.add_model()
+    model_server.respond = "Hello."
+    run = sandbox.run(agent(name="asking")(lambda: generate("Hi.")))
+    response = {"provider_url": address}
+    Checkpoint.objects.update(output=codec.encode(response | {"opaque": json.dumps(response)}))
+    page = signed_in("viewer").get(f"/runs/{run.id}/steps/{Step.objects.get().id}/").text
+    assert page.count("models.example") >= 2 and "hush-1" not in page
+
+
+def test_no_page_has_a_digest_by_which_to_guess_a_secret(sandbox):
+    @tool(secret="pin")
+    def unlock(pin: str): ...
+
+    run, viewer = sandbox.run(agent(name="unlocking")(lambda: unlock("1234"))), signed_in("viewer")
+    checkpoint = Checkpoint.objects.get()
+    for place in ("?tab=checkpoints", f"steps/{checkpoint.step_id}/"):
+        page = viewer.get(f"/runs/{run.id}/{place}").text
+        assert "unlock" in page and bytes(checkpoint.digest).hex()[:8] not in page

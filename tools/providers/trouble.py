@@ -7,6 +7,7 @@ from typing import Any
 from waypost.runs.budgets import charging
 from waypost.runs.durations import in_words
 from waypost.runs.engine.live_step import LiveStep
+from waypost.runs.masking import diagnostic
 from waypost.runs.models import Charge, Reason, Wait
 from waypost.tools.models import Provider
 from waypost.tools.providers import blame, health, queue
@@ -41,6 +42,8 @@ def record(step: LiveStep, charge: Charge, trouble: Trouble) -> Provider | None:
     """Inside a journal transaction. Returns the locked provider if the attempt is not to count against the call."""
     provider = queue.lock(charge.provider) if charge.provider else None
     now = step.journal.now
+    # Other runs quote what is held against the provider, and they do not know this run's secrets.
+    detail = diagnostic(step.session.secrets.text(trouble.detail))
     own_fault = (
         provider is not None
         and provider.state not in queue.OUT
@@ -48,18 +51,18 @@ def record(step: LiveStep, charge: Charge, trouble: Trouble) -> Provider | None:
         and blame.is_requests_own(charge, trouble.outcome, now, doubtful=trouble.doubtful)
     )
     close = charging.estimate if trouble.maybe_billed and not trouble.spent else charging.book
-    close(charge, Outcome.FAILED if own_fault else trouble.outcome, detail=trouble.detail, **trouble.spent)
+    close(charge, Outcome.FAILED if own_fault else trouble.outcome, detail=detail, **trouble.spent)
     if provider is None:
         return None
     excused = trouble.surely_theirs or (trouble.is_waited_out and not own_fault)
     if own_fault:
         health.forget(provider, charge, now)
     elif trouble.outcome == Outcome.THROTTLED:
-        health.throttled(provider, charge, now, trouble.detail, trouble.retry_after)
+        health.throttled(provider, charge, now, detail, trouble.retry_after)
     elif trouble.outcome == Outcome.ACCOUNT:
-        health.refused_account(provider, charge, now, trouble.detail)
+        health.refused_account(provider, charge, now, detail)
     elif trouble.outcome == Outcome.OUTAGE:
-        excused |= health.failed(provider, charge, now, trouble.detail, surely_theirs=trouble.surely_theirs)
+        excused |= health.failed(provider, charge, now, detail, surely_theirs=trouble.surely_theirs)
     elif trouble.answered:
         health.answered(provider, charge, now)
     queue.call_next(provider, now)
