@@ -194,3 +194,13 @@ def hang_once() -> str:
 @agent
 def hangs_once() -> str:
     return hang_once()
+
+
+@tool(repeatable=True)
+def note_card(folder: str, card: str) -> None:
+    append(folder, card)
+
+
+@agent(secret="card")
+def notes_a_card(folder: str, card: str) -> None:
+    each([card], lambda one: note_card(folder, one), key=str)

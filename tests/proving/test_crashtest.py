@@ -99,6 +99,12 @@ def test_skipping_the_wait_does_not_hide_a_look_up_that_never_finds_anything(fol
     assert set(found) == {"kill_after_effect", "timeout_after_write"}
 
 
+def test_a_difference_is_told_without_the_runs_secrets(folder, capsys):
+    found = failures(fragile.notes_a_card, folder | {"card": "4111-1111-1111-1111"}, sample=1, **HOOKS)
+    assert "••••••" in " ".join(found.values())
+    assert "4111-1111" not in "".join(capsys.readouterr())
+
+
 def test_the_clock_read_between_steps_is_caught():
     found = failures(fragile.reads_the_clock)
     assert set(found) == {"kill_after_checkpoint", "corrupt_checkpoint", "replay_a_year_later"}

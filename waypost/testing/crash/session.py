@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -18,15 +18,16 @@ from waypost.runs import codec
 from waypost.runs.control import submission
 from waypost.runs.database import clock
 from waypost.runs.declarations.definitions import AgentDefinition
-from waypost.runs.errors import Refused, describe
-from waypost.runs.models import Blob
-from waypost.runs.state import blobs, broker
+from waypost.runs.errors import Refused, describe, reword
+from waypost.runs.masking import Mask
+from waypost.runs.models import Blob, Run
+from waypost.runs.state import blobs, broker, secrets
 from waypost.testing import scratch
 from waypost.testing.crash import judging, outcome, windows
 from waypost.testing.crash.comparison import Comparison
 from waypost.testing.crash.launcher import Launcher
 from waypost.testing.crash.outcome import Outcome
-from waypost.testing.crash.report import CrashReport, in_words
+from waypost.testing.crash.report import CrashReport, Row, in_words
 from waypost.testing.crash.responder import Script
 from waypost.testing.crash.trial import Setup, Trial, replay_later
 from waypost.testing.crash.windows import Window
@@ -54,6 +55,8 @@ class CrashTest:
     script: Script = field(default_factory=Script)
     seconds: float = 600
     say: Callable[[str], None] = print
+    # The secrets of all trials so far. Outcomes are compared as they are, and masked when told.
+    _mask: Mask = field(default_factory=Mask, init=False)
 
     def __post_init__(self) -> None:
         if self.agent.is_closure or self.agent.function.__module__ == "__main__":
@@ -64,30 +67,39 @@ class CrashTest:
             raise Refused("The timeout must be more than 0 seconds.")
 
     def run(self) -> CrashReport:
+        try:
+            return self._run()
+        except Refused as refusal:
+            reword(refusal, self._mask.text(str(refusal)))
+            raise
+
+    def _run(self) -> CrashReport:
         began = time.time()
         with self._setup() as setup:
             self.say("Running it with no fault, for the reference.")
             reference = self._undisturbed(setup)
             setup.launcher.preload(reference.trace.libraries)
-            rows = [judging.judge_replay(replay_later(setup))]
+            rows = [self._masked(judging.judge_replay(replay_later(setup)))]
             self.say("Running it with no fault again, to learn what differs anyway.")
             comparison = Comparison(reference, self._undisturbed(setup), self.ignore, began)
             possible = windows.every(reference.calls)
             chosen = windows.sample(possible, reference.calls, self.sample or len(possible), self.seed)
             for number, window in enumerate(chosen, 1):
-                rows.append(judging.judge(*self._try(setup, window), comparison))
-                self.say(
-                    f"[{number}/{len(chosen)}] {window.call}: {in_words(window.fault)}: {in_words(rows[-1].verdict)}"
-                )
+                rows.append(row := self._masked(judging.judge(*self._try(setup, window), comparison)))
+                self.say(f"[{number}/{len(chosen)}] {row.call}: {in_words(row.fault)}: {in_words(row.verdict)}")
         return CrashReport(
             agent=self.agent.name,
             windows=rows[1:] + rows[:1],
             possible=len(possible) + 1,
             seed=self.seed if len(chosen) < len(possible) else None,
             world_compared=self.read is not None,
-            not_compared=comparison.not_compared,
+            not_compared=self._mask.data(comparison.not_compared),
             seconds=round(time.time() - began, 1),
         )
+
+    def _masked(self, row: Row) -> Row:
+        hide = self._mask.data
+        return replace(row, call=hide(row.call), differences=hide(row.differences), notes=hide(row.notes))
 
     @contextmanager
     def _setup(self) -> Iterator[Setup]:
@@ -133,6 +145,8 @@ class CrashTest:
             self._call_hook("reset", self.reset)
         trial = Trial(setup, window)
         trial.play()
+        for mask in secrets.masks(Run.objects.values_list("id", flat=True)).values():
+            self._mask.add(mask.values)
         found = outcome.read(trial)
         if self.read:
             try:
