@@ -6,8 +6,10 @@ from django.contrib.auth.models import Group, User
 from django.db import connection
 from django.urls import reverse
 
+from tests.agents.spending import one_question
 from tests.notify.conftest import heard
 from tests.support.in_process import make_user
+from tests.support.model_server import Failure
 from waypost import Fail, agent, ask, each, sleep, step, tool, wait_for
 from waypost.approvals.models import Rule
 from waypost.notify.models import Channel, Message, Notice
@@ -134,6 +136,17 @@ def test_every_reason_for_a_block_but_a_pause_is_news_and_no_wait_is(sandbox, de
     operating.pause(run)
     deliver()
     assert [item["reason"] for item in heard(web)] == [reason for reason in BLOCKED_REASONS if reason != "paused"]
+
+
+def test_a_failed_probe_is_no_news_whatever_the_provider_says(sandbox, deliver, model_server, hook, web):
+    model_server.add_model()
+    model_server.respond = lambda request: Failure(429, f"No quota (request {request.number}).", "insufficient_quota")
+    sandbox.run(one_question)
+    for _ in range(3):
+        deliver()
+        sandbox.advance(600)
+    assert len(model_server.requests) > 3
+    assert [item["type"] for item in heard(web)] == ["run.blocked"]
 
 
 def test_a_failed_run_is_told_and_other_endings_are_not(sandbox, deliver, team, mail_server, hook, web):

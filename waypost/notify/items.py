@@ -24,8 +24,8 @@ from waypost.tools.models import Effect
 
 BLOCKED, FAILED = "run.blocked", "run.failed"
 ARGUMENT_BYTES = 4000
-# The names that do exist, in a block for one that does not.
-ASIDE = re.compile(r" \(there is: [^)]*\)")
+# What may differ in the same block: the names that do exist, and a provider's words, which often hold a time or an id.
+ASIDE = re.compile(r" \(there is: [^)]*\)|(?<= refuses the account) \(.*\)", re.DOTALL)
 
 logger = logging.getLogger(__name__)
 
@@ -92,7 +92,7 @@ def load(event_ids: list[int]) -> list[Item]:
 
 
 def _is_repeat(event: Event, waits: list[Wait]) -> bool:
-    """A saved setting has blocked calls try again. One that meets the very same block is no news."""
+    """A saved setting or a probe has blocked calls try again. One that meets the very same block is no news."""
     before = [wait for wait in waits if wait.closed_at and wait.closed_at <= event.at]
     if event.kind != "wait.opened" or not before or before[-1].outcome != "due":
         return False
