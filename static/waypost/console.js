@@ -107,7 +107,10 @@ document.addEventListener("change", ({ target }) => {
   }
   showSelection();
 });
-if (history.state?.ticked) for (const box of all("[data-select]")) box.checked = history.state.ticked.includes(box.value);
+// A run that was paused since must be ticked again, by somebody who has read why.
+for (const box of history.state?.ticked ? all("[data-select]:not([data-paused])") : []) {
+  box.checked = history.state.ticked.includes(box.value);
+}
 showSelection();
 
 // Keys. `data-key` on a link follows it. On anything else it only moves the focus there, so that no single

@@ -235,7 +235,19 @@ def test_an_admin_saves_and_an_operator_lifts_only_what_they_saw(person, page, t
     troubles.world.up = True
     person.open("/runs/do/resume/?blocked_by=retries_exhausted")
     person.reads("Paused by rita: Suspected fraud.")
+    page.get_by_label("Include syncing").and_(page.locator("[data-paused]")).check()
+    page.reload()
     assert person.ticked() == [plain.id]
+    child = Run.objects.get(parent=top.id)
+    refused = page.evaluate(
+        """async (run) => {
+            const body = new FormData(document.querySelector("form.stack"));
+            body.append("run", run), body.delete("pause");
+            return (await fetch(location.pathname, {method: "POST", body})).text();
+        }""",
+        str(child.id),
+    )
+    assert f'value="{child.id}" data-paused' in refused
     page.get_by_label("Reason").fill("The supplier is back")
     person.press("Resume")
     sandbox.settle()

@@ -126,10 +126,13 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def _pauses(request: HttpRequest, runs: list[Run]) -> dict[str, Any]:
-    """A run that is listed for another block must be ticked by hand if it is paused too."""
+    """A run that is listed for another block must be ticked by hand if it is paused too, or was paused meanwhile."""
     blocks = list(Wait.objects.filter(run__in=runs, closed_at=None, reason__in=BLOCKED_REASONS).defer("data"))
     pauses = [wait for wait in blocks if wait.is_pause]
     paused_too = {wait.run_id for wait in pauses} & {wait.run_id for wait in blocks if not wait.is_pause}
+    if request.method == "POST":
+        seen = request.POST.getlist("pause")
+        return {"pauses": pauses, "unticked": {wait.run_id for wait in pauses if str(wait.id) not in seen}}
     return {"pauses": pauses, "unticked": paused_too if "blocked_by" in request.GET else set()}
 
 
