@@ -222,6 +222,7 @@ def test_the_sample_tests_pass(load, db, tmp_path, capsys):
 
     for sandbox in samples.sandbox.__wrapped__(db):
         samples.test_a_refund_waits_a_day_and_then_for_a_person(sandbox, folder)
+        samples.test_a_complaint_leads_to_a_refund(sandbox, tmp_path)
     samples.test_refunds_survive_crashes(db, folder)
 
     assert samples.listing(folder) == ["A1"]

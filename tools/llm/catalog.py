@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, Protocol
 
 from django.conf import settings
 from django.db import transaction
@@ -22,6 +22,18 @@ TOPIC = "models"
 USUAL_MAX_TOKENS = 8192
 ASSUMED_CONTEXT_SIZE = 32_768
 MILLION = 1_000_000
+
+
+class StandIn(Protocol):
+    """Answers for every model, also one that has no row. It needs no address and no key."""
+
+    def row(self, name: str) -> LanguageModel: ...
+    def connect(self, name: str) -> Any: ...
+    def send(self, model: Any, request: Any, max_tokens: int) -> Any: ...
+
+
+# A Sandbox's scripted model.
+stand_in: StandIn | None = None
 
 
 def from_environment() -> LanguageModel | None:
@@ -44,6 +56,8 @@ def split(spec: str, source: str) -> tuple[str, str]:
 
 def named(name: str) -> LanguageModel:
     row = LanguageModel.objects.select_related("service").filter(name=clean(name)).first()
+    if stand_in and not row:
+        return stand_in.row(name)
     if found := row or (from_environment() if name == DEFAULT else None):
         return found
     known = ", ".join(LanguageModel.objects.values_list("name", flat=True))
@@ -97,6 +111,8 @@ class Entry:
                 f"The model {row.name} ({row.spec}) has no known price, so no budget could hold it. An admin can give "
                 f"it one, per million tokens: `waypost models {row.name} input_price=0 output_price=0`."
             )
+        if stand_in:
+            return ""
         if holds_credentials(row.address):
             return (
                 f"The address of the model {row.name} holds a password or key. An admin must give it without, and name "

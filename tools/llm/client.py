@@ -16,7 +16,7 @@ from pydantic_ai.direct import model_request
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 
-from waypost.tools.llm import failures
+from waypost.tools.llm import catalog, failures
 from waypost.tools.llm.catalog import Entry
 from waypost.tools.models.language_model import VENDOR_ADDRESSES
 
@@ -81,6 +81,8 @@ def _http() -> httpx2.AsyncClient:
 def connect(entry: Entry) -> Model:
     """The first one for a provider imports its library, so this belongs outside a call's timeout."""
     row = entry.row
+    if catalog.stand_in:
+        return catalog.stand_in.connect(row.name)
     with _lock:
         _loop()
         return _model(row.provider, row.model_id, row.address or None, entry.key or NO_KEY, row.is_at_vendor)
@@ -144,6 +146,8 @@ def _openai(api: str, model_id: str, address: str | None, options: dict[str, Any
 
 def send(model: Model, request: Request, max_tokens: int, timeout: timedelta) -> ModelResponse:
     """The timeout covers the whole exchange, however slowly the bytes trickle in, and closes the connection."""
+    if catalog.stand_in:
+        return catalog.stand_in.send(model, request, max_tokens)
     seconds = timeout.total_seconds()
     phases = httpx2.Timeout(seconds + 1, connect=min(CONNECT_SECONDS, seconds / 2))
     settings: Any = request.settings | {"max_tokens": max_tokens, "timeout": phases}

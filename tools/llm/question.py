@@ -71,7 +71,7 @@ class Question:
             instruction_parts=[InstructionPart(wire.sendable(self.instructions))] if self.instructions else None,
             **(self.typed.parameters(model) if self.typed else {}),
         )
-        history = [_renamed(message, _sendable_name) for message in self.history]
+        history = [_renamed(message, sendable_name) for message in self.history]
         return client.Request(wire.to_wire(history, self.prompt), parameters)
 
     def answer(self, response: Any) -> Any:
@@ -87,7 +87,7 @@ class Question:
         return response.text
 
 
-def _sendable_name(name: str) -> str:
+def sendable_name(name: str) -> str:
     return NOT_IN_NAME.sub("_", name)[:NAME_CHARACTERS] or "_"
 
 
@@ -128,7 +128,7 @@ def _checked_tools(tools: Any) -> dict[str, ToolSpec]:
         raise UsageError("tools= of generate takes a list of tools.")
     specs: dict[str, ToolSpec] = {}
     for spec in map(_spec, tools):
-        if (name := _sendable_name(spec.name)) in specs:
+        if (name := sendable_name(spec.name)) in specs:
             raise UsageError(f"generate was given two tools that a model would know as {name}.")
         specs[name] = spec
     return specs

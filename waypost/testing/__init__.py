@@ -9,14 +9,16 @@ if TYPE_CHECKING:
     from waypost.testing.crash.api import crashtest
     from waypost.testing.crash.report import CrashReport, CrashtestFailed
     from waypost.testing.sandbox import Sandbox, SandboxRun
+    from waypost.testing.scripted_model import calling
 
-__all__ = ["CrashReport", "CrashtestFailed", "Sandbox", "SandboxRun", "crashtest"]
+__all__ = ["CrashReport", "CrashtestFailed", "Sandbox", "SandboxRun", "calling", "crashtest"]
 
 _HOMES = {
     "CrashReport": "crash.report",
     "CrashtestFailed": "crash.report",
     "Sandbox": "sandbox",
     "SandboxRun": "sandbox",
+    "calling": "scripted_model",
     "crashtest": "crash.api",
 }
 

@@ -26,6 +26,7 @@ from waypost.runs.models import Run, Status, Wait
 from waypost.runs.state import blobs, broker, lifecycle
 from waypost.runs.worker import sweeper
 from waypost.testing.replaying import replay
+from waypost.testing.scripted_model import ScriptedModel
 from waypost.tools.effects import resolving
 
 # Given a request as `approvals --json` shows it: True approves, a dict approves with that edit, text rejects with
@@ -38,16 +39,19 @@ class Sandbox:
 
     def __init__(self, approvals: Script | None = None) -> None:
         self.script = approvals
+        self.model = ScriptedModel()
 
     def __enter__(self) -> Self:
         name = str(connection.settings_dict["NAME"])
         if not name.startswith("test_"):
             raise UsageError(f"A Sandbox moves the clock of every run in its database, so it refuses {name!r}.")
         broker.muted, sql.may_idle = True, connection.in_atomic_block
+        self.model.take_over(True)
         return self
 
     def __exit__(self, *_: object) -> None:
         clock.offset, broker.muted, sql.may_idle = timedelta(0), False, False
+        self.model.take_over(False)
 
     def run(
         self, agent: Callable[..., Any] | str, input: Mapping[str, Any] | None = None, **options: Any
@@ -70,6 +74,7 @@ class Sandbox:
         worked = False
         while run := _claim():
             execute(run, Host())
+            self.model.raise_failure()
             _require_same_on_replay(run.id)
             worked = True
         return worked
