@@ -18,8 +18,7 @@ from tests.support.troubles import signed_in, text
 from waypost import agent, tool
 from waypost.approvals.models import Rule
 from waypost.console.admin import site
-from waypost.console.ops.durations import DurationField
-from waypost.console.ops.numbers import DollarsField, WholeNumberField
+from waypost.console.ops.numbers import DollarsField, DurationField, WholeNumberField
 from waypost.runs.models import RetryPolicy, Route
 from waypost.schedules.models import Schedule
 from waypost.tools.models import LanguageModel, Provider

@@ -1,9 +1,11 @@
 """Who may open what. Every page guards itself, whatever middleware the project has or lacks."""
 
 from collections.abc import Callable
+from datetime import UTC, tzinfo
 from functools import wraps
 from typing import Any
 from urllib.parse import urljoin
+from zoneinfo import ZoneInfo
 
 from django.contrib import messages
 from django.contrib.auth.decorators import login_not_required
@@ -18,23 +20,27 @@ from django.utils import timezone, translation
 from django.views.decorators.csrf import csrf_protect
 
 from waypost.approvals import roles
-from waypost.console import problems, rendering, repeats, signing_in, zone
+from waypost.console import problems, rendering, repeats, signing_in
 
 View = Callable[..., HttpResponseBase]
 
 
-def guarded(view: View, *, for_strangers: bool = False) -> View:
+def guarded(view: View, role: str | None, *, for_strangers: bool = False) -> View:
     """Views open their own transactions, and some keep what they did before a refusal, so none wraps them."""
 
     def respond(request: HttpRequest, arguments: dict[str, Any]) -> HttpResponseBase:
         try:
+            if role:
+                demand_role(request, role)
             response = view(request, **arguments)
         except PermissionDenied as error:
             return problems.not_allowed(request, error)
         except Http404 as error:
             return problems.not_found(request, error)
         if isinstance(response, TemplateResponse):  # Django's own views name a template and leave the rest to us.
-            return rendering.render(request, _name(response), response.context_data, response.status_code)
+            name: Any = response.template_name
+            name = name if isinstance(name, str) else name[0]
+            return rendering.render(request, name, response.context_data, response.status_code)
         return response
 
     @csrf_protect
@@ -47,14 +53,17 @@ def guarded(view: View, *, for_strangers: bool = False) -> View:
         return repeats.once(request, lambda: respond(request, arguments))
 
     def guard(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
-        with translation.override("en"), timezone.override(zone.of_viewer(request)):
+        with translation.override("en"), timezone.override(_zone_of_viewer(request)):
             return problems.protected(_with_what_is_missing(request, lambda _: answer(request, **arguments)))
 
     return transaction.non_atomic_requests(login_not_required(guard))
 
 
-def _name(response: Any) -> str:
-    return response.template_name if isinstance(response.template_name, str) else response.template_name[0]
+def _zone_of_viewer(request: HttpRequest) -> tzinfo:
+    try:
+        return ZoneInfo(request.COOKIES["waypost_zone"])  # zone.js sets it.
+    except (KeyError, ValueError, OSError):
+        return UTC
 
 
 def _with_what_is_missing(request: HttpRequest, respond: Any) -> HttpResponseBase:

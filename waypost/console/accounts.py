@@ -16,7 +16,6 @@ from django.views.decorators.http import require_POST
 
 from waypost.approvals import roles
 from waypost.console import signing_in
-from waypost.console.access import require_role
 from waypost.console.rendering import render
 from waypost.runs.state import events
 
@@ -46,7 +45,6 @@ def sign_out(request: HttpRequest) -> HttpResponse:
     return redirect(settings.LOGOUT_REDIRECT_URL or signing_in.page())
 
 
-@require_role(roles.VIEWER)
 def home(request: HttpRequest) -> HttpResponse:
     return redirect("waypost:inbox" if roles.REVIEWER in roles.groups_of(request.user) else "waypost:overview")
 

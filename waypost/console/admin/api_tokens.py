@@ -3,7 +3,6 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin
 from django.contrib.auth import get_user_model
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -27,6 +26,7 @@ class TokenAdmin(Audited):
     reach = "A revoked token fails from its next request."
     aside_template = "waypost/admin/token.html"
 
+    can_add = False
     form = TokenForm
     ordering = ("-id",)
     list_display = ("name", "user", "state", "last_used")
@@ -36,16 +36,11 @@ class TokenAdmin(Audited):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Token]:
         return tokens.everything().order_by("-id")
 
-    @admin.display(description="State")
     def state(self, token: Any) -> str:
         return tokens.state(token, token.now).capitalize()
 
-    @admin.display(description="Last used")
     def last_used(self, token: Token) -> str:
         return ago(token.used_at) or "Never"
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
 
     def why_fixed(self, row: Token) -> str:
         return "The audit trail names a token, so it is revoked and never renamed or deleted."

@@ -21,7 +21,7 @@ from django.utils.safestring import SafeString
 from waypost import namesakes
 from waypost.approvals import roles
 from waypost.console.ops import numbers
-from waypost.console.ops.durations import DurationField, written
+from waypost.console.ops.numbers import DurationField, written
 from waypost.console.tags import admin_url
 from waypost.display.characters import visible
 from waypost.runs import codec
@@ -37,6 +37,7 @@ class Audited(admin.ModelAdmin):
     reach = ""
     # Shown beside the form, with the context of `aside`.
     aside_template = ""
+    can_add = True
 
     actions = None
     view_on_site = False
@@ -83,7 +84,7 @@ class Audited(admin.ModelAdmin):
     has_change_permission = has_view_permission
 
     def has_add_permission(self, request: HttpRequest) -> bool:
-        return self.admin_site.has_permission(request)
+        return self.can_add and self.admin_site.has_permission(request)
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return self.admin_site.has_permission(request) and not (obj and self.why_fixed(obj))

@@ -6,12 +6,12 @@ from datetime import UTC
 from decimal import Decimal
 from typing import Any
 
-from django.contrib import admin
 from django.db.models import Max
 
 from waypost.console.admin.audited import PolicyAdmin
 from waypost.console.ops.budget import Gauge
-from waypost.console.ops.durations import written
+from waypost.console.ops.numbers import written
+from waypost.console.tags import grouped
 from waypost.runs.budgets import dollars
 from waypost.runs.database import clock
 from waypost.runs.models import BudgetPolicy, Meter, Run
@@ -43,7 +43,7 @@ class BudgetPolicyAdmin(PolicyAdmin):
     )
     aside_template = "waypost/admin/spend.html"
 
-    list_display = ("name", "caps", "spent", "at_the_cap", "revision")
+    list_display = ("name", "caps", "its_agents_spent", "at_a_cap", "revision")
     fieldsets = (
         (None, {"fields": ("name", "when_exceeded")}),
         ("Money", {"fields": ("max_cost_per_run", "max_cost_per_day", "max_cost_per_month")}),
@@ -58,25 +58,22 @@ class BudgetPolicyAdmin(PolicyAdmin):
         for policy in rows:
             policy.spend = spend[policy.id]
 
-    @admin.display(description="Caps")
     def caps(self, policy: BudgetPolicy) -> str:
         caps: list[tuple[Any, Any, str]] = [
             (policy.max_cost_per_run, dollars, "a run"),
             (policy.max_cost_per_day, dollars, "a day"),
             (policy.max_cost_per_month, dollars, "a month"),
-            (policy.max_tokens_per_run, _count, "tokens a run"),
-            (policy.max_tokens_per_step, _count, "tokens a step"),
-            (policy.max_steps, _count, "steps"),
+            (policy.max_tokens_per_run, grouped, "tokens a run"),
+            (policy.max_tokens_per_step, grouped, "tokens a step"),
+            (policy.max_steps, grouped, "steps"),
             (policy.max_duration, written, "in all"),
         ]
         return ", ".join(f"{show(limit)} {what}" for limit, show, what in caps if limit is not None) or "None"
 
-    @admin.display(description="Its agents spent")
-    def spent(self, policy: Any) -> str:
+    def its_agents_spent(self, policy: Any) -> str:
         return ", ".join(f"{dollars(sum(one[period] for one in policy.spend.values()))} {period}" for period in PERIODS)
 
-    @admin.display(description="At a cap")
-    def at_the_cap(self, policy: BudgetPolicy) -> str:
+    def at_a_cap(self, policy: BudgetPolicy) -> str:
         return "Fail the run" if policy.when_exceeded == BudgetPolicy.Then.FAIL else "Block the run"
 
     def aside(self, row: BudgetPolicy) -> dict[str, Any]:
@@ -87,7 +84,7 @@ class BudgetPolicyAdmin(PolicyAdmin):
         )
         gauges = [
             Gauge.of("Costliest run", most["cost"], row.max_cost_per_run, dollars),
-            Gauge.of("Most tokens in a run", most["tokens"], row.max_tokens_per_run, _count),
+            Gauge.of("Most tokens in a run", most["tokens"], row.max_tokens_per_run, grouped),
         ]
         limits = dict(zip(PERIODS, (row.max_cost_per_day, row.max_cost_per_month), strict=True))
         gauges += [
@@ -97,7 +94,3 @@ class BudgetPolicyAdmin(PolicyAdmin):
             if spent
         ]
         return {"gauges": gauges, "recent_runs": RECENT_RUNS}
-
-
-def _count(number: int) -> str:
-    return f"{number:,}"

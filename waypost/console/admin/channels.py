@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from django.contrib import admin
 from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 
@@ -43,13 +42,11 @@ class ChannelAdmin(Audited):
         for row in rows:
             row.undelivered = counts.get(row.id, 0)
 
-    @admin.display(description="Goes to")
     def goes_to(self, channel: Channel) -> str:
         if channel.kind == Channel.Kind.MAIL:
             return ", ".join(["The people who can act"] * channel.to_people + channel.recipients)
         return channel.url or f"The Apprise URL in {channel.variable}"
 
-    @admin.display(description="State")
     def state(self, channel: Any) -> str:
         if channel.enabled and channel.undelivered:
             return badge("failed", f"{channel.undelivered:,} undelivered")

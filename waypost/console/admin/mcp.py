@@ -5,7 +5,6 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.http import HttpRequest
 
 from waypost.console.admin.audited import Audited
 from waypost.console.tags import ago
@@ -25,12 +24,9 @@ class McpToolAdmin(Audited):
     list_display = ("name", "approval", "repeating", "seen")
     search_fields = ("server", "name")
     fieldsets = ((None, {"fields": ("needs_approval", "safety")}),)
+    can_add = False
     form = McpToolForm
 
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    @admin.display(description="Approval")
     def approval(self, tool: McpTool) -> str:
         return "Needed" if tool.needs_approval else "Not needed"
 

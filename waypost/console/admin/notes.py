@@ -3,7 +3,6 @@
 from django import forms
 from django.contrib import admin
 from django.db import models
-from django.http import HttpRequest
 
 from waypost.console.admin.audited import Audited
 from waypost.console.tags import ago
@@ -15,6 +14,7 @@ class NoteAdmin(Audited):
     purpose = "What agents remember between runs. A wrong note misleads every later run, so it can be put right."
     reach = "A run in flight sees a change when it next reads its notes. What it has already read stays recorded."
 
+    can_add = False
     ordering = ("-written_at",)
     list_display = ("key", "excerpt", "kept_for", "written")
     list_select_related = ("user",)
@@ -26,17 +26,12 @@ class NoteAdmin(Audited):
     def excerpt(self, note: Note) -> str:
         return note.text if len(note.text) <= 140 else note.text[:139] + "…"
 
-    @admin.display(description="Kept for")
     def kept_for(self, note: Note) -> str:
         return f"Run {str(note.run_id)[:8]}" if note.run_id else f"Agent {note.agent}" if note.agent else str(note.user)
 
-    @admin.display(description="Written")
     def written(self, note: Note) -> str:
         return ago(note.written_at)
 
     def snapshot(self, row: Note) -> dict[str, str]:
         """Not the text itself: a note may be deleted for what it says, and the audit trail cannot forget."""
         return {"text": f"{len(row.text):,} characters, hash {codec.fingerprint(row.text)[2:10]}"}
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False

@@ -6,8 +6,6 @@ from difflib import get_close_matches
 from itertools import accumulate
 from typing import Any
 
-from django.contrib import admin
-
 from waypost.console.admin.audited import PolicyAdmin
 from waypost.console.ops import stored
 from waypost.console.ops.words import plural
@@ -42,19 +40,17 @@ class RetryPolicyAdmin(PolicyAdmin):
     reach = "A change reaches runs in flight at their next failure. A delay that has begun keeps its time."
     aside_template = "waypost/admin/timetable.html"
 
-    list_display = ("name", "timetable", "errors", "revision")
+    list_display = ("name", "timetable", "retries_on", "revision")
     fieldsets = (
         (None, {"fields": ("name",)}),
         ("Timetable", {"fields": ("max_attempts", "first_delay", "multiplier", "max_delay", "jitter")}),
         ("Errors and crashes", {"fields": ("retry_on", "when_exhausted", "max_crashes")}),
     )
 
-    @admin.display(description="Timetable")
     def timetable(self, policy: RetryPolicy) -> str:
         return in_a_sentence(policy)
 
-    @admin.display(description="Retries on")
-    def errors(self, policy: RetryPolicy) -> str:
+    def retries_on(self, policy: RetryPolicy) -> str:
         return ", ".join(sorted(policy.error_names)) or "Every error"
 
     def warnings(self, row: RetryPolicy) -> list[str]:

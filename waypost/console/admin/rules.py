@@ -28,12 +28,10 @@ class RuleAdmin(Audited):
         ("If nobody decides", {"fields": ("deadline", "on_deadline", "escalate_to")}),
     )
 
-    @admin.display(description="Applies to")
     def applies_to(self, rule: Rule) -> str:
         tool = "any tool that writes" if rule.tool == Rule.ANY_TOOL else rule.tool
         return f"{tool}, when {rule.condition}" if rule.argument else f"Every call of {tool}"
 
-    @admin.display(description="Needs")
     def needs(self, rule: Rule) -> str:
         return plural(rule.approvers, "reviewer") + (f" in {rule.group}" if rule.group else "")
 
@@ -42,7 +40,6 @@ class RuleAdmin(Audited):
         outcomes = {"expire": "expires", "escalate": f"escalates to {rule.escalate_to}", "wait": "is marked overdue"}
         return f"After {in_words(rule.deadline or conf.human_timeout())} it {outcomes[rule.on_deadline]}"
 
-    @admin.display(description="State")
     def state(self, rule: Rule) -> str:
         return "On" if rule.enabled else "Off"
 

@@ -8,7 +8,6 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from django import forms
-from django.contrib import admin
 from django.db import models
 from django.http import HttpRequest
 from django.utils.crypto import salted_hmac
@@ -30,10 +29,6 @@ TICKS_BEHIND = 10
 
 
 class InputField(forms.JSONField):
-    def __init__(self, **options: Any) -> None:
-        options["widget"] = forms.Textarea({"rows": 4})
-        super().__init__(**options)
-
     def to_python(self, value: Any) -> Any:
         """Refuses what PostgreSQL's JSON would refuse or round."""
         try:
@@ -52,7 +47,9 @@ class ScheduleAdmin(Audited):
 
     ordering = ("name",)
     list_display = ("name", "agent", "when", "next_tick", "state")
-    formfield_overrides = Audited.formfield_overrides | {models.JSONField: {"form_class": InputField}}
+    formfield_overrides = Audited.formfield_overrides | {
+        models.JSONField: {"form_class": InputField, "widget": forms.Textarea({"rows": 4})}
+    }
     fieldsets = (
         (None, {"fields": ("name", "enabled")}),
         ("What it runs", {"fields": ("agent", "input", "policy", "observe")}),
@@ -76,15 +73,12 @@ class ScheduleAdmin(Audited):
         for row in rows:
             row.trouble = troubles[row.id]
 
-    @admin.display(description="When")
     def when(self, schedule: Schedule) -> str:
         return f"{cron.in_words(schedule.cron)} ({schedule.zone})"
 
-    @admin.display(description="Next tick")
     def next_tick(self, schedule: Schedule) -> str:
         return ago(schedule.next_at)
 
-    @admin.display(description="State")
     def state(self, schedule: Any) -> str:
         return schedule.trouble or ("On" if schedule.enabled else "Off")
 

@@ -19,7 +19,7 @@ class ModelAdmin(Audited):
     purpose = "What each name that agents pass as model= stands for, and what it costs."
     reach = "A change reaches runs in flight at their next model call. Recorded answers stay as they are."
 
-    list_display = ("name", "stands_for", "price", "fallback", "service")
+    list_display = ("name", "stands_for", "per_million_tokens", "fallback", "service")
     list_select_related = ("fallback", "service")
     fieldsets = (
         (None, {"fields": ("name", "provider", "model_id")}),
@@ -32,12 +32,10 @@ class ModelAdmin(Audited):
         relying = ", ".join(LanguageModel.objects.filter(fallback__in=objs).values_list("name", flat=True))
         return [], {}, set(), [f"the models that have it as their fallback ({relying})"] if relying else []
 
-    @admin.display(description="Stands for")
     def stands_for(self, model: LanguageModel) -> str:
         return model.spec
 
-    @admin.display(description="Per million tokens")
-    def price(self, model: LanguageModel) -> str:
+    def per_million_tokens(self, model: LanguageModel) -> str:
         if model.input_price is not None and model.output_price is not None:
             return f"{dollars(model.input_price)} in, {dollars(model.output_price)} out"
         if published := Entry.of(model).prices_per_million():

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import include, path
 
 from waypost.approvals import roles
-from waypost.console.access import guarded, require_role
+from waypost.console.access import guarded
 from waypost.console.rendering import render
 from waypost.console.tags import admin_url
 from waypost.runs.models import Event
@@ -34,7 +34,7 @@ class Site(admin.AdminSite):
         return roles.has_role(request.user, roles.ADMIN)
 
     def admin_view(self, view: Callable[..., Any], cacheable: bool = False) -> Any:
-        return guarded(require_role(roles.ADMIN)(view))
+        return guarded(view, roles.ADMIN)
 
     def get_urls(self) -> list[Any]:
         return [path("", self.admin_view(self.front_page), name="index")] + [

@@ -9,12 +9,9 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from waypost.approvals import roles
-from waypost.console.access import require_role
 from waypost.console.ops import actions
-from waypost.console.ops.durations import DurationField
 from waypost.console.ops.forms import ReasonForm, posted
-from waypost.console.ops.numbers import DollarsField, WholeNumberField
+from waypost.console.ops.numbers import DollarsField, DurationField, WholeNumberField
 from waypost.console.rendering import render
 from waypost.runs import budgets
 from waypost.runs.budgets.caps import STEPS, TOKENS, Amount
@@ -78,7 +75,6 @@ class RaiseForm(ReasonForm):
         return (WholeNumberField if budgets.CAPS.get(cap) in (STEPS, TOKENS) else DollarsField)().clean(typed)
 
 
-@require_role(roles.ADMIN)
 def raise_cap(request: HttpRequest) -> HttpResponse:
     runs = actions.selection(request)
     if not runs:

@@ -15,7 +15,7 @@ from django.shortcuts import get_object_or_404, redirect
 
 from waypost.approvals import roles
 from waypost.console import tree
-from waypost.console.access import demand_role, require_role, takes_a_form
+from waypost.console.access import demand_role, takes_a_form
 from waypost.console.counting import count
 from waypost.console.ops import approvers, stored, stuck
 from waypost.console.ops.forms import DatedForm, ReasonForm, ids, posted
@@ -72,7 +72,6 @@ class Case:
         return self.effect.status in ("unknown", "pending") or (self.effect.status == "done" and needs_result)
 
 
-@require_role(roles.VIEWER)
 def unknown(request: HttpRequest) -> HttpResponse:
     chosen = stuck.unknown_effects()
     if "run" in request.GET:
@@ -83,7 +82,6 @@ def unknown(request: HttpRequest) -> HttpResponse:
     return _resolve(request, chosen, "waypost/ops/effects.html", context)
 
 
-@require_role(roles.VIEWER)
 def one(request: HttpRequest, id: UUID) -> HttpResponse:
     get_object_or_404(Effect.objects.only("id"), id=id)
     context = {
@@ -93,7 +91,6 @@ def one(request: HttpRequest, id: UUID) -> HttpResponse:
     return _resolve(request, stuck.with_run(Effect.objects.filter(id=id)), "waypost/ops/effect.html", context)
 
 
-@require_role(roles.OPERATOR)
 @takes_a_form
 def duplicate_checked(request: HttpRequest, id: UUID) -> HttpResponse:
     effect, form = get_object_or_404(Effect, id=id, duplicated=True), DatedForm(request.POST, prefix="check")
@@ -115,7 +112,7 @@ def _resolve(request: HttpRequest, chosen: QuerySet[Effect], template: str, cont
         demand_role(request, roles.OPERATOR)
     cases, form = _cases(chosen, data), ReasonForm(data)
     if form.is_valid():
-        left = [case for case in cases if not _settle(case, request.user.get_username(), form.cleaned_data["reason"])]
+        left = [case for case in cases if not _record(case, request.user.get_username(), form.cleaned_data["reason"])]
         if len(left) < len(cases):
             messages.success(request, f"Resolved {plural(len(cases) - len(left), 'effect')}.")
             if not any(case.form.errors for case in left):
@@ -154,7 +151,7 @@ def _cases(chosen: QuerySet[Effect], data: Any) -> list[Case]:
     ]
 
 
-def _settle(case: Case, actor: str, note: str) -> bool:
+def _record(case: Case, actor: str, note: str) -> bool:
     if not case.form.is_valid() or not (said := case.form.cleaned_data)["verdict"]:
         return False
     try:

@@ -1,9 +1,6 @@
 """Finds runs for the list and for bulk actions, with work that does not grow with the number of runs."""
 
 import re
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from typing import Self
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
@@ -13,7 +10,6 @@ from waypost.runs.models import BLOCKED_REASONS, WAITING_REASONS, Run, Status
 from waypost.runs.models.states import FAILED_REASONS
 from waypost.runs.state import secrets
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 REASONS_OF = {"blocked": BLOCKED_REASONS, "waiting": WAITING_REASONS, "failed": FAILED_REASONS}
 STATES = [(status, reason) for status in Status.values for reason in REASONS_OF.get(status, [""])]
 
@@ -43,43 +39,24 @@ SELECT agent FROM found WHERE agent IS NOT NULL LIMIT 1000
 """
 
 
-@dataclass(frozen=True)
-class Cursor:
-    """A place in the list: just after this run."""
-
-    at: datetime
-    id: UUID
-
-    def __str__(self) -> str:
-        return f"{(self.at - EPOCH) // timedelta(microseconds=1)}_{self.id.hex}"
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        microseconds, _, digits = text.partition("_")
-        try:
-            return cls(EPOCH + timedelta(microseconds=int(microseconds)), UUID(digits))
-        except OverflowError as error:
-            raise ValueError(text) from error
-
-
 def agent_names() -> list[str]:
     return [name for (name,) in sql.rows(AGENTS)]
 
 
 def newest(
-    limit: int, *, status: str = "", reason: str = "", agent: str = "", q: str = "", after: Cursor | None = None
+    limit: int, *, status: str = "", reason: str = "", agent: str = "", q: str = "", after: Run | None = None
 ) -> QuerySet[Run]:
     runs = Run.objects.defer("input", "result").order_by("-created_at", "-id")
     if q:
         wanted = {name: value for name, value in (("status", status), ("reason", reason), ("agent", agent)) if value}
-        older = Q(created_at__lt=after.at) | Q(created_at=after.at, id__lt=after.id) if after else Q()
+        older = Q(created_at__lt=after.created_at) | Q(created_at=after.created_at, id__lt=after.id) if after else Q()
         return runs.filter(older, id__in=_named(q), **wanted)[:limit]
     states = [state for state in STATES if status in ("", state[0]) and reason in ("", state[1])]
     values = {
         "statuses": [state[0] for state in states],
         "reasons": [state[1] for state in states],
         "agent": agent,
-        "at": after and after.at,
+        "at": after and after.created_at,
         "id": after and after.id,
         "limit": limit,
     }

@@ -1,37 +1,35 @@
-"""The page for a bad day: what is broken, what only waits, and who is working."""
+"""The page for a bad day: what is broken, what only waits, and who is working. And its two switches."""
 
+from django.contrib import messages
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
-from django.views.decorators.http import require_safe
+from django.shortcuts import get_object_or_404, redirect
 
-from waypost.approvals import roles
-from waypost.console.access import require_role
 from waypost.console.counting import Count, count
 from waypost.console.ops import actions, stuck, trends
+from waypost.console.ops.forms import DatedForm, ReasonForm, posted
 from waypost.console.ops.plots import PERIODS
 from waypost.console.rendering import render
 from waypost.runs.database import clock
+from waypost.runs.errors import Refused
 from waypost.runs.models import Reason, Status
+from waypost.tools.effects import holding
+from waypost.tools.models import Hold, Provider
+from waypost.tools.providers import health
 
 EFFECTS_SHOWN = 5
 
 
-@require_safe
-@require_role(roles.VIEWER)
 def overview(request: HttpRequest) -> HttpResponse:
-    now, causes, workers = clock.now(), stuck.causes(), stuck.workers()
+    now, workers = clock.now(), stuck.workers()
     period = PERIODS.get(request.GET.get("period", ""), PERIODS["24h"])
-    waiting = [cause for cause in causes if cause.status == Status.WAITING and cause.reason != Reason.APPROVAL]
-    blocked = [cause for cause in causes if cause.status == Status.BLOCKED]
+    causes = [cause for cause in stuck.causes() if cause.reason != Reason.APPROVAL]
+    by_status = {status: [cause for cause in causes if cause.status == status] for status in Status.values}
     context = {
         "now": now,
-        "totals": {
-            "blocked": _total(blocked),
-            "waiting": _total(waiting),
-            "running": _total([cause for cause in causes if cause.status == Status.RUNNING]),
-            "queued": _total([cause for cause in causes if cause.status == Status.QUEUED]),
-        },
-        "blocked": [(cause, actions.remedies(cause.reason)) for cause in blocked],
-        "waiting": waiting,
+        "totals": {status: Count(sum(cause.count.value for cause in some)) for status, some in by_status.items()},
+        "blocked": [(cause, actions.remedies(cause.reason)) for cause in by_status[Status.BLOCKED]],
+        "waiting": by_status[Status.WAITING],
         "people": stuck.people(now),
         "unknown": list(stuck.unknown_effects().defer("arguments")[:EFFECTS_SHOWN]),
         "unknown_count": count(stuck.unknown_effects()),
@@ -47,5 +45,43 @@ def overview(request: HttpRequest) -> HttpResponse:
     return render(request, "waypost/ops/overview.html", context)
 
 
-def _total(causes: list[stuck.Cause]) -> Count:
-    return Count(sum(cause.count.value for cause in causes))
+def switch_hold(request: HttpRequest) -> HttpResponse:
+    form = DatedForm(posted(request))
+    # The form says which way it goes, so that two admins who press together do not undo each other.
+    way = request.POST.get("way")
+    if form.is_bound and way not in ("hold", "release"):
+        form.add_error(None, "Use the button to say whether to hold or to release.")
+    if not form.is_valid():
+        return render(request, "waypost/ops/hold.html", {"form": form}, status=400 if form.errors else 200)
+    try:
+        if way == "hold":
+            holding.hold(actor=request.user.get_username(), reason=form.cleaned_data["reason"])
+            messages.success(request, "The hold is set.")
+        else:
+            _release(form, request.user.get_username())
+            messages.success(request, "The hold is lifted, and the writes that waited go out now.")
+    except Refused as refusal:
+        messages.error(request, str(refusal))
+    return redirect("waypost:overview")
+
+
+@transaction.atomic
+def _release(form: DatedForm, actor: str) -> None:
+    if Hold.objects.select_for_update().first() and Hold.objects.filter(form.later("since")).exists():
+        raise Refused("Another hold was set after you opened the page, so it stays. Read its reason first.")
+    holding.release(actor=actor, reason=form.cleaned_data["reason"])
+
+
+def resume_provider(request: HttpRequest, id: int) -> HttpResponse:
+    """Has a provider that is out of service tested at once."""
+    provider = get_object_or_404(Provider, id=id)
+    form = ReasonForm(posted(request))
+    if not form.is_valid():
+        context = {"provider": provider, "form": form}
+        return render(request, "waypost/ops/provider.html", context, status=400 if form.errors else 200)
+    try:
+        health.resume(provider.name, actor=request.user.get_username(), note=form.cleaned_data["reason"])
+        messages.success(request, f"The next call tests {provider}.")
+    except Refused as refusal:
+        messages.error(request, str(refusal))
+    return redirect("waypost:overview")

@@ -4,11 +4,9 @@ from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
-from django.views.decorators.http import require_safe
 
-from waypost.approvals import roles
-from waypost.console.access import require_role
 from waypost.console.ops import listing
+from waypost.console.ops.forms import RunField
 from waypost.console.rendering import render
 from waypost.runs.control.explain import explanations
 from waypost.runs.models import Reason, Status
@@ -21,17 +19,9 @@ class Filters(forms.Form):
     status = forms.ChoiceField(required=False, choices=Status.choices)
     reason = forms.ChoiceField(required=False, choices=Reason.choices)
     agent = forms.CharField(required=False, max_length=200)
-    after = forms.CharField(label="Place in the list", required=False)
-
-    def clean_after(self) -> listing.Cursor | None:
-        try:
-            return listing.Cursor.parse(text) if (text := self.cleaned_data["after"]) else None
-        except ValueError:
-            raise forms.ValidationError("This is not an address that the list gave out.") from None
+    after = RunField(label="Place in the list", required=False)
 
 
-@require_safe
-@require_role(roles.VIEWER)
 def run_list(request: HttpRequest) -> HttpResponse:
     filters = Filters(request.GET)
     runs = list(listing.newest(PAGE + 1, **filters.cleaned_data)) if filters.is_valid() else []
@@ -42,7 +32,7 @@ def run_list(request: HttpRequest) -> HttpResponse:
         "filters": filters,
         "chosen": filters.cleaned_data,
         "runs": [(run, explained[run.id]) for run in shown],
-        "older": listing.Cursor(shown[-1].created_at, shown[-1].id) if len(runs) > PAGE else None,
+        "older": shown[-1].id if len(runs) > PAGE else None,
         "statuses": ["blocked", "waiting", "running", "queued", "succeeded", "failed", "cancelled"],
         "reasons": listing.REASONS_OF.get(status, []) if status else Reason.values,
         "agents": sorted({*listing.agent_names(), filters.cleaned_data.get("agent", "")} - {""}),

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from waypost.approvals.models import Request
 from waypost.console.counting import COUNT_CAP, Count
 from waypost.console.ops import listing
-from waypost.console.ops.words import REASONS
 from waypost.runs.database import sql
 from waypost.runs.models import FINAL, Event, Reason, Wait, Worker
 from waypost.tools.models import Effect, Provider
@@ -38,21 +38,6 @@ class Cause:
     count: Count
     since: datetime | None
 
-    @property
-    def title(self) -> str:
-        return REASONS[self.reason][0]
-
-    @property
-    def advice(self) -> str:
-        return REASONS[self.reason][1]
-
-
-@dataclass(frozen=True)
-class People:
-    pending: Count
-    overdue: Count
-    since: datetime | None
-
 
 def causes() -> list[Cause]:
     """Open runs by status and reason, most urgent first."""
@@ -60,10 +45,10 @@ def causes() -> list[Cause]:
     return [Cause(status, reason, Count(n), since) for status, reason, n, since in sql.rows(CAUSES, values) if n]
 
 
-def people(now: datetime) -> People:
+def people(now: datetime) -> dict[str, Any]:
     """By request and not by run: a run that is blocked in one branch may wait for a reviewer in another."""
     pending, overdue, since = sql.rows(PEOPLE, [now, Request.Status.PENDING.value, COUNT_CAP + 1])[0]
-    return People(Count(pending), Count(overdue), since)
+    return {"pending": Count(pending), "overdue": Count(overdue), "since": since}
 
 
 def with_run(effects: QuerySet[Effect]) -> QuerySet[Effect]:

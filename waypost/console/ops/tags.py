@@ -19,6 +19,8 @@ TIME = re.compile(r"\b(2\d{3}-\d\d-\d\d \d\d:\d\d:\d\d) UTC\b")
 register = template.Library()
 
 register.filter("reason_title", words.reason_title)
+register.filter("reason_advice", lambda reason: words.REASONS[reason][1])
+register.filter("via", lambda name: narration.VIA.get(name, ""))
 register.filter("branch", words.branch_of)
 register.filter("call_in_words", words.call_in_words)
 register.filter("for_a_page", words.for_a_page)
@@ -26,11 +28,7 @@ register.filter("headline", narration.headline)
 register.filter("facts", narration.facts)
 register.filter("dollars", dollars)
 register.simple_tag(budget.gauges, name="budget_gauges")
-
-
-@register.filter
-def via(name: str) -> str:
-    return narration.VIA.get(name, "")
+register.simple_tag(lambda: Hold.objects.first(), name="current_hold")
 
 
 @register.filter
@@ -67,11 +65,6 @@ def step_name(step: Step) -> str:
         return step.name.replace(":", " ", 2)
     count = step.key.rpartition("#")[2]
     return f"{step.name} #{count}" if count.isdecimal() and int(count) else step.name
-
-
-@register.simple_tag
-def current_hold() -> Hold | None:
-    return Hold.objects.first()
 
 
 @register.simple_tag

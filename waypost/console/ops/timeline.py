@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import Any
 
-from django.db.models import F, Q, Window
+from django.db.models import F, Q, QuerySet, Window
 from django.db.models.functions import RowNumber
 
 from waypost.console.ops import crashes, narration
@@ -66,7 +67,8 @@ def draw(run: Run, steps: Sequence[Step], now: datetime, *, first: bool = True, 
     idle = _idle(run, (start, end))
     scale = Scale((start, end), idle)
     keys = [step.key for step in steps]
-    waits, failures = _waits(run, keys), _failures(run, keys)
+    waits = _newest(run.waits.filter(key__in=keys).defer("data", "detail"), WAITS_SHOWN)
+    failures = _newest(run.events.filter(kind__in=FAILURES, key__in=keys), ATTEMPTS_SHOWN)
     rows = [_step_row(step, waits[step.key], failures[step.key], idle, scale, present) for step in steps]
     events = run.events.filter(MARKS, at__range=(start, end)).order_by("-id")[:MARKS_SHOWN]
     marks = [
@@ -97,23 +99,12 @@ def _idle(run: Run, whole: Span) -> list[Span]:
     return [*idle, (since, whole[1])] if since else idle
 
 
-def _newest_per_key() -> Window:
-    return Window(RowNumber(), partition_by=F("key"), order_by="-id")
-
-
-def _waits(run: Run, keys: list[str]) -> dict[str, list[Wait]]:
-    found: dict[str, list[Wait]] = defaultdict(list)
-    waits = run.waits.filter(key__in=keys).defer("data", "detail").annotate(place=_newest_per_key())
-    for wait in waits.filter(place__lte=WAITS_SHOWN).order_by("id"):
-        found[wait.key].append(wait)
-    return found
-
-
-def _failures(run: Run, keys: list[str]) -> dict[str, list[Event]]:
-    found: dict[str, list[Event]] = defaultdict(list)
-    events = run.events.filter(kind__in=FAILURES, key__in=keys).annotate(place=_newest_per_key())
-    for event in events.filter(place__lte=ATTEMPTS_SHOWN).order_by("id"):
-        found[event.key].append(event)
+def _newest(rows: QuerySet[Any], most: int) -> dict[str, list[Any]]:
+    """That many for each key, oldest first."""
+    found = defaultdict(list)
+    placed = rows.annotate(place=Window(RowNumber(), partition_by=F("key"), order_by="-id"))
+    for row in placed.filter(place__lte=most).order_by("id"):
+        found[row.key].append(row)
     return found
 
 

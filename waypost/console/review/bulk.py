@@ -6,11 +6,10 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.urls import reverse
-from django.views.decorators.http import require_safe
 
-from waypost.approvals import decisions, roles
+from waypost.approvals import decisions
 from waypost.approvals.models import Request
-from waypost.console.access import require_role, takes_a_form
+from waypost.console.access import takes_a_form
 from waypost.console.rendering import render
 from waypost.console.review.inbox import PAGE_SIZE
 from waypost.console.review.rows import Row, rows, totals, with_details
@@ -23,8 +22,6 @@ MOST_REFUSALS_SHOWN = 5
 LONGEST_VIEW = 1000
 
 
-@require_role(roles.REVIEWER)
-@require_safe
 def selection(request: HttpRequest) -> HttpResponse:
     """With a verdict, what is about to be decided. Without one, what came of it."""
     if not request.GET:
@@ -38,7 +35,6 @@ def selection(request: HttpRequest) -> HttpResponse:
     return render(request, "waypost/review/selection.html", {"rows": chosen, "inbox": _inbox(request.GET)})
 
 
-@require_role(roles.REVIEWER)
 @takes_a_form
 def decide(request: HttpRequest) -> HttpResponse:
     verdict, reason = request.POST.get("verdict", ""), request.POST.get("reason", "").strip()

@@ -7,12 +7,11 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
-from django.views.decorators.http import require_safe
 
-from waypost.approvals import decisions, roles
+from waypost.approvals import decisions
 from waypost.approvals.models import Decision, Request
 from waypost.console import tree
-from waypost.console.access import require_role, takes_a_form
+from waypost.console.access import takes_a_form
 from waypost.console.rendering import render
 from waypost.console.review.comparing import changes, comparison
 from waypost.console.review.controls import NOTHING
@@ -29,27 +28,18 @@ from waypost.tools.models.effect import WENT_OUT
 LATEST_EFFECTS = 5
 
 
-@require_role(roles.VIEWER)
-@require_safe
-def page(request: HttpRequest, request_id: UUID) -> HttpResponse:
-    return show(request, request_id)
-
-
-@require_role(roles.REVIEWER)
 @takes_a_form
 def approve(request: HttpRequest, request_id: UUID) -> HttpResponse:
     note = request.POST.get("note", "").strip()
     return _decide(request, request_id, lambda asked: decisions.approve(asked, request.user, note=note))
 
 
-@require_role(roles.REVIEWER)
 @takes_a_form
 def reject(request: HttpRequest, request_id: UUID) -> HttpResponse:
     reason = request.POST.get("reason", "")
     return _decide(request, request_id, lambda asked: decisions.reject(asked, request.user, reason))
 
 
-@require_role(roles.REVIEWER)
 @takes_a_form
 def answer(request: HttpRequest, request_id: UUID) -> HttpResponse:
     form = _answer_form(get_object_or_404(Request, id=request_id), request)

@@ -8,9 +8,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_http_methods
 
-from waypost.approvals import decisions, roles, rules
+from waypost.approvals import decisions, rules
 from waypost.approvals.models import Request
-from waypost.console.access import require_role
 from waypost.console.rendering import render
 from waypost.console.review.comparing import changes
 from waypost.console.review.decision import address, load, show
@@ -22,7 +21,6 @@ from waypost.runs.errors import Refused
 from waypost.runs.state import blobs
 
 
-@require_role(roles.REVIEWER)
 @require_http_methods(["GET", "POST"])
 def edit(request: HttpRequest, request_id: UUID) -> HttpResponse:
     row = load(request, request_id)

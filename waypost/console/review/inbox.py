@@ -1,9 +1,7 @@
 from django.http import HttpRequest, HttpResponse
-from django.views.decorators.http import require_safe
 
 from waypost.approvals import roles
 from waypost.approvals.models import Request
-from waypost.console.access import require_role
 from waypost.console.rendering import render
 from waypost.console.review.listing import TABS, Listing
 from waypost.console.review.rows import rows, with_details
@@ -12,8 +10,6 @@ from waypost.runs.database import clock
 PAGE_SIZE = 50
 
 
-@require_role(roles.VIEWER)
-@require_safe
 def inbox(request: HttpRequest) -> HttpResponse:
     now = clock.now()
     listing = Listing(request.GET, request.user, now)
