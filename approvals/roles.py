@@ -7,6 +7,7 @@ from django.contrib.auth.models import Group
 from django.core.exceptions import ObjectDoesNotExist
 from django.db.models import Q, QuerySet
 
+from waypost.runs import conf
 from waypost.runs.errors import Refused
 from waypost.runs.text import clean
 
@@ -59,7 +60,7 @@ def find_user(name: str) -> Any:
 
 def user_named(name: str) -> Any:
     if (user := find_user(name)) is None:
-        raise Refused(f"There is no user named {name!r}. `waypost adduser` makes one.")
+        raise Refused(f"There is no user named {name!r}. `{conf.program()} adduser` makes one.")
     if not user.is_active:
         raise Refused(f"The user {name} is deactivated.")
     return user

@@ -136,6 +136,11 @@ def is_standalone() -> bool:
     return settings.WAYPOST_STANDALONE
 
 
+def program() -> str:
+    """What a message tells people to run a command with."""
+    return "waypost" if is_standalone() else "./manage.py"
+
+
 def database(address: str) -> dict[str, Any]:
     from environ import Env
 

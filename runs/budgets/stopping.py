@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from django.db import transaction
 
+from waypost.runs import conf
 from waypost.runs.budgets import charging
 from waypost.runs.budgets.caps import STEPS
 from waypost.runs.budgets.charging import Shortfall
@@ -69,7 +70,7 @@ def _block(step: LiveStep, short: Shortfall) -> Wait:
     return step.add_wait(
         Reason.BUDGET_EXCEEDED,
         f"{_evidence(step, short)} An admin can raise the cap: "
-        f"`waypost budget {step.session.run.id} --raise {cap.name}=LIMIT`.{later}",
+        f"`{conf.program()} budget {step.session.run.id} --raise {cap.name}=LIMIT`.{later}",
         topic=cap.meter,
         due_at=renews_at,
         cap=cap.name,

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from django.db.models import Exists, OuterRef, Q
 
-from waypost.runs import codec
+from waypost.runs import codec, conf
 from waypost.runs.codec import nesting
 from waypost.runs.database import sql
 from waypost.runs.errors import Refused
@@ -58,7 +58,7 @@ def require_stored(artifacts: Sequence[Artifact]) -> None:
         if one.digest not in sizes:
             raise Refused(
                 f"The artifact {one.name!r} is not stored: nothing has the digest {one.digest!r:.70}. "
-                "Store its bytes with Artifact.create, or give `waypost submit` the file's path."
+                f"Store its bytes with Artifact.create, or give `{conf.program()} submit` the file's path."
             )
         if one.size != sizes[one.digest]:
             raise Refused(f"The artifact {one.name!r} gives a wrong size: it has {sizes[one.digest]:,} bytes.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from waypost.runs import conf
 from waypost.runs.declarations import registry
 from waypost.runs.models import Route
 from waypost.runs.models.route import DEFAULT_POOL
@@ -26,4 +27,4 @@ def pools() -> dict[str, str]:
 
 def worker_command(pool: str | None) -> str:
     """For a sentence about a run that nobody serves."""
-    return f"`waypost worker --pool {pool}`" if pool else "`waypost worker`"
+    return f"`{conf.program()} worker{f' --pool {pool}' if pool else ''}`"

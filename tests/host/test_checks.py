@@ -11,6 +11,8 @@ from psycopg import IsolationLevel
 
 from waypost import extend_settings
 from waypost.checks import health, project
+from waypost.console.ops.tags import told
+from waypost.runs.state import routing
 
 urlpatterns = []
 
@@ -53,6 +55,14 @@ def test_only_a_standalone_installation_is_unwell_without_redis(settings):
         health._broker()
     settings.WAYPOST_STANDALONE = False
     assert "workers poll" in health._broker()
+
+
+def test_messages_name_the_program_that_runs_commands_here(db, settings):
+    settings.WAYPOST_STANDALONE = False
+    with pytest.raises(health.Unwell, match="Start one with `./manage.py worker`"):
+        health._worker(1)
+    assert told(routing.worker_command("gpu")) == "<code>./manage.py worker --pool gpu</code>"
+    assert told("Raise the cap: `./manage.py budget 1234 --raise steps=LIMIT`.") == "Raise the cap."
 
 
 def test_a_database_and_a_user_model_that_cannot_serve_stop_a_command(monkeypatch):

@@ -7,6 +7,7 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 
+from waypost.runs import conf
 from waypost.runs.database import clock
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.models import Charge, Reason, Status, Wait
@@ -109,7 +110,7 @@ def join(step: LiveStep, provider: Provider, why: str, **data: Any) -> Wait:
         reason = Reason.ERROR
         then = (
             "An operator must put the key or the account right. The run then goes on by itself within the hour, "
-            f"or at once with `waypost providers {name} --resume`."
+            f"or at once with `{conf.program()} providers {name} --resume`."
         )
     else:
         reason, then = Reason.PROVIDER, "The run goes on by itself when its turn comes."

@@ -9,6 +9,7 @@ from django.db import InterfaceError, OperationalError
 
 from waypost.approvals.models import Rule
 from waypost.checks.snapshot import snapshot
+from waypost.runs import conf
 from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
@@ -80,7 +81,7 @@ def _check_run(run: Run, report: DeployReport) -> None:
     if timer := waits.open_for(run.id).filter(reason=Reason.TIMER, due_at__gt=run.deadline).first():
         detail = (
             f"Its {timer.key} lasts beyond its deadline, so it will fail at {clock.in_words(run.deadline)}. "
-            f"An admin can give it longer: `waypost budget {run.id} --raise duration=SECONDS`."
+            f"An admin can give it longer: `{conf.program()} budget {run.id} --raise duration=SECONDS`."
         )
         report.oversleeping.append(finding(None, detail))
 

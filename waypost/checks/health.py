@@ -67,7 +67,7 @@ def examine(*, probe_seconds: float, every_run: bool) -> Iterator[Result]:
         except Unwell as problem:
             result = Result(name, "failed", str(problem))
         except DatabaseError as error:
-            result = Result(name, "failed", explain_database_error(error, "waypost") or describe(error))
+            result = Result(name, "failed", explain_database_error(error, conf.program()) or describe(error))
         if result.status == "failed" and name in ("database", "migrations"):
             obstacle = name
         yield result
@@ -85,7 +85,7 @@ def _database() -> str:
 def _migrations() -> str:
     executor = MigrationExecutor(connection)
     if plan := executor.migration_plan(executor.loader.graph.leaf_nodes()):
-        raise Unwell(f"Not applied: {_some([str(migration) for migration, _ in plan])}. Run `waypost migrate`.")
+        raise Unwell(f"Not applied: {_some([migration for migration, _ in plan])}. Run `{conf.program()} migrate`.")
     return "All are applied."
 
 
@@ -106,7 +106,7 @@ def _broker() -> str:
 
 def _worker(seconds: float) -> str:
     if not (workers := list(Worker.objects.alive())):
-        raise Unwell("No worker is running. Start one with `waypost worker`.")
+        raise Unwell(f"No worker is running. Start one with {routing.worker_command(None)}.")
     token, started = secrets.token_hex(8), time.monotonic()
     run = submission.submit(registry.agent(PROBE), {"token": token})
     try:

@@ -11,6 +11,7 @@ from waypost.api import tokens
 from waypost.api.models import Token
 from waypost.console.admin.audited import Audited
 from waypost.console.tags import ago
+from waypost.runs import conf
 
 
 class TokenForm(forms.ModelForm):
@@ -22,7 +23,7 @@ class TokenForm(forms.ModelForm):
 
 
 class TokenAdmin(Audited):
-    purpose = "Programs that act as a user. The command “waypost token add” makes one."
+    purpose = f"Programs that act as a user. The command “{conf.program()} token add” makes one."
     reach = "A revoked token fails from its next request."
     aside_template = "waypost/admin/token.html"
 

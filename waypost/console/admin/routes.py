@@ -2,6 +2,7 @@
 
 from waypost.console.admin.audited import Audited
 from waypost.console.ops import stored
+from waypost.runs import conf
 from waypost.runs.declarations import registry
 from waypost.runs.models import Route, Worker
 
@@ -19,5 +20,6 @@ class RouteAdmin(Audited):
         if registry.find("agent", row.agent) is None:
             found.append(f"The console knows no agent named {row.agent}, so this route may never apply.")
         if not Worker.objects.alive().filter(pools__contains=[row.pool]).exists():
-            found.append(f"No live worker is in the pool {row.pool}. Start one with: waypost worker --pool {row.pool}")
+            command = f"{conf.program()} worker --pool {row.pool}"
+            found.append(f"No live worker is in the pool {row.pool}. Start one with: {command}")
         return found

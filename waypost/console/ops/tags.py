@@ -9,11 +9,12 @@ from django.utils.safestring import SafeString, mark_safe
 from waypost.console.ops import budget, narration, words
 from waypost.console.tags import badge, moment
 from waypost.display.characters import visible
+from waypost.runs import conf
 from waypost.runs.budgets import dollars
 from waypost.runs.models import Run, Step
 from waypost.tools.models import Hold
 
-COMMAND = re.compile(r"`((?:waypost|resume|resolve|cancel|approve|reject|--[a-z-]+)(?: [^`]*)?)`")
+COMMAND = re.compile(rf"`((?:{words.PROGRAM}|resume|resolve|cancel|approve|reject|--[a-z-]+)(?: [^`]*)?)`")
 TIME = re.compile(r"\b(2\d{3}-\d\d-\d\d \d\d:\d\d:\d\d) UTC\b")
 
 register = template.Library()
@@ -28,6 +29,7 @@ register.filter("headline", narration.headline)
 register.filter("facts", narration.facts)
 register.filter("dollars", dollars)
 register.simple_tag(budget.gauges, name="budget_gauges")
+register.simple_tag(conf.program)
 register.simple_tag(lambda: Hold.objects.first(), name="current_hold")
 
 

@@ -5,11 +5,15 @@ import re
 ID = re.compile(r"\b([0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b")
 KEY = re.compile(r"(?<![\w.:-])(?:[\w.:-]+#\d+\[[^\]]*\]/)*[\w.:-]+#\d+(?:@\d*)?(?![\w-])")
 # The engine writes for the command line too. These are its commands that the console has a button or a page for.
+PROGRAM = r"(?:waypost|\./manage\.py)"
 RESOLVE = r"`resolve [^`]*`(?: or `--did-not-happen`)?"
 WITHOUT_COMMANDS = (
     (re.compile(f"then: {RESOLVE}"), "then say whether it happened"),
-    (re.compile(rf": (?:{RESOLVE}|`(?:resume --accept|cancel|--did-not-happen|waypost (?:budget|models) [^`]*)`)"), ""),
-    (re.compile("with `waypost providers [^`]*`"), "after “Try now” on the overview"),
+    (
+        re.compile(rf": (?:{RESOLVE}|`(?:resume --accept|cancel|--did-not-happen|{PROGRAM} (?:budget|models) [^`]*)`)"),
+        "",
+    ),
+    (re.compile(f"with `{PROGRAM} providers [^`]*`"), "after “Try now” on the overview"),
 )
 
 # For each reason: what to call it, and what moves it.

@@ -10,6 +10,7 @@ from waypost.approvals import roles
 from waypost.display import text
 from waypost.management import editing
 from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
+from waypost.runs import conf
 from waypost.runs.budgets import caps
 from waypost.runs.errors import Refused
 from waypost.tools.llm import catalog
@@ -79,7 +80,8 @@ def _report(entry: catalog.Entry) -> reports.Report:
 
 def _lines(found: list[reports.Report]) -> Iterator[str]:
     if not found:
-        yield "There is no model yet. Set WAYPOST_MODEL, or add one: `waypost models default model=PROVIDER:MODEL`."
+        command = f"`{conf.program()} models default model=PROVIDER:MODEL`"
+        yield f"There is no model yet. Set WAYPOST_MODEL, or add one: {command}."
         return
     columns = ("name", "model", "service", "context_size", *PRICES, "fallback")
     header = ("NAME", "MODEL", "SERVICE", "CONTEXT", "$/M IN", "$/M OUT", "FALLBACK")

@@ -10,6 +10,7 @@ from waypost.approvals import roles
 from waypost.display import text
 from waypost.management import editing
 from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
+from waypost.runs import conf
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.tools.models import LanguageModel, Provider
@@ -30,7 +31,7 @@ class Command(WaypostCommand):
     @transaction.atomic
     def handle(self, name: str | None, changes: list[str], resume: bool, **options: Any) -> None:
         if resume and not name:
-            raise Refused("--resume needs the name of a provider. `waypost providers` lists them.")
+            raise Refused(f"--resume needs the name of a provider. `{conf.program()} providers` lists them.")
         if name and changes:
             row = Provider.objects.select_for_update(no_key=True).filter(name=name).first() or Provider(name=name)
             values, is_new = editing.parse(changes, FIELDS), row.pk is None

@@ -6,6 +6,7 @@ from django.db import transaction
 
 from waypost.approvals import roles
 from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
+from waypost.runs import conf
 from waypost.runs.control import lookup
 from waypost.runs.errors import Refused
 from waypost.schedules import firing
@@ -39,7 +40,7 @@ class Command(WaypostCommand):
             count = restoring.clear(lookup.run(caught_up), actor=operator_name(user), note=reason)
             self.emit({"runs": count}, lambda: [f"Runs whose further writes go out as usual: {count}."])
             return
-        actor = operator_name(user, roles.ADMIN)
+        actor, program = operator_name(user, roles.ADMIN), conf.program()
         with transaction.atomic():
             runs = restoring.mark_open_runs(_moment(taken_at), actor=actor)
             schedules = firing.pass_over_due(WHY)
@@ -47,9 +48,9 @@ class Command(WaypostCommand):
                 holding.hold(actor=actor, reason=reason or WHY)
         lines = [
             f"Open runs that will check each further write first: {runs}.",
-            "Every run, new ones too, checks each once= action first, until: `waypost restored --trust-once`.",
+            f"Every run, new ones too, checks each once= action first, until: `{program} restored --trust-once`.",
             f"Schedules whose due ticks were passed over: {schedules}.",
-            "Outside writes are on hold. Start the workers, review the open runs, then: `waypost hold --lift`.",
+            f"Outside writes are on hold. Start the workers, review the open runs, then: `{program} hold --lift`.",
         ]
         self.emit({"runs": runs, "schedules": schedules}, lambda: lines)
 

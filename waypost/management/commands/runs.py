@@ -5,6 +5,7 @@ from typing import Any
 from waypost import reports
 from waypost.display import text
 from waypost.management.base import WaypostCommand
+from waypost.runs import conf
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run, Status
 from waypost.runs.text import clean
@@ -32,6 +33,8 @@ class Command(WaypostCommand):
 
 def _lines(runs: list[reports.Report], filtered: bool) -> Iterator[str]:
     if not runs:
-        return iter(["No run matches." if filtered else "There are no runs yet. `waypost submit` starts one."])
+        return iter(
+            ["No run matches." if filtered else f"There are no runs yet. `{conf.program()} submit` starts one."]
+        )
     rows = [(one["id"], one["agent"], text.status_of(one), text.short_time(one["created_at"])) for one in runs]
     return text.table(("ID", "AGENT", "STATUS", "SUBMITTED (UTC)"), rows)

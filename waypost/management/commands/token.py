@@ -10,6 +10,7 @@ from waypost.api import tokens
 from waypost.approvals import roles
 from waypost.display import text
 from waypost.management.base import WaypostCommand, operator_name
+from waypost.runs import conf
 from waypost.runs.errors import Refused
 from waypost.runs.text import clean
 
@@ -71,7 +72,7 @@ def _report(token: Any) -> reports.Report:
 
 def _lines(listed: list[reports.Report]) -> Iterator[str]:
     if not listed:
-        return iter(["There are no tokens. `waypost token add USER --name NAME` makes one."])
+        return iter([f"There are no tokens. `{conf.program()} token add USER --name NAME` makes one."])
     rows = [
         (one["id"], one["name"], one["user"], one["status"], text.short_time(one["used_at"]) if one["used_at"] else "")
         for one in listed
