@@ -3,11 +3,12 @@
 import gc
 import os
 import sys
-from collections.abc import Callable
+import textwrap
+from difflib import get_close_matches
 from typing import NoReturn
 
-from django.core.exceptions import ImproperlyConfigured
-from django.core.management import ManagementUtility, get_commands
+import django
+from django.core.management import ManagementUtility, get_commands, load_command_class
 
 from waypost import search_path
 
@@ -25,8 +26,9 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except Exception as error:
-        sentence = None if "--traceback" in sys.argv else _explain(error)
-        if sentence is None:
+        from waypost.checks import diagnosis
+
+        if "--traceback" in sys.argv or (sentence := diagnosis.explain(error, _program())) is None:
             raise
         _refuse(sentence)
 
@@ -42,14 +44,16 @@ def _settings_module() -> str:
 
 
 def _run(arguments: list[str]) -> None:
-    import django
-
     if arguments[0] in ("--version", "version"):
         from importlib.metadata import version
 
         print(version("waypost"))
         return
-    _set_up(django.setup)
+    # What Django loads stays for good, so looking for garbage in it, now and at exit, only costs time.
+    gc.disable()
+    django.setup()
+    gc.freeze()
+    gc.enable()
     if arguments[0] in HELP_WORDS and len(arguments) == 1:
         print(_overview())
         return
@@ -59,25 +63,11 @@ def _run(arguments: list[str]) -> None:
     ManagementUtility([_program(), *(["help", name] if arguments[0] in HELP_WORDS else arguments)]).execute()
 
 
-def _set_up(load: Callable[[], None]) -> None:
-    """What Django loads stays for good, so looking for garbage in it, now and at exit, only costs time."""
-    gc.disable()
-    try:
-        load()
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 def _program() -> str:
     return "manage.py" if sys.argv[0].endswith("manage.py") else "waypost"
 
 
 def _overview() -> str:
-    import textwrap
-
-    from django.core.management import load_command_class
-
     commands = sorted(get_commands().items())
     own = {name: load_command_class(app, name) for name, app in commands if app == "waypost"}
     width = max(map(len, own)) + 2
@@ -99,19 +89,8 @@ def _overview() -> str:
 
 
 def _unknown_command(name: str) -> str:
-    from difflib import get_close_matches
-
     guess = "".join(f" Did you mean `{match}`?" for match in get_close_matches(name, get_commands(), n=1))
     return f"There is no command `{name}`.{guess} `{_program()} --help` lists them."
-
-
-def _explain(error: Exception) -> str | None:
-    """One sentence for a fault in the set-up, or None for a bug, which deserves its traceback."""
-    if isinstance(error, ImproperlyConfigured):
-        return str(error)
-    from waypost.checks.diagnosis import explain_database_error
-
-    return explain_database_error(error, _program())
 
 
 def _refuse(sentence: str) -> NoReturn:

@@ -1,4 +1,2 @@
 from waypost.approvals.models.request import Decision, Request
 from waypost.approvals.models.rule import Rule
-
-__all__ = ["Decision", "Request", "Rule"]

@@ -2,5 +2,3 @@
 
 from waypost.runs.budgets.caps import CAPS, Cap, dollars, usage
 from waypost.runs.budgets.raising import raise_cap
-
-__all__ = ["CAPS", "Cap", "dollars", "raise_cap", "usage"]

@@ -12,35 +12,6 @@ from waypost.runs.codec.restoring import Unrestorable, as_stored, from_tree
 from waypost.runs.codec.tree import Unstorable, bare, is_flat, to_tree
 from waypost.runs.codec.typed import Mismatch, WithClassesOf, always_restore, json_schema, makes_up_values
 
-__all__ = [
-    "Mismatch",
-    "Unrestorable",
-    "Unstorable",
-    "WithClassesOf",
-    "always_restore",
-    "as_stored",
-    "decode",
-    "decode_loosely",
-    "differences",
-    "digest",
-    "dropped_fields",
-    "dump",
-    "encode",
-    "fingerprint",
-    "from_tree",
-    "is_flat",
-    "is_same",
-    "json_schema",
-    "load",
-    "overlay",
-    "pinned",
-    "plain",
-    "readable",
-    "to_tree",
-    "with_fields_set",
-    "without_details",
-]
-
 FINGERPRINT_FORMAT = "1"
 OBJECT = b'{"$object":'
 DETAILS = b'{"$as":'

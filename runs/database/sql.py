@@ -1,9 +1,11 @@
 """For the few statements that the ORM cannot write, or cannot write fast enough."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from django.db import connection
+from django.db import connection, transaction
 
 # A worker that is frozen or cut off inside a transaction would hold its locks for hours, and no lease could be taken
 # from it. With this, PostgreSQL ends that transaction.
@@ -29,3 +31,13 @@ def rows(statement: str, values: Any = None) -> list[tuple[Any, ...]]:
     with connection.cursor() as cursor:
         cursor.execute(statement, values)
         return cursor.fetchall() if cursor.description else []
+
+
+@contextmanager
+def snapshot() -> Iterator[None]:
+    """The database as it is at one moment, whatever workers do meanwhile. PostgreSQL refuses every write inside."""
+    outermost = not connection.in_atomic_block
+    with transaction.atomic():
+        rows(f"SET TRANSACTION {'ISOLATION LEVEL REPEATABLE READ,' if outermost else ''} READ ONLY")
+        yield
+        transaction.set_rollback(True)

@@ -12,9 +12,6 @@ class Blob(models.Model):
     # Named by the result of a `once` effect, which outlives every run.
     pinned = models.BooleanField(db_default=False)
 
-    def __str__(self) -> str:
-        return self.digest
-
 
 class BlobUse(models.Model):
     """Keeps a blob for as long as this run is kept. With a name, it is one of the run's artifacts."""
@@ -30,6 +27,3 @@ class BlobUse(models.Model):
             models.UniqueConstraint(fields=["run", "blob", "name"], name="wp_blob_use_unique"),
             models.CheckConstraint(condition=Q(size__gte=0), name="blob_use_size"),
         )
-
-    def __str__(self) -> str:
-        return self.name or self.blob_id

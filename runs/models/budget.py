@@ -40,9 +40,6 @@ class Meter(models.Model):
             ),
         )
 
-    def __str__(self) -> str:
-        return self.key
-
 
 class Charge(models.Model):
     """One request to a model, or one attempt of a tool with `cost=` or `provider=`. Reserved first, booked once."""
@@ -115,9 +112,6 @@ class Charge(models.Model):
             models.Index(fields=["provider", "at"], name="wp_charge_by_provider"),
             models.Index(fields=["provider"], condition=Q(status="reserved"), name="wp_charge_under_way"),
         )
-
-    def __str__(self) -> str:
-        return f"{self.name} at {self.step_key}"
 
     @property
     def tokens(self) -> int:

@@ -26,9 +26,6 @@ class Event(models.Model):
             models.Index(fields=["id"], condition=~Q(actor=""), name="wp_event_by_people"),
         )
 
-    def __str__(self) -> str:
-        return f"{self.kind} {self.key}".strip()
-
     @classmethod
     def from_db(cls, *args: Any, **options: Any) -> Self:
         """0.1.0 took a model's address with a key in it, and a row cannot be changed."""

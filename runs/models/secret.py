@@ -14,6 +14,3 @@ class SecretValue(models.Model):
 
     class Meta:
         constraints = (models.UniqueConstraint(fields=["tree", "digest"], name="wp_secret_once_per_tree"),)
-
-    def __str__(self) -> str:
-        return f"a secret of run {self.tree_id}"

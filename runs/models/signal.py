@@ -18,6 +18,3 @@ class Signal(models.Model):
             models.UniqueConstraint(fields=["run", "name", "key"], condition=~Q(key=""), name="wp_signal_once"),
         )
         indexes = (models.Index(fields=["run", "name", "id"], condition=Q(consumed_by=""), name="wp_signal_backlog"),)
-
-    def __str__(self) -> str:
-        return self.name

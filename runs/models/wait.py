@@ -39,9 +39,6 @@ class Wait(models.Model):
             models.Index(fields=["reason", "topic"], condition=Q(closed_at=None), name="wp_wait_by_topic"),
         )
 
-    def __str__(self) -> str:
-        return f"{self.reason} at {self.key}"
-
     @property
     def halts(self) -> bool:
         return self.key.startswith("!")

@@ -12,6 +12,3 @@ class Hold(models.Model):
 
     class Meta:
         constraints = (models.CheckConstraint(condition=Q(id=1), name="hold_single_row"),)
-
-    def __str__(self) -> str:
-        return "Outside writes are on hold"

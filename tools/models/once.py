@@ -30,15 +30,9 @@ class RetiredTool(models.Model):
     # Empty if no tool took its place.
     successor = models.TextField(blank=True)
 
-    def __str__(self) -> str:
-        return self.name
-
 
 class Restore(models.Model):
     """While a row exists, a run that the database has forgotten may have acted under any identity."""
 
     lost_from = models.DateTimeField()
     lost_until = models.DateTimeField()
-
-    def __str__(self) -> str:
-        return f"restore to {self.lost_from}"

@@ -28,33 +28,26 @@ class Problem(Exception):
         super().__init__(str(detail))
         self.status = status
 
-    def response(self) -> HttpResponse:
-        headers = {"WWW-Authenticate": "Bearer"} if self.status == 401 else {}
-        return JsonResponse({"detail": str(self)}, status=self.status, headers=headers)
-
 
 def guarded(view: View) -> View:
     """A session cookie counts for nothing here, which is why no CSRF check is needed."""
 
-    def answer(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+    @wraps(view)
+    def guard(request: HttpRequest, **arguments: Any) -> HttpResponse:
         try:
             request.user = _bearer(request)
             require(request, roles.VIEWER)
             _check_size(request)
-            response = view(request, *args, **kwargs)
+            response = view(request, **arguments)
         except Problem as problem:
-            return problem.response()
+            headers = {"WWW-Authenticate": "Bearer"} if problem.status == 401 else {}
+            response = JsonResponse({"detail": str(problem)}, status=problem.status, headers=headers)
         except (OperationalError, InterfaceError) as error:
             logger.warning("The database did not answer %s %s: %s", request.method, request.path, error)
-            return Problem(503, "The database is not available. Try again.").response()
+            response = JsonResponse({"detail": "The database is not available. Try again."}, status=503)
         if response.status_code == 405:
             detail = f"This address takes only {response['Allow']}."
-            return JsonResponse({"detail": detail}, status=405, headers={"Allow": response["Allow"]})
-        return response
-
-    @wraps(view)
-    def guard(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        response = answer(request, *args, **kwargs)
+            response = JsonResponse({"detail": detail}, status=405, headers={"Allow": response["Allow"]})
         response.headers.setdefault("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'")
         add_never_cache_headers(response)
         return response

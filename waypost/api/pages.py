@@ -1,6 +1,5 @@
 """Keyset pages. A cursor names the last row seen, so rows that come and go meanwhile shift nothing."""
 
-import base64
 import json
 from collections.abc import Callable
 from datetime import datetime
@@ -9,9 +8,9 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 from django.http import HttpResponse
+from django.utils.http import urlsafe_base64_decode, urlsafe_base64_encode
 from pydantic import BaseModel, Field
 
-from waypost import reports
 from waypost.api.gate import Problem
 from waypost.api.routing import reply
 from waypost.reports import Report
@@ -22,10 +21,6 @@ Describe = Callable[[list[Any]], list[Report]]
 class Paging(BaseModel):
     limit: int = Field(50, ge=1, le=500)
     cursor: str = Field("", description="`next` of the page before")
-
-
-def each(report: Callable[..., Report]) -> Describe:
-    return lambda rows: reports.each(report, rows)
 
 
 def by_number(rows: QuerySet[Any], paging: Paging, describe: Describe) -> HttpResponse:
@@ -50,16 +45,14 @@ def by_age(rows: QuerySet[Any], paging: Paging, describe: Describe, *, newest_fi
 def _page(rows: QuerySet[Any], paging: Paging, describe: Describe, place: Callable[[Any], list[Any]]) -> HttpResponse:
     found = list(rows[: paging.limit + 1])
     shown = found[: paging.limit]
-    return reply({"items": describe(shown), "next": _write(place(shown[-1])) if len(found) > len(shown) else None})
-
-
-def _write(place: list[Any]) -> str:
-    return base64.urlsafe_b64encode(json.dumps(list(map(str, place))).encode()).decode().rstrip("=")
+    is_last = len(found) == len(shown)
+    cursor = None if is_last else urlsafe_base64_encode(json.dumps(list(map(str, place(shown[-1])))).encode())
+    return reply({"items": describe(shown), "next": cursor})
 
 
 def _read(cursor: str, *kinds: Callable[[str], Any]) -> list[Any]:
     try:
-        parts = json.loads(base64.urlsafe_b64decode(cursor[:200] + "=="))
+        parts = json.loads(urlsafe_base64_decode(cursor[:200]))
         return [kind(str(part)) for kind, part in zip(kinds, parts, strict=True)]
     except (ValueError, TypeError):
         raise Problem(422, "cursor: this is not the `next` of a page of this list.") from None

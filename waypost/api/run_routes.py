@@ -1,6 +1,7 @@
 """Routes that start runs, read them and act on them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -14,14 +15,21 @@ from waypost.api import pages, shapes
 from waypost.api.gate import Problem, require
 from waypost.api.routing import found, load_agents, reading, refusing, reply, writing
 from waypost.approvals import roles
+from waypost.display.downloads import download
 from waypost.runs.control import artifacts, operating, signals, submission
 from waypost.runs.declarations import registry
 from waypost.runs.models import BudgetPolicy, Run, Status
-from waypost.runs.state import policies, secrets, waits
+from waypost.runs.state import blobs, policies, secrets, waits
 from waypost.tools.effects import resolving
 from waypost.tools.models import Effect
 
 router = Router(tags=["runs"])
+
+ARTIFACT_ERRORS = dict.fromkeys((401, 403, 404, 410, 422, 503), shapes.Problem)
+BYTES = {
+    "description": "OK",
+    "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
+}
 
 
 class RunFilter(pages.Paging):
@@ -91,25 +99,25 @@ def read_run(request: HttpRequest, id: UUID) -> HttpResponse:
 @router.get("/runs/{id}/steps", response=reading(shapes.page_of(shapes.Step)))
 def list_steps(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> HttpResponse:
     """In the order in which they were first recorded."""
-    return pages.by_number(reports.steps_of(_run(id)), query, pages.each(reports.step_report))
+    return pages.by_number(reports.steps_of(_run(id)), query, partial(reports.each, reports.step_report))
 
 
 @router.get("/runs/{id}/waits", response=reading(shapes.page_of(shapes.Wait)))
 def list_waits(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> HttpResponse:
     """What the run waits for now, oldest first."""
-    return pages.by_number(waits.open_for(_run(id).id), query, pages.each(reports.wait_report))
+    return pages.by_number(waits.open_for(_run(id).id), query, partial(reports.each, reports.wait_report))
 
 
 @router.get("/runs/{id}/effects", response=reading(shapes.page_of(shapes.Effect)))
 def list_effects(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> HttpResponse:
     """What the run has tried to do to the outside, oldest first."""
-    return pages.by_age(reports.effects_of(_run(id)), query, pages.each(reports.effect_report))
+    return pages.by_age(reports.effects_of(_run(id)), query, partial(reports.each, reports.effect_report))
 
 
 @router.get("/runs/{id}/charges", response=reading(shapes.page_of(shapes.Charge)))
 def list_charges(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> HttpResponse:
     """Each request to a model and each attempt of a paid tool, oldest first."""
-    return pages.by_number(_run(id).charges.all(), query, pages.each(reports.charge_report))
+    return pages.by_number(_run(id).charges.all(), query, partial(reports.each, reports.charge_report))
 
 
 @router.post("/runs/{id}/signals", response=writing(shapes.SignalReceipt))
@@ -164,3 +172,16 @@ def complete_call(request: HttpRequest, key: UUID, body: shapes.Completion) -> H
         resolving.complete(effect.key, body.result, actor=actor)
     effect.refresh_from_db()
     return reply(reports.effect_report(effect))
+
+
+@router.get(
+    "/artifacts/{digest}", response=ARTIFACT_ERRORS, openapi_extra={"responses": {200: BYTES}}, tags=["artifacts"]
+)
+def read_artifact(request: HttpRequest, digest: str) -> HttpResponse:
+    """By the `digest` that an input, a result or an argument gives for it."""
+    if not artifacts.is_artifact(digest):
+        raise Problem(404, f"There is no artifact {digest:.70}.")
+    try:
+        return download(blobs.read(digest), digest)
+    except blobs.BlobDamaged as error:
+        raise Problem(410, error) from None

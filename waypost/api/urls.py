@@ -4,6 +4,7 @@ import re
 from functools import cache
 from typing import Any, NoReturn
 
+from django.core.exceptions import TooManyFieldsSent
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path, re_path, reverse
 from django.views.decorators.http import require_GET
@@ -12,7 +13,7 @@ from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
 from ninja.security import HttpBearer
 
-from waypost.api import approval_routes, artifact_routes, queries, run_routes
+from waypost.api import approval_routes, run_routes
 from waypost.api.gate import Problem, View, guarded
 from waypost.api.routing import reply
 from waypost.json_input import parse_json
@@ -56,7 +57,6 @@ api = Api(
 )
 api.add_router("", run_routes.router)
 api.add_router("", approval_routes.router)
-api.add_router("", artifact_routes.router)
 
 
 @require_GET
@@ -73,9 +73,31 @@ def _addresses() -> dict[str, Any]:
     return api.get_openapi_schema(path_prefix="/")["paths"] | {"/openapi.json": {"get": {}}}
 
 
+def _check_query(request: HttpRequest, address: str) -> None:
+    """Refuses what ninja would pass over: `?observe=true` must not start a real run."""
+    if (operation := _addresses()[address].get(str(request.method).lower())) is None:
+        return  # Any other method gets its 405 from the view.
+    known = [one["name"] for one in operation.get("parameters", ()) if one["in"] == "query"]
+    try:
+        given = list(request.GET.lists())
+    except TooManyFieldsSent:
+        raise Problem(422, "The query has too many parameters.") from None
+    for name, values in given:
+        if name not in known:
+            advice = " Fields go in the JSON body." if "requestBody" in operation else ""
+            takes = ", ".join(known) or "none"
+            raise Problem(422, f"{name[:100]}: there is no such query parameter (this route takes {takes}).{advice}")
+        if len(values) > 1:
+            raise Problem(422, f"{name}: this query parameter is given {len(values)} times, and takes one value.")
+
+
 def _served(pattern: str, view: View, name: str) -> URLPattern:
-    address = "/" + re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", pattern)
-    return path(pattern, guarded(queries.checked(view, lambda: _addresses()[address])), name=name)
+    def checked(request: HttpRequest, **arguments: Any) -> HttpResponse:
+        if request.META.get("QUERY_STRING"):  # The OpenAPI document is slow to make.
+            _check_query(request, "/" + re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", pattern))
+        return view(request, **arguments)
+
+    return path(pattern, guarded(checked), name=name)
 
 
 _routes: list[Any] = [route for route in api.urls[0] if getattr(route, "name", "") != "api-root"]

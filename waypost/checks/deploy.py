@@ -8,9 +8,8 @@ from uuid import UUID
 from django.db import InterfaceError, OperationalError
 
 from waypost.approvals.models import Rule
-from waypost.checks.snapshot import snapshot
 from waypost.runs import conf
-from waypost.runs.database import clock
+from waypost.runs.database import clock, sql
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.engine import execution, grants
@@ -45,16 +44,16 @@ class DeployReport:
 
 
 def check() -> DeployReport:
-    with snapshot():
+    with sql.snapshot():
         report = DeployReport(
-            identities=_lost_identities(), rules=list(_broken_rules()), policies=list(_missing_policies())
+            identities=list(_lost_identities()), rules=list(_broken_rules()), policies=list(_missing_policies())
         )
         open_runs = Run.objects.filter(ended_at=None).exclude(agent__startswith="waypost.").order_by("created_at")
         ids: list[UUID] = list(open_runs.values_list("id", flat=True))
     report.warnings = [line for agent in registry.agents() for line in source.unrecorded(agent)]
     for run_id in ids:
         # One snapshot for each run: its row and its journal must agree, and a long one would hold up vacuuming.
-        with snapshot():
+        with sql.snapshot():
             if run := open_runs.filter(id=run_id).first():
                 report.checked += 1
                 _check_run(run, report)
@@ -150,16 +149,10 @@ def _writes_passed_over(run: Run, passed_over: set[str]) -> list[str]:
     )
 
 
-def _lost_identities() -> list[Finding]:
-    return [
-        {
-            "tool": tool,
-            "identities": count,
-            "detail": f"It holds once= identities ({count:,}), and this code has no such tool with once=. "
-            + renaming.advice(tool),
-        }
-        for tool, count in renaming.orphaned().items()
-    ]
+def _lost_identities() -> Iterator[Finding]:
+    for tool, count in renaming.orphaned().items():
+        detail = f"It holds once= identities ({count:,}), and this code has no such tool with once=."
+        yield {"tool": tool, "identities": count, "detail": f"{detail} {renaming.advice(tool)}"}
 
 
 def _version_gone(run: Run) -> str:

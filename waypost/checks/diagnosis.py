@@ -1,13 +1,17 @@
-"""Says why the database could not be used, and what to do about it."""
+"""Says what is wrong with the settings or the database, and what to do about it."""
 
 import psycopg
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.db import Error
 
 from waypost.runs import conf
 
 
-def explain_database_error(error: Exception, program: str) -> str | None:
+def explain(error: Exception, program: str) -> str | None:
+    """One sentence for a fault in the set-up, or None for a bug, which deserves its traceback."""
+    if isinstance(error, ImproperlyConfigured):
+        return str(error)
     cause = error.__cause__ if isinstance(error, Error) else error
     if isinstance(cause, psycopg.errors.UndefinedTable | psycopg.errors.UndefinedColumn):
         return f"The database is not migrated ({_first_line(cause)}). Run `{program} migrate`."

@@ -13,10 +13,8 @@ from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 from django.db.models import Count, Max, Q
 
-from waypost.checks import history
-from waypost.checks.diagnosis import explain_database_error
+from waypost.checks import diagnosis, history
 from waypost.checks.probe import probe  # noqa: F401 - registers it
-from waypost.checks.snapshot import snapshot
 from waypost.local.redis import client_for
 from waypost.runs import conf
 from waypost.runs.control import submission
@@ -67,16 +65,16 @@ def examine(*, probe_seconds: float, every_run: bool) -> Iterator[Result]:
         except Unwell as problem:
             result = Result(name, "failed", str(problem))
         except DatabaseError as error:
-            result = Result(name, "failed", explain_database_error(error, conf.program()) or describe(error))
+            result = Result(name, "failed", diagnosis.explain(error, conf.program()) or describe(error))
         if result.status == "failed" and name in ("database", "migrations"):
             obstacle = name
         yield result
 
 
 def _database() -> str:
-    version, read_only = sql.rows("SELECT current_setting('server_version'), current_setting('transaction_read_only')")[
-        0
-    ]
+    [(version, read_only)] = sql.rows(
+        "SELECT current_setting('server_version'), current_setting('transaction_read_only')"
+    )
     if read_only == "on":
         raise Unwell("The database takes no writes. DATABASE_URL must name the primary server.")
     return f"PostgreSQL {version.split()[0]} answers."
@@ -168,22 +166,15 @@ def _served() -> str:
 
 def _history(every_run: bool) -> str:
     runs = Run.objects.only("status", "reason", "version").order_by("-created_at")
-    with snapshot():
+    with sql.snapshot():
         ended = runs.exclude(ended_at=None)
         chosen = [*runs.filter(ended_at=None), *(ended if every_run else ended[:ENDED_RUNS_COMPARED])]
-        found = [f"run {run.id}: {problem}" for run in chosen for problem in _discrepancies(run)]
+        found = [f"run {run.id}: {problem}" for run in chosen for problem in history.discrepancies(run)]
         total = runs.count()
     if found:
         raise Unwell(f"Rows were changed behind the event log's back: {_some(found, '; ')}.")
     rest = f" of {total:,} (--all compares every one)" if total > len(chosen) else ""
     return f"Stored state equals the state rebuilt from events. Runs compared: {len(chosen):,}{rest}."
-
-
-def _discrepancies(run: Run) -> list[str]:
-    try:
-        return history.discrepancies(run)
-    except (KeyError, TypeError) as error:
-        return [f"an event cannot be read ({describe(error)})"]
 
 
 def _duplicates() -> str:

@@ -1,7 +1,6 @@
 """Rebuilds a run's state from its events alone, and compares that with the stored rows."""
 
-from collections.abc import Iterable
-
+from waypost.runs.errors import describe
 from waypost.runs.models import Event, Run, Step
 from waypost.runs.state import secrets, waits
 
@@ -39,16 +38,14 @@ def _stored(run: Run) -> State:
     )
 
 
-def rebuild(events: Iterable[Event]) -> State:
-    state: State = {}
-    for event in events:
-        _apply(state, event)
-    return state
-
-
 def discrepancies(run: Run) -> list[str]:
     """Call it on a run that is locked, or inside one snapshot of the database."""
-    rebuilt = rebuild(run.events.order_by("id").iterator())
+    rebuilt: State = {}
+    try:
+        for event in run.events.order_by("id").iterator():
+            _apply(rebuilt, event)
+    except (KeyError, TypeError) as error:
+        return [f"an event cannot be read ({describe(error)})"]
     stored = _stored(run)
     found = [
         f"{name} is {stored.get(name, 'missing')}, but the events say {rebuilt.get(name, 'it does not exist')}"

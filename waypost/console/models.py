@@ -8,6 +8,3 @@ class Receipt(models.Model):
     at = models.DateTimeField()
     # Empty while the form is being carried out.
     outcome = models.JSONField(null=True)
-
-    def __str__(self) -> str:
-        return self.key

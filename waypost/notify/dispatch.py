@@ -9,7 +9,6 @@ import time
 from datetime import timedelta
 
 from django.db import transaction
-from django.db.models import QuerySet
 
 from waypost.notify.models import Channel, Message, Notice
 from waypost.runs.database import clock, sql
@@ -52,13 +51,9 @@ def is_ripe(channel: Channel) -> bool:
 def tidy() -> None:
     old = Message.objects.filter(created_at__lt=clock.expression(-KEPT_FOR))
     stray = Notice.objects.exclude(channel_id__in=Channel.objects.values("id"))
-    _delete_some(old)
-    _delete_some(stray)
-
-
-def _delete_some(rows: QuerySet) -> None:
-    batch = list(rows.select_for_update(skip_locked=True).values_list("id", flat=True)[:TIDY_BATCH])
-    rows.filter(id__in=batch).delete()
+    for rows in (old, stray):
+        batch = list(rows.select_for_update(skip_locked=True).values_list("id", flat=True)[:TIDY_BATCH])
+        rows.filter(id__in=batch).delete()
 
 
 class Dispatcher:

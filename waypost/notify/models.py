@@ -105,9 +105,6 @@ class Notice(models.Model):
     class Meta:
         indexes = (models.Index(fields=["channel", "at"], name="wp_notice_by_channel"),)
 
-    def __str__(self) -> str:
-        return f"event {self.event_id}"
-
 
 class Message(models.Model):
     """One delivery. Its id and content are fixed, so that every attempt is recognisably the same."""
@@ -135,6 +132,3 @@ class Message(models.Model):
             models.Index(fields=["channel", "due_at"], condition=Q(status="pending"), name="wp_message_due"),
             models.Index(fields=["channel", "-created_at"], name="wp_message_by_channel"),
         )
-
-    def __str__(self) -> str:
-        return self.subject

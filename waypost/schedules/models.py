@@ -125,6 +125,3 @@ class Tick(models.Model):
 
     class Meta:
         constraints = (models.UniqueConstraint(fields=["schedule", "at"], name="wp_tick_once"),)
-
-    def __str__(self) -> str:
-        return f"{self.schedule} at {clock.in_words(self.at)}"

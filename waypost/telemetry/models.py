@@ -12,6 +12,3 @@ class Bookmark(models.Model):
 
     class Meta:
         constraints = (models.CheckConstraint(condition=Q(id=1), name="bookmark_single_row"),)
-
-    def __str__(self) -> str:
-        return f"after event {self.position}"

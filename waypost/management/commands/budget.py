@@ -1,25 +1,23 @@
 from argparse import ArgumentParser
-from collections.abc import Iterator
 from typing import Any
 
 from django.db import transaction
 
-from waypost import reports
 from waypost.approvals import roles
 from waypost.display import text
-from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
+from waypost.management.base import operator_name
+from waypost.management.operating import RunCommand
 from waypost.runs import budgets
 from waypost.runs.budgets import spend
 from waypost.runs.control import lookup
 from waypost.runs.errors import Refused
-from waypost.runs.models import Run
 
 
-class Command(WaypostCommand):
+class Command(RunCommand):
     help = "Show a run's caps and what it has used, or raise a cap and let it go on."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("run", metavar="RUN", help="its id, or the start of it")
+        super().add_arguments(parser)
         parser.add_argument(
             "--raise",
             dest="raises",
@@ -28,24 +26,19 @@ class Command(WaypostCommand):
             metavar="CAP=LIMIT",
             help=f"the new limit, in US dollars, tokens, steps or seconds; the caps are {', '.join(budgets.CAPS)}",
         )
-        add_operator_arguments(parser)
 
-    def handle(self, run: str, raises: list[str], user: str | None, reason: str, **_: Any) -> None:
-        row = lookup.run(run)
+    def handle(self, **options: Any) -> None:
+        run = lookup.run(options["run"])
         with transaction.atomic():
-            for name, equals, limit in (one.partition("=") for one in raises):
+            for name, equals, limit in (one.partition("=") for one in options["raises"]):
                 if not equals:
                     raise Refused(f"--raise takes a cap and its new limit, as in cost_per_run=25, not {name!r}.")
-                budgets.raise_cap(row, name, limit, actor=operator_name(user, roles.ADMIN), note=reason)
-        row = Run.objects.get(id=row.id)
-        summary, caps = reports.run_summary(row), budgets.usage(row)
-
-        def lines() -> Iterator[str]:
-            yield f"Run {row.id} is {text.status_of(summary)}. {summary['explanation']}"
-            yield ""
-            yield from text.table(("CAP", "USED", "RESERVED", "LIMIT", "POLICY", "OF RUN"), [_row(cap) for cap in caps])
-
-        self.emit(summary | {"spend": spend.spend_report(row), "caps": [spend.cap_report(cap) for cap in caps]}, lines)
+                actor = operator_name(options["user"], roles.ADMIN)
+                budgets.raise_cap(run, name, limit, actor=actor, note=options["reason"])
+        run.refresh_from_db()
+        caps = budgets.usage(run)
+        table = text.table(("CAP", "USED", "RESERVED", "LIMIT", "POLICY", "OF RUN"), [_row(cap) for cap in caps])
+        self.report(run, {"spend": spend.spend_report(run), "caps": list(map(spend.cap_report, caps))}, ["", *table])
 
 
 def _row(cap: budgets.Cap) -> tuple[str, ...]:
