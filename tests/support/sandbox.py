@@ -55,9 +55,9 @@ class Servers:
 
 
 def clean_environment():
-    """This process's environment with no Waypost setting in it, and with .env files ignored."""
+    """This process's environment with no Waypost setting in it, no .env file, and no exporter of traces."""
     kept = {name: value for name, value in os.environ.items() if not _is_setting(name)}
-    return {**kept, "WAYPOST_ENV_FILE": os.devnull}
+    return {**kept, "WAYPOST_ENV_FILE": os.devnull, "OPENAI_AGENTS_DISABLE_TRACING": "true"}
 
 
 def _is_setting(name):
@@ -66,7 +66,7 @@ def _is_setting(name):
     return (
         name in SETTINGS
         or name == "DEFAULT_FROM_EMAIL"
-        or name.startswith(("WAYPOST_", "CELERY_", "DJANGO_", "OTEL_", "PG"))
+        or name.startswith(("WAYPOST_", "CELERY_", "DJANGO_", "OTEL_", "PG", "LANGCHAIN_", "LANGSMITH_"))
     )
 
 
