@@ -23,13 +23,14 @@ from waypost.runs.masking import MASK, Mask
 from waypost.runs.models import Checkpoint, Run, Step, Wait
 from waypost.runs.state import blobs, secrets, waits
 from waypost.runs.text import without_credentials
+from waypost.tools.llm import transcripts
 from waypost.tools.models import Effect
 
 Report = dict[str, Any]
 
 # The fields that hold what a run's code, a model or a person gave, and so may quote a secret.
 FREE = {"key", "name", "step", "input", "inputs", "output", "result", "arguments", "error", "detail", "reference"}
-FREE |= {"note", "summary", "evidence", "answer", "decisions", "next_action"}
+FREE |= {"note", "summary", "evidence", "answer", "decisions", "next_action", "transcript"}
 # In a model's response, or in the copy of it that a message holds as text.
 PROVIDER_URL = re.compile(r'("provider_url\\?": \\?")([^"\\]+)')
 
@@ -179,9 +180,10 @@ def checkpoint_report(step: Step) -> Report:
         "budget_left": context.get("budget_left") or spend.left_at(step),
         "effect": effect_report(effect, mask) if effect else None,
         "next_action": _next_action(step),
+        "transcript": transcripts.report(step.run_id, step.key) if step.kind == "model" else None,
     }
     shown = _shown(report, mask)
-    if MASK in repr((shown["key"], shown["inputs"], shown["output"])):
+    if MASK in repr((shown["key"], shown["inputs"], shown["output"], shown["transcript"])):
         # With a hash of it, a secret could be guessed at leisure.
         shown |= {name: MASK for name in ("fingerprint", "digest", "context_hash") if shown[name]}
     return shown
@@ -192,6 +194,7 @@ def _output(step: Step, checkpoint: Checkpoint) -> Any:
     output = blobs.readable(checkpoint.output)
     if step.kind != "model":
         return output
+    output = transcripts.masked_answer(output, checkpoint.context.get(transcripts.SECRET, ()))
     return json.loads(PROVIDER_URL.sub(lambda found: found[1] + without_credentials(found[2]), json.dumps(output)))
 
 

@@ -33,6 +33,8 @@ from waypost.tools.llm.answers import (
 from waypost.tools.llm.catalog import Entry
 from waypost.tools.llm.client import Request
 from waypost.tools.llm.pricing import WorstCase
+from waypost.tools.llm.transcribing import Transcriber
+from waypost.tools.llm.transcripts import REFUSED, SECRET
 from waypost.tools.providers import queue, trouble
 from waypost.tools.providers.trouble import Trouble
 
@@ -40,7 +42,6 @@ Outcome = Charge.Outcome
 
 # The request is ended at its timeout from inside. Only if that fails does the worker end the process.
 GRACE = timedelta(seconds=30)
-REFUSED = (Outcome.INVALID, Outcome.CUT_OFF)
 REFUSED_ANSWER_CHARACTERS = 20_000
 
 
@@ -73,12 +74,13 @@ class ModelAttempt:
         while True:
             step.session.host.report(Activity())
             earlier = self._earlier_requests()
-            if not (entries := routing.with_room(routing.entries(step, self.model), earlier)):
+            usable = routing.entries(step, self.model)
+            if not (entries := routing.with_room(usable, earlier)):
                 said = next(one.detail for one in reversed(earlier) if one.outcome == Outcome.OVERFLOW)
                 error = ContextOverflow(f"The request of {step} is too long for the model {self.model} ({said}).")
                 return steps.after_failure(step, self.definition, error)
             refused = [one for one in earlier if one.outcome in REFUSED]
-            if error := self._request(routing.least_failed_first(entries, earlier), refused):
+            if error := self._request(routing.least_failed_first(entries, earlier), refused, named=usable[0]):
                 return self._after(error)
             if step.finished:
                 return
@@ -91,7 +93,7 @@ class ModelAttempt:
         telling = own.filter(outcome__in=(*REFUSED, Outcome.OVERFLOW, Outcome.OUTAGE)).order_by("id")
         return step.journal.read(lambda: list(telling.all())) if step.saved else []
 
-    def _request(self, entries: list[Entry], refused: list[Charge]) -> BaseException | None:
+    def _request(self, entries: list[Entry], refused: list[Charge], named: Entry) -> BaseException | None:
         """Finishes the call, or returns the error that ends this attempt, or None to have another request made."""
         step = self.step
         try:
@@ -99,7 +101,9 @@ class ModelAttempt:
             cases = self._worst_cases(entries, models, refused)
         except UsageError as error:
             return error
-        case, charge = routing.admit(step, self.model, cases)
+        transcriber = Transcriber(step, cases[0].request, named)
+        case, charge = routing.admit(step, self.model, cases, transcriber.ask)
+        transcriber.committed()
         name, started = case.entry.row.name, time.monotonic()
         step.versions = step.versions | {"model": charge.model}
         try:
@@ -125,14 +129,19 @@ class ModelAttempt:
         except PASS_THROUGH:
             raise
         except BaseException as error:
-            return self._record_refusal(charge, response, spent, error, may_repair=len(refused) < self.repairs)
+            may_repair = len(refused) < self.repairs
+            return self._record_refusal(charge, transcriber, response, spent, error, may_repair=may_repair)
 
         def finish() -> None:
             trouble.record_answer(step, charge, **spent)
+            transcriber.reply(response)
+            if secret := transcriber.secret_arguments(response):
+                step.context[SECRET] = secret
             step.context["budget_left"] = charging.left_for(step)
             step.finish(output, took=time.monotonic() - started)
 
         step.journal.transaction(finish)
+        transcriber.committed()
         return None
 
     def _inside(self) -> Any:
@@ -175,7 +184,14 @@ class ModelAttempt:
         return (RequestRejected if hopeless else ModelError)(f"{charge.model}: {found.detail}")
 
     def _record_refusal(
-        self, charge: Charge, response: ModelResponse, spent: dict[str, Any], error: BaseException, *, may_repair: bool
+        self,
+        charge: Charge,
+        transcriber: Transcriber,
+        response: ModelResponse,
+        spent: dict[str, Any],
+        error: BaseException,
+        *,
+        may_repair: bool,
     ) -> BaseException | None:
         repairing = may_repair and isinstance(error, InvalidOutput | steps.VerificationFailed)
         outcome = Outcome.CUT_OFF if isinstance(error, CutOff | BrokenOff) else Outcome.INVALID
@@ -183,7 +199,12 @@ class ModelAttempt:
         if repairing:
             said = response.tool_calls[0].args_as_json_str() if response.tool_calls else response.text or ""
             facts["refused_answer"] = clean(said, REFUSED_ANSWER_CHARACTERS) if outcome == Outcome.INVALID else ""
-        self.step.journal.transaction(lambda: trouble.record_answer(self.step, charge, outcome, **spent, **facts))
+
+        def record() -> None:
+            trouble.record_answer(self.step, charge, outcome, **spent, **facts)
+            transcriber.reply(response)
+
+        self.step.journal.transaction(record)
         return None if repairing else error
 
     def _after(self, error: BaseException) -> None:

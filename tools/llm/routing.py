@@ -1,5 +1,7 @@
 """Chooses the model for a request among a name and its fallbacks, and reserves the request's worst case."""
 
+from collections.abc import Callable
+
 from waypost.runs.budgets import charging, stopping
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.errors import Refused
@@ -46,7 +48,9 @@ def least_failed_first(candidates: list[Entry], earlier: list[Charge]) -> list[E
     return sorted(candidates, key=lambda one: failed.count((one.service, one.row.spec)) // FAILURES_PER_TURN)
 
 
-def admit(step: LiveStep, name: str, cases: list[WorstCase]) -> tuple[WorstCase, Charge]:
+def admit(
+    step: LiveStep, name: str, cases: list[WorstCase], on_reserved: Callable[[Entry, Charge], None]
+) -> tuple[WorstCase, Charge]:
     """Returns once a request may be sent. Only a provider that is out of service is passed over, not a busy one."""
 
     def choose() -> tuple[WorstCase, Charge] | Wait:
@@ -55,7 +59,8 @@ def admit(step: LiveStep, name: str, cases: list[WorstCase]) -> tuple[WorstCase,
         for case in cases:
             provider = providers[case.entry.service]
             if not (why := queue.obstacle(step, provider)):
-                return case, _reserve(step, name, case)
+                on_reserved(case.entry, charge := _reserve(step, name, case))
+                return case, charge
             if provider.state not in queue.OUT:
                 return queue.join(step, provider, why, model=name)
             passed_over.append((provider, why))

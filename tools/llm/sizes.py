@@ -61,7 +61,7 @@ def was_cut(request: Request, tokens_read: int) -> bool:
     shown = [
         one.content for one in parts if isinstance(one, SystemPromptPart | UserPromptPart | TextPart | ToolReturnPart)
     ]
-    text = " ".join(_texts([wire.instructions_of(request.messages, request.parameters), shown]))
+    text = " ".join(wire.texts_in([wire.instructions_of(request.messages, request.parameters), shown]))
     # With a margin for pieces that one token spans, such as "don't".
     fewest = min(len(PIECE.findall(text)) * 4, len(text)) // 5
     return fewest > max(tokens_read, SMALLEST_CONTEXT)
@@ -71,14 +71,6 @@ def _provider_keeps_context(request: Request) -> bool:
     given = request.settings | request.extra_body
     # "auto" stands for messages that the request holds too.
     return any(CONTEXT_SETTINGS.search(name) and value and value != "auto" for name, value in given.items())
-
-
-def _texts(content: Any) -> Iterator[str]:
-    if isinstance(content, str):
-        yield content
-    elif isinstance(content, list | tuple | dict):
-        for item in content.values() if isinstance(content, dict) else content:
-            yield from _texts(item)
 
 
 def _contents(part: Any) -> Iterator[Any]:

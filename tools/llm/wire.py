@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, count
 from typing import Any
 
@@ -71,6 +71,14 @@ def schemas_of(parameters: ModelRequestParameters) -> list[Any]:
     return tools + ([[parameters.output_object.json_schema]] if parameters.output_object else [])
 
 
+def texts_in(content: Any) -> Iterator[str]:
+    if isinstance(content, str):
+        yield content
+    elif isinstance(content, list | tuple | dict):
+        for item in content.values() if isinstance(content, dict) else content:
+            yield from texts_in(item)
+
+
 def user_content(prompt: Sequence[str | Artifact]) -> Any:
     parts = [sendable(one) if isinstance(one, str) else _attachment(one) for one in prompt]
     return "\n\n".join(map(str, parts)) if all(isinstance(one, str) for one in parts) else parts
@@ -131,11 +139,11 @@ def from_wire(response: ModelResponse) -> Message:
 
 
 def _plain(response: ModelResponse) -> Message:
-    calls = (ToolRequest(part.tool_call_id, part.tool_name, _arguments(part.args)) for part in response.tool_calls)
+    calls = (ToolRequest(part.tool_call_id, part.tool_name, arguments_in(part.args)) for part in response.tool_calls)
     return Message("assistant", response.text or "", tuple(calls))
 
 
-def _arguments(given: Any) -> dict[str, Any]:
+def arguments_in(given: Any) -> dict[str, Any]:
     text = given if isinstance(given, str) else json.dumps(given or {})
     try:
         parsed = json.loads(text or "{}", parse_constant=int)

@@ -82,6 +82,12 @@ class LanguageModel(models.Model):
         related_name="language_models",
         help_text="Whose rate limits and outages it shares. Empty means those of models with its address and key.",
     )
+    transcripts = models.BooleanField(
+        "keep transcripts",
+        default=True,
+        db_default=True,
+        help_text="Keep what each request showed this model, and its reply, for as long as the run is kept.",
+    )
 
     class Meta:
         verbose_name = "model"

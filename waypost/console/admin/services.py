@@ -26,6 +26,7 @@ class ModelAdmin(Audited):
         ("Where it is", {"fields": ("base_url", "api_key_env", "service")}),
         ("Size and price", {"fields": ("context_size", "max_tokens", "input_price", "output_price")}),
         ("When it cannot answer", {"fields": ("fallback",)}),
+        ("What is kept", {"fields": ("transcripts",)}),
     )
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:

@@ -9,14 +9,15 @@ from django.db.models import F, OuterRef, Q, QuerySet
 from django.http import HttpRequest
 
 from waypost.approvals.models import Request
-from waypost.console import tree
+from waypost.console import tree, turns
 from waypost.console.counting import count
-from waypost.console.ops import approvers, crashes, stored, timeline
+from waypost.console.ops import approvers, conversation, crashes, stored, timeline
 from waypost.runs.control.explain import explanations
 from waypost.runs.database import clock
 from waypost.runs.declarations.parameters import masked
-from waypost.runs.models import BlobUse, Charge, Run, Step
+from waypost.runs.models import BlobUse, Charge, Checkpoint, Run, Step
 from waypost.runs.state import blobs
+from waypost.tools.llm import transcripts
 from waypost.tools.models import Effect
 from waypost.tools.models.effect import WENT_OUT
 
@@ -33,6 +34,7 @@ class Tab:
     rows: Callable[[Run], QuerySet]
     more: Callable[[Run, Page], Context] = lambda run, page: {}
     always: bool = False
+    per_page: int = ROWS_PER_PAGE
 
 
 def effects_of(run: Run) -> QuerySet[Effect]:
@@ -64,8 +66,11 @@ def _timeline(run: Run, page: Page) -> Context:
 
 
 def _checkpoints(run: Run, page: Page) -> Context:
-    outputs = [stored.hint(step.checkpoint.output) if hasattr(step, "checkpoint") else "(missing)" for step in page]
-    return {"rows": list(zip(page, outputs, strict=True))}
+    return {"rows": [(step, _output(step.checkpoint) if hasattr(step, "checkpoint") else "(missing)") for step in page]}
+
+
+def _output(checkpoint: Checkpoint) -> Any:
+    return transcripts.masked_answer(stored.hint(checkpoint.output), checkpoint.context.get(transcripts.SECRET, ()))
 
 
 def _effects(run: Run, page: Page) -> Context:
@@ -115,7 +120,14 @@ def _data(run: Run, page: Page) -> Context:
 
 
 TABS = [
-    Tab("timeline", "Timeline", _steps, _timeline, always=True),
+    Tab("timeline", "Timeline", _steps, _timeline, always=True, per_page=STEPS_PER_PAGE),
+    Tab(
+        "conversation",
+        "Conversation",
+        lambda run: transcripts.of(run.id),
+        conversation.context,
+        per_page=turns.PER_PAGE,
+    ),
     Tab(
         "effects",
         "Effects",
@@ -141,9 +153,7 @@ def context(request: HttpRequest, run: Run) -> Context:
     tab = next((tab for tab in TABS if tab.name == request.GET.get("tab")), TABS[0])
     troubled = tab.name == "timeline" and request.GET.get("show") == "trouble"
     rows = _troubled(run) if troubled else tab.rows(run)
-    page = Paginator(rows, STEPS_PER_PAGE if tab.name == "timeline" else ROWS_PER_PAGE).get_page(
-        request.GET.get("page")
-    )
+    page = Paginator(rows, tab.per_page).get_page(request.GET.get("page"))
     return {
         "tabs": [(one, counts[one.name]) for one in TABS if one.always or counts[one.name] or one is tab],
         "tab": tab,

@@ -11,19 +11,18 @@ from django.shortcuts import get_object_or_404
 from django.views.decorators.http import require_safe
 
 from waypost import reports
-from waypost.approvals import roles
-from waypost.console.access import require_role
-from waypost.console.ops import approvers, crashes, stored
+from waypost.console import turns
+from waypost.console.ops import approvers, conversation, crashes, stored
 from waypost.console.rendering import render
 from waypost.display.downloads import download
 from waypost.runs.models import BlobUse, Charge, Step
 from waypost.runs.state import blobs, secrets
+from waypost.tools.llm import transcripts
 
-EVENTS_PER_PAGE = 50
+EVENTS_PER_PAGE, MESSAGES_SHOWN = 50, 200
 
 
 @require_safe
-@require_role(roles.VIEWER)
 def step_page(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
     steps = Step.objects.select_related("run", "checkpoint").defer("run__input", "run__result")
     step = get_object_or_404(steps, run_id=run_id, id=id)
@@ -38,7 +37,7 @@ def step_page(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
     context = {
         "run": step.run,
         "step": step,
-        "report": report | {name: stored.bounded(report[name]) for name in ("inputs", "output")},
+        "report": report | {name: stored.bounded(report[name]) for name in ("inputs", "output")} | {"transcript": None},
         "took": step.ended_at and step.ended_at - step.started_at,
         "failed": step.failures + len(lost),
         "lost": len(lost),
@@ -48,7 +47,18 @@ def step_page(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
         "approval": approvers.of_calls([call := (step.run_id, step.key)]).get(call),
         "page": Paginator(events, EVENTS_PER_PAGE).get_page(request.GET.get("page")),
     }
-    return render(request, "waypost/ops/step.html", context)
+    return render(request, "waypost/ops/step.html", context | _transcript(step, report["transcript"]))
+
+
+def _transcript(step: Step, transcript: dict[str, Any] | None) -> dict[str, Any]:
+    if not transcript or not (row := transcripts.of(step.run_id).filter(step_key=step.key).first()):
+        return {}
+    messages = transcript["messages"]
+    return {
+        "transcript": transcript | {"messages": list(map(conversation.bounded, messages[-MESSAGES_SHOWN:]))},
+        "not_shown": max(len(messages) - MESSAGES_SHOWN, 0),
+        "in_conversation": turns.address(row),
+    }
 
 
 def _spend(step: Step) -> dict[str, Any]:
@@ -64,7 +74,6 @@ def _spend(step: Step) -> dict[str, Any]:
 
 
 @require_safe
-@require_role(roles.VIEWER)
 def artifact(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
     use = get_object_or_404(BlobUse.objects.exclude(name=""), run_id=run_id, id=id)
     try:

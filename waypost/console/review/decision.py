@@ -10,7 +10,7 @@ from django.urls import reverse
 
 from waypost.approvals import decisions
 from waypost.approvals.models import Decision, Request
-from waypost.console import tree
+from waypost.console import tree, turns
 from waypost.console.access import takes_a_form
 from waypost.console.rendering import render
 from waypost.console.review.comparing import changes, comparison
@@ -91,6 +91,7 @@ def show(
         "comparison": comparison(asked.evidence),
         "answer": blobs.readable(asked.answer),
         "form": (form or _answer_form(asked)) if row.is_question and row.is_pending else None,
+        "origin": turns.origin_of(asked),
         "deadline": asked.deadlines[0] if asked.deadlines else None,
         "next_id": Listing(request.GET, request.user, row.now).after(asked),
     }

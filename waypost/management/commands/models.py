@@ -18,7 +18,18 @@ from waypost.tools.models import LanguageModel
 from waypost.tools.providers import health
 
 PRICES = ("input_price", "output_price")
-FIELDS = ("model", "base_url", "api_key_env", "context_size", "max_tokens", *PRICES, "fallback", "service")
+FIELDS = (
+    "model",
+    "base_url",
+    "api_key_env",
+    "context_size",
+    "max_tokens",
+    *PRICES,
+    "fallback",
+    "service",
+    "transcripts",
+)
+SWITCH = {"on": True, "true": True, "yes": True, "1": True, "off": False, "false": False, "no": False, "0": False}
 
 
 class Command(WaypostCommand):
@@ -58,6 +69,10 @@ class Command(WaypostCommand):
                 raise Refused(f"{fallback} is only set in the environment. A fallback must be a stored model.")
         if service := values.get("service"):
             values["service"] = health.named(service)
+        if (switch := values.get("transcripts")) is not None:
+            if switch.lower() not in SWITCH:
+                raise Refused(f"transcripts= takes on or off, not {switch!r:.40}.")
+            values["transcripts"] = SWITCH[switch.lower()]
         editing.save(row, values, actor=actor, note=note)
 
 
@@ -74,6 +89,7 @@ def _report(entry: catalog.Entry) -> reports.Report:
         "output_price": caps.plain(prices[1]) if prices else None,
         "fallback": row.fallback.name if row.fallback else None,
         "service": entry.service,
+        "transcripts": row.transcripts,
         "problem": entry.problem() or None,
     }
 
@@ -86,4 +102,5 @@ def _lines(found: list[reports.Report]) -> Iterator[str]:
     columns = ("name", "model", "service", "context_size", *PRICES, "fallback")
     header = ("NAME", "MODEL", "SERVICE", "CONTEXT", "$/M IN", "$/M OUT", "FALLBACK")
     yield from text.table(header, [[one[column] for column in columns] for one in found])
+    yield from (f"The model {one['name']} keeps no transcripts." for one in found if not one["transcripts"])
     yield from (one["problem"] for one in found if one["problem"])
