@@ -1,15 +1,17 @@
 """What operators do to runs: pause, resume and cancel."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+from uuid import UUID
 
 from django.db import transaction
-from django.db.models import F, Func, Value
+from django.db.models import F, Func, Q, Value
 
 from waypost.runs.control.explain import explanation
 from waypost.runs.errors import Refused
 from waypost.runs.models import BLOCKED_REASONS, Reason, Run, Step, Wait, Worker
 from waypost.runs.models.step import UNVISITED
-from waypost.runs.state import events, lifecycle, seam, waits
+from waypost.runs.state import events, lifecycle, seam, secrets, waits
 from waypost.runs.text import sentence
 
 # The block of a run whose undo would reverse what other runs rely on.
@@ -62,17 +64,46 @@ def must_stand_still(run: Run) -> bool:
 
 
 @transaction.atomic
-def cancel(run: Run, *, undo: bool = False, actor: str = "", note: str = "") -> Run:
+def cancel(
+    run: Run, *, undo: bool = False, seen: Collection[int] | None = None, actor: str = "", note: str = ""
+) -> Run:
+    """Stopping lifts pauses. Without `seen`, a descendant's refuses an undo: the caller may know nothing of it."""
     run = _lock_open(run, "cancelled")
     if not undo and lifecycle.wake(run, waits.open_for(run.id).filter(key=UNDO_QUESTION), "declined", actor=actor):
         events.log(run.id, "undo.declined", actor=actor, note=note)
         return run
     if run.stop == Run.Stop.UNDO or (run.stop and not undo):
         raise Refused(f"Run {run.id} is already stopping. {explanation(run)}")
+    if seen is not None or undo:
+        pauses = pauses_ended_with([run.id], [below.id for below in _attached_below(run)])
+        if seen is not None:
+            _require_seen(run, pauses, seen)
+        elif other := next((pause for pause in pauses if pause.run_id != run.id), None):
+            raise Refused(
+                f"Nothing was undone, because the child run {other.run_id} has a pause of its own. "
+                f"{_told(other)} Or cancel it, and then ask for the undo again."
+            )
     lifecycle.stop(run, Run.Stop.UNDO if undo else Run.Stop.CANCEL, _credit("Cancelled", actor, note), actor=actor)
     if undo:
         seam.above.question_undo(run)
     return run
+
+
+def pauses_ended_with(run_ids: Iterable[UUID], attached: Any) -> list[Wait]:
+    """Those that a cancel of these runs would lift, each once: a descendant's copy of a pause above it is left out."""
+    lifted = Q(run__in=run_ids, key__startswith=OWN_PAUSE) | Q(run__in=attached, run__stop="", key=OWN_PAUSE)
+    pauses = Wait.objects.filter(lifted, closed_at=None).select_related("run").defer("run__input", "run__result")
+    return list(pauses.order_by("id"))
+
+
+def _require_seen(run: Run, pauses: list[Wait], seen: Collection[int]) -> None:
+    if unseen := next((pause for pause in pauses if pause.id not in seen), None):
+        stays = "it stays as it is" if unseen.run_id == run.id else f"run {run.id} stays as it is"
+        raise Refused(f"Run {unseen.run_id} was paused after you opened the page, so {stays}. {_told(unseen)}")
+
+
+def _told(pause: Wait) -> str:
+    return secrets.mask(pause.run_id).text(pause.detail)
 
 
 @transaction.atomic
@@ -100,8 +131,8 @@ def resume(
         raise Refused(f"Run {run.id} waits only for the hold on outside writes, which an admin can lift.")
     pauses = [wait for wait in blocks if wait.is_pause]
     cleared = [wait for wait in blocks if not wait.is_pause and (accept or not wait.needs_acceptance)]
-    if unseen := [wait for wait in pauses if seen is not None and wait.id not in seen]:
-        raise Refused(f"Run {run.id} was paused after you opened the page, so it stays as it is. {unseen[0].detail}")
+    if seen is not None:
+        _require_seen(run, pauses, seen)
     if seen is not None or not cleared:
         cleared += pauses
     events.log(run.id, "run.resumed", actor=actor, note=note, accept=accept)

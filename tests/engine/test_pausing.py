@@ -140,3 +140,23 @@ def test_the_console_lifts_only_a_pause_that_its_page_showed(troubles, sandbox):
     operator.post("/runs/do/resume/", form | {"pause": Wait.objects.get(closed_at=None).id})
     sandbox.settle()
     assert troubles.world.sent == ["H"]
+
+
+def test_no_undo_overrides_a_childs_pause_unseen(family, sandbox):
+    operator, form = signed_in("operator"), {"run": family.id, "reason": "Wrong month"}
+    operating.pause(row("top"), note="Looking")
+    operating.pause(row("loner"), note="Apart")
+    opened = operator.get("/runs/do/undo/", {"run": family.id}).context["pauses"]
+    operating.pause(row("middle"), actor="rita", note="Evidence")
+    with pytest.raises(Refused, match=r"pause of its own\. Paused by rita: Evidence\."):
+        family.cancel(undo=True)
+    for action in ("cancel", "undo"):
+        said = text(operator.post(f"/runs/do/{action}/", form | {"pause": [opened[0].id]}, follow=True))
+        assert "was paused after you opened the page" in said and "Paused by rita: Evidence." in said
+    assert not Run.objects.exclude(stop="").exists()
+
+    page = operator.get("/runs/do/undo/", {"run": family.id})
+    assert "This overrides 2 pauses" in text(page) and "Evidence" in text(page) and "Apart" not in text(page)
+    operator.post("/runs/do/undo/", form | {"pause": [pause.id for pause in page.context["pauses"]]})
+    sandbox.settle()
+    assert (family.status, row("middle").status, row("loner").reason) == ("cancelled", "cancelled", "paused")

@@ -38,7 +38,6 @@ class Action:
     consequence: str
     perform: Callable[..., object]
     final: bool = False
-    lifts_pauses: bool = False
 
 
 ACTIONS = {
@@ -51,7 +50,6 @@ ACTIONS = {
             "Each block is tried again, and what is still wrong blocks again. No finished step runs twice. "
             "A pause is lifted, also from the children that it reached.",
             operating.resume,
-            lifts_pauses=True,
         ),
         Action(
             "accept",
@@ -61,7 +59,6 @@ ACTIONS = {
             "One whose version is not served moves to the newest that is. An undo that is out of attempts is left out, "
             "and one that other runs rely on goes ahead.",
             partial(operating.resume, accept=True),
-            lifts_pauses=True,
         ),
         Action(
             "pause",
@@ -108,15 +105,15 @@ def act(request: HttpRequest, name: str) -> HttpResponse:
     if not runs:
         return nothing_selected(request)
     form = DatedForm(posted(request))
-    # The focus would scroll past what an undo reverses.
-    form.fields["reason"].widget.attrs["autofocus"] = name != "undo"
+    # The focus would scroll past the pauses that end, and what an undo reverses.
+    form.fields["reason"].widget.attrs["autofocus"] = not action.final
     if form.is_valid():
         options: dict[str, Any] = {"actor": request.user.get_username(), "note": form.cleaned_data["reason"]}
-        if action.lifts_pauses:
+        if name != "pause":
             options["seen"] = {int(one) for one in request.POST.getlist("pause") if one.isdecimal() and len(one) < 20}
         return apply(request, runs, action.done, partial(_perform, action, form, options))
     # Before the explanations, so that no pause counts as seen which they do not tell of.
-    context = _pauses(request, runs) if action.lifts_pauses else {}
+    context = _pauses(request, runs) if name in ("resume", "accept") else {}
     context |= {"action": action, "form": form} | selection_context(runs)
     if action.final:
         context |= ending.preview(runs, undo=name == "undo")

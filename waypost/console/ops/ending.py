@@ -8,6 +8,7 @@ from django.db.models import Count, Exists, OuterRef
 
 from waypost.console import tree
 from waypost.console.ops import stored
+from waypost.runs.control import operating
 from waypost.runs.models import Run
 from waypost.tools.definitions import UNREGISTERED
 from waypost.tools.effects import resuming
@@ -25,6 +26,7 @@ def preview(runs: Sequence[Run], *, undo: bool) -> dict[str, Any]:
     context: dict[str, Any] = {
         "children_ended": children.filter(id__in=attached).count(),
         "children_left": children.exclude(id__in=attached).count(),
+        "pauses": operating.pauses_ended_with(ids, attached),
     }
     if not undo:
         return context
