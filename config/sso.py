@@ -11,6 +11,7 @@ from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse
 
+from waypost import namesakes
 from waypost.runs.state import events
 
 View = Callable[[HttpRequest], HttpResponse]
@@ -43,7 +44,9 @@ def trust_proxy_header(get_response: View) -> View:
         if request.path_info.startswith(("/api/", "/metrics", "/assets/")):
             return get_response(request)
         if _is_from_proxy(request) and (name := request.headers.get(settings.WAYPOST_SSO_HEADER, "").strip()):
-            request.META[VOUCHED_FOR] = _checked(name)
+            request.META[VOUCHED_FOR] = name = _checked(name)
+            if request.user.get_username() != name:
+                _refuse_namesake(name)
         return follow_proxy(request)
 
     return middleware
@@ -67,3 +70,12 @@ def _checked(header: str) -> str:
     except (UnicodeError, ValidationError):
         raise PermissionDenied("The sign-in proxy sent something that is not a user name.") from None
     return name
+
+
+def _refuse_namesake(name: str) -> None:
+    """A second account would have a second vote. And the proxy may tell the two apart, so neither is the other's."""
+    if not User.objects.filter(username=name).exists() and (others := namesakes.of(User(), "username", name)):
+        raise PermissionDenied(
+            f"The sign-in proxy calls you {name}, and the user {others[0]} already exists. Case alone does not tell "
+            f"two names apart, so no account was added. If that one is yours, the proxy must send {others[0]}."
+        )

@@ -60,6 +60,13 @@ def test_a_doubled_header_a_bad_name_and_a_deactivated_user_are_refused(visit, n
     assert (visit(name), User.objects.count()) == ((403, ""), 3)
 
 
+def test_a_namesake_gets_neither_a_new_account_nor_the_old_one_and_an_older_pair_still_signs_in(visit, client):
+    assert (visit("Admin"), User.objects.count()) == ((403, ""), 2)
+    assert "the proxy must send admin" in client.get("/", headers={"X-Forwarded-User": "ADMIN"}, REMOTE_ADDR=PROXY).text
+    make_user("Admin", "viewer")
+    assert [visit(name)[1] for name in ("Admin", "admin")] == ["Admin", "admin"]
+
+
 def test_the_api_still_needs_a_token(visit):
     assert visit("admin", path="/api/v1/runs") == visit("admin", path="/metrics") == (401, "")
 
