@@ -95,6 +95,9 @@ def test_a_token_stops_when_it_expires_or_its_user_is_deactivated(sandbox, opera
     operator.user.is_active = False
     operator.user.save()
     assert operator.get("/runs").json() == {"detail": "This token's user is deactivated."}
+    operator.user.is_active = True
+    operator.user.save()
+    assert operator.get("/runs").json() == {"detail": "This token is revoked."}
 
 
 def test_a_token_that_is_nearly_right_is_refused(operator, client):

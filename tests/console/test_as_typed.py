@@ -16,10 +16,11 @@ from tests.support.console import PASSWORD
 from tests.support.in_process import make_user
 from tests.support.troubles import signed_in, text
 from waypost import agent, tool
+from waypost.api import tokens
 from waypost.approvals.models import Rule
 from waypost.console.admin import site
 from waypost.console.ops.numbers import DollarsField, DurationField, WholeNumberField
-from waypost.runs.models import RetryPolicy, Route
+from waypost.runs.models import Event, RetryPolicy, Route
 from waypost.schedules.models import Schedule
 from waypost.tools.models import LanguageModel, Provider
 
@@ -131,13 +132,20 @@ def test_a_model_that_is_anothers_fallback_is_not_deleted(admin):
     assert LanguageModel.objects.get(name="main").fallback == spare
 
 
-def test_deactivating_ends_sessions_for_good_and_a_new_password_lifts_the_lock(admin):
+def test_deactivating_ends_sessions_and_tokens_for_good_and_a_new_password_lifts_the_lock(admin):
     rita, hers, other = make_user("rita", "viewer"), Client(), signed_in("viewer")
     hers.force_login(rita)
     groups = list(rita.groups.values_list("pk", flat=True))
+    token, _ = tokens.add(rita, "billing")
     save(admin, rita, is_active="", groups=groups)
     save(admin, rita, is_active="on", groups=groups)
     assert [client.get("/runs/").status_code for client in (hers, other)] == [302, 200]
+    assert Event.objects.get(kind="token.revoked", key=f"token:{token.id}").actor == "admin"
+
+    _, secret = tokens.add(rita, "second")
+    User.objects.filter(pk=rita.pk).update(is_active=False)
+    save(admin, User.objects.get(pk=rita.pk), is_active="on", groups=groups)
+    assert hers.get("/api/v1/runs", headers={"Authorization": f"Bearer {secret}"}).status_code == 401
 
     assert [hers.post("/login/", {"username": "rita", "password": "no"}).status_code for _ in range(5)][-1] == 429
     save(admin, rita, new_password="another-long-one", groups=groups)

@@ -66,12 +66,18 @@ def revoke(token: Token, *, actor: str = "") -> None:
     _log(token, "token.revoked", actor)
 
 
+@transaction.atomic
+def revoke_all(user: Any, *, actor: str = "") -> None:
+    for token in Token.objects.select_for_update().filter(user=user, revoked_at=None).order_by("id"):
+        revoke(token, actor=actor)
+
+
 def user_of(secret: str) -> Any:
     token = everything().filter(digest=_digest(secret)).first()
     if token is None:
         raise Refused("That is not a token of this installation.")
     if (found := state(token, token.now)) != "active":
-        raise Refused("This token's user is deactivated." if found == "suspended" else f"This token is {found}.")
+        raise Refused(f"This token is {found}." if token.user.is_active else "This token's user is deactivated.")
     if token.used_at is None or token.now - token.used_at > USE_NOTED_EVERY:
         Token.objects.filter(id=token.id).update(used_at=token.now)
     return token.user

@@ -13,6 +13,7 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from waypost import namesakes
+from waypost.api import tokens
 from waypost.approvals import roles
 from waypost.approvals.models import Request
 from waypost.console.admin.audited import Audited
@@ -170,10 +171,11 @@ class UserAdmin(PeopleAdmin):
     def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
         from axes.utils import reset  # A host project does not install this app.
 
-        super().save_model(request, obj, form, change)
         # On the way back too, since something else may have deactivated them.
         if change and "is_active" in form.changed_data:
             _end_sessions(obj)
+            tokens.revoke_all(obj, actor=request.user.get_username())
+        super().save_model(request, obj, form, change)
         if form.cleaned_data["new_password"]:
             reset(username=obj.username)
             if obj.pk == request.user.pk:
