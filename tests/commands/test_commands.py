@@ -135,8 +135,7 @@ def test_a_mistake_gets_one_sentence_and_exit_code_2_and_changes_nothing(waypost
 def test_the_tokens_of_a_deactivated_user_are_listed(waypost):
     leaver = make_user("leaver", "operator")
     waypost("token", "add", "leaver", "--name=billing")
-    leaver.is_active = False
-    leaver.save()
+    type(leaver).objects.update(is_active=False)
     assert [token["status"] for token in waypost.json("token", "list", "leaver")] == ["suspended"]
 
 
@@ -157,6 +156,9 @@ def test_a_run_is_edited_answered_paused_and_signalled_to_its_end(waypost, sandb
     assert run.result == ("paid 40", "more", True)
     assert [one["id"] for one in waypost.json("runs", "--status", "succeeded")] == [run.id]
     checkpoint = waypost.json("show", run.id, "--step", "pay#0")
+    for_people = [waypost("show", run.id, *more)[1] for more in ((), ("--step", "pay#0"))]
+    assert checkpoint["status"] == "verified"
+    assert [("finished" in said, "verified" in said) for said in for_people] == [(True, False)] * 2
     assert (checkpoint["inputs"], checkpoint["effect"]["arguments"]) == ({"amount": "100"}, {"amount": "40"})
     assert "echo (version 1) code=str [amount=Decimal]" in waypost("agents")[1]
 

@@ -130,7 +130,7 @@ class Step(BaseModel):
     key: str
     name: str
     kind: str
-    status: str
+    status: str = Field(description="`verified` means finished, whether or not the step has a `verify=`")
     failures: int
     error: str | None
     via: str | None

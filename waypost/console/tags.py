@@ -12,6 +12,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from waypost.display import characters, values
+from waypost.display.text import in_words
 from waypost.runs.database import clock
 
 # Each link's label and route, and the first parts of the addresses that belong to it.
@@ -108,13 +109,10 @@ def money(amount: Decimal | float | None) -> str:
     return f"{whole}.{fraction.rstrip('0'):0<2}"
 
 
-@register.filter
-def words(name: Any) -> str:
-    # A step is stored as verified whether or not it has a `verify=`.
-    return "finished" if name == "verified" else str(name).replace("_", " ")
+register.filter("words", in_words)
 
 
 @register.simple_tag
 def badge(status: Any, label: Any = "") -> str:
     """The stylesheet knows the colour of every status of a run, step, effect and request."""
-    return format_html('<span class="badge {}">{}</span>', status, words(label or status))
+    return format_html('<span class="badge {}">{}</span>', status, in_words(label or status))

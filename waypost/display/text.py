@@ -36,6 +36,11 @@ def short_time(moment: str | None) -> str:
     return (moment or "")[:19].replace("T", " ")
 
 
+def in_words(name: Any) -> str:
+    # A step is stored as verified whether or not it has a `verify=`.
+    return "finished" if name == "verified" else str(name).replace("_", " ")
+
+
 def status_of(run: dict[str, Any]) -> str:
     return f"{run['status']} ({run['reason']})" if run["reason"] else run["status"]
 
@@ -53,7 +58,7 @@ def run_lines(run: dict[str, Any]) -> Iterator[str]:
     if progress := run["progress"]:
         yield f"Progress  {progress['done']}" + (f" of {progress['total']}" if progress["total"] is not None else "")
     if run["steps"]:
-        counts = Counter(step["status"].replace("_", " ") for step in run["steps"])
+        counts = Counter(in_words(step["status"]) for step in run["steps"])
         yield f"Steps     {', '.join(f'{count} {status}' for status, count in counts.items())}"
         overhead = run["overhead"]
         yield "Overhead  {journal_seconds:.3f} s on the journal, {resume_seconds:.3f} s on resumes".format(**overhead)
@@ -63,7 +68,9 @@ def run_lines(run: dict[str, Any]) -> Iterator[str]:
         first = ", ".join(child[:8] for child in run["children"][:LAST_ROWS])
         yield f"Children  {first} ({len(run['children'])} in all)"
     yield from _section("Waits", ("REASON", "DETAIL"), [(one["reason"], one["detail"]) for one in run["waits"]])
-    steps = [(one["key"], one["status"], one["via"], one["failures"] or "", one["error"]) for one in run["steps"]]
+    steps = [
+        (one["key"], in_words(one["status"]), one["via"], one["failures"] or "", one["error"]) for one in run["steps"]
+    ]
     yield from _section("Steps", ("KEY", "STATUS", "VIA", "FAILURES", "LAST ERROR"), steps)
     charges = [_charge_row(one) for one in run["charges"]]
     yield from _section("Charges", ("STEP", "WHAT", "OUTCOME", "TOKENS", "COST"), charges)

@@ -29,7 +29,8 @@ class Command(WaypostCommand):
         if step is None:
             raise Refused(f"Run {run.id} has no step {options['step']!r}. `show {run.short_id}` lists its keys.")
         checkpoint = reports.checkpoint_report(step)
-        self.emit(checkpoint, json.dumps(checkpoint, indent=2, ensure_ascii=False).splitlines)
+        for_people = checkpoint | {"status": text.in_words(step.status)}
+        self.emit(checkpoint, json.dumps(for_people, indent=2, ensure_ascii=False).splitlines)
 
 
 def _by_masked_key(run: Run, shown: str) -> Step | None:
