@@ -1,6 +1,7 @@
 """What reviewers do to requests. The run's lock puts rival decisions in order, and the first valid one wins."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
@@ -226,6 +227,7 @@ def _replace(run: Run, old: Request, user: Any, arguments: bytes, note: str) -> 
     is_for_the_same = {need.rule for need in needs} <= {need["rule"] for need in old.requirements}
     # The old sentence and amount would describe another call.
     words = seam.above.describe_edit(tool_of(old), arguments)
+    _keep_files(old, words.get("evidence", []), codec.readable(arguments))
     new = requests.create(
         run,
         old.step_key,
@@ -241,3 +243,17 @@ def _replace(run: Run, old: Request, user: Any, arguments: bytes, note: str) -> 
     new.run = run
     waits.open_for(run.id).filter(key=old.step_key).update(**requests.wait_fields(new))
     return new
+
+
+def _keep_files(old: Request, evidence: list[Any], arguments: Any) -> None:
+    """An edit is described outside its run, where a file may be out of reach, and one that is stored has no owner."""
+    before = {(title, label): value for title, facts in old.evidence for label, value in facts}
+    for title, facts in evidence:
+        for fact in facts:
+            file: Any = before.get((title, fact[0]))
+            if artifacts.is_file(file) and fact[1] == file["name"]:
+                fact[1] = file
+    # What only looks like a file in the editor's own values must not make a stored blob a download.
+    for one in set(artifacts.in_plain(evidence)) - set(artifacts.in_plain(arguments)):
+        with suppress(Refused):
+            artifacts.admit(old.run_id, [one])

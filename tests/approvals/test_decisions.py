@@ -9,9 +9,10 @@ from pydantic import BaseModel, field_validator
 
 from tests.support.in_process import forget_local_definitions as deploy
 from tests.support.in_process import make_user
-from waypost import Description, Refused, Rejected, TimedOut, agent, ask, tool, wait_for
+from waypost import Artifact, Description, Refused, Rejected, TimedOut, agent, ask, tool, wait_for
 from waypost.approvals import decisions
 from waypost.approvals.models import Request, Rule
+from waypost.runs.control import artifacts
 from waypost.runs.database import clock
 from waypost.runs.models import Event
 
@@ -292,3 +293,21 @@ def test_nan_is_not_under_a_threshold(sandbox, amount, weight, asks):
         pay(amount, weight)
 
     assert bool(sandbox.run(work).approvals) == asks
+
+
+def test_a_file_that_describes_an_edit_belongs_to_the_run_and_takes_the_place_of_the_old_one(sandbox):
+    def describe(amount):
+        return Description("Pay", evidence={"Order": {"Slip": Artifact.create(f"{amount}", name="slip.txt")}})
+
+    @tool(approval=True, describe=describe)
+    def pay(amount: int):
+        pass
+
+    @agent
+    def paying():
+        pay(50)
+
+    sandbox.run(paying).approve(edit={"amount": 40})
+    edited = Request.objects.exclude(replaces=None).get()
+    [(file, use)] = artifacts.with_uses(list(artifacts.in_plain(edited.evidence)))
+    assert (file.read(), use.run_id) == (b"40", edited.run_id)

@@ -86,6 +86,9 @@ def test_an_edit_corrects_a_posting_but_cannot_redirect_it_or_change_its_identit
         run.approve(edit={"finding": {"invoice": {"amout": "45000.00"}}})
     run.approve(edit={"out": str(office.out.resolve()), "finding": {"invoice": {"amount": "45000.00"}}})
     assert posted(office.out)[2:] == [("2-duplicate.XML", "45000.00", "duplicate")]
+    edited = Request.objects.exclude(replaces=None).get()
+    [(file, use)] = artifacts.with_uses(list(artifacts.in_plain(edited.evidence)))
+    assert use and file.read() == (office.inbox / "2-duplicate.XML").read_bytes()
 
 
 def test_a_row_that_was_written_before_an_error_is_found_and_not_repeated(sandbox, office, monkeypatch):

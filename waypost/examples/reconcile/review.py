@@ -43,10 +43,10 @@ def describe(out: Path, finding: Finding) -> Description:
 
 
 def _file(name: str) -> Artifact | str:
-    """Only its name for an edit, which is described outside the run."""
+    """An edit is described outside the run. There its name is enough to keep the file of the original request."""
     with suppress(LookupError, BadInput):
         return Artifact.create(folder.read(inbox.get(), name), name=name[-200:])
-    return name
+    return name[-200:]
 
 
 def _reason(finding: Finding) -> str:
