@@ -76,6 +76,7 @@ def _claim() -> None:
         transaction.set_rollback(True)
 
 
-def _open(client: Client, url: str) -> None:
-    if (status := client.get(url).status_code) != 200:
-        raise RuntimeError(f"{url} answered {status}.")
+def _open(client: Client, url: str) -> str:
+    if (page := client.get(url)).status_code != 200:
+        raise RuntimeError(f"{url} answered {page.status_code}.")
+    return page.text

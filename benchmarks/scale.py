@@ -61,6 +61,8 @@ def search(system: System, sizes: Sizes) -> Figures:
         sql.rows("VACUUM")
         pages = searching.pages()
         work, samples = crowd.work(pages), dict[str, list[float]]()
+        if (empty := [name for name in pages if "data-row" not in str(work[name]())]) != ["search_nothing"]:
+            raise RuntimeError(f"Only search_nothing should find nothing, but these do: {empty}.")
         for _ in range(sizes.crowd_rounds):
             for name in pages:
                 started = time.perf_counter()

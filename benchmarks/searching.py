@@ -25,6 +25,11 @@ FROM unnest(%s::uuid[], %s::text[], %s::numeric[], %s::bytea[], %s::text[])
     AS new (id, summary, amount, arguments, words)
 WHERE request.id = new.id
 """
+ADD_DECISIONS = """
+INSERT INTO waypost_decision (request_id, user_id, verdict, reason, counts_for, at)
+SELECT request.id, user_id, verdict, reason, counts_for, closed_at FROM waypost_request AS request, waypost_decision
+WHERE closed_at IS NOT NULL AND request.id <> request_id
+"""
 ADD_SECRETS = """
 INSERT INTO waypost_secretvalue (tree_id, value, digest)
 SELECT run_id, '"account-' || id || '"', sha256(id::text::bytea) FROM waypost_request
@@ -41,7 +46,8 @@ def gather(count: int) -> None:
     verdict = search.of_deciding(Request.objects.get(run=UUID(rejected)))
     clone(asking, count - 1)
     clone(rejected, count // 10 - 1)
-    requests = Request.objects.select_related("run").defer("schema", "run__input").order_by("created_at")
+    sql.rows(ADD_DECISIONS)
+    requests = Request.objects.select_related("run").defer("schema", "run__input").order_by("closed_at", "created_at")
     rows = _as_invoices(list(requests), verdict)
     sql.rows(REWORD, [list(column) for column in zip(*rows, strict=True)])
     sql.rows(ADD_SECRETS)

@@ -91,7 +91,7 @@ class Mask:
         return bool(self.values)
 
     def text(self, text: str, shortest: int = SHORTEST, mask: str = MASK) -> str:
-        if not self.values:
+        if not self.values or len(text) < min(shortest, SHORTEST):
             return text
         # All places are found first, lest masking one value leave a part of another that overlaps it.
         with self._lock:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 from django.core.paginator import Page
@@ -69,17 +70,23 @@ def _parts(value: Any) -> list[Any]:
 
 def _related(row: models.Model) -> Iterable[Any]:
     """The rows that were selected or prefetched with it."""
-    for field in row._meta.get_fields():
-        relation: Any = field
-        if (field.many_to_one or field.one_to_one) and _is_ours(field) and relation.is_cached(row):
-            yield relation.get_cached_value(row)
+    yield from (one.get_cached_value(row) for one in _relations(row._meta.model) if one.is_cached(row))
     for value in vars(row).values():
         if isinstance(value, dict):
             yield from (list(rows) for rows in value.values() if isinstance(rows, models.QuerySet))
 
 
-def _is_ours(field: Any) -> bool:
-    return field.related_model is not None and field.related_model._meta.app_label == "waypost"
+@cache
+def _relations(model: Any) -> list[Any]:
+    """Those that lead to one row of ours."""
+    to_one = [field for field in model._meta.get_fields() if field.many_to_one or field.one_to_one]
+    return [field for field in to_one if field.related_model and field.related_model._meta.app_label == "waypost"]
+
+
+@cache
+def _free_fields(model: Any) -> list[str]:
+    texts = [field for field in model._meta.concrete_fields if isinstance(field, models.TextField | models.JSONField)]
+    return [field.attname for field in texts if not field.choices and field.name not in DECLARED]
 
 
 def _with_parts(value: Any, parts: list[Any]) -> Any:
@@ -97,11 +104,7 @@ def _with_parts(value: Any, parts: list[Any]) -> Any:
 
 def _mask_fields(row: models.Model, mask: Mask) -> None:
     loaded = vars(row)
-    for field in row._meta.concrete_fields:
-        is_free = isinstance(field, models.TextField | models.JSONField) and not field.choices
-        if is_free and field.attname in loaded and field.name not in DECLARED:
-            value = loaded[field.attname]
+    for field in _free_fields(row._meta.model):
+        if value := loaded.get(field):
             is_record = isinstance(value, dict)
-            loaded[field.attname] = (
-                {name: mask.data(one) for name, one in value.items()} if is_record else mask.data(value)
-            )
+            loaded[field] = {name: mask.data(one) for name, one in value.items()} if is_record else mask.data(value)

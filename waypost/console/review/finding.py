@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 from uuid import UUID
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import Case, F, Q, QuerySet, When
 
 from waypost.approvals import search
 from waypost.approvals.models import Request
@@ -51,26 +51,34 @@ class Finder:
     def first(self, most: int, stretches: list[QuerySet[Request]]) -> list[UUID]:
         return list(islice((id for requests in stretches for id in self._ids(requests, most)), most))
 
+    def count(self, most: int, requests: QuerySet[Request]) -> int:
+        """Up to `most`. The matches that were found for a page or for another tab are often enough."""
+        known = [id for id, is_shown in self._is_shown.items() if is_shown]
+        if len(known) >= most and requests.filter(id__in=known).count() >= most:
+            return most
+        return len(self.first(most, [requests]))
+
     def _ids(self, requests: QuerySet[Request], most: int) -> Iterator[UUID]:
         if self.terms is None:
             yield from requests.values_list("id", flat=True)[:most]
             return
         # A common word is found sooner by reading on, and a rare one by the index.
         matches = search.matching(self.terms)
-        read = list(requests.annotate(matches=matches).values_list("id", "run_id", "matches")[:HORIZON])
-        yield from self._shown(early := [(id, run) for id, run, is_match in read if is_match])
+        read = list(requests.values_list(Case(When(matches, then="id")), flat=True)[:HORIZON])
+        yield from self._shown([id for id in read if id])
         if len(read) == HORIZON:
-            found = requests.filter(matches).values_list("id", "run_id")[:HORIZON]
-            yield from self._shown([one for one in found if one not in early])
+            found, early = requests.filter(matches).values_list("id", flat=True)[:HORIZON], set(read)
+            yield from self._shown([id for id in found if id not in early])
 
-    def _shown(self, matches: list[tuple[UUID, UUID]]) -> Iterator[UUID]:
+    def _shown(self, matches: list[UUID]) -> Iterator[UUID]:
         """Those that do not owe their match to a secret."""
         for start in range(0, len(matches), BATCH):
-            batch = dict(matches[start : start + BATCH])
-            masks = secrets.masks(run for id, run in batch.items() if id not in self._is_shown)
-            self._is_shown |= {id: not masks[run] for id, run in batch.items() if id not in self._is_shown}
-            doubtful = [id for id, run in batch.items() if masks[run] and not self._is_shown[id]]
+            batch = matches[start : start + BATCH]
+            runs = dict(Request.objects.filter(id__in=set(batch) - set(self._is_shown)).values_list("id", "run_id"))
+            masks = secrets.masks(runs.values())
+            self._is_shown |= {id: not masks[run] for id, run in runs.items()}
+            doubtful = [id for id, run in runs.items() if masks[run]]
             for request in with_details(Request.objects.filter(id__in=doubtful)).defer("schema", "answer"):
                 shown = search.shown_in(request, self.terms or (), masks[request.run_id])
                 self._is_shown[request.id] = shown == self.terms
-            yield from (id for id in batch if self._is_shown[id])
+            yield from (id for id in batch if self._is_shown.get(id))

@@ -89,7 +89,7 @@ class Listing:
     def _count(self, requests: QuerySet[Request]) -> Count:
         """A search checks each match that it counts, so it stops sooner."""
         if self.search:
-            return Count(len(self._finder.first(SEARCH_COUNT_CAP + 1, [requests])), SEARCH_COUNT_CAP)
+            return Count(self._finder.count(SEARCH_COUNT_CAP + 1, requests), SEARCH_COUNT_CAP)
         return count(requests, "due_at")
 
     def choices(self) -> dict[str, list[str]]:
@@ -119,4 +119,6 @@ def mine(user: Any) -> Q:
     wanted = PENDING & addressed & ~Q(Exists(voted))
     if settings.WAYPOST_ALLOW_SELF_APPROVAL:
         return wanted
-    return wanted & ~Q(kind=Request.Kind.APPROVAL, run__submitted_by=user)
+    # PostgreSQL hashes this once. A join looks up each request's run, and an anti-join crawls on stale statistics.
+    own = Run.objects.filter(id=OuterRef("run"), submitted_by=user)
+    return wanted & ~Q(Exists(own), kind=Request.Kind.APPROVAL)
