@@ -1,5 +1,6 @@
 """In a real browser, what is done is what the person meant."""
 
+import re
 from decimal import Decimal
 from typing import Literal
 
@@ -17,7 +18,10 @@ from waypost import Artifact, Description, agent, ask, spawn, tool
 from waypost.approvals import decisions
 from waypost.approvals.models import Rule
 from waypost.notify.models import Channel, Message
-from waypost.runs.models import BudgetPolicy, Run
+from waypost.runs.control import operating
+from waypost.runs.models import BudgetPolicy, RetryPolicy, Route, Run
+from waypost.tools.effects import holding
+from waypost.tools.models import Effect, LanguageModel
 
 expect.set_options(timeout=30_000)
 
@@ -50,6 +54,17 @@ class Person:
         self.page.evaluate("window.submitted = false; addEventListener('submit', () => window.submitted = true)")
         self.page.keyboard.press("Enter")
         assert self.page.evaluate("window.submitted") is False
+
+    def save(self, typed):
+        """Returns the names of the fields that are then marked as wrong."""
+        for label, words in typed.items():
+            self.page.get_by_label(label, exact=True).fill(words)
+        self.press("Save")
+        return self.page.eval_on_selector_all("[aria-invalid]", "fields => fields.map(field => field.name)")
+
+    def act(self, button, reason):
+        self.page.get_by_label("Reason").fill(reason)
+        self.press(button)
 
     def reads(self, words):
         expect(self.page.locator("main")).to_contain_text(words)
@@ -178,7 +193,7 @@ def test_an_answer_is_asked_for_plainly_and_never_lost_and_files_go_by_name(pers
     assert run.result == "['price', 'tax'] PDF ['invoice-1041.pdf', 'invoice-1041.pdf']"
 
 
-def test_an_admin_saves_and_an_operator_lifts_only_what_they_saw(person, page, troubles, sandbox):
+def test_an_admin_saves_what_they_typed_or_is_told_where_it_is_wrong(person, page):
     policy = BudgetPolicy.objects.create(name="capped")
     person.open(address(BudgetPolicy, policy))
     page.get_by_label("Cost per run").fill("ten")
@@ -194,10 +209,33 @@ def test_an_admin_saves_and_an_operator_lifts_only_what_they_saw(person, page, t
     assert BudgetPolicy.objects.values_list("max_cost_per_day", "revision").get(name="capped") == (Decimal("1.5"), 2)
 
     person.open(address(Rule))
-    for label, typed in {"Name": "large", "Tool": "charge", "Value": "100"}.items():
-        page.get_by_label(label, exact=True).fill(typed)
-    person.press("Save")
+    assert person.save({"Name": "large", "Tool": "settle_bill", "Value": "100"}) == ["argument", "operator"]
     person.reads("A value needs an argument")
+    page.locator("[name=operator]").select_option(">")
+    assert person.save({"Argument": "bill.amuont"}) == []
+    person.reads("has no parameter bill.amuont")
+    person.open(address(RetryPolicy))
+    person.save({"Name": "patient", "Retry on": "ConectionError"})
+    person.reads("Did you mean ConnectionError?")
+    person.open(address(Route))
+    person.save({"Agent": "bils"})
+    person.reads("knows no agent named")
+
+    spare = LanguageModel.objects.create(name="spare", provider="openai", model_id="x")
+    main = LanguageModel.objects.create(name="main", provider="openai", model_id="x", fallback=spare)
+    person.open(address(LanguageModel, main))
+    wrong = {"Context size": "128k", "Input price": "2,50", "Output price": "10"}
+    assert person.save(wrong) == ["context_size", "input_price"]
+    expect(page.get_by_label("Input price")).to_have_value("2,50")
+    assert person.save({"Context size": "128,000", "Input price": "2.50"}) == []
+    page.get_by_role("link", name="Go back").click()
+    expect(page.get_by_role("row").filter(has_text="No known price")).to_have_count(1)
+    main.refresh_from_db()
+    assert (main.context_size, main.input_price) == (128_000, Decimal("2.5"))
+    person.open(address(LanguageModel, spare, "delete"))
+    person.reads("their fallback (main)")
+    expect(page.get_by_role("button", name="Delete")).to_have_count(0)
+
     person.open(address(Channel, Channel.objects.create(name="team", addresses="old@example.com", on_block=False)))
     page.get_by_label("Addresses").fill("new@example.com")
     person.press_twice("send a test message")
@@ -212,7 +250,15 @@ def test_an_admin_saves_and_an_operator_lifts_only_what_they_saw(person, page, t
         person.press("Save")
     person.reads("Saved user viewer")
     assert theirs.get("/runs/").status_code == 302
+    assert [theirs.post("/login/", {"username": "viewer", "password": "no"}).status_code for _ in range(5)][-1] == 429
+    person.open(address(type(viewer), viewer))
+    person.save({"New password": "another-long-one"})
+    assert theirs.post("/login/", {"username": "viewer", "password": "another-long-one"}).status_code == 302
+    person.open(address(type(viewer)))
+    assert person.save({"Username": "Rita", "New password": PASSWORD}) == ["username"]
 
+
+def test_an_operator_lifts_only_the_pauses_that_they_saw(person, page, troubles, sandbox):
     @agent
     def parent():
         spawn("syncing").result()
@@ -252,3 +298,48 @@ def test_an_admin_saves_and_an_operator_lifts_only_what_they_saw(person, page, t
     person.press("Resume")
     sandbox.settle()
     assert (plain.status, Run.objects.get(parent=top.id).status) == ("succeeded", "blocked")
+
+    person.open(f"/runs/do/undo/?run={top.id}")
+    operating.pause(child, actor="omar", note="Keep the evidence")
+    person.act("Cancel and undo", "Wrong month")
+    person.reads("was paused after you opened the page")
+    page.get_by_role("link", name="Cancel and undo…").click()
+    expect(page.get_by_label("This overrides 2 pauses")).to_contain_text("Paused by omar: Keep the evidence.")
+
+    @tool
+    def pay() -> Decimal:
+        raise ConnectionResetError
+
+    @agent
+    def clerk() -> str:
+        return repr(pay())
+
+    @agent
+    def office() -> str:
+        return spawn(clerk).result()
+
+    holding.hold(actor="admin", reason="Bank migration")
+    paying, below = sandbox.run(office), Run.objects.filter(agent="clerk")
+    person.open(f"/runs/{below.get().id}/")
+    person.reads("Bank migration")
+    expect(page.get_by_role("link", name="Resume…")).to_have_count(0)
+    operating.pause(below.get().parent, actor="omar", note="Wrong payee")
+    page.reload()
+    expect(page.locator("#explanation")).to_contain_text("Paused by omar: Wrong payee.")
+    page.get_by_role("link", name="Lift the hold…").click()
+    person.act("Lift the hold", "Migrated")
+    sandbox.settle()
+    assert not Effect.objects.filter(tool="pay", attempt__gt=0).exists()
+    person.open(f"/runs/do/resume/?run={paying.id}")
+    person.act("Resume", "The payee is right")
+    sandbox.advance(3600)
+
+    person.open(f"/runs/{below.get().id}/")
+    person.reads("check the receiver, then say whether it happened.")
+    assert not re.search(r"#0|--|`", page.inner_text(".situation"))
+    page.get_by_role("link", name="Resolve…").first.click()
+    page.get_by_label("It happened, so go on").check()
+    page.get_by_label("If it happened, its result").fill("149.90")
+    person.act("Record and go on", "It is on the statement")
+    sandbox.settle()
+    assert paying.result == "Decimal('149.90')"

@@ -121,6 +121,7 @@ def test_an_operator_in_tokyo_follows_a_tree_from_its_payment_to_its_undo(family
     expect(page.get_by_text("Crashed in double (0): the process that ran it died")).to_be_visible()
     page.locator(".lane a").click()
     expect(page.get_by_text("1 ended by a crash")).to_be_visible()
+    assert "finished" in page.inner_text("h1") and "Not metered" in page.inner_text("main")
 
     page.goto(f"{live_server.url}/runs/{family[0].id}/")
     page.get_by_role("link", name="Resolve 1 unknown outcome…").click()

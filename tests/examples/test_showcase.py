@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.console import sign_in
+from tests.support.in_process import make_user
 from waypost.approvals.models import Request
 from waypost.examples import scripted_model, showcase, showcase_seed
 from waypost.runs.errors import Refused
@@ -23,8 +25,7 @@ def runs(sandbox, settings, tmp_path, monkeypatch):
         yield {run.agent: SandboxRun(sandbox, str(run.id)) for run in Run.objects.all()}
 
 
-@pytest.mark.slow
-def test_each_demo_run_gets_into_its_own_trouble_and_can_be_helped_out_of_it(runs):
+def test_each_demo_run_gets_into_its_own_trouble_and_can_be_helped_out_of_it(page, live_server, runs, sandbox):
     assert {agent: run.reason or run.status for agent, run in runs.items()} == {
         "demo_month_end": "approval",
         "demo_region": "succeeded",
@@ -52,8 +53,16 @@ def test_each_demo_run_gets_into_its_own_trouble_and_can_be_helped_out_of_it(run
 
     help_desk, planned = runs["demo_help_desk"], runs["demo_refund_plan"]
     assert not help_desk.effects and not planned.effects
-    help_desk.approve()
-    planned.approve()
+    make_user("rita", "reviewer")
+    sign_in(page, live_server.url, "rita")
+    for run in (help_desk, planned):
+        page.goto(f"{live_server.url}/approvals/{run.approvals[0]['id']}/")
+        assert "scripted model" in page.inner_text("h1")
+        with page.expect_navigation():
+            page.get_by_role("button", name="Approve").click()
+    sandbox.settle()
+    page.goto(f"{live_server.url}/runs/{help_desk.id}/?tab=data")
+    assert scripted_model.LABEL in page.inner_text("main")
     assert help_desk.result == f"The refund {help_desk.effects[0]['reference']} is on its way. {scripted_model.LABEL}"
     assert planned.status == "succeeded", planned.explanation
     assert [one["arguments"] for one in planned.effects] == [{"order": "B-1", "amount": "45.00"}]
