@@ -17,9 +17,11 @@ CREDENTIALS_IN_URL = re.compile(
 
 
 def clean(text: str, limit: int = 4000) -> str:
-    if len(text) > limit:
-        text = text[: limit - 1] + "…"
-    return UNSTORABLE.sub(lambda match: f"\\u{ord(match.group()):04x}", text)
+    return UNSTORABLE.sub(lambda match: f"\\u{ord(match.group()):04x}", shortened(text, limit))
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def clean_json(value: Any) -> Any:

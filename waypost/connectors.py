@@ -10,6 +10,7 @@ from waypost.tools.connectors.api import HttpRefused, HttpResponse
 from waypost.tools.connectors.http import Http
 from waypost.tools.connectors.mail import Mail, SentMail
 from waypost.tools.connectors.mcp.definition import McpDefinition
+from waypost.tools.connectors.mcp.location import Location
 from waypost.tools.connectors.mcp.server import Server
 from waypost.tools.secrets import Secret
 
@@ -32,10 +33,8 @@ class McpServer:
         headers: Mapping[str, str | Secret] | None = None,
         catalog: str | Path | None = None,
     ) -> None:
-        module = sys._getframe(1).f_globals
-        self._server = Server(
-            name, module, command=command, env=env, cwd=cwd, url=url, headers=headers, catalog=catalog
-        )
+        location = Location(command or (), dict(env or {}), cwd, url, dict(headers or {}))
+        self._server = Server(name, sys._getframe(1).f_globals, location, catalog)
         self._declared: dict[str, Callable[..., Any]] = {}
 
     def tool(self, tool: str, /, **options: Any) -> Callable[..., Any]:

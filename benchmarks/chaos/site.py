@@ -10,34 +10,27 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks import site
 from waypost.local.home import Home
-from waypost.local.postgres import Postgres
-from waypost.local.redis import Redis
 
-ROOT = Path(__file__).resolve().parents[2]
 WORKERS = 2
 LEASE_SECONDS = 3
 OUTAGE_SECONDS = 0.5
 
 
-class Site:
+class Site(site.Site):
     def __init__(self, folder: Path) -> None:
-        self.home = Home(folder)
-        self.postgres, self.redis = Postgres(self.home), Redis(self.home)
+        super().__init__(Home(folder))
         self.workers: list[subprocess.Popen[bytes]] = []
 
     def start_servers(self) -> None:
         """Also points this process, and the workers that it starts, at them and at nothing else."""
         self.redis.start()
         self.postgres.start()
-        for name in [name for name in os.environ if name.startswith(("WAYPOST_", "CELERY_", "PG", "EMAIL_"))]:
-            del os.environ[name]
+        self.enter_environment()
         os.environ.update(
             DJANGO_SETTINGS_MODULE="waypost.config.settings",
             DATABASE_URL=self.postgres.url,
-            REDIS_URL=self.redis.url,
-            WAYPOST_HOME=str(self.home.path),
-            WAYPOST_ENV_FILE=os.devnull,
             WAYPOST_AGENTS="benchmarks.chaos.agents",
             WAYPOST_LEASE_SECONDS=str(LEASE_SECONDS),
         )
@@ -46,7 +39,7 @@ class Site:
         while len(self.workers) < WORKERS:
             with (self.home.folder("logs") / "workers.log").open("ab") as log:
                 command = [sys.executable, "-P", "-m", "waypost", "worker"]
-                self.workers.append(subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log, start_new_session=True))
+                self.workers.append(subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True))
 
     def stop(self) -> None:
         for worker in self.workers:

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import F, Sum
 from django.db.models.functions import Collate
 
-from waypost.runs.budgets import caps, warning
+from waypost.runs.budgets import caps
 from waypost.runs.budgets.caps import COST, TOKENS, Amount, Cap, Member
 from waypost.runs.database import clock
 from waypost.runs.engine.live_step import LiveStep
@@ -21,6 +21,7 @@ from waypost.runs.text import clean
 WOKEN_AT_ONCE = 10
 LOST_PER_SWEEP = 200
 FREE = Decimal(0)
+WARNING_SHARE = Decimal("0.8")
 
 
 class Shortfall(Exception):
@@ -113,7 +114,7 @@ def book(
     locked = Meter.objects.filter(key__in=charge.meters).select_for_update(no_key=True)
     # In the same order as `lock_meters`, whatever the database's collation.
     before = {meter.key: meter for meter in locked.order_by(Collate("key", "C"))}
-    warning.log_if_crossed(charge, before, cost, tokens)
+    _warn_if_crossed(charge, before, cost, tokens)
     Meter.objects.filter(key__in=charge.meters).update(
         cost=F("cost") + cost,
         cost_reserved=F("cost_reserved") - charge.cost_reserved,
@@ -155,3 +156,17 @@ def left_for(step: LiveStep) -> dict[str, Any]:
         for unit in (COST, TOKENS)
     )
     return {"cost": None if cost is None else caps.plain(cost), "tokens": tokens}
+
+
+def _warn_if_crossed(charge: Charge, before: dict[str, Meter], cost: Decimal, tokens: int) -> None:
+    """Only the charge that crosses the line logs it, so it is said once. `before` holds its meters, locked."""
+    if not (cost or tokens) or charge.run_id is None:
+        return
+    members = caps.lineage(Run.objects.only("agent", "policy", "parent").get(id=charge.run_id))
+    for cap in caps.binding(members, caps.policies_of(members), before, charge.at):
+        if cap.limit is None or cap.unit not in (COST, TOKENS) or cap.name == "tokens_per_step":
+            continue
+        used = cap.used + (cost if cap.unit == COST else tokens)
+        if cap.used < WARNING_SHARE * cap.limit <= used:
+            detail = f"{cap.label} has reached {cap.show(used)} of {cap.show(cap.limit)} (policy {cap.policy})."
+            events.log(charge.run_id, "budget.warning", charge.step_key, cap=cap.name, detail=detail)

@@ -1,7 +1,7 @@
 """Stored trees as people read, compare and edit them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
@@ -9,8 +9,12 @@ from typing import Any
 from waypost.runs.codec.restoring import LEAVES
 from waypost.runs.codec.tree import tag_of, to_tree
 from waypost.runs.codec.typed import Mismatch
+from waypost.runs.text import shortened
 
 MISSING = object()
+
+# The keys and indexes that lead to a part of a value.
+Place = tuple[str | int, ...]
 
 
 def plain(tree: Any) -> Any:
@@ -146,28 +150,40 @@ def _leaf(tag: str, edited: Any, path: str) -> Any:
     return to_tree(value)
 
 
+def mismatches(
+    before: Any, after: Any, place: Place = (), is_whole: Callable[[Any], bool] = lambda value: False
+) -> Iterator[tuple[Place, Any, Any]]:
+    """The smallest parts in which two plain values differ. A field that one side lacks is MISSING there."""
+    if isinstance(before, dict) and isinstance(after, dict) and not (is_whole(before) or is_whole(after)):
+        for key in before | after:
+            yield from mismatches(before.get(key, MISSING), after.get(key, MISSING), (*place, key), is_whole)
+    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        for index, (old, new) in enumerate(zip(before, after, strict=True)):
+            yield from mismatches(old, new, (*place, index), is_whole)
+    elif before != after or type(before) is not type(after):
+        yield place, before, after
+
+
+def dotted(place: Place, start: str = "") -> str:
+    return (start + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)).removeprefix(".")
+
+
 def differences(before: Any, after: Any, path: str = "") -> Iterator[str]:
     """Says where two plain values differ, as in `orders[2].amount: "10.00" became "12.00"`."""
-    if isinstance(before, dict) and isinstance(after, dict):
-        for key in before | after:
-            yield from differences(before.get(key, MISSING), after.get(key, MISSING), f"{path}.{key}".lstrip("."))
-    elif isinstance(before, list) and isinstance(after, list):
-        yield from _list_differences(before, after, path)
-    elif before != after or type(before) is not type(after):
-        place = f"{path}: " if path else ""
-        if before is MISSING:
-            yield f"{place}{_short(after)} was added"
-        elif after is MISSING:
-            yield f"{place}{_short(before)} was removed"
+    for place, old, new in mismatches(before, after):
+        where = dotted(place, path)
+        at = f"{where}: " if where else ""
+        if isinstance(old, list) and isinstance(new, list):
+            yield from _list_differences(old, new, where)
+        elif old is MISSING:
+            yield f"{at}{_short(new)} was added"
+        elif new is MISSING:
+            yield f"{at}{_short(old)} was removed"
         else:
-            yield f"{place}{_short(before)} became {_short(after)}"
+            yield f"{at}{_short(old)} became {_short(new)}"
 
 
 def _list_differences(before: list[Any], after: list[Any], path: str) -> Iterator[str]:
-    if len(before) == len(after):
-        for place, pair in enumerate(zip(before, after, strict=True)):
-            yield from differences(pair[0], pair[1], f"{path}[{place}]")
-        return
     old, new = ({json.dumps(item): item for item in items} for items in (before, after))
     if old.keys() == new.keys():
         yield from differences(len(before), len(after), f"{path} (length)".lstrip())
@@ -177,5 +193,4 @@ def _list_differences(before: list[Any], after: list[Any], path: str) -> Iterato
 
 
 def _short(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 80 else text[:79] + "…"
+    return shortened(json.dumps(value, ensure_ascii=False), 80)

@@ -14,7 +14,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from uuid import UUID
 
 import psutil
@@ -32,17 +31,9 @@ FROZEN_SECONDS = 3
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Revocation:
-    lease: Lease
-    loss: Loss
-    keys: tuple[str, ...] = ()
-    had_neighbours: bool = False
-
-
 class ExecutorProcess:
     def __init__(
-        self, name: str, concurrency: int, pools: list[str], revoke: Callable[[Revocation], None], *, isolated: bool
+        self, name: str, concurrency: int, pools: list[str], revoke: Callable[..., None], *, isolated: bool
     ) -> None:
         self.isolated = isolated
         self.draining = False
@@ -121,9 +112,9 @@ class ExecutorProcess:
             overdue = tuple(entry.activity.key for entry in entries if entry.overdue(now))
             if frozen and len(runs) > 1:
                 # One call stopped the clock for all of them. Run apart, only that one times out.
-                self._revoke(Revocation(lease, Loss.FROZEN))
+                self._revoke(*lease, Loss.FROZEN)
             else:
-                self._revoke(Revocation(lease, Loss.TIMED_OUT if overdue else Loss.BYSTANDER, overdue))
+                self._revoke(*lease, Loss.TIMED_OUT if overdue else Loss.BYSTANDER, keys=overdue)
         self._close()
 
     def _end_processes(self) -> None:
@@ -140,9 +131,7 @@ class ExecutorProcess:
         for lease, entries in late.items():
             if lease not in self._revoked and not any(entry.activity.writes for entry in entries):
                 self._revoked.add(lease)
-                self._revoke(
-                    Revocation(lease, Loss.TIMED_OUT, tuple(p.activity.key for p in entries if p.overdue(now)))
-                )
+                self._revoke(*lease, Loss.TIMED_OUT, keys=[one.activity.key for one in entries if one.overdue(now)])
 
     def _account_for_death(self) -> None:
         self._end_processes()
@@ -153,7 +142,7 @@ class ExecutorProcess:
             )
         for lease, entries in runs.items():
             keys = tuple(entry.activity.key for entry in entries if entry.activity.key)
-            self._revoke(Revocation(lease, Loss.PROCESS_DIED, keys, had_neighbours=len(self._runs()) > 1))
+            self._revoke(*lease, Loss.PROCESS_DIED, keys=keys, had_neighbours=len(self._runs()) > 1)
         self._close()
 
     def _runs(self) -> dict[Lease, list[Entry]]:

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
 from django.db import Error as DatabaseError
 from django.db import connection
@@ -21,7 +22,7 @@ from waypost.runs.database import clock, sql
 from waypost.runs.models import Run, Worker
 from waypost.runs.state import routing
 from waypost.runs.worker import recovery, sweeper
-from waypost.runs.worker.executor_process import Lease, Revocation
+from waypost.runs.worker.executor_process import Lease
 
 # A row that is locked is being written by its owner, and that write renews the lease too.
 RENEW = """
@@ -67,7 +68,7 @@ class Presence:
         self._lost: set[Lease] = set()
         self._swept = False
         self._failing: set[str] = set()
-        self._revocations: queue.Queue[Revocation] = queue.Queue()
+        self._revocations: queue.Queue[Callable[[], None]] = queue.Queue()
         self._leaving = threading.Event()
 
     def holds(self, lease: Lease) -> bool:
@@ -79,8 +80,9 @@ class Presence:
         self._repeat("sweeper", self._sweep, conf.sweep_seconds())
         threading.Thread(target=self._revoke_for_ever, name="revocations", daemon=True).start()
 
-    def revoke(self, revocation: Revocation) -> None:
-        self._revocations.put(revocation)
+    def revoke(self, *arguments: Any, **options: Any) -> None:
+        """`recovery.revoke`, as soon as the database answers."""
+        self._revocations.put(partial(recovery.revoke, *arguments, **options))
 
     def leave(self) -> None:
         """Signs off if the database answers soon. If it does not, the leases simply run out."""
@@ -121,8 +123,7 @@ class Presence:
 
     def _revoke_for_ever(self) -> None:
         while True:
-            one = self._revocations.get()
-            write = partial(recovery.revoke, *one.lease, one.loss, keys=one.keys, had_neighbours=one.had_neighbours)
+            write = self._revocations.get()
             while not self._attempt("revocation", write)[0]:
                 time.sleep(conf.sweep_seconds())
             self._revocations.task_done()

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from operator import itemgetter
@@ -40,14 +41,22 @@ HEADER_VALUE = re.compile(r"([!-~]([\t -~]*[!-~])?)?")
 tls = cache(httpx.create_ssl_context)
 
 
+@dataclass(repr=False)
 class Exchange:
-    def __init__(self, api: Api, attempt: Attempt, *, writes: bool, accept: Collection[int]) -> None:
-        self.api = api
-        self.attempt = attempt
-        self.writes = writes
-        self.accept = accept
+    api: Api
+    attempt: Attempt
+    writes: bool
+    accept: Collection[int]
+    # The request, which a redirect may change.
+    method: str
+    params: Mapping[str, Any]
+    headers: Mapping[str, str]
+    body: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        api = self.api
         self.send: Send | None = None
-        self.deadline = time.monotonic() + attempt.seconds(api.timeout.total_seconds() if api.timeout else None)
+        self.deadline = time.monotonic() + self.attempt.seconds(api.timeout.total_seconds() if api.timeout else None)
         self.redactor = Redactor()
         self.base = self.redactor.reveal(api.base_url)
         if isinstance(api.base_url, Secret):
@@ -55,54 +64,34 @@ class Exchange:
                 raise Retry(f"{api.base_url.variable} must look like https://HOST/PATH, with no credentials or query.")
             if len(path := urlsplit(self.base).path.strip("/")) > 8:
                 self.redactor.hide(path)
-        self.label = ""
 
-    def run(
-        self,
-        method: str,
-        path: str,
-        segments: Iterable[object],
-        params: Mapping[str, Any],
-        headers: Mapping[str, str],
-        body: dict[str, Any],
-        asked_at: float,
-    ) -> HttpResponse:
+    def run(self, path: str, segments: Iterable[object], asked_at: float) -> HttpResponse:
         url = urls.build(self.base, path, segments)
-        self.label = self.redactor.text(f"{method} {url.partition('?')[0]}")[:300]
-        if sum(part is not None for part in body.values()) > 1:
+        self.label = self.redactor.text(f"{self.method} {url.partition('?')[0]}")[:300]
+        if sum(part is not None for part in self.body.values()) > 1:
             raise Misuse(f"{self.label} takes one of json=, form= and content=.")
         # A client of its own: no cookie crosses runs, and no stale connection puts a write in doubt.
         with httpx.Client(verify=tls()) as client:
             if not self.writes or not self.attempt.keys:
-                return self._follow(client, method, url, params, headers, body)
-            identity = self._identity(self._build(client, method, url, params, headers, body), headers, body)
-            with self.attempt.keyed(self.label, identity, asked_at) as self.send:
-                return self._follow(client, method, url, params, headers, body)
+                return self._follow(client, url)
+            with self.attempt.keyed(self.label, self._identity(self._build(client, url)), asked_at) as self.send:
+                return self._follow(client, url)
 
-    def _identity(self, request: httpx.Request, headers: Mapping[str, str], body: dict[str, Any]) -> list[Any]:
+    def _identity(self, request: httpx.Request) -> list[Any]:
         """Without credentials, which may be replaced between two attempts. A Secret counts by its name."""
         address = str(request.url.copy_with(query=None)).removeprefix(self.base)
         query = [pair for pair in request.url.params.multi_items() if pair[0] not in self.api.params]
-        named = {name.lower(): value for name, value in (*headers.items(), *self.api.headers.items())}
+        named = {name.lower(): value for name, value in (*self.headers.items(), *self.api.headers.items())}
         return [
             request.method,
             [self.api.base_url, address, self.api.params, sorted(query, key=itemgetter(0))],
             {name: value for name, value in named.items() if name not in INCIDENTAL_HEADERS},
-            request.read() if body["json"] is None else json.loads(request.read()),
+            request.read() if self.body["json"] is None else json.loads(request.read()),
         ]
 
-    def _follow(
-        self,
-        client: httpx.Client,
-        method: str,
-        url: str,
-        params: Mapping[str, Any],
-        headers: Mapping[str, str],
-        body: dict[str, Any],
-    ) -> HttpResponse:
+    def _follow(self, client: httpx.Client, url: str) -> HttpResponse:
         for _ in range(MOST_REDIRECTS + 1):
-            request = self._build(client, method, url, params, headers, body)
-            response, url = self._send(client, request)
+            response, url = self._send(client, self._build(client, url))
             if not url or response.status in self.accept:
                 return self._judge(response)
             if self.writes and response.status in (301, 302):
@@ -110,47 +99,39 @@ class Exchange:
             if response.status == 303 and self.writes:
                 self.attempt.wrote(self.send)
                 self.writes, self.send = False, None
-            if response.status == 303 or (response.status in (301, 302) and method == "POST"):
-                method, body = "GET", {}
+            if response.status == 303 or (response.status in (301, 302) and self.method == "POST"):
+                self.method, self.body = "GET", {}
             if not urls.is_under(self.base, url):
                 raise DoNotRetry(f"{self.label} was redirected out of the connector's base URL.")
-            params = {}
+            self.params = {}
         raise DoNotRetry(f"{self.label} was redirected more than {MOST_REDIRECTS} times.")
 
-    def _build(
-        self,
-        client: httpx.Client,
-        method: str,
-        url: str,
-        params: Mapping[str, Any],
-        headers: Mapping[str, str],
-        body: dict[str, Any],
-    ) -> httpx.Request:
-        query = {name: value for name, value in params.items() if value is not None}
+    def _build(self, client: httpx.Client, url: str) -> httpx.Request:
+        query = {name: value for name, value in self.params.items() if value is not None}
         query |= self.redactor.reveal_all(self.api.params)
-        all_headers = self._headers(headers)
+        headers = self._headers()
         try:
             address = httpx.URL(url).copy_merge_params(query) if query else httpx.URL(url)
             timeout = max(self.deadline - time.monotonic(), 0.001)
-            return client.build_request(method, address, headers=all_headers, timeout=timeout, **body)
+            return client.build_request(self.method, address, headers=headers, timeout=timeout, **self.body)
         except (httpx.InvalidURL, ValueError) as error:
             raise DoNotRetry(f"{self.label} cannot be sent: {self.redactor.text(describe(error))}") from None
         except TypeError as error:
             raise Misuse(f"{self.label} cannot be sent: {self.redactor.text(describe(error))}") from None
 
-    def _headers(self, given: Mapping[str, str]) -> dict[str, str]:
+    def _headers(self) -> dict[str, str]:
         own = self.redactor.reveal_all(self.api.headers)
         if self.api.auth:
             own["Authorization"] = self.redactor.basic(*self.api.auth)
         if self.send:
             own[self.api.key_header] = f'"{self.send.key.value}"' if self.api.quote_key else self.send.key.value
         reserved = {"host", "content-length", "transfer-encoding", *map(str.lower, own)}
-        for name, value in given.items():
+        for name, value in self.headers.items():
             if name.lower() in reserved or not _is_header(name, value):
                 raise DoNotRetry(f"{self.label} cannot carry the header {name!r:.60} with that value.")
         if bad := [name for name, value in own.items() if not _is_header(name, value)]:
             raise Retry(f"The connector's header {bad[0]} must be one line of ASCII text.")
-        return {**given, **own}
+        return {**self.headers, **own}
 
     def _send(self, client: httpx.Client, request: httpx.Request) -> tuple[HttpResponse, str]:
         """The response, and where it redirects to."""

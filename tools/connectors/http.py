@@ -33,9 +33,10 @@ class Http(Api):
             # Searches and GraphQL queries are POSTs too, so outside a writing tool one counts as a read.
             if method not in SAFE_METHODS and (method != "POST" or now.place is None):
                 now.require_writing(method)
-            exchange = Exchange(self, now, writes=now.may_write and method not in SAFE_METHODS, accept=accept)
+            writes = now.may_write and method not in SAFE_METHODS
             body = {"json": json, "data": form, "content": content}
-            return exchange.run(method, path, segments, params or {}, headers or {}, body, asked_at)
+            exchange = Exchange(self, now, writes, accept, method, params or {}, headers or {}, body)
+            return exchange.run(path, segments, asked_at)
 
     def get(self, path: str = "", *segments: object, **options: Any) -> HttpResponse:
         return self.request("GET", path, *segments, **options)

@@ -1,8 +1,10 @@
 """Books a failed attempt, and spares its call the blame where the fault is the provider's."""
 
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
+
+from django.db.models import Q
 
 from waypost.runs.budgets import charging
 from waypost.runs.durations import in_words
@@ -10,9 +12,15 @@ from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.masking import diagnostic
 from waypost.runs.models import Charge, Reason, Wait
 from waypost.tools.models import Provider
-from waypost.tools.providers import blame, health, queue
+from waypost.tools.providers import health, queue
 
 Outcome = Charge.Outcome
+
+# How often a call is excused in any case. On a busy account, ordinary calls are throttled several times running.
+EXCUSED = {Outcome.OUTAGE: 2, Outcome.ACCOUNT: 2, Outcome.THROTTLED: 4}
+SERVED = (Outcome.ANSWERED, Outcome.INVALID, Outcome.CUT_OFF)
+# How long a doubtful reply is believed while no other call shows how the provider is doing.
+PATIENCE = timedelta(minutes=30)
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ def record(step: LiveStep, charge: Charge, trouble: Trouble) -> Provider | None:
         provider is not None
         and provider.state not in queue.OUT
         and trouble.is_waited_out
-        and blame.is_requests_own(charge, trouble.outcome, now, doubtful=trouble.doubtful)
+        and _is_requests_own(charge, trouble.outcome, now, doubtful=trouble.doubtful)
     )
     close = charging.estimate if trouble.maybe_billed and not trouble.spent else charging.book
     close(charge, Outcome.FAILED if own_fault else trouble.outcome, detail=detail, **trouble.spent)
@@ -89,3 +97,18 @@ def record_answer(step: LiveStep, charge: Charge, outcome: str = Outcome.ANSWERE
     if provider:
         health.answered(provider, charge, step.journal.now)
         queue.call_next(provider, step.journal.now)
+
+
+def _is_requests_own(charge: Charge, outcome: str, now: datetime, *, doubtful: bool) -> bool:
+    """Tells a request that its provider will never serve from a provider that serves nobody. The replies are alike."""
+    this_call = Q(run_id=charge.run_id, step_key=charge.step_key)
+    # One model or tool can be out while its provider's others work.
+    alike = Charge.objects.filter(Q(model=charge.model) if charge.model else Q(name=charge.name))
+    alike = alike.filter(provider=charge.provider)
+    earlier = list(alike.filter(this_call, outcome=outcome).order_by("at").values_list("at", flat=True))
+    if len(earlier) < EXCUSED[Outcome(outcome)]:
+        return False
+    others = alike.filter(at__gt=earlier[0], outcome__in=(*SERVED, *EXCUSED)).exclude(this_call)
+    if latest := others.order_by("-at").values_list("outcome", flat=True).first():
+        return latest in SERVED
+    return doubtful and now - earlier[0] > PATIENCE

@@ -9,6 +9,7 @@ from django.utils.safestring import SafeString
 
 from waypost.display.characters import spelled_out, visible
 from waypost.runs.control.artifacts import is_file
+from waypost.runs.text import shortened
 
 DEEPEST = 6
 # Anything longer is folded, never cut: a reviewer must be able to read all that they approve.
@@ -37,8 +38,7 @@ def layout(value: Any, depth: int = 0) -> SafeString:
 
 def in_a_line(value: Any, limit: int = 140) -> str:
     """A hint of the value, for a row of a list."""
-    text = ", ".join(_flat(value, ""))
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    return shortened(", ".join(_flat(value, "")), limit)
 
 
 def _flat(value: Any, name: str) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
@@ -20,14 +21,11 @@ class Server(Process):
     def __init__(self, home: Home, name: str) -> None:
         super().__init__(home, name)
         self.cancelled: Callable[[], bool] = lambda: False  # Asked while waiting for a start.
-        self._address: Address | None = None
 
-    @property
+    @cached_property
     def address(self) -> Address:
         """Chosen once: running processes hold on to it, so a restart must come back at the same port."""
-        if self._address is None:
-            self._address = self.home.reserve_address(self.name)
-        return self._address
+        return self.home.reserve_address(self.name)
 
     @property
     def log_path(self) -> Path:

@@ -6,6 +6,7 @@ from waypost.display.characters import spelled_out
 from waypost.display.values import in_a_line
 from waypost.notify.items import BLOCKED, FAILED, Item, link
 from waypost.runs.database import clock
+from waypost.runs.text import shortened
 
 MOST_LISTED = 20
 # Most urgent first, for one and for several.
@@ -56,5 +57,4 @@ def _paragraph(item: Item) -> str:
 
 
 def _line(words: str, limit: int) -> str:
-    line = spelled_out(" ".join(words.split()))
-    return line if len(line) <= limit else line[: limit - 1] + "…"
+    return shortened(spelled_out(" ".join(words.split())), limit)

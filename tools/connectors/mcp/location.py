@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from waypost.tools.secrets import Secret
 class Location:
     """How an MCP server is reached: as a program to start, or at an address."""
 
-    command: list[str | Secret]
+    command: Sequence[str | Secret]
     env: dict[str, str | Secret]
     cwd: str | Path | None
     url: str | Secret | None

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,33 +29,23 @@ def is_pinning(name: str) -> bool:
 
 
 class Server:
-    def __init__(
-        self,
-        name: str,
-        module: Mapping[str, Any],
-        *,
-        command: Sequence[str | Secret] | None,
-        env: Mapping[str, str | Secret] | None,
-        cwd: str | Path | None,
-        url: str | Secret | None,
-        headers: Mapping[str, str | Secret] | None,
-        catalog: str | Path | None,
-    ) -> None:
+    def __init__(self, name: str, module: Mapping[str, Any], location: Location, catalog: str | Path | None) -> None:
         """`module` holds the globals of the module that declares it."""
         if not isinstance(name, str) or not NAME.fullmatch(name):
             raise ValueError(f"{name!r} cannot name an MCP server: use up to 30 letters, digits, _ or -.")
         self.name = name
+        command, url = location.command, location.url
         if bool(command) == bool(url) or isinstance(command, str):
             raise ValueError(f"{self} needs either command=, a list of words, or url=.")
-        if (command and headers) or (url and (env or cwd)):
+        if (command and location.headers) or (url and (location.env or location.cwd)):
             raise ValueError(f"{self}: env= and cwd= go with command=, and headers= goes with url=.")
         if isinstance(url, str) and not urls.is_web_address(url):
             raise ValueError(f"url= of {self} must look like https://HOST/PATH, with no credentials.")
         self.module = module.get("__name__", "")
         if name in servers and servers[name].module != self.module:
             raise ValueError(f"Both {servers[name].module} and {self.module} declare an MCP server named {name}.")
-        words = [word if isinstance(word, Secret) else os.fspath(word) for word in command or ()]
-        self.location = Location(words, dict(env or {}), cwd, url, dict(headers or {}))
+        words = [word if isinstance(word, Secret) else os.fspath(word) for word in command]
+        self.location = replace(location, command=words)
         self.path = Path(module.get("__file__", "_")).resolve().parent / (catalog or f"{name}.mcp.json")
         servers[name] = self
 

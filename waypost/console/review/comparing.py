@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from waypost.runs.codec.readable import MISSING, dotted, mismatches
 from waypost.runs.control.artifacts import is_file
 
 MOST_COLUMNS = 3
@@ -17,20 +18,10 @@ class Change:
     after: list[Any]
 
 
-def changes(before: Any, after: Any, place: str = "") -> Iterator[Change]:
+def changes(before: Any, after: Any) -> Iterator[Change]:
     """Whole values, never shortened."""
-    if isinstance(before, dict) and isinstance(after, dict) and not (is_file(before) or is_file(after)):
-        for name in before | after:
-            inner = f"{place}.{name}" if place else name
-            if name in before and name in after:
-                yield from changes(before[name], after[name], inner)
-            else:
-                yield Change(inner, _held(before, name), _held(after, name))
-    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
-        for number, pair in enumerate(zip(before, after, strict=True)):
-            yield from changes(pair[0], pair[1], f"{place}[{number}]")
-    elif before != after or type(before) is not type(after):
-        yield Change(place, [before], [after])
+    for place, old, new in mismatches(before, after, is_whole=is_file):
+        yield Change(dotted(place), [] if old is MISSING else [old], [] if new is MISSING else [new])
 
 
 def comparison(evidence: list[Any]) -> dict[str, Any] | None:
@@ -43,9 +34,6 @@ def comparison(evidence: list[Any]) -> dict[str, Any] | None:
     for label in labels:
         given = [group[label] for group in groups if label in group]
         differs = any(value != given[0] for value in given)
-        lines.append({"label": label, "cells": [_held(group, label) for group in groups], "differs": differs})
+        cells = [[group[label]] if label in group else [] for group in groups]
+        lines.append({"label": label, "cells": cells, "differs": differs})
     return {"titles": [title for title, _ in evidence], "lines": lines}
-
-
-def _held(values: dict[str, Any], name: str) -> list[Any]:
-    return [values[name]] if name in values else []

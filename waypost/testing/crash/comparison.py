@@ -10,12 +10,10 @@ from typing import Any
 
 from waypost.display.text import compact
 from waypost.runs import codec
+from waypost.runs.codec.readable import MISSING, Place, dotted, mismatches
 from waypost.runs.errors import Refused
 from waypost.testing.crash.outcome import Outcome
 
-Path = tuple[str | int, ...]
-
-MISSING = object()
 TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[+-]\d\d:?\d\d)?")
 TOKEN = re.compile(r"\w+(?:-\w+)*")
 
@@ -26,11 +24,11 @@ class Comparison:
         self.reference = reference
         self.ignore = ignore
         self.began = began
-        self.varying: set[Path] = set()
+        self.varying: set[Place] = set()
         self.references_vary = control.references != reference.references
         self._expected = self._tidy(reference.fields, {})
         found = self._tidy(control.fields, self._renaming(control))
-        for path, expected, actual in list(_mismatches(self._expected, found)):
+        for path, expected, actual in list(mismatches(self._expected, found)):
             if path[0] == "world" or (path[0] != "result" and len(path) < 3):
                 raise Refused(
                     f"Two runs with no fault already differ ({next(_describe(path, expected, actual))}). "
@@ -40,12 +38,12 @@ class Comparison:
 
     @property
     def not_compared(self) -> list[str]:
-        return sorted(map(_dotted, self.varying))
+        return sorted(map(dotted, self.varying))
 
     def differences(self, outcome: Outcome) -> list[str]:
         return [
             line
-            for path, expected, actual in _mismatches(self._expected, self._comparable(outcome))
+            for path, expected, actual in mismatches(self._expected, self._comparable(outcome))
             if not any(path[:length] in self.varying for length in range(len(path) + 1))
             for line in _describe(path, expected, actual)
         ]
@@ -53,7 +51,7 @@ class Comparison:
     def duplicates(self, outcome: Outcome) -> list[str]:
         """For a run that stopped short, where much is missing but nothing may be there twice."""
         lines: list[str] = []
-        for path, expected, actual in _mismatches(self._expected, self._comparable(outcome)):
+        for path, expected, actual in mismatches(self._expected, self._comparable(outcome)):
             if path[0] != "world":
                 continue
             if isinstance(expected, list) and isinstance(actual, list):
@@ -128,23 +126,8 @@ def _canonical(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 
 
-def _mismatches(expected: Any, actual: Any, path: Path = ()) -> Iterator[tuple[Path, Any, Any]]:
-    if isinstance(expected, dict) and isinstance(actual, dict):
-        for key in expected | actual:
-            yield from _mismatches(expected.get(key, MISSING), actual.get(key, MISSING), (*path, key))
-    elif isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
-        for place, pair in enumerate(zip(expected, actual, strict=True)):
-            yield from _mismatches(pair[0], pair[1], (*path, place))
-    elif expected != actual or type(expected) is not type(actual):
-        yield path, expected, actual
-
-
-def _dotted(path: Path) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
-
-
-def _describe(path: Path, expected: Any, actual: Any) -> Iterator[str]:
-    place = _dotted(path)
+def _describe(path: Place, expected: Any, actual: Any) -> Iterator[str]:
+    place = dotted(path)
     if isinstance(expected, list) and isinstance(actual, list):
         before, after = Counter(map(_canonical, expected)), Counter(map(_canonical, actual))
         for item in before | after:
