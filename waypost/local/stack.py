@@ -16,6 +16,7 @@ from waypost.local.home import Home
 from waypost.local.postgres import Postgres
 from waypost.local.process import Process
 from waypost.local.redis import Redis, client_for
+from waypost.local.reloading import Reloader
 from waypost.local.supervisor import TICK_SECONDS, StopSignals, describe_end, keep_running, say
 from waypost.runs import conf
 
@@ -25,13 +26,14 @@ ORPHANED_PORT_SECONDS = 20.0
 
 
 class Stack:
-    def __init__(self, port: int, *, with_worker: bool) -> None:
+    def __init__(self, port: int, *, with_worker: bool, reload: bool = False) -> None:
         require_standalone()
         self.home = Home(settings.WAYPOST_HOME)
         self.signals = StopSignals()
         self.postgres, self.redis = Postgres(self.home), Redis(self.home)
         self.task, self.worker, self.web = Task(self.home), Worker(self.home), Web(self.home, port)
         self.with_worker = with_worker
+        self.reloader = Reloader(self.worker if with_worker else None, self.web) if reload else None
         self._started: list[Process] = []
 
     def run(self, prepare: Callable[[], str]) -> None:
@@ -68,10 +70,11 @@ class Stack:
     def _serve(self, notes: str) -> None:
         # The worker first, so that whoever sees /healthz answer can also submit a run.
         for child in (self.worker, self.web) if self.with_worker else (self.web,):
-            self._start(child)
+            # The reloader looks after its worker, which may well refuse the code at first.
+            child.start() if self.reloader and child is self.worker else self._start(child)
             self._wait_until_ready(child)
         say(f"\nWaypost is ready at {self.web.url}\n{notes}\nCtrl-C stops it and keeps the data.\n")
-        keep_running(self._started, self.signals)
+        keep_running(self._started, self.signals, self.reloader.tend if self.reloader else lambda: None)
 
     def _take_over(self) -> None:
         orphans = [
@@ -102,7 +105,7 @@ class Stack:
 
     def _wait_until_ready(self, child: Worker | Web) -> None:
         deadline = time.monotonic() + READY_SECONDS
-        self._wait_for(lambda: child.answers() or time.monotonic() > deadline)
+        self._wait_for(lambda: child.answers() or not child.running or time.monotonic() > deadline)
         if time.monotonic() > deadline:
             raise SetupError(f"Waypost did not start. {child.title} was not ready after {READY_SECONDS:g} s.")
 
@@ -124,11 +127,13 @@ class Stack:
         """Waits for its current steps, however long: their own timeouts bound them."""
         self.web.send(self.web.stop_signal)
         self.worker.send(self.worker.stop_signal)
-        if not self.worker.wait(3):
+        workers = [self.worker, *(self.reloader.retiring if self.reloader else ())]
+        if not all(worker.wait(3) for worker in workers):
             say("Waiting for the worker to finish its current steps. Ctrl-C again stops it at once.")
-        while self.signals.count < 2 and not self.worker.wait(TICK_SECONDS):
+        while self.signals.count < 2 and not all(worker.wait(TICK_SECONDS) for worker in workers):
             pass
-        self.worker.stop()
+        for worker in workers:
+            worker.stop()
 
 
 def _check_redis(url: str) -> None:

@@ -3,7 +3,7 @@
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from types import FrameType
@@ -72,11 +72,12 @@ class Watched:
             self.started_at, self.restart_at = time.monotonic(), None
 
 
-def keep_running(processes: Sequence[Process], signals: StopSignals) -> None:
+def keep_running(processes: Sequence[Process], signals: StopSignals, also: Callable[[], None]) -> None:
     watched = [Watched(process) for process in processes]
     while not signals.received():
         for each in watched:
             each.tend()
+        also()
         time.sleep(TICK_SECONDS)
 
 

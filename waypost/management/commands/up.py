@@ -11,12 +11,13 @@ class Command(WaypostCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_port_argument(parser)
         parser.add_argument("--no-worker", action="store_true", help="leave the worker for you to start")
+        parser.add_argument("--reload", action="store_true", help="load the agents' code anew whenever it changes")
 
-    def handle(self, *, port: int, no_worker: bool, **options: Any) -> None:
+    def handle(self, *, port: int, no_worker: bool, reload: bool, **options: Any) -> None:
         from waypost.local.stack import Stack  # Here, so that `--help` need not import it.
 
         note = "  No worker is running. Start one with the `worker` command.\n" if no_worker else ""
-        Stack(port, with_worker=not no_worker).run(lambda: note)
+        Stack(port, with_worker=not no_worker, reload=reload).run(lambda: note)
 
 
 def add_port_argument(parser: ArgumentParser) -> None:
