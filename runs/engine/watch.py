@@ -1,5 +1,6 @@
 """What a pass tells the process around it, which enforces timeouts and decides when to hand a run back."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -31,6 +32,10 @@ class Host:
     def report(self, activity: Activity) -> Activity:
         """Notes what this thread does from now on, and returns what it did until now."""
         return Activity()
+
+    def seconds_left(self, key: str, deadline: float) -> float:
+        """For a request that this call is about to make."""
+        return deadline - time.monotonic()
 
     def has_queue(self, run: Run) -> bool:
         """Whether other runs are waiting for this one's slot."""

@@ -23,6 +23,10 @@ BULKY = ("input", "result")
 OPEN_WAITS = "SELECT FROM waypost_wait WHERE run_id = %(run)s AND closed_at IS NULL"
 OPEN_CHILDREN = "SELECT FROM waypost_run WHERE parent_id = %(run)s AND ended_at IS NULL"
 
+# A terminal takes the runs of its own tree, and a worker those of no terminal's.
+IS_OURS = """coalesce(coalesce(root_id, id) = %(tree)s::uuid,
+                     coalesce(root_id, id) <> ALL(ARRAY(SELECT tree_id FROM waypost_terminal)))"""
+
 # One index probe per agent served, so a backlog that nobody can serve costs the others nothing.
 # The epoch comes from the clock, so that it is new even where a crash or a failover has undone an earlier claim.
 # That claim's owner is then fenced out like any other.
@@ -38,6 +42,7 @@ WITH served AS MATERIALIZED (
     SELECT candidate.id, served.agent, served.max_running FROM served, LATERAL (
         SELECT id, priority, changed_at FROM waypost_run
         WHERE status = 'queued' AND agent = served.agent AND version = served.version AND isolated = %(isolated)s
+          AND {IS_OURS}
         ORDER BY priority, changed_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
     ) AS candidate
     ORDER BY candidate.priority, candidate.changed_at LIMIT 1
@@ -62,7 +67,7 @@ SELECT {prepared.columns(Run)}, EXISTS (
     SELECT FROM served, LATERAL (
         SELECT FROM waypost_run
         WHERE status = 'queued' AND agent = served.agent AND version = served.version AND isolated = %(isolated)s
-          AND id <> claimed.id
+          AND id <> claimed.id AND {IS_OURS}
         ORDER BY priority, changed_at LIMIT 1
     ) AS other
 ) AS others_queued, ARRAY(
@@ -96,13 +101,19 @@ def admit(run: Run, *, actor: str = "") -> None:
 
 
 def claim(
-    owner: str, served: Sequence[tuple[str, int]], *, isolated: bool = False, pools: Sequence[str] | None = None
+    owner: str,
+    served: Sequence[tuple[str, int]],
+    *,
+    isolated: bool = False,
+    pools: Sequence[str] | None = None,
+    tree: UUID | None = None,
 ) -> Run | None:
     values = {
         "agents": [agent for agent, _ in served],
         "versions": [version for _, version in served],
         "isolated": isolated,
         "pools": None if pools is None else list(pools),
+        "tree": tree,
         "owner": owner,
         "offset": clock.offset,
         "lease": conf.lease(),

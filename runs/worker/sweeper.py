@@ -9,12 +9,14 @@ from datetime import timedelta
 from uuid import UUID
 
 from django.db import InterfaceError, OperationalError, transaction
+from django.db.models.functions import Coalesce
 
 from waypost.runs import conf
+from waypost.runs.control import terminals
 from waypost.runs.control.explain import served_now
 from waypost.runs.database import clock, sql
 from waypost.runs.durations import in_words
-from waypost.runs.models import Reason, Run, Status, Wait
+from waypost.runs.models import Reason, Run, Status, Terminal, Wait
 from waypost.runs.state import lifecycle, routing, seam
 from waypost.runs.worker import recovery
 
@@ -38,10 +40,18 @@ logger = logging.getLogger(__name__)
 
 def sweep() -> bool:
     """One bounded round. True if a batch was full, so that more may be due."""
+    pause_abandoned()
     counts = [expire_leases(), fire_due_waits(), enforce_deadlines(), match_versions()]
     for other in seam.above.sweeps:
         other()
     return max(counts) >= BATCH
+
+
+def pause_abandoned() -> None:
+    """The runs of a `run` command that was killed, or whose debugger was quit."""
+    gone = list(Terminal.objects.filter(expires_at__lt=clock.expression()))
+    for terminal in gone if gone and not _database_just_started() else ():
+        terminals.give_back(terminal, pausing="Its terminal has gone")
 
 
 def expire_leases() -> int:
@@ -107,6 +117,7 @@ def match_versions() -> int:
     for agent, version in unserved:
         # A lease's grace lets a deploy swap its workers without blocking anything.
         queued = Run.objects.filter(status=Status.QUEUED, agent=agent, version=version)
+        queued = queued.alias(tree=Coalesce("root_id", "id")).exclude(tree__in=Terminal.objects.values("tree_id"))
         stranded = queued.filter(changed_at__lt=clock.expression(-conf.lease())).values_list("id", flat=True)
         moved = max(moved, _each_locked(stranded[:BATCH], _block_unserved))
     return moved

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from playwright.sync_api import expect
 from tests.support.console import PASSWORD, watch_for_errors
 from tests.support.launch import eventually
 from tests.support.sandbox import clean_environment, shared_servers
+from tests.support.terminal import Terminal
 from waypost.local.home import free_port, port_is_free
 from waypost.runs.database import sql
 from waypost.testing.scratch import empty_database
@@ -118,12 +120,23 @@ def test_an_order_goes_from_the_shops_view_through_its_worker_and_a_reviewer(sho
     sent = boss.request.post(f"{shop.console}/api/v1/runs", data=refund, headers={"Authorization": f"Bearer {secret}"})
     assert (sent.status, sent.headers["location"]) == (201, f"/office/agents/api/v1/runs/{sent.json()['id']}")
 
+    a_run_is_approved_at_the_prompt(shop)
     every_link_opens_under_the_prefix(boss, shop.console)
     an_admin_gives_roles_and_nothing_else(boss, shop.console)
     assert clerk.goto(f"{shop.console}/inbox/").status == 200
     assert errors == []
     assert "serves reconcile@1" in capfd.readouterr().err
     assert sql.rows("SELECT count(*) FROM django_admin_log") == [(0,)]
+
+
+def a_run_is_approved_at_the_prompt(shop):
+    [(order,)] = sql.rows("SELECT id FROM shop_order")
+    command = [sys.executable, "manage.py", "run", "reconcile", f"order={order}", "--as=root@example.com"]
+    with closing(Terminal(command, PROJECT, shop.options["env"])) as terminal:
+        terminal.expect("to others: ", "a")
+        terminal.expect("user name: ", "boss@example.com")
+        assert terminal.exit_code() == 0, terminal.output
+    assert sql.rows("SELECT refunded_by FROM shop_order") == [("root@example.com",)]
 
 
 def every_link_opens_under_the_prefix(page, console):

@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -60,9 +59,10 @@ class Attempt:
         return self.keys.sending(label, digest[:32], asked_at, opens_attempt=self.requests_made == 1)
 
     def seconds(self, limit: float | None = None) -> float:
-        if not self.place or not self.place.deadline:
+        if not self.place or not self.place.session or not self.place.deadline:
             return limit or DEFAULT_SECONDS
-        left = max((self.place.deadline - time.monotonic()) * SHARE_OF_TIME_LEFT, 0.001)
+        whole = self.place.session.host.seconds_left(self.place.key, self.place.deadline)
+        left = max(whole * SHARE_OF_TIME_LEFT, 0.001)
         return min(left, limit or left)
 
     def wrote(self, send: Send | None) -> None:

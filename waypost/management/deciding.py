@@ -12,7 +12,7 @@ from waypost.management.base import WaypostCommand
 from waypost.runs.control import lookup
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
-from waypost.runs.models import Worker
+from waypost.runs.models import Terminal, Worker
 from waypost.runs.state import routing
 
 
@@ -49,7 +49,8 @@ def _lines(requests: list[Request]) -> Iterator[str]:
             yield f"Request {request.id} needs {more} more approval{'s' * (more > 1)}.{edit}"
         else:
             yield f"Request {request.id} ({request.tool}) is {request.status}.{edit}"
-    for agent, version in sorted({(one.run.agent, one.run.version) for one in requests}):
+    kept = Terminal.objects.in_bulk({one.run.tree_id for one in requests})
+    for agent, version in sorted({(one.run.agent, one.run.version) for one in requests if one.run.tree_id not in kept}):
         if not Worker.objects.serving(agent, version).exists():
             command = routing.worker_command(routing.pools().get(agent))
             yield f"No live worker serves {agent}, so nothing follows from this until one does: {command}."

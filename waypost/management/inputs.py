@@ -18,8 +18,8 @@ from waypost.runs.errors import Refused
 from waypost.runs.values import Artifact
 
 
-def add_input_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("agent", metavar="AGENT")
+def add_input_arguments(parser: ArgumentParser, *, optional: bool = False) -> None:
+    parser.add_argument("agent", nargs="?" if optional else None, metavar="AGENT")
     parser.add_argument(
         "pairs", nargs="*", default=(), metavar="name=value", help="one argument of the agent, as text or JSON"
     )
