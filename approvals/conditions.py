@@ -1,10 +1,11 @@
 """Evaluates a rule's condition on a call's arguments, given as plain JSON."""
 
 import operator
-from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from django.db import models
+
+from waypost.runs.codec.keeping import number
 
 
 class Operator(models.TextChoices):
@@ -29,16 +30,6 @@ NUMERIC = {
 
 class Undecidable(ValueError):
     """The condition cannot be evaluated on these arguments, which counts as a match."""
-
-
-def number(value: Any) -> Decimal | None:
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        return None
-    try:
-        parsed = Decimal(str(value))
-    except InvalidOperation:
-        return None
-    return parsed if parsed.is_finite() else None
 
 
 def holds(arguments: Any, path: str, how: str, value: str) -> bool:

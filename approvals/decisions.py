@@ -9,7 +9,7 @@ from django.db import transaction
 
 from waypost.approvals import fields, requests, roles, rules
 from waypost.approvals.models import Decision, Request
-from waypost.runs import codec, limits
+from waypost.runs import codec, conf, limits
 from waypost.runs.codec import schemas
 from waypost.runs.control import artifacts
 from waypost.runs.database import clock
@@ -89,7 +89,7 @@ def approve(request: Request, user: Any, *, note: str = "", edit: Any = None) ->
     """Returns the request that now stands: a new one after an edit, and still pending if more votes are needed."""
     run, request = _lock_pending(request, user, approving=True)
     if request.kind == Request.Kind.QUESTION:
-        raise Refused(f"Request {request.id} is a question. It needs an answer: `waypost answer`.")
+        raise Refused(f"Request {request.id} is a question. It needs an answer: `{conf.program()} answer`.")
     if edit is not None and (arguments := edited_arguments(request, edit)) != blobs.unpack(request.arguments):
         request = _replace(run, request, user, arguments, note)
         if obstacle(request, user):

@@ -1,28 +1,17 @@
 """Workloads for Waypost alone, at sizes that the peers are not asked to bear."""
 
-import json
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from statistics import median
 from typing import Any
 
 from benchmarks.sizes import Figures, Sizes, new_tag
 from benchmarks.systems import System, wait_until
+from waypost.examples.scripted_model import Completions, serving
 
 DECISIONS = 5
-ANSWER = {
-    "id": "answer",
-    "object": "chat.completion",
-    "created": 1,
-    "model": "slow",
-    "choices": [{"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "Done."}}],
-    "usage": {"prompt_tokens": 5, "completion_tokens": 2, "total_tokens": 7},
-}
 
 
 def crowd(system: System, sizes: Sizes) -> Figures:
@@ -33,7 +22,7 @@ def crowd(system: System, sizes: Sizes) -> Figures:
     databases = {"small": sizes.waiting // 10, "large": sizes.waiting}
     work, samples = {}, dict[str, list[float]]()
     for name, waiting in databases.items():
-        _migrate(system, name)
+        system.migrate(name)
         with _using(name):
             crowd.gather(waiting)
             sql.rows("VACUUM")
@@ -55,7 +44,7 @@ def search(system: System, sizes: Sizes) -> Figures:
     from benchmarks import crowd, searching
     from waypost.runs.database import sql
 
-    _migrate(system, "searched")
+    system.migrate("searched")
     with _using("searched"):
         searching.gather(sizes.waiting)
         sql.rows("VACUUM")
@@ -69,12 +58,6 @@ def search(system: System, sizes: Sizes) -> Figures:
                 work[name]()
                 samples.setdefault(name, []).append(1000 * (time.perf_counter() - started))
     return {figure: median(values) for figure, values in samples.items()}
-
-
-def _migrate(system: System, database: str) -> None:
-    subprocess.run(
-        [sys.executable, "-m", "waypost", "migrate", "-v", "0"], env=system.environment(database), check=True
-    )
 
 
 @contextmanager
@@ -125,42 +108,28 @@ def _seconds_to_act(system: System, tag: str, decide: Any) -> float:
     return system.site.marks.take(tag, "next") - started
 
 
-class SlowModel(ThreadingHTTPServer):
-    daemon_threads = True
-    request_queue_size = 512
+class SlowModel(Completions):
+    """Answers nobody until it is told to."""
 
-    def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), Question)
-        self.asked: list[bytes] = []
-        self.answering = threading.Event()
-
-
-class Question(BaseHTTPRequestHandler):
-    server: SlowModel
+    asking: list[object] = []
+    answering = threading.Event()
 
     def do_POST(self) -> None:
-        self.server.asked.append(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.answering.wait()
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(ANSWER).encode())
-
-    def log_message(self, *_: Any) -> None:
-        pass
+        self.asking.append(self)
+        self.answering.wait()
+        super().do_POST()
 
 
 def slow_calls(system: System, sizes: Sizes) -> Figures:
     import waypost
     from waypost.tools.models import LanguageModel
 
-    with SlowModel() as model:
-        threading.Thread(target=model.serve_forever, daemon=True).start()
+    with serving(SlowModel) as url:
         LanguageModel.objects.create(
             name="default",
             provider="openai",
             model_id="slow",
-            base_url=f"http://127.0.0.1:{model.server_port}/v1",
+            base_url=url,
             input_price=0,
             output_price=0,
         )
@@ -168,11 +137,10 @@ def slow_calls(system: System, sizes: Sizes) -> Figures:
         system.start_worker("waypost", "worker", f"--concurrency={sizes.runs}")
         for _ in range(sizes.runs):
             waypost.submit("asks_once")
-        wait_until(lambda: len(model.asked) == sizes.runs)
+        wait_until(lambda: len(SlowModel.asking) == sizes.runs)
         footprint = system.footprint()
-        model.answering.set()
+        SlowModel.answering.set()
         wait_until(system.is_idle)
-        model.shutdown()
     system.worker.stop()
     system.start_worker("waypost", "worker")
     return {f"calling_{name}": figure for name, figure in footprint.items()}

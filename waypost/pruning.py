@@ -48,11 +48,6 @@ DELETE_JOURNAL = (
     "DELETE FROM waypost_step WHERE run_id = ANY(%s)",
     "DELETE FROM waypost_event WHERE run_id = ANY(%s)",
 )
-DELETE_ARCHIVED = f"""
-DELETE FROM waypost_event WHERE id = ANY(ARRAY(
-    SELECT id FROM waypost_event WHERE run_id IS NULL AND kind = '{ARCHIVED}' AND at < %s LIMIT 5000
-)) RETURNING id
-"""
 
 
 def prunable(before: datetime) -> QuerySet[Run]:
@@ -95,7 +90,8 @@ def prune_decisions(before: datetime) -> int:
     while True:
         with transaction.atomic():
             _allow_deleting_events()
-            if not (batch := len(sql.rows(DELETE_ARCHIVED, [before]))):
+            ids = list(archived(before).values_list("id", flat=True)[:5000])
+            if not (batch := Event.objects.filter(id__in=ids).delete()[0]):
                 return removed
         removed += batch
 

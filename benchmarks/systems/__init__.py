@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -67,6 +68,13 @@ class System:
 
     def environment(self, database: str) -> dict[str, str]:
         return os.environ | {"DATABASE_URL": self.site.database(database)}
+
+    def migrate(self, database: str) -> None:
+        self.run_waypost(database, "migrate", "-v", "0")
+
+    def run_waypost(self, database: str, *arguments: str) -> None:
+        command = [sys.executable, "-m", "waypost", *arguments]
+        subprocess.run(command, env=self.environment(database), check=True, stdout=subprocess.DEVNULL)
 
     def start_worker(self, *arguments: str) -> None:
         environment = self.environment(self.name) | {"PGAPPNAME": "worker"}

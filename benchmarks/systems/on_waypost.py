@@ -1,8 +1,6 @@
 """Waypost as installed: default settings, the `worker` command, and the functions that its commands call."""
 
 import os
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +21,7 @@ class Waypost(System):
         os.environ.update(
             DATABASE_URL=self.url, WAYPOST_AGENTS=AGENTS, DJANGO_SETTINGS_MODULE="waypost.config.settings"
         )
-        subprocess.run([sys.executable, "-m", "waypost", "migrate", "-v", "0"], check=True)
+        self.migrate(self.name)
         self.start_worker("waypost", "worker")
         django.setup()
         from django.contrib.auth.models import Group, User
@@ -81,16 +79,9 @@ class Unguarded(Waypost):
         }
 
     def start(self) -> None:
-        self._command("migrate", "-v", "0")
+        self.migrate(self.name)
         self.start_worker("waypost", "worker")
 
     def submit(self, program: str, tag: str, **arguments: Any) -> None:
-        self._command("submit", program, f"tag={tag}", *(f"{name}={value}" for name, value in arguments.items()))
-
-    def _command(self, *arguments: str) -> None:
-        subprocess.run(
-            [sys.executable, "-m", "waypost", *arguments],
-            env=self.environment(self.name),
-            check=True,
-            capture_output=True,
-        )
+        pairs = (f"{name}={value}" for name, value in arguments.items())
+        self.run_waypost(self.name, "submit", program, f"tag={tag}", *pairs)

@@ -20,8 +20,8 @@ def kept(stored: Any, built: Any) -> Any:
         return {key: kept(stored[key], item) for key, item in built.items()}
     if type(stored) is type(built):
         return stored if _types_in(stored) == _types_in(built) else built
-    if type(built) in NUMBERS and (number := _number(stored)) is not None and number != _number(built):
-        if _number(same := type(built)(number)) != number:
+    if type(built) in NUMBERS and (given := number(stored)) is not None and given != number(built):
+        if number(same := type(built)(given)) != given:
             raise ValueError(f"{stored} would become {built}")
         return same
     return built
@@ -35,12 +35,13 @@ def _with_fields(stored: dict[Any, Any], built: Any) -> Any:
     return built
 
 
-def _number(value: Any) -> Decimal | None:
+def number(value: Any) -> Decimal | None:
+    """None unless it is a finite number, or text that spells one."""
     try:
-        number = Decimal(str(value)) if type(value) in (*NUMBERS, str) else None
+        parsed = Decimal(str(value)) if type(value) in (*NUMBERS, str) else None
     except InvalidOperation:
         return None
-    return number if number is not None and number.is_finite() else None
+    return parsed if parsed is not None and parsed.is_finite() else None
 
 
 def _types_in(value: Any) -> set[type]:

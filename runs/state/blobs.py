@@ -41,13 +41,10 @@ def save(run_id: UUID | None, data: bytes, name: str = "", media_type: str = "")
 
 
 def read(digest: str) -> bytes:
-    return read_all([digest]).get(digest) or _missing(digest)
-
-
-def _missing(digest: str) -> bytes:
-    if digest == codec.digest(b""):
-        return b""
-    raise BlobDamaged(f"The stored bytes {digest[:12]} are missing or were changed.")
+    data = read_all([digest]).get(digest, b"")
+    if not data and digest != codec.digest(b""):
+        raise BlobDamaged(f"The stored bytes {digest[:12]} are missing or were changed.")
+    return data
 
 
 def read_all(digests: Iterable[str]) -> dict[str, bytes]:

@@ -16,7 +16,7 @@ from tests.support.sandbox import clean_environment
 from waypost.local.children import Task, Worker
 from waypost.local.home import Home
 from waypost.local.postgres import Postgres
-from waypost.local.process import Process, birthmark
+from waypost.local.process import Process, identity_of
 from waypost.local.redis import Redis
 
 WAYPOST = (sys.executable, "-P", "-m", "waypost")
@@ -31,7 +31,7 @@ def eventually(condition, seconds=90):
 
 
 def alive(pid):
-    return birthmark(pid) is not None
+    return identity_of(pid) is not None
 
 
 class Launch:

@@ -21,7 +21,7 @@ from waypost.approvals import decisions
 from waypost.approvals.models import Request
 from waypost.runs.database import clock
 from waypost.runs.state import events
-from waypost.telemetry import configuration, exporting, reading
+from waypost.telemetry import configuration, exporting
 from waypost.telemetry.models import Bookmark
 from waypost.telemetry.otlp import Collector
 
@@ -116,7 +116,7 @@ def test_a_failed_run_is_an_error(sandbox, export, collector):
 
 
 def test_spans_wait_for_a_collector_that_refuses_them_and_go_once(sandbox, export, collector, monkeypatch):
-    monkeypatch.setattr(reading, "BATCH", 7)
+    monkeypatch.setattr(exporting, "BATCH", 7)
     sandbox.run(squares, {"count": 20})
     collector.status = 401
     with pytest.raises(ConnectionError):
@@ -166,7 +166,7 @@ def test_an_event_that_commits_after_a_later_one_is_still_read_and_a_rolled_back
         connection.close()
 
     def read():
-        return [event.kind for event in reading.advance(bookmark)]
+        return [event.kind for event in exporting.advance(bookmark)]
 
     with ThreadPoolExecutor() as pool:
         pool.submit(slow)
@@ -178,7 +178,7 @@ def test_an_event_that_commits_after_a_later_one_is_still_read_and_a_rolled_back
         early = read()
         commit.set()
     assert (early, read(), read(), len(bookmark.gaps)) == (["quick"], ["slow"], [], 1)
-    bookmark.gaps[0][2] = clock.now().timestamp() - reading.PATIENCE_SECONDS
+    bookmark.gaps[0][2] = clock.now().timestamp() - exporting.PATIENCE_SECONDS
     assert (read(), bookmark.gaps) == ([], [])
 
 

@@ -5,16 +5,3 @@ from waypost.tools.models.mcp_tool import McpTool
 from waypost.tools.models.once import Restore, RetiredTool, Reuse
 from waypost.tools.models.provider import Provider
 from waypost.tools.models.transcript import Passage, Transcript
-
-__all__ = [
-    "Effect",
-    "Hold",
-    "LanguageModel",
-    "McpTool",
-    "Passage",
-    "Provider",
-    "Restore",
-    "RetiredTool",
-    "Reuse",
-    "Transcript",
-]

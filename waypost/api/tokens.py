@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 
 from waypost.api.models import Token
 from waypost.approvals import roles
+from waypost.runs import conf
 from waypost.runs.database import clock
 from waypost.runs.errors import Refused
 from waypost.runs.state import events
@@ -55,7 +56,7 @@ def named(prefix: str) -> Token:
     prefix = "_".join(clean(prefix).split("_")[:2])
     if token := Token.objects.filter(prefix=prefix).first():
         return token
-    raise Refused(f"There is no token {prefix!r:.20}. `waypost token list` shows their ids.")
+    raise Refused(f"There is no token {prefix!r:.20}. `{conf.program()} token list` shows their ids.")
 
 
 @transaction.atomic

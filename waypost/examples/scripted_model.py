@@ -65,9 +65,10 @@ class Completions(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving() -> Iterator[str]:
+def serving(handler: type[Completions] = Completions) -> Iterator[str]:
     """Yields its base URL."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Completions) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.socket.listen(512)  # All the runs of a worker may call at once.
         threading.Thread(target=server.serve_forever, args=[0.1], name="scripted model", daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/v1"

@@ -47,7 +47,7 @@ class Process:
     def spawn(self, command: list[str], **options: Any) -> None:
         # In a session of its own, Ctrl-C reaches only the parent, which then stops its children in order.
         self._child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options)
-        self._record.write_text(f"{self.pid} {birthmark(self.pid)}")
+        self._record.write_text(f"{self.pid} {identity_of(self.pid)}")
 
     def send(self, number: signal.Signals) -> None:
         if self._child:
@@ -75,23 +75,23 @@ class Process:
     def stop_orphan(self) -> bool:
         """Ends what an earlier, killed parent left running, and says whether there was a record of one."""
         try:
-            number, _, mark = self._record.read_text(errors="replace").partition(" ")
+            number, _, identity = self._record.read_text(errors="replace").partition(" ")
         except FileNotFoundError:
             return False
-        if number.isdecimal() and mark:
+        if number.isdecimal() and identity:
             for ending in (self.stop_signal, self.hurry_signal, signal.SIGKILL):
-                self._end(int(number), mark, ending)
+                self._end(int(number), identity, ending)
         self._record.unlink()
         return True
 
-    def _end(self, pid: int, mark: str, ending: signal.Signals) -> None:
-        if birthmark(pid) != mark:
+    def _end(self, pid: int, identity: str, ending: signal.Signals) -> None:
+        if identity_of(pid) != identity:
             return
         with suppress(ProcessLookupError):
             os.kill(pid, ending)
             os.kill(pid, signal.SIGCONT)
         deadline = time.monotonic() + self.patience
-        while birthmark(pid) == mark and time.monotonic() < deadline:
+        while identity_of(pid) == identity and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
 
     @property
@@ -99,7 +99,7 @@ class Process:
         return self.home.folder("pids") / self.name
 
 
-def birthmark(pid: int) -> str | None:
+def identity_of(pid: int) -> str | None:
     """Tells a live process from every other that had, or will have, its id. None if it has ended."""
     try:
         if sys.platform == "linux":

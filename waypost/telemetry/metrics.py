@@ -25,7 +25,7 @@ from waypost.runs.database import clock, sql
 from waypost.runs.models import Meter, Run, Status, Worker
 from waypost.runs.models.states import FINAL
 from waypost.schedules.models import Schedule
-from waypost.telemetry import reading
+from waypost.telemetry import exporting
 from waypost.telemetry.models import Bookmark
 from waypost.tools.models import Effect, Hold
 
@@ -127,5 +127,5 @@ def _the_rest(now: datetime) -> Gauges:
     late = [(name, max(now - at, timedelta(0))) for name, at in Schedule.objects.values_list("name", "next_at") if at]
     yield _gauge("schedule_delay_seconds", "How long a schedule's next tick has been due.", late, "schedule")
     bookmark = Bookmark.objects.first()
-    backlog = max(reading.newest() - bookmark.position, 0) if bookmark else None
+    backlog = max(exporting.newest() - bookmark.position, 0) if bookmark else None
     yield _single("trace_backlog", "Events that the trace exporter has yet to read.", backlog)

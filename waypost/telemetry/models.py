@@ -7,7 +7,7 @@ class Bookmark(models.Model):
 
     id = models.SmallIntegerField(primary_key=True, default=1)
     position = models.BigIntegerField()
-    # Ids below the position that were not there yet, as [first, last, when noticed]: see `reading`.
+    # Ids below the position that were not there yet, as [first, last, when noticed]: see `exporting`.
     gaps = models.JSONField(default=list)
 
     class Meta:

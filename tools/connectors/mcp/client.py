@@ -21,7 +21,7 @@ MOST_PAGES = 100
 STANDARD_ERROR: Any = 2
 
 
-class Conversation:
+class Caller:
     def __init__(self, name: str, location: Location, seconds: float) -> None:
         self.name = name
         self.server = f"MCP server {name}"
@@ -31,7 +31,7 @@ class Conversation:
         self.called = False
 
     def list_tools(self) -> Catalog:
-        return self._hold(self._listing, writes=False)
+        return self._connected(self._listing, writes=False)
 
     def call(self, pinned: Entry, arguments: dict[str, Any], *, writes: bool) -> Any:
         async def check_and_call(client: Client) -> types.CallToolResult | str:
@@ -44,7 +44,7 @@ class Conversation:
             # The session sends it once. Client.call_tool would send it again after certain answers.
             return await client.session.call_tool(pinned.name, arguments)
 
-        result = self._hold(check_and_call, writes=writes)
+        result = self._connected(check_and_call, writes=writes)
         if isinstance(result, str):
             raise Misuse(
                 f"{self.server} {result}, so nothing was called. `waypost mcp {self.name}` pins its tools anew."
@@ -55,7 +55,7 @@ class Conversation:
             raise (OutcomeUnknown if writes else DoNotRetry)(f"{self.server} reported an error: {said}")
         return self.redactor.data(_value(result))
 
-    def _hold(self, talk: Callable[[Client], Awaitable[Any]], *, writes: bool) -> Any:
+    def _connected(self, talk: Callable[[Client], Awaitable[Any]], *, writes: bool) -> Any:
         answers = []
 
         async def converse() -> None:

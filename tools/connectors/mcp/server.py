@@ -66,10 +66,10 @@ class Server:
 
     def listed(self) -> Catalog:
         """Its tools as they are now."""
-        from waypost.tools.connectors.mcp.client import Conversation
+        from waypost.tools.connectors.mcp.client import Caller
 
         try:
-            return Conversation(self.name, self.location, LISTING_SECONDS).list_tools()
+            return Caller(self.name, self.location, LISTING_SECONDS).list_tools()
         except Retry as error:
             raise Refused(str(error)) from None
 
@@ -85,11 +85,11 @@ class Server:
 
     def function(self, entry: Entry) -> Callable[..., Any]:
         def call(**arguments: Any) -> Any:
-            from waypost.tools.connectors.mcp.client import Conversation
+            from waypost.tools.connectors.mcp.client import Caller
 
             with attempt.current(str(self)) as now:
                 plain = codec.plain(codec.to_tree(arguments))
-                return Conversation(self.name, self.location, now.seconds()).call(entry, plain, writes=now.may_write)
+                return Caller(self.name, self.location, now.seconds()).call(entry, plain, writes=now.may_write)
 
         call.__module__, call.__doc__ = self.module, entry.description
         call.__name__, call.__qualname__ = self.tool_name(entry), f"{self.name}.{entry.name}"

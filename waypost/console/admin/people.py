@@ -3,7 +3,6 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin
 from django.contrib.auth import SESSION_KEY, get_user_model, update_session_auth_hash
 from django.contrib.auth.models import Group, User
 from django.contrib.auth.password_validation import validate_password
@@ -96,16 +95,13 @@ class PeopleAdmin(Audited):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return super().get_queryset(request).prefetch_related("groups")
 
-    @admin.display(description="Roles and groups")
-    def memberships(self, user: Any) -> str:
+    def roles_and_groups(self, user: Any) -> str:
         names = sorted(group.name for group in user.groups.all() if group.name not in roles.ROLES)
         return ", ".join(names + ["superuser"] * user.is_superuser) or "None"
 
-    @admin.display(description="State")
     def state(self, user: Any) -> str:
         return "Active" if user.is_active else "Deactivated"
 
-    @admin.display(description="Last signed in")
     def last_signed_in(self, user: Any) -> str:
         return ago(user.last_login) or "Never"
 
@@ -129,9 +125,10 @@ class PeopleAdmin(Audited):
 class RolesAdmin(PeopleAdmin):
     purpose = "Who has which of Waypost’s roles. Search by the whole sign-in name for somebody who has none yet."
 
+    can_add = False
     form = RolesForm
     ordering = (get_user_model().USERNAME_FIELD,)
-    list_display = (*ordering, "memberships", "state", "last_signed_in")
+    list_display = (*ordering, "roles_and_groups", "state", "last_signed_in")
     search_fields = ordering
     fieldsets = ((None, {"fields": ("groups",)}),)
 
@@ -145,9 +142,6 @@ class RolesAdmin(PeopleAdmin):
         kwargs |= {"queryset": offered, "label": "Roles", "help_text": "Other groups are given in the project itself."}
         return super().formfield_for_dbfield(db_field, request, **kwargs)
 
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         """The user's own row is the project's."""
 
@@ -157,7 +151,7 @@ class UserAdmin(PeopleAdmin):
 
     form = UserForm
     ordering = ("username",)
-    list_display = ("username", "email", "memberships", "state", "last_signed_in")
+    list_display = ("username", "email", "roles_and_groups", "state", "last_signed_in")
     search_fields = ("username", "email")
     fieldsets = (
         (None, {"fields": ("username", "email", "new_password", "is_active")}),
@@ -206,18 +200,16 @@ class GroupAdmin(Audited):
 
     form = GroupForm
     ordering = ("name",)
-    list_display = ("name", "meaning", "members")
+    list_display = ("name", "meaning", "active_members")
     fieldsets = ((None, {"fields": ("name",)}),)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Group]:
         return roles.known_groups().annotate(active=Count("user", filter=Q(user__is_active=True)))
 
-    @admin.display(description="Meaning")
     def meaning(self, group: Group) -> str:
         return f"Role: {ROLE_POWERS[group.name].lower()}" if group.name in ROLE_POWERS else "For approval rules"
 
-    @admin.display(description="Active members")
-    def members(self, group: Any) -> int:
+    def active_members(self, group: Any) -> int:
         return group.active
 
     def why_fixed(self, row: Group) -> str:

@@ -29,7 +29,7 @@ class Control:
     blank_is_text: bool = False
 
 
-class Ticks(forms.CheckboxSelectMultiple):
+class Checkboxes(forms.CheckboxSelectMultiple):
     """Its value is text like any other control's: what is ticked, one on each line."""
 
     def value_from_datadict(self, data: Any, files: Any, name: str) -> str:
@@ -96,11 +96,11 @@ def _is_among(value: Any, choices: list[Any]) -> bool:
 
 
 def _several(choices: list[Any], ticked: list[Any]) -> Control:
-    """Ticks cannot say an order, so a list that has one of its own leads the choices."""
+    """Checkboxes cannot say an order, so a list that has one of its own leads the choices."""
     in_order = ticked == [one for one in choices if one in ticked]
     one_of = _choice(offered := choices if in_order else ticked + choices)
     return Control(
-        Ticks(choices=_labelled(offered)),
+        Checkboxes(choices=_labelled(offered)),
         lambda values: "\n".join(map(one_of.show, values)),
         lambda text: [one_of.read(key) for key in dict.fromkeys(_lines(text))],
         blank_is_text=True,
