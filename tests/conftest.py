@@ -1,5 +1,6 @@
 import gc
 
+import pytest
 from hypothesis import settings
 
 pytest_plugins = [
@@ -27,4 +28,10 @@ settings.load_profile("repeatable")
 def pytest_collection_finish():
     """What the tests import stays for good, so looking for garbage in it only costs time."""
     gc.freeze()
-    gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def freeze_later_imports():
+    yield
+    gc.collect()
+    gc.freeze()

@@ -1,7 +1,10 @@
 """The real settings, pointed at this process's throw-away servers and blind to the developer's own."""
 
+import gc
+
 import pytest
 
+gc.set_threshold(50_000)  # Imports make a million objects and no garbage.
 pytest.register_assert_rewrite("tests.support")  # Here, because settings load before conftest.py.
 
 from tests.support.sandbox import isolate_environment  # noqa: E402

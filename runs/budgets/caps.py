@@ -10,7 +10,7 @@ from uuid import UUID
 from django.db.models import F, Sum
 
 from waypost.runs.control.lookup import SUBTREE
-from waypost.runs.database import clock, sql
+from waypost.runs.database import clock, prepared, sql
 from waypost.runs.durations import in_words
 from waypost.runs.models import BudgetPolicy, Meter, Run
 from waypost.runs.models.budget import run_meter
@@ -132,7 +132,8 @@ def steps_in(owner: UUID, asking: UUID | None = None) -> tuple[int, int]:
 
 
 def policies_of(members: list[Member]) -> dict[int, BudgetPolicy]:
-    return BudgetPolicy.objects.in_bulk({member.policy_id for member in members})
+    found = prepared.select(BudgetPolicy, "id = ANY(%s)", [[member.policy_id for member in members]])
+    return {policy.id: policy for policy in found}
 
 
 def binding(

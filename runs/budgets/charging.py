@@ -10,7 +10,7 @@ from django.db.models.functions import Collate
 
 from waypost.runs.budgets import caps
 from waypost.runs.budgets.caps import COST, TOKENS, Amount, Cap, Member
-from waypost.runs.database import clock
+from waypost.runs.database import clock, prepared
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.session import Session
 from waypost.runs.models import BudgetPolicy, Charge, Meter, Reason, Run, Wait
@@ -20,6 +20,7 @@ from waypost.runs.text import clean
 # Of the calls that wait for room, how many try again each time that some comes free.
 WOKEN_AT_ONCE = 10
 LOST_PER_SWEEP = 200
+LOST = "status = 'reserved' AND epoch IS DISTINCT FROM (SELECT epoch FROM waypost_run WHERE id = run_id) LIMIT %s"
 FREE = Decimal(0)
 WARNING_SHARE = Decimal("0.8")
 
@@ -138,8 +139,7 @@ def wake_waiting(meters: list[str]) -> None:
 
 
 def book_lost() -> None:
-    lost = Charge.objects.filter(status=Charge.Status.RESERVED).exclude(run__epoch=F("epoch"))
-    for charge in lost[:LOST_PER_SWEEP]:
+    for charge in prepared.select(Charge, LOST, [LOST_PER_SWEEP]):
         with transaction.atomic():
             estimate(charge, Charge.Outcome.LOST, detail="Its worker was lost before the outcome was recorded.")
 

@@ -1,4 +1,4 @@
-"""The statements of every claim and step, which an executor's connections have PostgreSQL plan only once.
+"""The most frequent statements, which an executor's connections have PostgreSQL plan only once.
 
 Building a query with the ORM and planning it anew costs several times more than running it. On any other connection,
 and behind a pooler such as PgBouncer, the same statements are sent unprepared.
@@ -97,6 +97,12 @@ def select(model: type[M], condition: str, values: Any = None, *, defer: tuple[s
     """`condition` is all that follows WHERE."""
     found = rows(f"SELECT {columns(model, defer)} FROM {model._meta.db_table} WHERE {condition}", values)
     return [instance(model, row, defer) for row in found]
+
+
+def get(model: type[M], id: object) -> M:
+    for row in select(model, "id = %s", [id]):
+        return row
+    raise model.DoesNotExist(f"There is no {model._meta.verbose_name} {id}.")
 
 
 @cache

@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from waypost.runs.declarations.definitions import AgentDefinition, StepDefinition, definition_of
@@ -37,10 +38,10 @@ def _scan(function: Any, todo: list[Callable[..., Any]]) -> Iterator[str]:
     try:
         lines, first = inspect.getsourcelines(function)
         body = ast.parse(textwrap.dedent("".join(lines))).body[0]
-        module = ast.parse(inspect.getsource(inspect.getmodule(function) or function))
+        imported = _imported(inspect.getsource(inspect.getmodule(function) or function))
     except (OSError, TypeError, SyntaxError):
         return
-    imported, variables = dict(_imports(module)), dict(function.__globals__)
+    variables = dict(function.__globals__)
     with suppress(ValueError):  # A variable that is not assigned yet.
         variables |= inspect.getclosurevars(function).nonlocals
 
@@ -56,6 +57,11 @@ def _scan(function: Any, todo: list[Callable[..., Any]]) -> Iterator[str]:
             )
         elif isinstance(node, ast.Name) and inspect.isfunction(named := variables.get(node.id)):
             todo += [] if isinstance(definition_of(named), StepDefinition) else [named]
+
+
+@lru_cache
+def _imported(module_source: str) -> dict[str, str]:
+    return dict(_imports(ast.parse(module_source)))
 
 
 def _imports(module: ast.AST) -> Iterator[tuple[str, str]]:

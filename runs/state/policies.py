@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar
 
+from waypost.runs.database import prepared
 from waypost.runs.errors import Refused
 from waypost.runs.models.policies import DEFAULT, BudgetPolicy, RetryPolicy
 from waypost.runs.text import clean
@@ -10,9 +11,9 @@ P = TypeVar("P", RetryPolicy, BudgetPolicy)
 
 
 def named(model: type[P], name: str | None) -> P:
-    rows: Any = model._meta.default_manager
-    if policy := rows.filter(name=clean(name or DEFAULT)).first():
+    for policy in prepared.select(model, "name = %s", [clean(name or DEFAULT)]):
         return policy
+    rows: Any = model._meta.default_manager
     if not name or name == DEFAULT:
         return rows.get_or_create(name=DEFAULT)[0]
     known = ", ".join(sorted({DEFAULT, *rows.values_list("name", flat=True)}))

@@ -1,5 +1,6 @@
 """Opens and closes waits. The caller holds the run's row lock, and settles the run's status afterwards."""
 
+import json
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
@@ -7,11 +8,18 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from waypost.runs.database import clock
+from waypost.runs.database import clock, prepared
 from waypost.runs.masking import diagnostic
 from waypost.runs.models import Wait
 from waypost.runs.state import events
 from waypost.runs.text import clean, clean_json
+
+OPEN = f"""
+INSERT INTO waypost_wait (run_id, key, reason, topic, detail, data, due_at, opened_at, outcome)
+VALUES (%s, %s, %s, %s, %s, %s, %s, statement_timestamp() + %s, '')
+ON CONFLICT (run_id, key) WHERE closed_at IS NULL DO NOTHING RETURNING {prepared.columns(Wait)}
+"""
+CLOSE = "UPDATE waypost_wait SET closed_at = statement_timestamp() + %s, outcome = %s WHERE id = ANY(%s)"
 
 
 def halting_key(reason: str) -> str:
@@ -23,33 +31,24 @@ def open_for(run_id: UUID) -> QuerySet[Wait]:
 
 
 def load_open(run_id: UUID) -> list[Wait]:
-    return list(open_for(run_id))
+    return prepared.select(Wait, "run_id = %s AND closed_at IS NULL", [run_id])
 
 
 def add(
     run_id: UUID, key: str, reason: str, detail: str, *, topic: str = "", due_at: datetime | None = None, **data: Any
 ) -> Wait:
-    wait, created = open_for(run_id).get_or_create(
-        run_id=run_id,
-        key=key,
-        defaults={
-            "reason": reason,
-            "topic": topic,
-            "detail": clean(diagnostic(detail)),
-            "data": clean_json(data),
-            "opened_at": clock.expression(),
-            "due_at": due_at,
-        },
-    )
-    if created:
-        events.log(run_id, "wait.opened", key, reason=reason, detail=detail)
-    return wait
+    """Or returns the wait that is open for that key already."""
+    values = [run_id, key, reason, topic, clean(diagnostic(detail)), json.dumps(clean_json(data)), due_at, clock.offset]
+    if not (opened := prepared.rows(OPEN, values)):
+        return open_for(run_id).get(key=key)
+    events.log(run_id, "wait.opened", key, reason=reason, detail=detail)
+    return prepared.instance(Wait, opened[0])
 
 
 def close(waits: Iterable[Wait], outcome: str, *, actor: str = "") -> list[Wait]:
     closed = list(waits)
     if closed:
-        Wait.objects.filter(id__in=[wait.id for wait in closed]).update(closed_at=clock.expression(), outcome=outcome)
+        prepared.rows(CLOSE, [clock.offset, outcome, [wait.id for wait in closed]])
         events.log_all(
             events.build(wait.run_id, "wait.closed", wait.key, actor=actor, reason=wait.reason, outcome=outcome)
             for wait in closed

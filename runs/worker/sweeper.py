@@ -6,6 +6,7 @@ Every worker sweeps. Each run is handled in a transaction of its own, and one th
 import logging
 from collections.abc import Callable, Iterable
 from datetime import timedelta
+from itertools import compress
 from uuid import UUID
 
 from django.db import InterfaceError, OperationalError, transaction
@@ -14,13 +15,26 @@ from django.db.models.functions import Coalesce
 from waypost.runs import conf
 from waypost.runs.control import terminals
 from waypost.runs.control.explain import served_now
-from waypost.runs.database import clock, sql
+from waypost.runs.database import clock, prepared, sql
 from waypost.runs.durations import in_words
 from waypost.runs.models import Reason, Run, Status, Terminal, Wait
 from waypost.runs.state import lifecycle, routing, seam
 from waypost.runs.worker import recovery
 
 BATCH = 200
+
+# Nearly every sweep finds nothing, so it first asks which of its duties have work. EXISTS might scan a table.
+NEEDED = """
+SELECT (SELECT min(expires_at) FROM waypost_terminal) < now,
+    (SELECT min(lease_until) FROM waypost_run WHERE status = 'running') < now,
+    (SELECT min(due_at) FROM waypost_wait WHERE closed_at IS NULL) <= now,
+    (SELECT min(deadline) FROM waypost_run WHERE ended_at IS NULL AND stop = '') <= now,
+    coalesce(
+        (SELECT min(agent) FROM waypost_run WHERE status = 'queued'),
+        (SELECT min(topic) FROM waypost_wait WHERE closed_at IS NULL AND reason = 'version_missing')
+    ) IS NOT NULL
+FROM (SELECT statement_timestamp() + %(offset)s AS now) AS clock
+"""
 
 # Hops from one agent and version to the next in the queue's index, however long the queue is.
 QUEUED_VERSIONS = """
@@ -40,11 +54,13 @@ logger = logging.getLogger(__name__)
 
 def sweep() -> bool:
     """One bounded round. True if a batch was full, so that more may be due."""
-    pause_abandoned()
-    counts = [expire_leases(), fire_due_waits(), enforce_deadlines(), match_versions()]
+    [(abandoned, *needed)] = prepared.rows(NEEDED, {"offset": clock.offset})
+    if abandoned:
+        pause_abandoned()
+    counts = [duty() for duty in compress((expire_leases, fire_due_waits, enforce_deadlines, match_versions), needed)]
     for other in seam.above.sweeps:
         other()
-    return max(counts) >= BATCH
+    return max(counts, default=0) >= BATCH
 
 
 def pause_abandoned() -> None:

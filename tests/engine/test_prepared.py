@@ -6,6 +6,7 @@ from waypost import agent, step, submit
 from waypost.runs.database import prepared, sql
 from waypost.runs.models import Run
 from waypost.runs.state import lifecycle
+from waypost.testing import Sandbox
 
 
 def times_prepared(text):
@@ -30,7 +31,7 @@ def test_a_hosts_own_connection_is_left_as_it_was(db):
 
 
 @pytest.mark.parametrize("logged", [False, True])
-def test_the_statement_of_a_step_is_prepared(as_in_an_executor, sandbox, settings, logged):
+def test_the_statement_of_a_step_is_prepared(as_in_an_executor, settings, logged):
     settings.DEBUG = logged
 
     @step
@@ -41,7 +42,8 @@ def test_the_statement_of_a_step_is_prepared(as_in_an_executor, sandbox, setting
         for _ in range(5):
             think()
 
-    assert sandbox.run(work).status == "succeeded"
+    with Sandbox() as sandbox:
+        assert sandbox.run(work).status == "succeeded"
     assert times_prepared("INSERT INTO waypost_checkpoint")
 
 

@@ -4,7 +4,7 @@ import os
 from datetime import timedelta
 
 import pytest
-from django.db import connection, transaction
+from django.db import transaction
 
 from tests.oracle.life import Life
 from tests.support.in_process import make_user
@@ -34,10 +34,7 @@ def faults_in(sandbox, receiver):
                     yield f"{error!r} in {life}"
                 transaction.set_rollback(True)
 
-    # As in an executor.
-    connection.connection.prepare_threshold = 1
-    yield faults_in
-    connection.connection.prepare_threshold = None
+    return faults_in
 
 
 @pytest.mark.slow

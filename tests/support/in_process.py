@@ -2,6 +2,7 @@
 
 import pytest
 from django.contrib.auth.models import User
+from django.db import connection
 
 from tests.support.launch import eventually
 from waypost.approvals import roles
@@ -44,8 +45,12 @@ def forget_local_definitions():
 
 @pytest.fixture
 def sandbox(db):
+    connection.ensure_connection()
+    link = connection.connection
+    link.prepare_threshold = 1  # As in an executor.
     with Sandbox() as sandbox:
         yield sandbox
+    link.prepare_threshold = None
     assert_events_tell_the_truth()
 
 

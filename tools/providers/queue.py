@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from waypost.runs import conf
-from waypost.runs.database import clock
+from waypost.runs.database import clock, prepared
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.models import Charge, Reason, Status, Wait
 from waypost.runs.state import waits
@@ -21,6 +21,10 @@ OUT = (State.DOWN, State.SUSPENDED)
 MINUTE = timedelta(minutes=1)
 MOST_AT_ONCE = 200
 TIME_TO_ARRIVE = timedelta(seconds=2)
+STANDING_STILL = """
+SELECT topic FROM waypost_wait WHERE closed_at IS NULL AND reason = 'provider' AND due_at IS NULL
+UNION SELECT %s || name FROM waypost_provider WHERE state = 'suspended'
+"""
 
 
 @dataclass
@@ -37,6 +41,8 @@ def topic(name: str) -> str:
 
 
 def lock(name: str) -> Provider:
+    for provider in prepared.select(Provider, "name = %s FOR NO KEY UPDATE", [name]):
+        return provider
     return Provider.objects.select_for_update(no_key=True).get_or_create(name=name)[0]
 
 
@@ -135,9 +141,7 @@ def call_next(provider: Provider, now: datetime) -> None:
 
 def keep_moving() -> None:
     """In every sweep, for the turns that nobody passed on: the run was cancelled or paused, or its worker died."""
-    unscheduled = Wait.objects.filter(closed_at=None, reason=Reason.PROVIDER, due_at=None)
-    suspended = Provider.objects.filter(state=State.SUSPENDED).values_list("name", flat=True)
-    for name in sorted({*unscheduled.values_list("topic", flat=True).distinct(), *map(topic, suspended)}):
+    for (name,) in sorted(prepared.rows(STANDING_STILL, [topic("")])):
         # Room that a woken call is about to take is not free: the next in line would lose its place over it.
         woken = Wait.objects.filter(topic=name, outcome="due", closed_at__gt=clock.expression(-TIME_TO_ARRIVE))
         if not woken.filter(run__status__in=(Status.QUEUED, Status.RUNNING)).exists():

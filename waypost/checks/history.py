@@ -1,10 +1,18 @@
 """Rebuilds a run's state from its events alone, and compares that with the stored rows."""
 
+from waypost.runs.database import prepared
 from waypost.runs.errors import describe
-from waypost.runs.models import Event, Run, Step
-from waypost.runs.state import secrets, waits
+from waypost.runs.models import Event, Run
+from waypost.runs.state import secrets
 
 State = dict[str, str]
+
+STORED = """
+SELECT 'step ' || key, status FROM waypost_step WHERE run_id = %(run)s AND status <> 'in_progress'
+UNION ALL SELECT 'wait ' || key, reason FROM waypost_wait WHERE run_id = %(run)s AND closed_at IS NULL
+UNION ALL SELECT 'effect ' || step_key, status FROM waypost_effect WHERE run_id = %(run)s
+UNION ALL SELECT 'request ' || id, status FROM waypost_request WHERE run_id = %(run)s
+"""
 
 
 def _apply(state: State, event: Event) -> None:
@@ -28,14 +36,8 @@ def _apply(state: State, event: Event) -> None:
 
 
 def _stored(run: Run) -> State:
-    finished = run.steps.exclude(status=Step.Status.IN_PROGRESS).values_list("key", "status")
-    return (
-        {"status": f"{run.status} {run.reason}".strip(), "version": str(run.version)}
-        | {f"step {key}": status for key, status in finished}
-        | {f"wait {wait.key}": wait.reason for wait in waits.open_for(run.id)}
-        | {f"effect {key}": status for key, status in run.effects.values_list("step_key", "status")}
-        | {f"request {id}": status for id, status in run.requests.values_list("id", "status")}
-    )
+    own = {"status": f"{run.status} {run.reason}".strip(), "version": str(run.version)}
+    return own | dict(prepared.rows(STORED, {"run": run.id}))
 
 
 def discrepancies(run: Run) -> list[str]:

@@ -9,7 +9,7 @@ from django.db.models import OuterRef, Subquery
 
 from waypost.runs.control import submission
 from waypost.runs.control.explain import served_now
-from waypost.runs.database import clock
+from waypost.runs.database import clock, prepared
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused, describe
 from waypost.runs.models import Run
@@ -22,6 +22,7 @@ BATCH = 50
 TICKS_KEPT = 200
 # A tick that is older than this when a sweeper comes by was missed.
 GRACE = timedelta(minutes=5)
+ANY_DUE = "SELECT 1 FROM waypost_schedule WHERE next_at <= statement_timestamp() + %s LIMIT 1"
 
 Outcome = Tick.Outcome
 
@@ -30,6 +31,8 @@ logger = logging.getLogger(__name__)
 
 def fire_due() -> None:
     """Only for the agents that this process has loaded: other workers may serve the rest."""
+    if not prepared.rows(ANY_DUE, [clock.offset]):
+        return
     known = {agent.name for agent in registry.agents()}
     due = Schedule.objects.filter(next_at__lte=clock.expression(), agent__in=known)
     for id in list(due.order_by("next_at").values_list("id", flat=True)[:BATCH]):

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from django.contrib.auth import get_user_model
 from django.db import connection
-from django.db.models import Min, Q
+from django.db.models import Q
 
 from waypost import reports
 from waypost._outside import submit
@@ -15,14 +15,14 @@ from waypost.approvals import decisions, roles
 from waypost.approvals.models import Request
 from waypost.runs import codec
 from waypost.runs.control import operating, signals
-from waypost.runs.database import clock, sql
+from waypost.runs.database import clock, prepared, sql
 from waypost.runs.declarations import registry
 from waypost.runs.durations import Duration, to_timedelta
 from waypost.runs.engine.execution import execute
 from waypost.runs.engine.watch import Host
 from waypost.runs.errors import UsageError
 from waypost.runs.guard import source
-from waypost.runs.models import Run, Status, Wait
+from waypost.runs.models import Run, Status
 from waypost.runs.state import blobs, broker, lifecycle
 from waypost.runs.worker import sweeper
 from waypost.testing.replaying import replay
@@ -32,6 +32,11 @@ from waypost.tools.effects import resolving
 # Given a request as `approvals --json` shows it: True approves, a dict approves with that edit, text rejects with
 # that reason, and None leaves it waiting.
 Script = Callable[[reports.Report], bool | dict[str, Any] | str | None]
+
+NOW_AND_NEXT_TIMERS = """
+SELECT statement_timestamp() + %s, (SELECT min(due_at) FROM waypost_wait WHERE closed_at IS NULL),
+    (SELECT min(deadline) FROM waypost_run WHERE ended_at IS NULL AND stop = '')
+"""
 
 
 class Sandbox:
@@ -84,11 +89,8 @@ class Sandbox:
         until = clock.now() + to_timedelta(duration, "duration", allow_zero=True)
         while True:
             self.settle()
-            dues = (
-                Wait.objects.filter(closed_at=None).aggregate(at=Min("due_at"))["at"],
-                Run.objects.filter(ended_at=None, stop="").aggregate(at=Min("deadline"))["at"],
-            )
-            if (now := clock.now()) >= until:
+            [(now, *dues)] = prepared.rows(NOW_AND_NEXT_TIMERS, [clock.offset])
+            if now >= until:
                 return
             clock.offset += max(min(until, *filter(None, dues), until) - now, timedelta(0))
 
@@ -107,7 +109,7 @@ class Sandbox:
 
 def _claim() -> Run | None:
     # Asking first is much cheaper than a claim that finds nothing.
-    queued = sql.rows("SELECT DISTINCT agent, version, isolated FROM waypost_run WHERE status = 'queued'")
+    queued = prepared.rows("SELECT DISTINCT agent, version, isolated FROM waypost_run WHERE status = 'queued'")
     for isolated in (False, True):
         served = [(agent, version) for agent, version, apart in queued if apart == isolated]
         served = [one for one in served if registry.find("agent", *one)]
@@ -117,7 +119,7 @@ def _claim() -> Run | None:
 
 
 def _require_same_on_replay(run_id: UUID) -> None:
-    if (run := Run.objects.filter(id=run_id, status=Status.SUCCEEDED).first()) and (problems := replay(run)[0]):
+    if (run := prepared.get(Run, run_id)).status == Status.SUCCEEDED and (problems := replay(run)[0]):
         lines = source.unrecorded(registry.agent(run.agent, run.version))
         advice = " ".join(lines) or "Read the clock, chance and the outside in a step."
         raise AssertionError(f"Agent {run.agent} does not do the same on replay: {'; '.join(problems[:3])}. {advice}")
@@ -151,7 +153,7 @@ class SandboxRun:
 
     @property
     def _row(self) -> Run:
-        return Run.objects.get(id=UUID(self.id))
+        return prepared.get(Run, UUID(self.id))
 
     @property
     def report(self) -> reports.Report:
