@@ -18,7 +18,7 @@ from waypost.runs.database import sql
 from waypost.runs.models import Blob, BlobUse, Charge, Event, Run
 from waypost.runs.state import blobs, secrets
 from waypost.schedules.models import Schedule
-from waypost.tools.models import Effect, Reuse
+from waypost.tools.models import Effect, Passage, Reuse, Transcript
 from waypost.tools.models.effect import OPEN
 
 TREES_PER_BATCH = 100
@@ -94,6 +94,20 @@ def prune_decisions(before: datetime) -> int:
             if not (batch := Event.objects.filter(id__in=ids).delete()[0]):
                 return removed
         removed += batch
+
+
+def with_transcripts(before: datetime) -> QuerySet[Run]:
+    return Run.objects.filter(Exists(Transcript.objects.filter(run=OuterRef("id"))), ended_at__lt=before)
+
+
+def prune_transcripts(before: datetime) -> int:
+    """Returns the number of runs whose transcripts went."""
+    ids = list(with_transcripts(before).values_list("id", flat=True))
+    for start in range(0, len(ids), TREES_PER_BATCH):
+        with transaction.atomic():
+            for rows in (Transcript.objects, Passage.objects):
+                rows.filter(run__in=ids[start : start + TREES_PER_BATCH]).delete()
+    return len(ids)
 
 
 def _allow_deleting_events() -> None:

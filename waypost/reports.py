@@ -11,17 +11,20 @@ from typing import Any
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
+from django.utils import timezone
 
 from waypost.approvals.models import Decision, Request
 from waypost.runs import codec
 from waypost.runs.budgets import spend
 from waypost.runs.control.explain import explanation, explanations
+from waypost.runs.control.next_action import next_action
+from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.masking import MASK, Mask
 from waypost.runs.models import Checkpoint, Run, Step, Wait
-from waypost.runs.state import blobs, secrets, waits
+from waypost.runs.state import blobs, secrets, under_way, waits
 from waypost.runs.text import without_credentials
 from waypost.tools.llm import transcripts
 from waypost.tools.models import Effect
@@ -30,7 +33,7 @@ Report = dict[str, Any]
 
 # The fields that hold what a run's code, a model or a person gave, and so may quote a secret.
 FREE = {"key", "name", "step", "input", "inputs", "output", "result", "arguments", "error", "detail", "reference"}
-FREE |= {"note", "summary", "evidence", "answer", "decisions", "next_action", "transcript"}
+FREE |= {"note", "summary", "evidence", "answer", "decisions", "next_action", "transcript", "under_way"}
 # In a model's response, or in the copy of it that a message holds as text.
 PROVIDER_URL = re.compile(r'("provider_url\\?": \\?")([^"\\]+)')
 
@@ -105,6 +108,7 @@ def run_details(run: Run, open_waits: Sequence[Wait] | None = None) -> Report:
     report = _summary(run, explanation(run, open_waits)) | {
         "input": masked(blobs.readable(run.input), run.secret),
         "result": blobs.readable(run.result),
+        "under_way": [_call_report(call) for call in under_way.of(run)],
         "deadline": moment(run.deadline),
         "spend": spend.spend_report(run),
         "overhead": {"journal_seconds": round(run.journal_seconds, 4), "resume_seconds": round(run.resume_seconds, 4)},
@@ -112,11 +116,25 @@ def run_details(run: Run, open_waits: Sequence[Wait] | None = None) -> Report:
     return _shown(report, secrets.mask(run.id))
 
 
+def _call_report(call: under_way.Call) -> Report:
+    seconds = max((timezone.now() + clock.offset - call.since).total_seconds(), 0)
+    return {"step": call.key, "name": call.name, "since": moment(call.since), "seconds": round(seconds, 1)}
+
+
+def _with_unrecorded(steps: list[Report], calls: list[Report]) -> list[Report]:
+    """A step has no row until it ends, and so no kind yet."""
+    recorded = {step["key"] for step in steps}
+    blank = step_report(Step(status=Step.Status.IN_PROGRESS, failures=0, last_error=""), Mask()) | {"kind": None}
+    new = (call for call in calls if call["step"] not in recorded)
+    return steps + [blank | {"key": call["step"], "name": call["name"], "started_at": call["since"]} for call in new]
+
+
 def run_report(run: Run) -> Report:
     open_waits = list(waits.open_for(run.id).order_by("id"))
-    return run_details(run, open_waits) | {
+    details = run_details(run, open_waits)
+    return details | {
         "waits": each(wait_report, open_waits),
-        "steps": each(step_report, steps_of(run)),
+        "steps": _with_unrecorded(each(step_report, steps_of(run)), details["under_way"]),
         "effects": each(effect_report, effects_of(run)),
         "approvals": request_reports(list(run.requests.order_by("created_at"))),
         "charges": each(charge_report, run.charges.order_by("id")),
@@ -179,13 +197,15 @@ def checkpoint_report(step: Step) -> Report:
         "context_hash": context.get("context_hash") or codec.fingerprint([step.name, step.fingerprint, versions]),
         "budget_left": context.get("budget_left") or spend.left_at(step),
         "effect": effect_report(effect, mask) if effect else None,
-        "next_action": _next_action(step),
+        "next_action": next_action(step),
         "transcript": transcripts.report(step.run_id, step.key) if step.kind == "model" else None,
     }
     shown = _shown(report, mask)
     if MASK in repr((shown["key"], shown["inputs"], shown["output"], shown["transcript"])):
         # With a hash of it, a secret could be guessed at leisure.
         shown |= {name: MASK for name in ("fingerprint", "digest", "context_hash") if shown[name]}
+        if step.kind == "model":
+            shown["inputs"] = transcripts.masked_answer(shown["inputs"], ("hash", "messages"))
     return shown
 
 
@@ -196,15 +216,6 @@ def _output(step: Step, checkpoint: Checkpoint) -> Any:
         return output
     output = transcripts.masked_answer(output, checkpoint.context.get(transcripts.SECRET, ()))
     return json.loads(PROVIDER_URL.sub(lambda found: found[1] + without_credentials(found[2]), json.dumps(output)))
-
-
-def _next_action(step: Step) -> str:
-    if step.status == Step.Status.IN_PROGRESS:
-        wait = waits.open_for(step.run_id).filter(key=step.key).first()
-        return wait.detail if wait else f"Finish {step.name}."
-    if step.status == Step.Status.VERIFIED:
-        return f"Give the result of {step.name} to {step.run.agent}, and go on from there."
-    return f"Raise the recorded error of {step.name} in {step.run.agent}."
 
 
 @_masking

@@ -24,6 +24,8 @@ class Worker(models.Model):
     pools = ArrayField(models.TextField(), default=list)
     # What it has loaded and is routed to its pools, each as "agent@version".
     serves = ArrayField(models.TextField())
+    # By lease, the key and start of each call that has taken a while.
+    under_way = models.JSONField(default=dict, db_default={}, blank=True)
     started_at = models.DateTimeField()
     heartbeat_at = models.DateTimeField()
     expires_at = models.DateTimeField()

@@ -20,8 +20,8 @@ from waypost.runs.engine.watch import Activity
 # When the executor's main thread last ran, how many rows were ever used, its process id, and when it was last watched.
 HEADER = struct.Struct("dIId")
 HEADER_BYTES = HEADER.size
-# Run id, epoch (0 for a free row), deadline, whether the call writes, and the length of the key that follows.
-ROW = struct.Struct("16sqd?H")
+# Run id, epoch (0 for a free row), the call's start and deadline, whether it writes, and the length of its key.
+ROW = struct.Struct("16sqdd?H")
 ROW_BYTES = 64 + limits.CALL_KEY_BYTES
 ROWS = 16384
 SIZE = HEADER_BYTES + ROWS * ROW_BYTES
@@ -32,6 +32,7 @@ class Entry:
     run_id: UUID
     epoch: int
     activity: Activity
+    since: float
 
     @property
     def lease(self) -> tuple[UUID, int]:
@@ -69,9 +70,9 @@ class ActivityTable:
             self._memory[8:12] = struct.pack("I", self._used)
             return self._used - 1
 
-    def write(self, row: int, run_id: bytes, epoch: int, activity: Activity) -> None:
+    def write(self, row: int, run_id: bytes, epoch: int, activity: Activity, since: float = 0) -> None:
         key = activity.key.encode()
-        data = ROW.pack(run_id, epoch, activity.deadline, activity.writes, len(key)) + key
+        data = ROW.pack(run_id, epoch, since, activity.deadline, activity.writes, len(key)) + key
         start = HEADER_BYTES + row * ROW_BYTES
         self._memory[start : start + len(data)] = data
 
@@ -99,10 +100,10 @@ class ActivityTable:
     def entries(self) -> Iterator[Entry]:
         for row in range(HEADER.unpack_from(self._memory)[1]):
             data = self._steady_copy(HEADER_BYTES + row * ROW_BYTES)
-            run_id, epoch, deadline, writes, length = ROW.unpack_from(data)
+            run_id, epoch, since, deadline, writes, length = ROW.unpack_from(data)
             if epoch:
                 key = data[ROW.size : ROW.size + length].decode(errors="replace")
-                yield Entry(UUID(bytes=run_id), epoch, Activity(key, deadline, writes))
+                yield Entry(UUID(bytes=run_id), epoch, Activity(key, deadline, writes), since)
 
     def _steady_copy(self, start: int) -> bytes:
         """Reads until two copies agree, since the row's thread may be writing."""

@@ -109,6 +109,7 @@ class Executor(tasks.ClaimingHost):
     def thread(self, run: Run) -> Iterator[None]:
         row = self.table.take_row()
         self._local.place, self._local.activity = (row, run.id.bytes, run.epoch), Activity()
+        self._local.call = ("", 0.0)
         self.report(Activity())
         try:
             yield
@@ -120,7 +121,9 @@ class Executor(tasks.ClaimingHost):
         if (place := getattr(self._local, "place", None)) is None:
             return Activity()
         before, self._local.activity = self._local.activity, activity
-        self.table.write(place[0], place[1], place[2], activity)
+        if activity.key and activity.key != self._local.call[0]:
+            self._local.call = (activity.key, time.monotonic())
+        self.table.write(place[0], place[1], place[2], activity, self._local.call[1])
         return before
 
     def has_queue(self, run: Run) -> bool:

@@ -27,6 +27,8 @@ Lease = tuple[UUID, int]
 # A pulse this old means that something holds the GIL, and after the longer time that it will not let go.
 SLOW_PULSE_SECONDS = 0.3
 FROZEN_SECONDS = 3
+# A call is reported as under way from this age, so a faster one costs no write.
+SLOW_CALL_SECONDS = 0.5
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ class ExecutorProcess:
         self.started = time.monotonic()
         # What the heartbeat renews. Replaced whole, since another thread reads it.
         self.leases: list[Lease] = []
+        self.slow_calls: list[Entry] = []
         self._revoke = revoke
         self._revoked: set[Lease] = set()
         self._reported: set[Lease] = set()
@@ -79,6 +82,8 @@ class ExecutorProcess:
         self._table.mark_watched()
         runs, now = self._runs(), time.monotonic()
         self.leases = [] if self._is_suspended() else [lease for lease in runs if lease not in self._revoked]
+        calls = (entry for lease in self.leases for entry in runs[lease] if entry.activity.key)
+        self.slow_calls = [entry for entry in calls if entry.since < now - SLOW_CALL_SECONDS]
         late = {lease: entries for lease, entries in runs.items() if any(entry.overdue(now) for entry in entries)}
         if not late:
             return True
@@ -162,7 +167,7 @@ class ExecutorProcess:
         return False
 
     def _close(self) -> None:
-        self.leases = []
+        self.leases, self.slow_calls = [], []
         self._table.close()
         os.close(self._pipe)
 

@@ -20,8 +20,9 @@ from django.db import connection
 from waypost.runs import conf
 from waypost.runs.database import clock, sql
 from waypost.runs.models import Run, Worker
-from waypost.runs.state import routing
+from waypost.runs.state import routing, under_way
 from waypost.runs.worker import recovery, sweeper
+from waypost.runs.worker.activity import Entry
 from waypost.runs.worker.executor_process import Lease
 
 # A row that is locked is being written by its owner, and that write renews the lease too.
@@ -37,6 +38,7 @@ SELECT count(*) FROM unnest(%s::text[], %s::int[]) AS served (agent, version), L
     LIMIT 1
 ) AS suspect
 """
+CALLS_PER_RUN = 100
 FORGOTTEN_AFTER = timedelta(days=1)
 
 logger = logging.getLogger(__name__)
@@ -47,7 +49,13 @@ def _serves(pools: list[str]) -> list[str]:
 
 
 class Presence:
-    def __init__(self, concurrency: int, pools: list[str], leases: Callable[[], list[Lease]]) -> None:
+    def __init__(
+        self,
+        concurrency: int,
+        pools: list[str],
+        leases: Callable[[], list[Lease]],
+        slow_calls: Callable[[], list[Entry]],
+    ) -> None:
         now = clock.now()
         self.row = Worker(
             host=socket.gethostname(),
@@ -63,7 +71,8 @@ class Presence:
         Worker.objects.filter(expires_at__lt=now - FORGOTTEN_AFTER).delete()
         connection.close()
         self.suspects_queued = 0
-        self._leases = leases
+        self._leases, self._slow_calls = leases, slow_calls
+        self._reported: set[tuple[float, Lease, str]] = set()
         self._renewed = time.monotonic()
         self._lost: set[Lease] = set()
         self._swept = False
@@ -114,12 +123,27 @@ class Presence:
         return False
 
     def _sweep(self) -> bool:
+        self._report_calls()
         more = sweeper.sweep()
         self._swept = True
         served = [entry.rpartition("@") for entry in self.row.serves]
         values = [[agent for agent, _, _ in served], [int(version) for _, _, version in served]]
         self.suspects_queued = sql.rows(SUSPECTS, values)[0][0]
         return more
+
+    def _report_calls(self) -> None:
+        """One write for all the worker's runs, and only if a slow call has begun or ended."""
+        calls = {(call.since, call.lease, call.activity.key) for call in self._slow_calls()}
+        if calls == self._reported:
+            return
+        report: dict[str, list[tuple[str, str]]] = {}
+        now, elapsed = clock.now(), time.monotonic()
+        for since, lease, key in sorted(calls):
+            started = now - timedelta(seconds=elapsed - since)
+            report.setdefault(under_way.lease_name(*lease), []).append((key, started.isoformat()))
+        self.row.under_way = {lease: listed[:CALLS_PER_RUN] for lease, listed in report.items()}
+        Worker.objects.filter(id=self.row.id).update(under_way=self.row.under_way)
+        self._reported = calls
 
     def _revoke_for_ever(self) -> None:
         while True:

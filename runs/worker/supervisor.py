@@ -4,6 +4,7 @@ import logging
 import signal
 import time
 
+from waypost.runs.worker.activity import Entry
 from waypost.runs.worker.executor_process import ExecutorProcess, Lease
 from waypost.runs.worker.presence import Presence
 
@@ -20,7 +21,7 @@ class Supervisor:
         self.concurrency = concurrency
         self.pools = pools
         self.executors: list[ExecutorProcess] = []
-        self.presence = Presence(concurrency, pools, self._leases)
+        self.presence = Presence(concurrency, pools, self._leases, self._slow_calls)
         self._stop_requests = 0
         self._next_start = 0.0
 
@@ -78,3 +79,6 @@ class Supervisor:
 
     def _leases(self) -> list[Lease]:
         return [lease for executor in self.executors for lease in executor.leases]
+
+    def _slow_calls(self) -> list[Entry]:
+        return [call for executor in self.executors for call in executor.slow_calls]

@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.agents.payments import pay_searchable
 from tests.support.launch import alive
 from tests.support.receiver import post, search
-from waypost import StepFailed, agent, each, step, tool, wait_for
+from waypost import StepFailed, agent, each, now, step, tool, wait_for
 
 
 def note(folder, name):
@@ -70,6 +70,12 @@ def stand_by(folder: str, name: str):
 def stands_by(folder: str, name: str = "neighbour"):
     stand_by(folder, name)
     stand_by(folder, "afterwards")
+
+
+@agent
+def stands_by_twice(folder: str):
+    now()
+    each(["one", "two"], lambda name: stand_by(folder, name), concurrency=2)
 
 
 @tool(timeout=1, lookup=search, settle=0.5)

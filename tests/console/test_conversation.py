@@ -36,7 +36,9 @@ def turn_behind(viewer, request):
     page = viewer.get(f"/approvals/{request.id}/")
     address, _, anchor = page.context["origin"].address.partition("#")
     assert address.replace("&", "&amp;") in page.text
-    turn = re.search(rf'<li id="{anchor}".*?(?=<li id="turn-|</section>)', viewer.get(address).text, re.DOTALL)[0]
+    turn = re.search(
+        rf'<li id="{anchor}" class="turn sought".*?(?=<li id="turn-|</section>)', viewer.get(address).text, re.DOTALL
+    )[0]
     return text(page), " ".join(re.sub("<[^>]*>", " ", turn).split())
 
 

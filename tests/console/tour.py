@@ -16,10 +16,12 @@ from waypost.console.ops.run_tabs import TABS
 from waypost.notes.models import Note
 from waypost.notify import digests
 from waypost.notify.models import Channel
+from waypost.patterns import tool_loop
 from waypost.patterns.planning import Plan, PlanStep, plan_version
 from waypost.runs.database import clock
 from waypost.runs.models import BlobUse, Route, Step
 from waypost.schedules.models import Schedule
+from waypost.testing import calling
 from waypost.tools.effects import holding, late
 from waypost.tools.models import Effect, LanguageModel, McpTool, Provider
 
@@ -35,7 +37,9 @@ class Tour:
 
 def make_tour(troubles):
     admin = make_user("admin", "admin")
-    pages = _reviewing(troubles.sandbox, admin) + _operating(troubles) + _settings(admin)
+    pages = (
+        _reviewing(troubles.sandbox, admin) + _operating(troubles) + _settings(admin) + _conversing(troubles.sandbox)
+    )
     holding.hold(actor="admin", reason=f"Bank migration {UNBROKEN}")
     edit, file = f"/approvals/{request_for('Open').id}/edit/", BlobUse.objects.exclude(name="").get()
     return Tour([*pages, edit], edit, f"/runs/{file.run_id}/artifacts/{file.id}/")
@@ -90,6 +94,20 @@ def _operating(troubles):
         "/hold/",
         "/audit/?kind=wait",
     ]
+
+
+def _conversing(sandbox):
+    @tool(approval=True)
+    def refund(order: str) -> None: ...
+
+    @agent
+    def assisting():
+        return tool_loop(f"Refund {UNBROKEN}.", [refund], instructions="Be kind.")
+
+    sandbox.model.says(*[calling(refund, order=order) for order in ("A1", UNBROKEN)])
+    (run := sandbox.run(assisting)).approve()
+    asked, step = Request.objects.get(run=run.id, status="pending"), Step.objects.filter(kind="model").last()
+    return [f"/runs/{run.id}/?tab=conversation", f"/runs/{run.id}/steps/{step.id}/", f"/approvals/{asked.id}/"]
 
 
 def _settings(admin):

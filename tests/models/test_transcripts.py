@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import re
 import time
 from types import SimpleNamespace
 
@@ -120,6 +121,21 @@ def test_secrets_are_masked_by_value_by_position_and_from_the_environment(sandbo
     assert (shown["instructions"], said(shown)[0][1]) == (f"The key is\n{MASK}.", f"Pay with {MASK}.")
     assert shown["messages"][1]["calls"][0]["arguments"] == {"card": MASK, "pin": MASK}
     assert "hush-environment" in model.requests[-1].text
+    assert not re.search("[0-9a-f]{32}", command("show", run.id, "--step", "generate#1"))
+
+
+def test_a_repair_quotes_no_secret_argument(sandbox, model):
+    model.script += [calls(("pay", {"pin": "hush"})), "No."]
+
+    @tool(secret=["pin"])
+    def pay(pin: str) -> None: ...
+
+    @agent
+    def pays():
+        return generate("Pay.", tools=[pay], verify=lambda answer: not answer.calls).text
+
+    shown = transcript(sandbox.run(pays))
+    assert ("hush" in model.requests[-1].text, "hush" in json.dumps(shown), len(shown["repairs"])) == (True, False, 1)
 
 
 @pytest.mark.parametrize(("off", "kept"), [("default", []), ("spare", ["default", "default", "default"])])
@@ -173,6 +189,18 @@ def test_deleting_them_changes_no_run_and_a_copy_outlasts_a_pruned_one(sandbox, 
     assert {str(row.run_id) for rows in (Passage, Transcript) for row in rows.objects.all()} == {other.id}
     assert transcripts.report(other.id, "generate#22") == whole
     assert not Passage.objects.filter(body__contains="answer 24").exists()
+
+
+def test_prune_can_remove_the_transcripts_of_ended_runs_sooner(sandbox, model):
+    model.respond = "Hello."
+    ended = sandbox.run(chatting(1))
+    sandbox.advance(2 * 86400)
+    recent, waiting = sandbox.run(chatting(1)), sandbox.run(chatting(1, rest_at=0))
+    for flags in (["--dry-run"], []):
+        assert transcript(ended)["reply"]["text"] == "Hello."
+        assert "transcripts of 1 runs" in command("prune", "--transcripts-older-than=1", *flags)
+    assert (transcript(ended), ended.result) == (None, ["Go on.", "Hello."])
+    assert {str(row.run_id) for row in Passage.objects.all()} == {recent.id, waiting.id}
 
 
 SHAPES = {

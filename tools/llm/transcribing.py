@@ -94,6 +94,7 @@ class Transcriber:
     def _prepare(self, request: Request) -> dict[str, Any]:
         """Before the transaction, which holds the provider's lock."""
         step, said = self._step, list(_said_in(request.messages))
+        self._offered = [name for tool in request.parameters.function_tools for name in self._secret_in(tool.name)]
         earlier = self._earlier = self._start_of(said)
         self._conversation = Conversation(said, [list(level) for level in earlier.levels])
         for one in said[len(earlier.said) :]:
@@ -162,6 +163,8 @@ class Transcriber:
 
     def _message(self, said: Said) -> dict[str, Any]:
         message: dict[str, Any] = {"role": said.role, "text": said.text}
+        if said.role == "assistant" and said.text[:1] == "{" and any(f'"{one}"' in said.text for one in self._offered):
+            message["text"] = MASK  # A repair quotes a call's arguments as text.
         if said.calls:
             message["calls"] = [self._call(*call) for call in said.calls]
         return message | dict(zip(("call_id", "name"), said.answers or (), strict=False))

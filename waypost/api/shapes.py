@@ -110,9 +110,17 @@ class Overhead(BaseModel):
     resume_seconds: float
 
 
+class Call(BaseModel):
+    step: str
+    name: str
+    since: datetime
+    seconds: float
+
+
 class Run(RunSummary):
     input: Any
     result: Any
+    under_way: list[Call] = Field(description="The calls that a worker has been in for a second or so, longest first")
     deadline: datetime
     spend: Spend
     overhead: Overhead

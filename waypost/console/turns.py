@@ -119,11 +119,15 @@ def origin_of(request: Request) -> Origin | None:
 
 def address(row: Transcript) -> str:
     page = transcripts.of(row.run_id).filter(charge_id__lt=row.charge_id).count() // PER_PAGE + 1
-    return f"{reverse('waypost:run', args=[row.run_id])}?tab=conversation&page={page}#turn-{row.id}"
+    return f"{reverse('waypost:run', args=[row.run_id])}?tab=conversation&page={page}&turn={row.id}#turn-{row.id}"
 
 
 def _steps(run_id: UUID) -> QuerySet[Step]:
-    return Step.objects.filter(run=run_id).defer("inputs", "versions")
+    return (
+        Step.objects.filter(run=run_id)
+        .select_related("checkpoint")
+        .defer("inputs", "versions", "checkpoint__output", "checkpoint__context")
+    )
 
 
 def _may_answer(step: Step, turn: Turn, call: Call) -> bool:

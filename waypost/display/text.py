@@ -4,9 +4,13 @@ import json
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from typing import Any
 
+from waypost.runs import durations
+
 LAST_ROWS = 20
+CANCELLED = "cancelled"
 SPEND_WORDS = {"cost": "spent", "estimated": "of it estimated", "reserved": "reserved"}
 
 
@@ -58,7 +62,7 @@ def run_lines(run: dict[str, Any]) -> Iterator[str]:
     if progress := run["progress"]:
         yield f"Progress  {progress['done']}" + (f" of {progress['total']}" if progress["total"] is not None else "")
     if run["steps"]:
-        counts = Counter(in_words(step["status"]) for step in run["steps"])
+        counts = Counter(map(_state_of, run["steps"]))
         yield f"Steps     {', '.join(f'{count} {status}' for status, count in counts.items())}"
         overhead = run["overhead"]
         yield "Overhead  {journal_seconds:.3f} s on the journal, {resume_seconds:.3f} s on resumes".format(**overhead)
@@ -67,9 +71,12 @@ def run_lines(run: dict[str, Any]) -> Iterator[str]:
     if run["children"]:
         first = ", ".join(child[:8] for child in run["children"][:LAST_ROWS])
         yield f"Children  {first} ({len(run['children'])} in all)"
+    calls = [(one["step"], durations.in_words(timedelta(seconds=one["seconds"]))) for one in run["under_way"]]
+    yield from _section("Under way", ("KEY", "FOR"), calls, None)
     yield from _section("Waits", ("REASON", "DETAIL"), [(one["reason"], one["detail"]) for one in run["waits"]])
     steps = [
-        (one["key"], in_words(one["status"]), one["via"], one["failures"] or "", one["error"]) for one in run["steps"]
+        (one["key"], _state_of(one), one["via"] if one["via"] != CANCELLED else "", one["failures"] or "", one["error"])
+        for one in run["steps"]
     ]
     yield from _section("Steps", ("KEY", "STATUS", "VIA", "FAILURES", "LAST ERROR"), steps)
     charges = [_charge_row(one) for one in run["charges"]]
@@ -77,6 +84,10 @@ def run_lines(run: dict[str, Any]) -> Iterator[str]:
     yield from _would_have(run["effects"]) if run["observe"] else effect_lines("Effects", run["effects"])
     approvals = [(one["id"], one["status"], one["summary"] or one["tool"]) for one in run["approvals"]]
     yield from _section("Approvals", ("ID", "STATUS", "WHAT"), approvals)
+
+
+def _state_of(step: dict[str, Any]) -> str:
+    return CANCELLED if step["via"] == CANCELLED else in_words(step["status"])
 
 
 def _spent(spend: dict[str, Any]) -> str:

@@ -21,7 +21,7 @@ from waypost.runs.state import secrets
 MOST_UNFINISHED_STEPS = 1000
 ATTEMPTS = ("attempt.failed", "attempt.timed_out")
 LOSSES = ("run.crashed", "run.interrupted")
-KINDS = ("run.status", "step.finished", "wait.closed", *ATTEMPTS, *LOSSES)
+KINDS = ("run.status", "step.finished", "wait.closed", "resume.continued", *ATTEMPTS, *LOSSES)
 
 Place = tuple[UUID, str]
 
@@ -69,6 +69,8 @@ def spans_of(events: list[Event]) -> list[Span]:
             ended += [(run, step)] if step else []
         elif event.kind == "wait.closed":
             spans += _wait(run, parent, event, waits[run.id, event.key])
+        elif event.kind == "resume.continued":
+            spans.append(_resume(run, event))
         else:
             spans.append(_setback(run, parent, event))
     calls = _at(Charge.objects.filter(kind=Charge.Kind.MODEL), "step_key", {(run.id, one.key) for run, one in ended})
@@ -133,6 +135,12 @@ def _wait(run: Run, parent: int, closing: Event, closed: list[Wait]) -> Iterator
         name = f"{'blocked' if wait.blocks else 'waiting'} {wait.reason}"
         attributes = {"waypost.wait.outcome": wait.outcome}
         yield Span(run, span_id(run.id, closing.id), parent, name, wait.opened_at, closing.at, attributes)
+
+
+def _resume(run: Run, event: Event) -> Span:
+    attributes = {"waypost.cause": event.data["cause"], "waypost.step.key": event.key or None}
+    start = event.at - timedelta(seconds=event.data.get("seconds", 0))
+    return Span(run, span_id(run.id, event.id), span_id(run.id), "resume", start, event.at, attributes)
 
 
 def _setback(run: Run, parent: int, event: Event) -> Span:

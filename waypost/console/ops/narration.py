@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from waypost.console.ops.words import call_in_words
 from waypost.runs.models import Event
 
 VIA = {
@@ -13,6 +14,7 @@ VIA = {
     "reused": "Done by an earlier run",
     "late": "Reported late",
     "simulated": "Simulated",
+    "cancelled": "Cancelled with its task",
 }
 
 # By kind. What a sentence does not use is appended, so an event never hides a fact.
@@ -79,8 +81,11 @@ def tell(event: Event) -> str:
 
 
 def headline(event: Event) -> str:
+    if event.kind == "step.finished" and event.data.get("via") == "cancelled":
+        return "Step cancelled"
+    place = f", at {call_in_words(event.key)}" if event.kind == "resume.continued" and event.key else ""
     try:
-        return SENTENCES[event.kind].format_map(_in_words(event.data))
+        return SENTENCES[event.kind].format_map(_in_words(event.data)) + place
     except KeyError:
         return event.kind.replace(".", " ").replace("_", " ").capitalize()
 

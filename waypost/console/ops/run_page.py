@@ -6,29 +6,28 @@ from uuid import UUID
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
+from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from waypost.approvals import roles
 from waypost.approvals.models import Request
 from waypost.console import tree
-from waypost.console.access import require_role
 from waypost.console.counting import count
 from waypost.console.ops import actions, run_tabs, stored, stuck
 from waypost.console.rendering import render
 from waypost.runs.control.explain import explanation
 from waypost.runs.control.operating import OWN_PAUSE, UNDO_QUESTION
+from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.engine import grants
 from waypost.runs.models import Reason, Run, Wait
-from waypost.runs.state import waits
+from waypost.runs.state import under_way, waits
 from waypost.tools.llm import catalog
 
 WAITS_SHOWN = 8
 
 
 @require_safe
-@require_role(roles.VIEWER)
 def run_page(request: HttpRequest, id: UUID) -> HttpResponse:
     related = Run.objects.select_related("submitted_by", "policy", "parent")
     run = get_object_or_404(related.defer("input", "result", "parent__input", "parent__result"), id=id)
@@ -38,6 +37,7 @@ def run_page(request: HttpRequest, id: UUID) -> HttpResponse:
     context = {
         "run": run,
         "explanation": explanation(run, open_waits),
+        "under_way": [(call.key, timezone.now() + clock.offset - call.since) for call in under_way.of(run)],
         "waits": sorted(open_waits, key=lambda wait: not wait.blocks)[:WAITS_SHOWN],
         "more_waits": max(len(open_waits) - WAITS_SHOWN, 0),
         "only_wait": open_waits[0] if len(open_waits) == 1 else None,

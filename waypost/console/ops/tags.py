@@ -70,5 +70,10 @@ def step_name(step: Step) -> str:
 
 
 @register.simple_tag
+def step_badge(step: Step) -> str:
+    return badge(step.status, "cancelled" if hasattr(step, "checkpoint") and step.checkpoint.via == "cancelled" else "")
+
+
+@register.simple_tag
 def run_badge(run: Run) -> str:
     return badge(run.status, f"{run.status} · {run.reason}" if run.reason else run.status)

@@ -14,6 +14,7 @@ from waypost.console.ops.scale import Box, Scale, Span, length, without
 from waypost.console.ops.words import reason_title
 from waypost.console.tags import duration
 from waypost.runs.models import Event, Run, Status, Step, Wait
+from waypost.runs.state import under_way
 
 # The step's own page has the rest.
 ATTEMPTS_SHOWN, WAITS_SHOWN, MARKS_SHOWN, STATUS_CHANGES_READ = 5, 12, 50, 2000
@@ -62,7 +63,8 @@ class Timeline:
 def draw(run: Run, steps: Sequence[Step], now: datetime, *, first: bool = True, last: bool = True) -> Timeline:
     """`first` and `last` say whether the page reaches the run's start and its present."""
     present = run.ended_at or now
-    start = min([step.started_at for step in steps] + ([run.created_at] if first or not steps else []))
+    unrecorded = _unrecorded(run) if last else []
+    start = min([step.started_at for step in (*steps, *unrecorded)] + ([run.created_at] if first or not steps else []))
     end = max([step.ended_at or present for step in steps] + ([present] if last else []) + [start])
     idle = _idle(run, (start, end))
     scale = Scale((start, end), idle)
@@ -70,6 +72,7 @@ def draw(run: Run, steps: Sequence[Step], now: datetime, *, first: bool = True, 
     waits = _newest(run.waits.filter(key__in=keys).defer("data", "detail"), WAITS_SHOWN)
     failures = _newest(run.events.filter(kind__in=FAILURES, key__in=keys), ATTEMPTS_SHOWN)
     rows = [_step_row(step, waits[step.key], failures[step.key], idle, scale, present) for step in steps]
+    rows += [_step_row(step, [], [], idle, scale, present) for step in unrecorded]
     events = run.events.filter(MARKS, at__range=(start, end)).order_by("-id")[:MARKS_SHOWN]
     marks = [
         _mark_row(event, "resume" if "resume" in event.kind else "note", narration.tell(event), scale)
@@ -85,6 +88,16 @@ def draw(run: Run, steps: Sequence[Step], now: datetime, *, first: bool = True, 
     return Timeline(
         sorted(rows + marks, key=lambda row: row.at), scale.folds, lines, start, end, duration(scale.worked)
     )
+
+
+def _unrecorded(run: Run) -> list[Step]:
+    """The steps under way that have no row yet."""
+    calls = under_way.of(run)
+    recorded = set(run.steps.filter(key__in=[call.key for call in calls]).values_list("key", flat=True))
+    fields = {"run_id": run.id, "status": Step.Status.IN_PROGRESS, "failures": 0, "last_error": ""}
+    return [
+        Step(key=one.key, name=one.name, started_at=one.since, **fields) for one in calls if one.key not in recorded
+    ]
 
 
 def _idle(run: Run, whole: Span) -> list[Span]:
@@ -138,7 +151,10 @@ def _outcome(step: Step) -> str:
     checkpoint = getattr(step, "checkpoint", None)
     if step.kind == "loop":
         return "A turn changed something outside the loop's state"
-    if step.status != Step.Status.VERIFIED:
+    is_cancelled = checkpoint is not None and checkpoint.via == "cancelled"
+    if step.kind == "timeout" and checkpoint:
+        return "Not reached" if is_cancelled else "Ran out"
+    if step.status != Step.Status.VERIFIED and not is_cancelled:
         return step.get_status_display().capitalize()
     return narration.VIA.get(checkpoint.via, "") if checkpoint else ""
 

@@ -4,6 +4,7 @@ import re
 
 ID = re.compile(r"\b([0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b")
 KEY = re.compile(r"(?<![\w.:-])(?:[\w.:-]+#\d+\[[^\]]*\]/)*[\w.:-]+#\d+(?:@\d*)?(?![\w-])")
+SCOPE = re.compile(r"(?:(?<![^/])(task|thread)(?::\w+)?#0)?\[!?([^\]]*)\]/")
 # The engine writes for the command line too. These are its commands that the console has a button or a page for.
 PROGRAM = r"(?:waypost|\./manage\.py)"
 RESOLVE = r"`resolve [^`]*`(?: or `--did-not-happen`)?"
@@ -51,8 +52,16 @@ def plural(count: int, noun: str, nouns: str = "") -> str:
 
 
 def branch_of(key: str) -> str:
-    """Where in the run a call was made: the labels of its branches and turns."""
-    return " / ".join(re.findall(r"\[!?([^\]]*)\]/", key))
+    """Where in the run a call was made: the labels of its branches and turns, and "task 0.2" for a task in a task."""
+    labels: list[str] = []
+    was_task = False
+    for kind, label in SCOPE.findall(key):
+        if was_task and kind:
+            labels[-1] += f".{label}"
+        else:
+            labels.append(f"{kind} {label}".strip() if kind else label)
+        was_task = bool(kind)
+    return " / ".join(labels)
 
 
 def call_in_words(key: str) -> str:

@@ -23,12 +23,14 @@ class Command(WaypostCommand):
             metavar="DAYS",
             help="for the record of who decided what (default 3650)",
         )
+        parser.add_argument("--transcripts-older-than", type=float, metavar="DAYS", help="to remove those sooner")
         parser.add_argument("--dry-run", action="store_true", help="only count")
 
     def handle(self, *, older_than: float, decisions_older_than: float, dry_run: bool, **options: Any) -> None:
         from waypost import pruning
 
-        if not 0 <= older_than <= decisions_older_than <= LONGEST_DAYS:
+        sooner = options["transcripts_older_than"]
+        if not (0 <= older_than <= decisions_older_than <= LONGEST_DAYS and 0 <= (sooner or 0) <= LONGEST_DAYS):
             raise Refused(f"Days must be from 0 to {LONGEST_DAYS}, and decisions are kept at least as long as runs.")
         now = clock.now()
         runs_before, decisions_before = now - timedelta(older_than), now - timedelta(decisions_older_than)
@@ -43,6 +45,12 @@ class Command(WaypostCommand):
             totals = {name: removed[name] for name in ("trees", "runs", "steps")}
             totals["decisions"] = pruning.prune_decisions(decisions_before)
             line = "Removed {trees:,} run trees ({runs:,} runs, {steps:,} steps) and {decisions:,} archived decisions."
-            if any(totals.values()):
-                events.log(None, "runs.pruned", actor=operator_name(None), older_than_days=older_than, **totals)
+        if sooner is not None:
+            before = now - timedelta(sooner)
+            totals["transcripts"] = (
+                pruning.with_transcripts(before).count() if dry_run else pruning.prune_transcripts(before)
+            )
+            line += " Also the transcripts of {transcripts:,} runs."
+        if any(totals.values()) and not dry_run:
+            events.log(None, "runs.pruned", actor=operator_name(None), older_than_days=older_than, **totals)
         self.emit(totals, lambda: [line.format(**totals)])
