@@ -114,7 +114,7 @@ def origin_of(request: Request) -> Origin | None:
     pair(run_id, turns, Q(id__lte=step.id))
     asking = ((turn, call) for turn in turns for call in turn.calls if call.step == step)
     turn, call = next(asking, (last_before(turns, step), None))
-    return turn and Origin(turn, call, address(turn.transcript))
+    return Origin(turn, call, address(turn.transcript)) if turn else None
 
 
 def address(row: Transcript) -> str:
