@@ -11,27 +11,3 @@ from waypost.runs.models.step import Checkpoint, Step
 from waypost.runs.models.terminal import Terminal
 from waypost.runs.models.wait import Wait
 from waypost.runs.models.worker import Worker
-
-__all__ = [
-    "BLOCKED_REASONS",
-    "FINAL",
-    "WAITING_REASONS",
-    "Blob",
-    "BlobUse",
-    "BudgetPolicy",
-    "Charge",
-    "Checkpoint",
-    "Event",
-    "Meter",
-    "Reason",
-    "RetryPolicy",
-    "Route",
-    "Run",
-    "SecretValue",
-    "Signal",
-    "Status",
-    "Step",
-    "Terminal",
-    "Wait",
-    "Worker",
-]

@@ -112,7 +112,3 @@ class Charge(models.Model):
             models.Index(fields=["provider", "at"], name="wp_charge_by_provider"),
             models.Index(fields=["provider"], condition=Q(status="reserved"), name="wp_charge_under_way"),
         )
-
-    @property
-    def tokens(self) -> int:
-        return self.input_tokens + self.output_tokens

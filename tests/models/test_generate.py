@@ -51,7 +51,8 @@ def test_a_typed_answer_is_paid_for_once_however_often_it_is_replayed(sandbox, m
     (seen,) = model_server.requests
     assert (seen.last, seen.max_tokens) == ("Read it.", 300) and "Be exact." in seen.instructions
     (charge,) = Charge.objects.all()
-    assert (charge.status, charge.cost, charge.tokens) == ("settled", Decimal("0.0004"), 120)
+    assert (charge.status, charge.cost) == ("settled", Decimal("0.0004"))
+    assert charge.input_tokens + charge.output_tokens == 120
     checkpoint = reports.checkpoint_report(Step.objects.get(key="generate#0"))
     assert checkpoint["budget_left"] == {"cost": "9.9996", "tokens": None}
     assert checkpoint["versions"]["model"] == f"{provider}:default-model"

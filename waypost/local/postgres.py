@@ -34,10 +34,10 @@ class Postgres(Server):
 
     @property
     def url(self) -> str:
-        return self._url("waypost")
+        return f"postgres://waypost:{self.address.password}@{LOOPBACK}:{self.address.port}/waypost"
 
     def connect(self, database: str = "waypost") -> psycopg.Connection[Any]:
-        return psycopg.connect(self._url(database), autocommit=True, connect_timeout=5)
+        return psycopg.connect(self.url, dbname=database, autocommit=True, connect_timeout=5)
 
     def start(self) -> None:
         if not self.data.exists():
@@ -69,9 +69,6 @@ class Postgres(Server):
                 ) from None
             return False
         return True
-
-    def _url(self, database: str) -> str:
-        return f"postgres://waypost:{self.address.password}@{LOOPBACK}:{self.address.port}/{database}"
 
     def _initialise(self) -> None:
         """Builds the cluster aside, so that an interrupted first start leaves no half of one."""
