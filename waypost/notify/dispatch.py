@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from datetime import timedelta
+from typing import Any
 
 from django.db import transaction
 
@@ -52,7 +53,7 @@ def tidy() -> None:
     old = Message.objects.filter(created_at__lt=clock.expression(-KEPT_FOR))
     stray = Notice.objects.exclude(channel_id__in=Channel.objects.values("id"))
     for rows in (old, stray):
-        batch = list(rows.select_for_update(skip_locked=True).values_list("id", flat=True)[:TIDY_BATCH])
+        batch: list[Any] = list(rows.select_for_update(skip_locked=True).values_list("id", flat=True)[:TIDY_BATCH])
         rows.filter(id__in=batch).delete()
 
 

@@ -1,5 +1,6 @@
 """Editing a call's arguments: a form, then the difference, then a new request."""
 
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -9,12 +10,12 @@ from django.views.decorators.http import require_http_methods
 
 from waypost.approvals import decisions, rules
 from waypost.approvals.models import Request
-from waypost.console.ops import stored
 from waypost.console.rendering import render
 from waypost.console.review.comparing import changes
 from waypost.console.review.decision import address, load, show
 from waypost.console.review.schema_form import SchemaForm
 from waypost.runs import codec
+from waypost.runs.declarations import registry
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.errors import Refused
 from waypost.runs.state import blobs
@@ -54,7 +55,8 @@ def _not_editable(asked: Request) -> str:
 
 def _preview(asked: Request, edit: dict[str, Any]) -> dict[str, Any]:
     # With the tool's code an edit is checked more closely, and described anew. Without it, the stored schema serves.
-    stored.load_definitions()
+    with suppress(Refused):
+        registry.load()
     arguments = codec.readable(decisions.edited_arguments(asked, edit))
     if not (found := list(changes(asked.shown_arguments, masked(arguments, asked.secret)))):
         raise Refused("Nothing is changed. To approve the call as it is, go back to the request.")
