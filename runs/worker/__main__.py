@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import logging
 import os
 import signal
 import sys
@@ -9,6 +10,13 @@ import sys
 import django
 
 from waypost.runs.worker import reaper
+
+
+def _pass_over_breakpoint(*_: object, **__: object) -> None:
+    """With no keyboard pdb would quit, which fails the step and leaves a write in doubt."""
+    caller = sys._getframe(1)
+    words = "The breakpoint at %s, line %d, was passed over. Only the `run` command stops at one."
+    logging.getLogger("waypost.runs.worker").warning(words, caller.f_code.co_filename, caller.f_lineno)
 
 
 def main() -> None:
@@ -39,6 +47,8 @@ def main() -> None:
     from waypost.runs.worker.executor import Executor
 
     context.in_worker = True
+    if not os.environ.get("PYTHONBREAKPOINT"):
+        sys.breakpointhook = _pass_over_breakpoint
     seam.above.dedicate_logging()
     try:
         registry.load()

@@ -79,7 +79,7 @@ def test_time_in_the_debugger_costs_no_lease_and_no_timeout(run, cluster, web):
         until = clock.now() + timedelta(seconds=LEASE_SECONDS + 1.5)
         eventually(lambda: Worker.objects.filter(swept_at__gt=until).exists())
 
-    cluster.start_worker()
+    worker = cluster.start_worker()
     terminal = run("debugged", f"url={web.url}")
     terminal.expect(r"(?s)at_the_desk.py.*post_after_a_look.*\(Pdb\) ", "note = 'as changed'")
     terminal.expect(r"\(Pdb\) ")
@@ -99,6 +99,9 @@ def test_time_in_the_debugger_costs_no_lease_and_no_timeout(run, cluster, web):
     assert [seen.json for seen in web.seen] == [{"note": "as changed"}]
     assert [step["failures"] for step in report["steps"]] == [0, 0]
     assert terminal.output.count("(Pdb)") == 3 and not Event.objects.filter(kind="run.crashed").exists()
+
+    on_a_worker = cluster.wait(cluster.json("submit", "debugged", f"url={web.url}")["id"])
+    assert reports.run_report(on_a_worker)["result"][0] == "as written" and "was passed over" in worker.output
 
 
 def test_no_way_of_leaving_loses_or_repeats_anything(run, cluster, tmp_path):

@@ -90,7 +90,7 @@ class Reloader:
         if self._worker and self._watched:
             if self._worker.exit_code == REFUSED and self._watched.restart_at is None and _database_answers():
                 self._watched, self._is_starting = None, False
-                say("No worker runs until that is fixed and saved. Runs wait for it.")
+                say("The worker refused to start, for the reason above. Runs wait until that is fixed and saved.")
             else:
                 self._watched.tend()
 
