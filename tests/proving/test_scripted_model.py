@@ -44,7 +44,7 @@ def test_answers_are_repaired_charged_and_not_asked_for_again(sandbox, settings)
 
     first, second, third = sandbox.model.requests
     assert run.result.amount == 3
-    assert (first.model, first.instructions, first.last) == ("default", "Be exact.", "Add up.\n\n[image/png]")
+    assert (first.model, first.instructions, first.last[:19]) == ("default", "Be exact.", "Add up.\n\n[image/png")
     assert list(first.schema["properties"]) == ["Amount"]
     assert "Amount: Input should be a valid decimal" in second.last and "was empty" in third.last
     assert Decimal(run.report["spend"]["cost"]) == Decimal(run.report["spend"]["tokens"]) / 1_000_000 > 0

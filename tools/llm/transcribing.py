@@ -93,7 +93,7 @@ class Transcriber:
 
     def _prepare(self, request: Request) -> dict[str, Any]:
         """Before the transaction, which holds the provider's lock."""
-        step, said = self._step, list(_said_in(request.messages))
+        step, said = self._step, list(said_in(request.messages))
         self._offered = [name for tool in request.parameters.function_tools for name in self._secret_in(tool.name)]
         earlier = self._earlier = self._start_of(said)
         self._conversation = Conversation(said, [list(level) for level in earlier.levels])
@@ -118,7 +118,7 @@ class Transcriber:
 
     def reply(self, response: ModelResponse) -> None:
         if self._id is not None:
-            *thinking, answer = (self._add(self._message(one)) for one in _said_in([response]))
+            *thinking, answer = (self._add(self._message(one)) for one in said_in([response]))
             self._write(REPLIED, {"id": self._id, "thinking": next(iter(thinking), None), "reply": answer})
 
     def secret_arguments(self, response: ModelResponse) -> list[str]:
@@ -220,7 +220,7 @@ def _struck(value: Any) -> Any:
     return diagnostic(value) if isinstance(value, str) else value
 
 
-def _said_in(messages: Sequence[ModelMessage]) -> Iterator[Said]:
+def said_in(messages: Sequence[ModelMessage]) -> Iterator[Said]:
     for message in messages:
         if isinstance(message, ModelResponse):
             yield from _answer(message)

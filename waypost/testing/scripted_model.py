@@ -141,28 +141,16 @@ class ScriptedModel:
 
 
 def _as_asked(model: str, request: Request) -> Asked:
-    from pydantic_ai import messages as parts
-
-    from waypost.tools.llm import wire
+    from waypost.tools.llm import transcribing, wire
 
     parameters, messages = request.parameters, []
     instructions = wire.instructions_of(request.messages, parameters)
-    for message in request.messages:
-        if isinstance(message, parts.ModelResponse):
-            messages.append(wire.from_wire(message))
-            continue
-        for part in message.parts:
-            if isinstance(part, parts.SystemPromptPart):
-                instructions.append(part.content)
-            elif isinstance(part, parts.ToolReturnPart):
-                messages.append(Message("tool", part.model_response_str(), call_id=part.tool_call_id))
-            elif isinstance(part, parts.RetryPromptPart):
-                call_id = part.tool_call_id if part.tool_name else None
-                messages.append(Message("tool" if call_id else "user", part.model_response(), call_id=call_id))
-            elif isinstance(part, parts.UserPromptPart):
-                given = [part.content] if isinstance(part.content, str) else part.content
-                shown = (one if isinstance(one, str) else f"[{getattr(one, 'media_type', one)}]" for one in given)
-                messages.append(Message("user", "\n\n".join(shown)))
+    for said in transcribing.said_in(request.messages):
+        if said.role == "system":
+            instructions.append(said.text)
+        elif said.role != "thinking":
+            calls = tuple(ToolRequest(id, name, wire.arguments_in(given)) for id, name, given in said.calls)
+            messages.append(Message(said.role, said.text, calls, said.answers[0] if said.answers else None))  # type: ignore[arg-type]
     tools = [tool.name for tool in parameters.function_tools]
     schemas = [parameters.output_object.json_schema] if parameters.output_object else []
     schemas += [tool.parameters_json_schema for tool in parameters.output_tools]
