@@ -125,9 +125,9 @@ def withdraw_all(run: Run) -> None:
         close(request, Request.Status.WITHDRAWN)
 
 
-def withdraw_left_behind(run: Run, keys: set[str]) -> None:
+def withdraw_left_behind(run: Run, keys: set[str], why: str = "The code no longer makes this call.") -> None:
     """Approving them would send nothing. If the code comes to such a call after all, it asks again."""
     for request in run.requests.filter(status=Request.Status.PENDING):
         if any(request.step_key == key or request.step_key.startswith(key + FALLBACK_SCOPE) for key in keys):
-            close(request, Request.Status.WITHDRAWN, detail="The code no longer makes this call.")
+            close(request, Request.Status.WITHDRAWN, detail=why)
             waits.close(waits.open_for(run.id).filter(key=request.step_key), "withdrawn")

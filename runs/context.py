@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import decimal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
-from threading import get_ident
+from threading import get_ident, local
 from typing import Any, TypeAlias, TypeVar
 
 from waypost.runs.errors import UsageError
@@ -43,12 +45,16 @@ class InCall:
     # Raised when the function ends, even if it swallowed the first.
     misuse: BaseException | None = None
     ended: bool = False
+    # Done once the task that awaits the call is cancelled. None where that must not stop the function.
+    cancelled: Future[None] | None = None
+    has_written: bool = False
 
 
 # In the place of a thread's id, for a thread that was started there: by the user, or by a library.
 USERS, LIBRARYS = -1, -2
 _here: ContextVar[tuple[Any, int]] = ContextVar("waypost_place", default=(None, 0))
 _unchecked = ContextVar("waypost_unchecked", default=False)
+_thread = local()
 
 # Set in a worker's processes, where a tool with no run around it would act unrecorded.
 in_worker = False
@@ -91,7 +97,30 @@ def leave() -> None:
 def is_in_other_thread() -> bool:
     """Whether this thread is not the one that entered the place."""
     here, thread = _here.get()
-    return here is not None and thread != get_ident()
+    return here is not None and thread != get_ident() and _stand_in(here) is here
+
+
+@contextmanager
+def standing_in(own: Scope, starter: Scope) -> Iterator[None]:
+    """For a thread that a task has started. `to_thread` brings the task's variables along, and with them its scope."""
+    _thread.scopes = starter, own
+    try:
+        yield
+    finally:
+        del _thread.scopes
+
+
+def _stand_in(here: Scope) -> Scope:
+    starter, own = getattr(_thread, "scopes", (None, None))
+    return own if here is starter else here
+
+
+def own_scope() -> Scope | None:
+    """None unless this is an agent's own code, in a thread that may make durable calls."""
+    here, thread = _here.get()
+    if here is None or isinstance(here, InCall):
+        return None
+    return here if thread == get_ident() else None if (own := _stand_in(here)) is here else own
 
 
 def handed_on(*, lasting: bool) -> Callable[[], None]:
@@ -129,7 +158,7 @@ def scope_or_none(what: object) -> Scope | None:
     """The scope for a durable call; None outside any run."""
     here = place()
     if not isinstance(here, InCall):
-        return here
+        return _stand_in(here) if here is not None and here.has_loop else here
     if here.session is None:
         return None
     here.misuse = UsageError(f"{what} was called inside {here.label}. Durable calls belong in the agent's own code.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from waypost.runs import codec, conf, context, limits
+from waypost.runs.awaiting import off_loop
 from waypost.runs.errors import BadArtifact, Refused
 
 T = TypeVar("T")
@@ -70,6 +71,7 @@ class Artifact:
     media_type: str
 
     @classmethod
+    @off_loop
     def create(cls, data: bytes | str, *, name: str = "artifact", media_type: str | None = None) -> "Artifact":
         """Stores the bytes. Equal bytes are stored once, so this is safe to repeat anywhere."""
         conf.require_django("Artifact.create")
@@ -84,6 +86,7 @@ class Artifact:
             session.journal.read(lambda: blobs.save(session.run.id, content, name, artifact.media_type))
         return artifact
 
+    @off_loop
     def read(self) -> bytes:
         conf.require_django("Artifact.read")
         from waypost.runs.state import blobs

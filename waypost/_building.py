@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from waypost.runs import codec, context
+from waypost.runs.awaiting import off_loop
 from waypost.runs.declarations import decorated
 from waypost.runs.declarations.definitions import AgentDefinition, definition_of
 from waypost.runs.errors import Refused, UsageError
@@ -21,6 +22,7 @@ def tool_spec(function: Callable[..., Any]) -> ToolSpec:
     return spec_of(definition)
 
 
+@off_loop
 def call_tool(tool: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     """Calls a tool with arguments in plain JSON. Raises Refused, and makes no call, if they do not fit."""
     definition = definition_of(tool)
@@ -51,6 +53,7 @@ def last_call() -> str:
     return key
 
 
+@off_loop
 def recorded(keys: Iterable[str]) -> dict[str, Recorded]:
     """The finished calls among these keys, those of earlier turns of a loop included."""
     if isinstance(keys, str):
@@ -62,6 +65,7 @@ def recorded(keys: Iterable[str]) -> dict[str, Recorded]:
     return _decorated_tool.with_their_calls(load(list(keys)), load)
 
 
+@off_loop
 def block(message: str) -> None:
     """Blocks this branch with that explanation, and returns once an operator has resumed the run."""
     scope = context.scope("block")

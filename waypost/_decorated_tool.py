@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from waypost.runs import codec, context
+from waypost.runs import awaiting, codec, context
 from waypost.runs.declarations import decorated
 from waypost.runs.declarations.parameters import Arguments
+from waypost.runs.engine import coroutines
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.errors import RECORDABLE, Recordable, Refused, UsageError
@@ -23,6 +24,7 @@ def call(
     """`last_call` must lead to what the caller got, so an answer that is not the tool's own gets a record."""
     called, own = "", b""
 
+    @awaiting.off_loop
     def inner(arguments: Arguments) -> Any:
         nonlocal called, own
         here, whole = context.scope(str(tool)), tool.parameters.with_defaults
@@ -47,7 +49,7 @@ def call(
                 step.session.back_in_agent_code()
 
     try:
-        answer = decorated.call_around(outer, tool.declared, inner, tool.parameters, typed)
+        answer = decorated.call_around(outer, tool.declared, inner, tool.parameters, typed, coroutines.run)
     except tuple(RECORDABLE.values()) as error:
         record(error)
         raise

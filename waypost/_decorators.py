@@ -1,14 +1,11 @@
-"""`@agent`, `@step`, `@source` and `@tool`. The engine is imported only once a run makes a call."""
+"""`@agent`, `@step`, `@source` and `@tool`."""
 
-import functools
-import threading
-import uuid
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any, Literal, TypeVar, overload
 
-from waypost.runs import context
-from waypost.runs.declarations import decorated, registry
+from waypost import _calling
+from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import (
     ATTRIBUTE,
     AgentDefinition,
@@ -18,7 +15,6 @@ from waypost.runs.declarations.definitions import (
     definition_of,
 )
 from waypost.runs.durations import Duration, optional_timedelta
-from waypost.runs.errors import UsageError
 from waypost.tools.definitions import ToolDefinition
 from waypost.tools.values import ToolCall
 
@@ -38,57 +34,12 @@ def declare(kind: type[Definition], function: Any, name: str | None, **options: 
         definition = kind(function=function, name=name or getattr(function, "__name__", ""), **options)
         registry.register(definition)
 
-        @functools.wraps(function)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return _call(definition, args, kwargs)
-
+        wrapper = _calling.wrapper_for(definition)
         setattr(wrapper, ATTRIBUTE, definition)
         definition.declared = wrapper
         return wrapper
 
     return decorate if function is None else decorate(function)
-
-
-def _call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if inner := decorated.inner_call(definition.declared):
-        return inner(definition.parameters.bind(args, kwargs))
-    if not isinstance(definition, StepDefinition):
-        return definition.function(*args, **kwargs)
-    scope = context.scope_or_none(definition)
-    # A module may call a step as it is imported.
-    is_astray = context.in_worker and scope is None and threading.current_thread() is not threading.main_thread()
-    if scope is None and not isinstance(definition, ToolDefinition) and not is_astray:
-        return definition.function(*args, **kwargs)
-    try:
-        arguments = definition.parameters.bind(args, kwargs)
-    except TypeError as error:
-        raise TypeError(f"{definition}: {error}") from None
-    if scope is None:
-        return _call_outside_a_run(definition, arguments)
-    return _callers()[definition.kind](scope, definition, arguments)
-
-
-@functools.cache
-def _callers() -> dict[str, Callable[..., Any]]:
-    """Imported at the first call, since agents are declared before Django is set up."""
-    from waypost.runs.engine.sources import call_source
-    from waypost.runs.engine.steps import call_step
-    from waypost.tools.effects.calling import call_tool
-
-    return {"step": call_step, "source": call_source, "tool": call_tool}
-
-
-def _call_outside_a_run(definition: StepDefinition, arguments: dict[str, Any]) -> Any:
-    if context.in_worker or not isinstance(definition, ToolDefinition):
-        raise UsageError(
-            f"{definition} was called with no run around it, so nothing would record it. "
-            "Use each(concurrency=) in place of threads of your own."
-        )
-    if definition.reason_for_approval(arguments):
-        raise UsageError(f"This call of {definition} needs approval, so it can only be made in a run.")
-    writes, keyed = not definition.read_only, bool(definition.idempotent_for)
-    with context.entered(context.InCall(None, str(definition), 1, str(uuid.uuid4()), writes, keyed)):
-        return definition.parameters.call(definition.function, arguments)
 
 
 def _names(given: Iterable[str]) -> tuple[str, ...]:

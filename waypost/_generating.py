@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from waypost.runs import context
+from waypost.runs.awaiting import off_loop
 from waypost.runs.durations import Duration, optional_timedelta, time_left
 from waypost.runs.errors import TimedOut, UsageError
 from waypost.runs.values import Artifact
@@ -13,6 +14,7 @@ from waypost.tools.llm.values import Message, ModelInfo, ToolSpec
 MOST_REPAIRS = 20
 
 
+@off_loop
 def generate(
     prompt: str | Artifact | Sequence[str | Artifact] | None = None,
     *,
@@ -58,6 +60,7 @@ def generate(
     return calls.generate(scope, step, question, model, max_tokens, repairs)
 
 
+@off_loop
 def model_info(name: str = "default") -> ModelInfo:
     """What a model's name stands for. In an agent's own code the answer is recorded, so that replay sees the same.
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, TypeVar
 
 from waypost.runs import codec, context
+from waypost.runs.awaiting import off_loop
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition, definition_of
 from waypost.runs.durations import Duration, time_left
@@ -25,6 +26,7 @@ class Child:
     agent: str
     version: int
 
+    @off_loop
     def result(self, timeout: Duration | None = None) -> Any:
         """Waits for the child. Raises ChildFailed if it failed or was cancelled, and TimedOut at the timeout."""
         scope = context.scope("A child's result")
@@ -32,6 +34,7 @@ class Child:
 
         return children.result(scope, self, time_left(timeout, "timeout"))
 
+    @off_loop
     def cancel(self) -> bool:
         """Cancels the child. False if it had already ended or been told to stop."""
         scope = context.scope("Cancelling a child")
@@ -40,6 +43,7 @@ class Child:
         return children.cancel(scope, self)
 
 
+@off_loop
 def each(
     items: Iterable[T],
     fn: Callable[[T], Any],
@@ -57,6 +61,7 @@ def each(
     return branches.each(scope, items, fn, key, concurrency, errors)
 
 
+@off_loop
 def loop(fn: Callable[[State], State | Done[T]], state: State, max_turns: int | None = None) -> T:
     """Calls `fn(state)` until it returns `Done(value)`. Replay leaves out turns that changed only the state."""
     if max_turns is not None and (type(max_turns) is not int or max_turns < 1):
@@ -70,6 +75,7 @@ def loop(fn: Callable[[State], State | Done[T]], state: State, max_turns: int | 
     return loops.loop(scope, fn, state, max_turns)
 
 
+@off_loop
 def sleep(duration: Duration) -> None:
     """Parks the run for that long. A negative duration is over already."""
     scope = context.scope("sleep")
@@ -80,6 +86,7 @@ def sleep(duration: Duration) -> None:
     waiting.sleep(scope, left)
 
 
+@off_loop
 def wait_for(name: str, schema: Any = None, timeout: Duration | None = None) -> Any:
     """Parks the run until that signal comes, and returns its payload as `schema`. Raises TimedOut at the timeout."""
     scope = context.scope("wait_for")
@@ -89,6 +96,7 @@ def wait_for(name: str, schema: Any = None, timeout: Duration | None = None) -> 
     return waiting.wait_for(scope, name, Any if schema is None else schema, limit)
 
 
+@off_loop
 def ask(question: str, schema: Any = str, group: str | None = None, timeout: Duration | None = None) -> Any:
     """Parks the run until a reviewer answers. Raises Rejected if they decline, and TimedOut if nobody does."""
     scope = context.scope("ask")
@@ -99,6 +107,7 @@ def ask(question: str, schema: Any = str, group: str | None = None, timeout: Dur
     return gate.ask(scope, question, Any if schema is None else schema, group, limit)
 
 
+@off_loop
 def spawn(
     agent: Callable[..., Any] | str,
     input: Mapping[str, Any] | None = None,
@@ -127,6 +136,7 @@ def agent_definition(agent: Callable[..., Any] | str) -> AgentDefinition:
     raise TypeError(f"Expected a function declared with @agent, or its name, not {agent!r}.")
 
 
+@off_loop
 def now() -> datetime:
     """The time in UTC, recorded so that replay sees the same."""
     if (scope := context.scope_or_none("now")) is None:
@@ -136,6 +146,7 @@ def now() -> datetime:
     return waiting.now(scope)
 
 
+@off_loop
 def progress(done: int, total: int | None = None) -> None:
     """Tells the console how far the run has come."""
     for figure in (done, 0 if total is None else total):
@@ -145,6 +156,7 @@ def progress(done: int, total: int | None = None) -> None:
         session.note_progress(done, total)
 
 
+@off_loop
 def current_run() -> RunInfo:
     """The run's id, agent and submitter, and the current attempt. Outside a run the id is empty."""
     place = context.place()

@@ -6,6 +6,7 @@ from typing import Any
 
 from waypost._inside import agent_definition
 from waypost.runs import conf, context
+from waypost.runs.awaiting import off_loop
 from waypost.runs.errors import UsageError
 
 
@@ -21,6 +22,7 @@ class Submitted:
         return self.id
 
 
+@off_loop
 def submit(
     agent: Callable[..., Any] | str,
     input: Mapping[str, Any] | None = None,
@@ -42,6 +44,7 @@ def submit(
     return Submitted(str(run.id), run.agent, str(run.status))
 
 
+@off_loop
 def signal(run: Any, name: str, payload: Any = None, key: str | None = None) -> bool:
     """Queues a signal for a run or a run's id. Returns False if one with this key was already sent."""
     _require_outside_or_in_tool("signal", "Call it from a tool")
@@ -50,6 +53,7 @@ def signal(run: Any, name: str, payload: Any = None, key: str | None = None) -> 
     return signals.send(lookup.run(getattr(run, "id", run)), name, payload, key=key)
 
 
+@off_loop
 def complete(key: str, result: Any = None) -> bool:
     """Answers a tool call that returned Pending. Returns False if it already has this answer."""
     _require_outside_or_in_tool("complete", "Call it from a tool")

@@ -58,6 +58,11 @@ class Wiring(seam.Above[Session, LiveStep]):
         if run.stop == Run.Stop.UNDO:
             ledger.release_what_was_not_undone(run)
 
+    def withdraw_call(self, run: Run, key: str) -> bool:
+        if is_unsent := ledger.abandon_call(run, key):
+            requests.withdraw_left_behind(run, {key}, "The call was cancelled.")
+        return is_unsent
+
     def sent_or_approved(self, run: Run) -> set[str]:
         sent = run.effects.filter(status__in=WENT_OUT).values_list("step_key", flat=True)
         approved = run.requests.filter(kind=Request.Kind.APPROVAL, status=Request.Status.APPROVED)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from waypost.runs import awaiting
 from waypost.runs.declarations import options
 from waypost.runs.declarations.parameters import Arguments, Parameters
 
@@ -22,24 +23,32 @@ def inner_call(declared: Function) -> Inner | None:
     return current[1] if current and current[0] is declared else None
 
 
-def call(outer: Function, parameters: Parameters, arguments: Arguments) -> Any:
+def call(
+    outer: Function, parameters: Parameters, arguments: Arguments, finish: options.Finish = awaiting.finish
+) -> Any:
     """By name where the decorator allows it, as the arguments came."""
     try:
         parameters.signature.bind(**arguments)
         inspect.signature(outer, follow_wrapped=False).bind(**arguments)
     except (TypeError, ValueError):
-        result = parameters.call(outer, arguments)
+        result = parameters.start(outer, arguments)
     else:
         result = outer(**arguments)
-    options.refuse_lazy(result, f"The decorator above {getattr(outer, '__name__', outer)}")
-    return result
+    return options.finished(result, f"The decorator above {getattr(outer, '__name__', outer)}", finish)
 
 
-def call_around(outer: Function, declared: Function, inner: Inner, parameters: Parameters, arguments: Arguments) -> Any:
+def call_around(
+    outer: Function,
+    declared: Function,
+    inner: Inner,
+    parameters: Parameters,
+    arguments: Arguments,
+    finish: options.Finish = awaiting.finish,
+) -> Any:
     """Calls `outer`, whose calls of `declared` go to `inner`."""
     token = _inner.set((declared, inner))
     try:
-        return call(outer, parameters, arguments)
+        return call(outer, parameters, arguments, finish)
     finally:
         _inner.reset(token)
 
@@ -49,7 +58,7 @@ def moved_below(outer: Function, declared: Function, parameters: Parameters) -> 
 
     @functools.wraps(parameters.function)
     def function(*args: Any, **kwargs: Any) -> Any:
-        inner = functools.partial(parameters.call, parameters.function)
+        inner = functools.partial(parameters.start, parameters.function)
         return call_around(outer, declared, inner, parameters, parameters.bind(args, kwargs))
 
     return function

@@ -38,8 +38,8 @@ class Definition:
             raise ValueError(f"{self.name!r} cannot name a {self.kind}: pass name= with letters, digits, . _ or -.")
         if type(self.version) is not int or not 1 <= self.version < 2**31:
             raise ValueError(f"The version of {self} must be a whole number from 1 up, not {self.version!r}.")
-        if options.is_lazy(self.function):
-            raise TypeError(f"{self} {options.MUST_BE_PLAIN}.")
+        if options.is_generator(self.function):
+            raise TypeError(f"{self} {options.NO_GENERATOR}.")
         self.require_functions("verify")
         if inspect.isfunction(self.function) and not self.is_closure:
             # Under a decorator, the module does not have the function yet.
@@ -51,10 +51,14 @@ class Definition:
                 continue
             if not callable(option):
                 raise TypeError(f"{name}= of {self} must be a function, not {option!r}.")
-            if options.is_lazy(option):
-                raise TypeError(f"{name}= of {self} {options.MUST_BE_PLAIN}.")
-            if definition_of(option) is None:
-                setattr(self, name, options.checked(option, f"{name}= of {self}"))
+            if options.is_generator(option):
+                raise TypeError(f"{name}= of {self} {options.NO_GENERATOR}.")
+            # The engine makes these two durable calls of their own.
+            if name not in ("fallback", "undo") or definition_of(option) is None:
+                setattr(self, name, self._as_option(option, f"{name}= of {self}"))
+
+    def _as_option(self, option: Callable[..., Any], what: str) -> Callable[..., Any]:
+        return options.plain(option, what)
 
     def require_parameters(self, secret: tuple[str, ...]) -> None:
         if unknown := [name for name in secret if name not in self.parameters.named]:
@@ -105,10 +109,14 @@ class AgentDefinition(Definition):
         """With the user's decorators above `@agent`, as far as a worker can find them."""
         return decorated.in_module(self.function, lambda one: definition_of(one) is self) or self.declared
 
-    def call(self, arguments: Arguments) -> Any:
+    def _as_option(self, option: Callable[..., Any], what: str) -> Callable[..., Any]:
+        """It is the agent's own code, so only the engine can await it."""
+        return option
+
+    def call(self, arguments: Arguments, finish: options.Finish) -> Any:
         if (outer := self.outermost) is self.declared:
-            return self.parameters.call(self.function, arguments)
-        return decorated.call(outer, self.parameters, arguments)
+            return self.parameters.call(self.function, arguments, finish)
+        return decorated.call(outer, self.parameters, arguments, finish)
 
 
 @dataclass(kw_only=True, eq=False)

@@ -7,17 +7,17 @@ from copy import deepcopy
 from functools import cached_property
 from inspect import Parameter
 from itertools import islice
-from types import AsyncGeneratorType, CoroutineType, GeneratorType, SimpleNamespace
+from types import AsyncGeneratorType, GeneratorType, SimpleNamespace
 from typing import Any
 
-from waypost.runs import codec
+from waypost.runs import awaiting, codec
 from waypost.runs.declarations import options
 from waypost.runs.masking import MASK
 
 Arguments = dict[str, Any]
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
-LAZY_RESULTS = {CoroutineType, GeneratorType, AsyncGeneratorType}
+GENERATORS = {GeneratorType, AsyncGeneratorType}
 
 
 def masked(arguments: Any, secret: Collection[str]) -> Any:
@@ -117,17 +117,17 @@ class Parameters:
             name: value for name, value in self.with_defaults(arguments).items() if name in arguments or _fits(value)
         }
 
-    def call(self, function: Callable[..., Any], arguments: Arguments) -> Any:
+    def call(self, function: Callable[..., Any], arguments: Arguments, finish: options.Finish = awaiting.finish) -> Any:
         """Calls `function`, which has these parameters in this order, whatever it names them."""
-        result = self._call(function, arguments)
-        # A decorator can hide that it is async. A plain function that returns a generator has done its own work.
-        if type(result) in LAZY_RESULTS and (
-            type(result) is CoroutineType or options.is_lazy(inspect.unwrap(function))
+        result = self.start(function, arguments)
+        # A decorator can hide a generator. A plain function that returns one has done its own work.
+        if inspect.isawaitable(result) or (
+            type(result) in GENERATORS and options.is_generator(inspect.unwrap(function))
         ):
-            options.refuse_lazy(result, getattr(function, "__name__", function))
+            return options.finished(result, getattr(function, "__name__", function), finish)
         return result
 
-    def _call(self, function: Callable[..., Any], arguments: Arguments) -> Any:
+    def start(self, function: Callable[..., Any], arguments: Arguments) -> Any:
         if self._all_positional and arguments.keys() == self.named.keys():
             return function(*[arguments[name] for name in self.named])
         keywords = self.with_defaults(arguments)

@@ -9,7 +9,7 @@ from django.db import connection
 
 from waypost.runs import context
 from waypost.runs.declarations.definitions import definition_of
-from waypost.runs.engine import branching
+from waypost.runs.engine import branching, coroutines
 from waypost.runs.engine.branching import Branch
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
@@ -51,7 +51,7 @@ def _run(branch: Branch, scope: Scope) -> None:
 
 def _recording_skips(scope: Scope, work: Callable[[], Any]) -> Any:
     try:
-        return work()
+        return branching.finished(work(), coroutines.run)
     except Skip as skip:
         step = LiveStep(scope, "skip", "skip")
         if not step.finished:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from waypost.runs import codec, limits
+from waypost.runs import awaiting, codec, limits
+from waypost.runs.declarations import options
 from waypost.runs.engine.interrupts import Suspend
 from waypost.runs.errors import Fail, Recordable, Skip, StepFailed, UsageError
 from waypost.runs.masking import escaped_for_key
@@ -54,16 +55,13 @@ def plan(items: Iterable[Any], function: Callable[[Any], Any], key: Key, concurr
     labels = [str(place) if key is None else label(key(item)) for place, item in zip(places, listed, strict=True)]
     if repeated := [one for one, count in Counter(labels).items() if count > 1]:
         raise UsageError(f"each was given duplicate keys: {', '.join(repeated[:5])}. Every item needs its own.")
-    return [Branch(one, partial(call_plain, function, item)) for one, item in zip(labels, listed, strict=True)]
+    return [Branch(one, partial(function, item)) for one, item in zip(labels, listed, strict=True)]
 
 
-def call_plain(function: Callable[[Any], Any], argument: Any) -> Any:
-    result = function(argument)
-    if inspect.isawaitable(result) or inspect.isasyncgen(result):
-        if inspect.iscoroutine(result):
-            result.close()
-        raise UsageError("each and loop take a plain function, and this one is async, so it would never run.")
-    return result
+def finished(result: Any, finish: options.Finish = awaiting.finish) -> Any:
+    """What the function of an `each` or a `loop` has returned. A plain one may return a generator."""
+    is_lazy = inspect.isawaitable(result) or inspect.isasyncgen(result)
+    return options.finished(result, "The function of each or loop", finish) if is_lazy else result
 
 
 def results(branches: list[Branch], errors: str) -> list[Any]:
@@ -97,13 +95,13 @@ def each_without_a_run(
 ) -> list[Any]:
     branches = plan(items, function, key, concurrency, errors)
     for branch in branches:
-        branch.attempt(branch.work)
+        branch.attempt(lambda: finished(branch.work()))  # noqa: B023 (It is called at once.)
     return results(branches, errors)
 
 
 def loop_without_a_run(function: Callable[[Any], Any], state: Any, max_turns: int | None) -> Any:
     for _ in itertools.islice(itertools.count(), max_turns):
-        state = call_plain(function, state)
+        state = finished(function(state))
         if isinstance(state, Done):
             return state.value
     raise out_of_turns(max_turns, "loop")

@@ -10,17 +10,16 @@ from typing import Any, NoReturn
 
 from django.db import connection
 
-from waypost.runs import codec, context
+from waypost.runs import blame, codec, context
 from waypost.runs.context import logged
-from waypost.runs.declarations import registry
+from waypost.runs.declarations import options, registry
 from waypost.runs.declarations.definitions import AgentDefinition
-from waypost.runs.engine import children, crashes, divergence, faults, resume, retries
+from waypost.runs.engine import children, coroutines, crashes, divergence, faults, resume, retries
 from waypost.runs.engine.interrupts import PASS_THROUGH, Halt, HandBack, Interrupt, JournalError, LeaseLost, Suspend
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Rehearsal, Session
 from waypost.runs.engine.watch import Activity, Host
 from waypost.runs.errors import Recordable, Skip, describe
-from waypost.runs.guard import blame
 from waypost.runs.models import Reason, Run, Status
 from waypost.runs.state import blobs, events, lifecycle, seam, waits
 from waypost.runs.text import sentence
@@ -73,7 +72,9 @@ def _advance(session: Session) -> None:
 
 def play(session: Session) -> Ending:
     """In a context of its own, so that no run sees the context variables of the one before it in this thread."""
-    return contextvars.Context().run(_play, session)
+    coroutines.install()
+    with session.closing:
+        return contextvars.Context().run(_play, session)
 
 
 def _play(session: Session) -> Ending:
@@ -100,7 +101,7 @@ def _conclude(session: Session, value: Any) -> Ending:
     """Still as the agent's own code, so that the calls of `verify=` are journaled and its writes are stopped."""
     result = codec.encode(value)
     _require_declared_type(session, result)
-    if session.agent.verify and not session.agent.verify(value):
+    if session.agent.verify and not options.finished(session.agent.verify(value), "verify=", coroutines.run):
         shown = codec.dump(codec.readable(result)).decode(errors="replace")
         return Ending(Status.FAILED, Reason.VERIFICATION, f"Its result did not pass verify=: {shown:.1000}")
     return Ending(Status.SUCCEEDED, result=result)
@@ -110,7 +111,7 @@ def _run_agent(scope: Scope, arguments: dict[str, Any]) -> Ending:
     session, is_ending = scope.session, True
 
     def work() -> Ending | None:
-        value = session.agent.call(arguments)
+        value = session.agent.call(arguments, coroutines.run)
         scope.check()
         return None if session.divergences else _conclude(session, value)
 
@@ -127,14 +128,17 @@ def _run_agent(scope: Scope, arguments: dict[str, Any]) -> Ending:
         # However the agent ended, it did so on a history that its code no longer matches.
         divergence.block_if_any(session)
         if is_ending and cut_short:
-            advice = "A developer can wait for it, or move it into a @tool; then an operator can resume."
-            session.halt(Reason.ERROR, f"The agent has come to its end. {cut_short[0]} {advice}")
+            session.halt(Reason.ERROR, f"The agent has come to its end. {cut_short[0]} Then an operator can resume.")
 
 
 def _clear_up_after_agent(session: Session) -> list[object]:
-    """Returns a sentence for each of its threads that is still at work."""
+    """Returns the words for each of its threads that is still at work, and each call that it forgot to await."""
     until = time.monotonic() + BACKGROUND_SECONDS
     cut_short = [problem for wait in session.background if (problem := wait(max(until - time.monotonic(), 0)))]
+    for coroutine, problem in session.unawaited.values():
+        if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
+            coroutine.close()
+            cut_short.append(problem)
     if not session.enclosing and connection.connection is not None and not connection.autocommit:
         connection.close()
     return cut_short

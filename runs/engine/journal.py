@@ -69,7 +69,7 @@ class Journal:
         self._fail = fail
         self._lease = conf.lease()
         self._writes = run.writes
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._fenced_thread: int | None = None
 
     @property
@@ -77,11 +77,18 @@ class Journal:
         """Whether this thread is inside a transaction of ours, which does the fencing and the retrying."""
         return self._fenced_thread == threading.get_ident()
 
-    def statement(self, sql: str, values: dict[str, Any]) -> bool:
-        """Commits one fenced statement. False if a condition that was added to its fence did not hold."""
+    def statement(self, sql: str, values: dict[str, Any], numbered: Callable[[int], None] | None = None) -> bool:
+        """Commits one fenced statement. False if a condition that was added to its fence did not hold.
+
+        `numbered` learns its place among the run's writes before any later one can be made.
+        """
         if self._fenced:
+            if numbered:
+                numbered(self._writes + 1)
             return self._execute(sql, values, self._writes + 1)
         with self._writing():
+            if numbered:
+                numbered(self._writes + 1)
             done = self._persist(lambda: self._execute(sql, values, self._writes) or self._committed_earlier())
             self._writes += done
             return done
@@ -131,7 +138,7 @@ class Journal:
 
         def finish(work: Callable[[], None]) -> None:
             nonlocal held
-            held = self._lock.acquire()
+            held = self.lock.acquire()
             with self._shielded():
                 if not self._execute(FENCE_ONLY, {}, self._writes):
                     raise LeaseLost
@@ -156,7 +163,7 @@ class Journal:
             self._writes += held
         finally:
             if held:
-                self._lock.release()
+                self.lock.release()
 
     def _behind_fence(self, work: Callable[[], T]) -> T:
         self._fenced_thread = threading.get_ident()
@@ -212,15 +219,15 @@ class Journal:
     def _writing(self) -> Iterator[None]:
         with self._shielded():
             # A thread that queues for the lock must not sit on a connection that the lock's holder needs.
-            if not self._lock.acquire(blocking=False):
+            if not self.lock.acquire(blocking=False):
                 self.host.release_connection()
-                self._lock.acquire()
+                self.lock.acquire()
             started = time.perf_counter()
             try:
                 yield
             finally:
                 self.seconds += time.perf_counter() - started
-                self._lock.release()
+                self.lock.release()
 
     @contextmanager
     def _shielded(self) -> Iterator[None]:

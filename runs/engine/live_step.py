@@ -5,21 +5,21 @@ from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NoReturn, TypeVar
 
-from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.models import QuerySet
 
-from waypost.runs import codec, limits
+from waypost.runs import awaiting, codec, limits
 from waypost.runs.declarations.parameters import Arguments, masked
 from waypost.runs.declarations.secrets import values_of
 from waypost.runs.engine import crashes, divergence, faults, saved_steps
 from waypost.runs.engine.journal import NOW, fence
 from waypost.runs.engine.saved_steps import SavedStep
-from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.scope import FALLBACK_SCOPE, Scope
 from waypost.runs.engine.session import Divergence
 from waypost.runs.errors import Recordable, Skip, UsageError
 from waypost.runs.guard import database
 from waypost.runs.masking import SHORTEST
 from waypost.runs.models import Reason, Step, Wait
+from waypost.runs.models.step import TIMEOUT
 from waypost.runs.state import blobs, events, seam, waits
 
 T = TypeVar("T")
@@ -48,8 +48,8 @@ FINISH_PARTS = f"""{fence(PROGRESS)}, step AS (
         inputs = CASE WHEN step.fingerprint = excluded.fingerprint THEN step.inputs ELSE excluded.inputs END
     RETURNING id
 ), checkpoint AS (
-    INSERT INTO waypost_checkpoint (step_id, output, digest, via, agent_version, context)
-    SELECT id, %(output)s, %(digest)s, %(via)s, %(agent_version)s, %(context)s::jsonb FROM step
+    INSERT INTO waypost_checkpoint (step_id, output, digest, via, agent_version, context, position)
+    SELECT id, %(output)s, %(digest)s, %(via)s, %(agent_version)s, %(context)s::jsonb, %(next_write)s FROM step
 ), event AS (
     INSERT INTO waypost_event (run_id, at, kind, key, data)
     SELECT id, now, 'step.finished', %(key)s, %(facts)s::jsonb FROM fence
@@ -95,6 +95,8 @@ class LiveStep:
         scope.unvisited.discard(self.key)
         if self.saved:
             self._compare_with(self.saved)
+        if scope.call:
+            scope.call.reach(self)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.key}"
@@ -106,6 +108,14 @@ class LiveStep:
     @property
     def attempt(self) -> int:
         return 1 + (self.saved.failures if self.saved else 0)
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.scope.call is not None and self.scope.call.cancelled.done()
+
+    def holds(self, key: str) -> bool:
+        """Whether that is this call, or one that its fallback makes."""
+        return key == self.key or key.startswith(self.key + FALLBACK_SCOPE)
 
     def _compare_with(self, saved: SavedStep) -> None:
         was, version = saved.version, self.versions.get("version", 1)
@@ -137,10 +147,11 @@ class LiveStep:
         if (even_if_begun or self.saved is None) and (
             missed := set.union(*(one.unvisited for one in self.scope.lineage()))
         ):
+            missed = self.scope.call.missed(missed) if self.scope.call else missed
             if acted := divergence.that_acted(self.session, missed):
                 self.session.divergences.append(divergence.unvisited(str(self), acted))
             for scope in self.scope.lineage():
-                scope.unvisited.clear()
+                scope.unvisited -= missed
 
     def note_secrets(self, arguments: Arguments) -> None:
         """From now on they are masked throughout the run's tree. `arguments` has the defaults too."""
@@ -209,6 +220,8 @@ class LiveStep:
 
     def check_order(self) -> None:
         """Whether the calls that led here may have got each other's records."""
+        if self.kind == TIMEOUT or (self.scope.call and not self.scope.call.is_in_order):
+            return
         if self.saved is None:
             self.scope.order.check_added(self.key, self.fingerprint)
         for scope in self.scope.lineage():
@@ -217,14 +230,10 @@ class LiveStep:
                 self.session.rehearsal.passed_over |= scope.order.passed_over(scope.unvisited)
 
     def _require_plain_surroundings(self) -> None:
-        link = connections[DEFAULT_DB_ALIAS]
-        is_manual = link.connection is not None and not link.autocommit and not link.in_atomic_block
-        if is_manual or database.users_blocks(link, self.session):
+        if database.is_in_users_transaction(self.session):
             self.scope.refuse(f"calls {self} inside a transaction", "Move the transaction into a step or a tool")
-        if database.running_loop() not in (None, self.session.outer_loop):
-            self.scope.refuse(
-                f"calls {self} from a coroutine", "Call it from plain code, or run the coroutine in a tool"
-            )
+        if awaiting.running_loop() not in (None, self.session.outer_loop):
+            self.scope.refuse(f"calls {self} on an event loop of its own", "Make the agent async, or use asyncio.run")
 
     def reach(self, point: faults.Point) -> None:
         faults.reach(point, self.session.run.id, self.key)
@@ -296,10 +305,11 @@ class LiveStep:
             "facts": json.dumps({"status": status} | ({"via": via} if via else {})),
         }
         values = self.values(status, took) | checkpoint | more
+        numbered = self.scope.call.place if self.scope.call else None
         if on_finish := self.on_finish:
-            self.journal.transaction(lambda: (on_finish(), self.journal.statement(sql, values)))
+            self.journal.transaction(lambda: (on_finish(), self.journal.statement(sql, values, numbered)))
         else:
-            self.journal.statement(sql, values)
+            self.journal.statement(sql, values, numbered)
         # Counted first, so that the cap on steps never misses a call that no longer looks under way.
         self.session.steps_done += 1
         self.remember(status=status, output=output, via=via)

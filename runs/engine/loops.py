@@ -14,7 +14,7 @@ from django.db.models import F
 
 from waypost.runs import codec
 from waypost.runs.declarations.parameters import Parameters
-from waypost.runs.engine import branching
+from waypost.runs.engine import branching, coroutines
 from waypost.runs.engine.branches import scope_name
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
@@ -50,7 +50,7 @@ def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: in
         done += 1
         (inner,) = scope.nest(key, [str(done)])
         try:
-            value = inner.run(partial(branching.call_plain, function, state))
+            value = inner.run(partial(_turn, function, state))
         finally:
             after = before and surroundings()
             if unchecked_turn and after and after != before:
@@ -69,6 +69,10 @@ def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: in
         if is_done:
             return state
     raise branching.out_of_turns(max_turns, key)
+
+
+def _turn(function: Callable[[Any], Any], state: Any) -> Any:
+    return branching.finished(function(state), coroutines.run)
 
 
 def _stop_leaving_turns_out(scope: Scope, key: str) -> None:

@@ -13,7 +13,7 @@ from itertools import accumulate
 from waypost.runs.engine.saved_steps import SavedStep
 from waypost.runs.engine.session import Divergence, Session
 from waypost.runs.models import Step
-from waypost.runs.models.step import UNVISITED
+from waypost.runs.models.step import TIMEOUT, UNVISITED
 
 # A call's place is the id of its row. One that was added before recorded calls has a mark that puts it among them.
 PLACE = "place "
@@ -152,7 +152,7 @@ def _places(session: Session) -> dict[str, dict[str, float]]:
     if "places" not in session.memo:
         session.memo["places"] = places = defaultdict[str, dict[str, float]](dict)
         for saved in list(session.saved.values()):
-            if saved.id and UNVISITED not in (marks := saved.stored_marks or ()):
+            if saved.id and saved.kind != TIMEOUT and UNVISITED not in (marks := saved.stored_marks or ()):
                 place = _marked_place(marks) or saved.id if marks else saved.id
                 for prefix, key in _enclosing(saved.key):
                     if place < places[prefix].setdefault(key, place):

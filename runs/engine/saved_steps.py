@@ -17,7 +17,7 @@ IN_PROGRESS, VERIFIED = Step.Status.IN_PROGRESS.value, Step.Status.VERIFIED.valu
 
 LOAD = """
 SELECT key, kind, name, status, fingerprint, versions::text, failures, failures_forgiven, nullif(marks, '{}'), due_at,
-       CASE WHEN kind = 'source' THEN inputs END, output, digest, via, id
+       CASE WHEN kind = 'source' THEN inputs END, output, digest, via, position, id
 FROM waypost_step LEFT JOIN waypost_checkpoint ON step_id = id
 WHERE run_id = %s AND NOT folded
 """
@@ -41,6 +41,7 @@ class SavedStep:
     output: Any = None
     digest: Any = None
     via: str | None = None
+    position: int | None = None
     id: int | None = None
 
     @property

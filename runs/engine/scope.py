@@ -1,19 +1,32 @@
-"""A stretch of sequential agent code: the agent itself, one branch of an `each`, or one turn of a `loop`."""
+"""A stretch of sequential agent code: the agent itself, one branch of an `each`, one turn of a `loop`, or one task."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from concurrent.futures import Future
+from typing import Any, NoReturn, Protocol
 
-from waypost.runs import context, limits
+from waypost.runs import blame, context, limits
 from waypost.runs.engine.interrupts import Suspend
 from waypost.runs.engine.order import Order
 from waypost.runs.engine.session import Session
 from waypost.runs.errors import UsageError
-from waypost.runs.guard import blame, writes
+from waypost.runs.guard import writes
 
 FALLBACK_SCOPE = "[!fallback]/"
+
+
+class Awaited(Protocol):
+    """The call of an asyncio task that the engine is making."""
+
+    cancelled: Future[None]
+
+    @property
+    def is_in_order(self) -> bool: ...
+    def reach(self, step: Any) -> None: ...
+    def place(self, position: int) -> None: ...
+    def missed(self, keys: set[str]) -> set[str]: ...
 
 
 class Scope:
@@ -33,20 +46,25 @@ class Scope:
         # In a fallback: those of its parameters that get a secret argument.
         self.secret: tuple[str, ...] = ()
         self.order = Order(session, prefix)
-        self._counts: dict[str, int] = {}
+        self.counts: dict[str, int] = {}
+        self.call: Awaited | None = parent.call if parent else None
+        self.is_view = False
+        # Whether its code may be running on an event loop.
+        self.has_loop = False
+        self.memo: dict[str, Any] = {}
 
     def next_key(self, name: str) -> str:
         if self.suspended or self.session.interrupt:
             self.check()
         if context.is_in_other_thread():
             self.refuse(f"calls {name} in a thread of its own", "Use each(concurrency=)")
-        count = self._counts.get(name, 0)
+        count = self.counts.get(name, 0)
         key = f"{self.prefix}{name}#{count}"
         if len(key.encode()) > limits.CALL_KEY_BYTES:
             raise UsageError(
                 f"Branches and loops are nested too deep: a call's key may take {limits.CALL_KEY_BYTES:,} bytes."
             )
-        self._counts[name] = count + 1
+        self.counts[name] = count + 1
         self.last_key = key
         self.order.made.append(key)
         return key
@@ -65,6 +83,8 @@ class Scope:
         """The scopes around it cannot go on either, though their other branches can."""
         for scope in self.lineage():
             scope.suspended = True
+            if scope.is_view:
+                break
         raise Suspend
 
     def lineage(self) -> Iterator[Scope]:
@@ -80,11 +100,36 @@ class Scope:
         """One inner scope per label. Each takes over the recorded tool calls that belong to it."""
         inner = {label: Scope(self.session, f"{key}[{label}]/", self) for label in labels}
         start = f"{key}["
-        for recorded in [one for one in self.unvisited if one.startswith(start)]:
+        for recorded in [one for one in list(self.unvisited) if one.startswith(start)]:
             if owner := inner.get(recorded[len(start) :].partition("]")[0]):
                 self.unvisited.remove(recorded)
                 owner.unvisited.add(recorded)
         return list(inner.values())
+
+    def beside(self, name: str, root: Scope) -> Scope:
+        """For a task that this scope starts. All the tasks under `root` visit the recorded tool calls together."""
+        number = self.counts[f"{name}[]"] = self.counts.get(f"{name}[]", -1) + 1
+        self.order.made.append(key := f"{self.prefix}{name}#0")
+        inner = Scope(self.session, f"{key}[{number}]/", root)
+        inner.unvisited, inner.has_loop = root.unvisited, True
+        return inner
+
+    def view_for(self, call: Awaited) -> Scope:
+        """This scope as one call sees it. The call may wait, or be tried twice, and leave the scope as it is."""
+        view = object.__new__(Scope)
+        own = {"counts": dict(self.counts), "memo": {}, "suspended": False, "has_loop": False, "is_view": True}
+        vars(view).update(vars(self), call=call, **own)
+        return view
+
+    def follow(self, view: Scope) -> None:
+        self.last_key = view.last_key
+        for name, count in view.counts.items():
+            self.counts[name] = max(count, self.counts.get(name, 0))
+
+    def wind_up(self) -> None:
+        """Ends the event loops that its code has left open."""
+        for step in reversed(self.memo.pop("wind up", ())):
+            step()
 
     def run(self, function: Callable[[], Any]) -> Any:
         """Runs code in this scope. A suspension counts even if that code caught it."""
@@ -98,6 +143,7 @@ class Scope:
         return result
 
     def _close(self) -> None:
+        self.wind_up()
         self.ended = True
         self.check()
         self.order.check_removed()

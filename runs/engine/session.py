@@ -1,14 +1,15 @@
 """One pass over a run: from its claim until it waits, ends or is handed back."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 
-from waypost.runs import conf, context
+from waypost.runs import awaiting, conf, context
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.engine.interrupts import Halt, HandBack, Interrupt, JournalError, LeaseLost
 from waypost.runs.engine.journal import Journal
@@ -73,7 +74,7 @@ class Session:
         self.journal = Journal(run, host, self._abort)
         # The connection whose transaction the whole pass runs in, as in a test. Another thread must borrow it.
         self.enclosing = connections[DEFAULT_DB_ALIAS] if connection.in_atomic_block else None
-        self.open_blocks, self.outer_loop = database.open_blocks(), database.running_loop()
+        self.open_blocks, self.outer_loop = database.open_blocks(), awaiting.running_loop()
         self.saved: dict[str, SavedStep] = {}
         self.waits: dict[str, Wait] = {}
         # The key of the last finished turn, by its loop's key.
@@ -86,6 +87,10 @@ class Session:
         self.halts: list[tuple[str, str, dict[str, Any]]] = []
         # Each waits for a thread that the agent's own code started, for at most that many seconds.
         self.background: list[Callable[[float], object]] = []
+        # Calls of async steps and tools that nothing has awaited yet, each with the words for that.
+        self.unawaited: dict[object, tuple[Coroutine[Any, Any, Any], str]] = {}
+        # Unwound when the agent's code has ended.
+        self.closing = ExitStack()
         self.winding_down = False
         self.made_progress = False
         self.steps_done = run.steps_done

@@ -6,11 +6,11 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from waypost.runs import codec, conf, context
+from waypost.runs import awaiting, codec, conf, context
 from waypost.runs.declarations.definitions import Definition, StepDefinition, definition_of
 from waypost.runs.declarations.parameters import Arguments, copied
 from waypost.runs.declarations.secrets import MaskingErrors
-from waypost.runs.engine import divergence, retries
+from waypost.runs.engine import coroutines, divergence, retries
 from waypost.runs.engine.faults import Point
 from waypost.runs.engine.interrupts import PASS_THROUGH
 from waypost.runs.engine.live_step import LiveStep
@@ -37,7 +37,7 @@ def call_step(scope: Scope, definition: StepDefinition, arguments: Arguments) ->
     key = scope.next_key(definition.name)
     # Nearly all of a long replay. `LiveStep` gives the same answer at twice the cost, and explains whatever differs.
     saved = scope.session.saved.get(key)
-    if saved and saved.is_plain_step and not definition.versions and not scope.session.rehearsal:
+    if saved and saved.is_plain_step and not definition.versions and not scope.session.rehearsal and not scope.call:
         try:
             if saved.fingerprint == codec.fingerprint(arguments):
                 scope.unvisited.discard(key)
@@ -67,6 +67,7 @@ def perform(
     error: BaseException | None = retries.timeout_of(step, timeout)
     if error is None:
         place = context.InCall(step.session, str(step), step.attempt, key, on_write=writes.on_write if writes else None)
+        place.cancelled = step.scope.call.cancelled if step.scope.call else None
         try:
             with step.session.inside(step.key, place, timeout), MaskingErrors(step.arguments, step.secret):
                 step.reach(Point.IN_CALL)
@@ -86,8 +87,11 @@ def perform(
             if output is not None:
                 step.finish(output, took=time.monotonic() - started)
             return
-    if not (writes and writes.after_failure(error, time.monotonic() - started)):
-        after_failure(step, definition, error, time.monotonic() - started)
+    if writes and writes.after_failure(error, time.monotonic() - started):
+        return
+    if isinstance(error, awaiting.Interrupted):
+        step.scope.suspend()
+    after_failure(step, definition, error, time.monotonic() - started)
 
 
 def stored(definition: StepDefinition, value: Any) -> tuple[bytes, Any]:
@@ -181,7 +185,7 @@ def _run_fallback(step: LiveStep, definition: StepDefinition, timeout: timedelta
     inner = Scope(step.session, step.key + FALLBACK_SCOPE, step.scope)
     inner.unvisited = divergence.to_visit(step.session, inner.prefix)
     inner.secret = _secret_parameters(step, definition, durable)
-    value = inner.run(lambda: definition.parameters.call(fallback, step.arguments))
+    value = inner.run(lambda: definition.parameters.call(fallback, step.arguments, coroutines.run))
     return _checked_after_acting(step, definition, value) if durable.may_write else checked(definition, value)
 
 

@@ -15,8 +15,8 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from waypost.runs import blame
 from waypost.runs.declarations.definitions import StepDefinition, definition_of
-from waypost.runs.guard import blame
 
 # Looking through more than this after every turn would cost more than replaying the turns.
 MOST_BYTES = 1024 * 1024

@@ -39,7 +39,7 @@ def sleep(scope: Scope, duration: timedelta) -> None:
     def finish_or_wait() -> Wait | None:
         due = deadline(step, duration)
         if due and due > max(run.deadline, step.journal.now):
-            return _block_before_deadline(step, due)
+            return block_before_deadline(step, due)
         if due and due > step.journal.now:
             return step.add_wait(
                 Reason.TIMER, f"It sleeps until {clock.in_words(due)}, and wakes by itself.", due_at=due
@@ -51,7 +51,7 @@ def sleep(scope: Scope, duration: timedelta) -> None:
     return step.conclude()
 
 
-def _block_before_deadline(step: LiveStep, due: datetime) -> Wait:
+def block_before_deadline(step: LiveStep, due: datetime) -> Wait:
     run = step.session.run
     detail = (
         f"It would sleep until {clock.in_words(due)}, but fails at its deadline, {clock.in_words(run.deadline)}. "

@@ -1,12 +1,12 @@
 """Hooks on Django's connections. A write counts when it commits, so one that is rolled back does not."""
 
-import asyncio
 import re
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from django.db import DataError, IntegrityError, ProgrammingError, connections, transaction
+from django.db import DEFAULT_DB_ALIAS, DataError, IntegrityError, ProgrammingError, connections, transaction
 from django.db.backends.utils import CursorWrapper
 from psycopg.sql import Composable
 from wrapt import wrap_function_wrapper
@@ -40,6 +40,8 @@ def install() -> None:
     wrap_function_wrapper("django.db.backends.base.base", "BaseDatabaseWrapper.commit", _commit)
     wrap_function_wrapper(transaction, "Atomic.__enter__", _begin)
     wrap_function_wrapper(transaction, "Atomic.__exit__", _end)
+    wrap_function_wrapper(transaction, "Atomic.__enter__", _take_turn)
+    wrap_function_wrapper(transaction, "Atomic.__exit__", _pass_turn)
 
 
 def open_blocks() -> dict[Any, int]:
@@ -52,12 +54,33 @@ def users_blocks(database: Any, session: Any) -> int:
     return len(database.atomic_blocks) - session.open_blocks.get(database, 0)
 
 
-def running_loop() -> object:
-    """Django refuses queries in its thread. A test may run inside one, which Playwright's plain API leaves behind."""
+def is_in_users_transaction(session: Any) -> bool:
+    link = connections[DEFAULT_DB_ALIAS]
+    if link.connection is not None and not link.autocommit and not link.in_atomic_block:
+        return True
+    with session.journal.lock if link is session.enclosing else nullcontext():
+        return users_blocks(link, session) > 0
+
+
+def _turn(block: Any) -> Any:
+    """Inside a test's transaction a run's threads share one connection, so their own transactions take turns."""
+    session = context.session()
+    return session and session.enclosing is transaction.get_connection(block.using) and session.journal.lock
+
+
+def _take_turn(wrapped: Wrapped, block: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    with _turn(block) or nullcontext():
+        wrapped(*args, **kwargs)
+        if lock := _turn(block):
+            lock.acquire()
+
+
+def _pass_turn(wrapped: Wrapped, block: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
+        return wrapped(*args, **kwargs)
+    finally:
+        if lock := _turn(block):
+            lock.release()
 
 
 def _text(cursor: Any, statement: object = "", *_: object, sql: object = "", **__: object) -> str:

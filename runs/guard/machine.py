@@ -12,8 +12,8 @@ from typing import Any
 
 from wrapt import wrap_function_wrapper
 
-from waypost.runs import context
-from waypost.runs.guard import blame, writes
+from waypost.runs import blame, context
+from waypost.runs.guard import writes
 from waypost.runs.guard.writes import Kind
 
 FILE_EVENTS = ("os.remove", "os.rename", "os.rmdir", "os.truncate", "os.link", "os.symlink")
@@ -91,14 +91,13 @@ def _submit(wrapped: Wrapped, pool: Any, args: tuple[Any, ...], kwargs: Mapping[
 
 
 def _in_this_place(function: Callable[[], Any], is_users: bool) -> Callable[[], Any]:
-    take_over, line = context.handed_on(lasting=is_users), blame.called_at(context.session().agent.function)
+    take_over = context.handed_on(lasting=is_users)
 
     def work() -> Any:
         take_over()
-        blame.thread_started_at.set(line)
         return function()
 
-    return work
+    return blame.with_this_line(work, context.session().agent.function)
 
 
 def _wait_before_parking(is_cut_short: Callable[[float], bool]) -> None:
@@ -106,7 +105,10 @@ def _wait_before_parking(is_cut_short: Callable[[float], bool]) -> None:
     session, place = context.session(), context.place()
     if writes.is_watched() and (session.run.observe or not isinstance(place, context.InCall)):
         line = blame.called_at(session.agent.function)
-        problem = f"Work that it started in a thread{line} has not ended, and could no longer write."
+        problem = (
+            f"Work that it started in a thread{line} has not ended, and could no longer write. "
+            "A developer can wait for it, or move it into a @tool."
+        )
         session.background.append(lambda timeout: is_cut_short(timeout) and problem)
 
 

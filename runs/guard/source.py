@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from waypost.runs import blame
 from waypost.runs.declarations.definitions import AgentDefinition, StepDefinition, definition_of
-from waypost.runs.guard import blame
 
 CLOCK = re.compile(
     r"time\.(time|monotonic|perf_counter)(_ns)?|datetime\.(datetime\.(now|utcnow|today)|date\.today)"

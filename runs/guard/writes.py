@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NoReturn
 
-from waypost.runs import context
-from waypost.runs.guard import blame
+from waypost.runs import blame, context
 
 # A write counts for nothing if one of these modules is making it: imports, logs, traces, error reports, metrics,
 # caches and temporary files. Their instrumentation is left out, since it also surrounds the user's own requests.

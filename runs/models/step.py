@@ -8,6 +8,10 @@ from waypost.runs.models.run import Run
 UNVISITED = "unvisited"
 # The mark of a step or source that the guard saw writing.
 WROTE = "wrote"
+# The `via` of a call that was withdrawn because its task was cancelled.
+CANCELLED = "cancelled"
+# The kind of an asyncio timeout. It gets its row late, if at all.
+TIMEOUT = "timeout"
 
 
 class Step(models.Model):
@@ -62,9 +66,11 @@ class Checkpoint(models.Model):
     step = models.OneToOneField(Step, models.CASCADE, primary_key=True, related_name="checkpoint")
     output = models.BinaryField()
     digest = models.BinaryField()
-    # Empty for the call's own result; else fallback, lookup, person, completed, reused, late or simulated.
+    # Empty for the call's own result; else fallback, lookup, person, completed, reused, late, simulated or cancelled.
     via = models.TextField(blank=True)
     agent_version = models.IntegerField()
+    # The run's count of writes at this commit. Replay hands results to tasks in that order. Empty from release 0.1.0.
+    position = models.BigIntegerField(null=True, blank=True)
     # Further facts of that moment, such as the budget left or the hash of a model's context.
     context = models.JSONField(default=dict, blank=True)
 

@@ -51,6 +51,9 @@ class Above(Protocol[S, C]):
     def calls_left_behind(self, run: Run, keys: set[str]) -> None:
         """An operator accepted that the code no longer makes these calls."""
 
+    def withdraw_call(self, run: Run, key: str) -> bool:
+        """Takes back what a call has asked for. False, and nothing is changed, if it has gone out."""
+
     def sent_or_approved(self, run: Run) -> set[str]:
         """The keys of those steps."""
 

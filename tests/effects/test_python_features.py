@@ -98,7 +98,8 @@ def test_a_decorator_above_a_fallback_or_an_undo_runs(sandbox, kind):
     assert (run.status, seen) == ("cancelled", ["above", "spare", "above", "reverse"])
 
 
-async def later(*args): ...
+async def later(*args):
+    yield
 
 
 def yielding(*args):
@@ -106,7 +107,8 @@ def yielding(*args):
 
 
 class Later:
-    async def __call__(self, *args): ...
+    def __call__(self, *args):
+        yield
 
 
 OPTIONS = [
@@ -127,9 +129,11 @@ OPTIONS = [
 @pytest.mark.parametrize(
     "function", [later, yielding, functools.partial(later, 1), Later(), functools.partial(Later())]
 )
-def test_an_async_option_is_refused_where_it_is_declared(function):
+def test_a_generator_as_an_option_is_refused_where_it_is_declared(function):
     for option in OPTIONS:
-        with pytest.raises(TypeError, match=f"{option}= of tool pay must be a plain function"):
+        with pytest.raises(
+            TypeError, match=f"{option}= of tool pay must be a function or an async function, and not a generator"
+        ):
             tool(name="pay", **{option: function})(lambda: None)
 
 

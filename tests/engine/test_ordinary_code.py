@@ -232,11 +232,11 @@ def test_errors_return_gives_outcomes_and_blocks_on_a_bug(sandbox):
 @pytest.mark.parametrize(
     "construct", [lambda body: each([1], lambda n: body(n), errors="return"), lambda body: loop(body, 1)]
 )
-def test_an_async_branch_or_turn_is_refused(sandbox, construct):
+def test_an_async_generator_as_a_branch_or_turn_is_refused(sandbox, construct):
     async def body(n):
-        return refund(n)
+        yield refund(n)
 
-    assert "is async" in sandbox.run(agent(name="work")(lambda: construct(body))).explanation
+    assert "has not run" in sandbox.run(agent(name="work")(lambda: construct(body))).explanation
 
 
 def test_the_results_of_a_set_pair_up_with_it(sandbox):

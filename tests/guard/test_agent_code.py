@@ -9,7 +9,7 @@ import tempfile
 import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 from django.contrib.auth.models import Group
@@ -178,7 +178,8 @@ def in_coroutine(call):
         with suppress(Exception):
             call()
 
-    asyncio.run(framework())
+    with closing(asyncio.SelectorEventLoop()) as own:
+        own.run_until_complete(framework())
 
 
 def in_thread(call):
@@ -192,7 +193,7 @@ def in_thread(call):
     ("way", "words"),
     [
         (in_transaction, "inside a transaction"),
-        (in_coroutine, "from a coroutine"),
+        (in_coroutine, "on an event loop of its own"),
         (in_thread, "in a thread of its own"),
         (lambda call: SHARED_POOL.submit(lambda: call()).exception(), "in a thread of its own"),
     ],

@@ -112,6 +112,8 @@ def _authorise(action: Action) -> None:
 
 def _attempt(action: Action) -> None:
     tool = action.tool
+    if action.step.is_cancelled and not action.in_doubt:
+        action.step.scope.suspend()
     if not tool.read_only and restoring.raise_doubt(action):
         return
     action.pay_for(_read if tool.read_only else atomic.perform if tool.atomic else _write)

@@ -4,10 +4,11 @@ import hashlib
 from typing import Any
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from waypost.runs import codec
 from waypost.runs.database import clock
+from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.models import Reason, Run, Step
 from waypost.runs.state import blobs, events, waits
 from waypost.runs.text import clean
@@ -95,6 +96,18 @@ def abandon_proposals(run: Run) -> None:
     held = run.effects.exclude(once="").filter(step_key__in=unfinished).select_for_update(no_key=True)
     for tool, once in held.values_list("tool", "once"):
         wake_rivals(tool, once)
+
+
+def abandon_call(run: Run, key: str) -> bool:
+    """False, and nothing is changed, if the call or its fallback has gone out."""
+    own = run.effects.filter(Q(step_key=key) | Q(step_key__startswith=key + FALLBACK_SCOPE))
+    effects = list(own.select_for_update(no_key=True))
+    if any(effect.status in WENT_OUT for effect in effects):
+        return False
+    for effect in effects:
+        if effect.status == Status.PROPOSED:
+            change(effect, Status.ABANDONED, why="its call was cancelled")
+    return True
 
 
 def release_what_was_not_undone(run: Run) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
-from waypost.runs import conf, context
+from waypost.runs import awaiting, conf, context
 from waypost.runs.database import clock, sql
 from waypost.runs.declarations.definitions import StepDefinition
 from waypost.runs.engine import retries
@@ -108,7 +108,7 @@ class StepWrites:
                 self._record_now()
             self._out += 1
         place: Any = context.place()
-        place.memo[WROTE] = True
+        place.has_written = True
         return self._take_back
 
     def _stop(self, error: BaseException) -> NoReturn:
@@ -180,7 +180,7 @@ class StepWrites:
         """Not through the journal, whose lock another branch may hold while it waits for this thread's connection."""
         started, link = time.monotonic(), connections[DEFAULT_DB_ALIAS]
         session = self._step.session
-        is_apart = database.users_blocks(link, session) or database.running_loop() or context.is_in_other_thread()
+        is_apart = database.users_blocks(link, session) or awaiting.running_loop() or context.is_in_other_thread()
         if is_apart and session.enclosing:
             # Another connection could not see a test's transaction, so the end of the attempt records it.
             obstacle = self._held_back(session.enclosing.connection)

@@ -10,6 +10,7 @@ from django.db.models import Q
 
 from waypost.runs import codec
 from waypost.runs.database import clock
+from waypost.runs.declarations import options
 from waypost.runs.declarations.definitions import definition_of
 from waypost.runs.engine.interrupts import Suspend
 from waypost.runs.engine.live_step import LiveStep
@@ -158,7 +159,7 @@ def _undoer(tool: ToolDefinition) -> ToolDefinition:
     undo = own.function if own else tool.undo
 
     def without_result(call: object, result: object) -> None:
-        undo(call, result)  # type: ignore[arg-type]
+        options.finished(undo(call, result), f"undo= of {tool}")  # type: ignore[arg-type]
 
     hidden = ("call",) if tool.secret else ()
     return ToolDefinition(

@@ -138,7 +138,7 @@ def _replay(step: LiveStep, definition: ModelStep) -> Any:
 
 
 def model_info(name: str) -> ModelInfo:
-    here = context.place()
+    here = context.own_scope() or context.place()
     if not isinstance(here, Scope):
         session = context.session()
         return session.journal.read(lambda: _info(name)) if session else _info(name)

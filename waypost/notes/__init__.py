@@ -3,6 +3,7 @@
 from typing import Any
 
 from waypost.runs import context
+from waypost.runs.awaiting import off_loop
 from waypost.runs.errors import DoNotRetry, Refused, UsageError
 from waypost.runs.text import clean, require_label
 
@@ -29,10 +30,12 @@ class Notes:
         }
         self._owner: dict[str, Any] = {"run_id": None, "agent": "", "user_id": None} | owners[scope]
 
+    @off_loop
     def read(self, limit: int | None = None) -> dict[str, str]:
         """The notes by key, the latest written first."""
         return dict(self._rows().order_by("-written_at", "-id").values_list("key", "text")[:limit])
 
+    @off_loop
     def write(self, key: str, text: str) -> None:
         """Adds a note, or replaces the one with that key."""
         from waypost.runs.database import clock
@@ -50,6 +53,7 @@ class Notes:
             raise DoNotRetry(f"This memory is full, at {NOTES_PER_OWNER:,} notes. Delete one first.")
         self._rows().update_or_create(**self._owner, key=key, defaults={"text": clean(text), "written_at": clock.now()})
 
+    @off_loop
     def delete(self, key: str) -> bool:
         """Returns whether there was such a note."""
         self._require_tool()

@@ -12,7 +12,6 @@ from typing import Any
 from waypost.runs import codec, context
 from waypost.runs.engine import faults
 from waypost.runs.engine.faults import Point
-from waypost.runs.models.step import WROTE
 from waypost.testing.crash import trace
 from waypost.testing.crash.names import Names
 from waypost.testing.crash.windows import POINTS, Fault, Window
@@ -111,7 +110,7 @@ class FaultInjector:
     def _keeping_results_of_steps(self, apart: Callable[..., Any]) -> Any:
         def call_and_keep(*arguments: Any) -> Any:
             value = apart(*arguments)
-            if isinstance(place := context.place(), context.InCall) and WROTE in place.memo:
+            if isinstance(place := context.place(), context.InCall) and place.has_written:
                 self._keep(value)
             return value
 

@@ -3,16 +3,16 @@
 import os
 import sys
 import sysconfig
+import threading
 import traceback
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
 from types import FrameType
+from typing import Any
 
-OURS = __file__.removesuffix("runs/guard/blame.py")
+OURS = __file__.removesuffix("runs/blame.py")
 LIBRARIES = ("<frozen", *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")))
 
-# For a thread that runs no line of the user's, such as Thread(target=send_mail).
-thread_started_at = ContextVar("waypost_thread_started_at", default="")
+_thread = threading.local()
 
 
 def is_ours(file: str) -> bool:
@@ -30,7 +30,21 @@ def raised_at(error: BaseException, agent: Callable[..., object]) -> str:
 
 
 def called_at(agent: Callable[..., object]) -> str:
-    return _first_of_users(traceback.walk_stack(sys._getframe()), agent) or thread_started_at.get()
+    return _first_of_users(traceback.walk_stack(sys._getframe()), agent) or getattr(_thread, "line", "")
+
+
+def with_this_line(function: Callable[..., Any], agent: Callable[..., object]) -> Callable[..., Any]:
+    """For another thread, which may run no line of the user's, as in Thread(target=send_mail)."""
+    line = called_at(agent)
+
+    def call(*arguments: Any) -> Any:
+        _thread.line = line
+        try:
+            return function(*arguments)
+        finally:
+            _thread.line = ""
+
+    return call
 
 
 def _first_of_users(frames: Iterable[tuple[FrameType, int]], agent: Callable[..., object]) -> str:

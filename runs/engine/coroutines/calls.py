@@ -1,0 +1,248 @@
+"""A durable call that a task has made, from then until the task has its outcome."""
+
+from __future__ import annotations
+
+import contextvars
+import math
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from enum import Enum
+from typing import Any
+
+from waypost.runs import codec, context
+from waypost.runs.engine.divergence import ACTIONS
+from waypost.runs.engine.interrupts import Interrupt, Suspend
+from waypost.runs.engine.live_step import LiveStep
+from waypost.runs.engine.scope import FALLBACK_SCOPE, Scope
+from waypost.runs.errors import StepFailed
+from waypost.runs.models import Step
+from waypost.runs.models.step import CANCELLED
+from waypost.runs.state import seam, waits
+
+# The mark of a cancelled call that the code no longer cancels, once an operator has accepted that.
+NOT_CANCELLED = "not cancelled"
+IN_A_TASK = re.compile(r"(task|thread)(:\w+)?#0\[")
+OWN_CALL = re.compile(r"(.*?)#(\d+)", re.DOTALL)
+
+
+class Kind(Enum):
+    AWAITED = "awaited"
+    # Awaited too, but a cancel does not wait for it.
+    ABANDONED_ON_CANCEL = "abandoned on cancel"
+    # Made without `await`, so the loop stands still for it.
+    PLAIN = "plain"
+    # The agent's own code in a thread, as from `asyncio.to_thread`. It may make any number of plain calls.
+    JOB = "job"
+    TIMER = "timer"
+
+
+class State(Enum):
+    NEW = "new"
+    UNFINISHED = "unfinished"
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    DONE = "done"
+
+
+class _Unfinished(Interrupt):
+    """Replay has come as far as it can with this call."""
+
+
+class Replay:
+    """What is recorded in one scope and its tasks, and has not been come across yet."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._visited: set[str] = set()
+        self._ahead: list[tuple[float, str]] | None = None
+        # Set once no recorded outcome is left to hand over. No new work starts before that, except for plain calls.
+        self.is_over = False
+        # A plain call cannot wait for its turn, so its task may be ahead of the others.
+        self.is_outrun = False
+        self.changed = threading.Condition()
+        # A heap of the calls whose outcome has yet to be handed over, by position.
+        self.done: list[tuple[int, int, Call]] = []
+
+    def visit(self, step: LiveStep) -> None:
+        if step.key not in self._visited and step.finished:
+            self.is_over = False
+        self._visited.add(step.key)
+
+    def has_any_before(self, position: float) -> bool:
+        return (recorded := self.next_position) is not None and recorded < position
+
+    @property
+    def next_position(self) -> float | None:
+        if self._ahead is None:
+            saved = (one for one in list(self._scope.session.saved.values()) if one.id)
+            own = (one for one in saved if one.key.startswith(self._scope.prefix) and FALLBACK_SCOPE not in one.key)
+            self._ahead = sorted((one.position or 0 if one.finished else math.inf, one.key) for one in own)[::-1]
+        while self._ahead and self._is_behind(self._ahead[-1][1]):
+            self._ahead.pop()
+        return self._ahead[-1][0] if self._ahead else None
+
+    def give_up_before(self, position: float) -> None:
+        while self._ahead and self._ahead[-1][0] < position:
+            self._ahead.pop()
+
+    def _is_behind(self, key: str) -> bool:
+        own = key not in self._visited and OWN_CALL.match(key, len(self._scope.prefix))
+        return not own or int(own[2]) < self._scope.counts.get(own[1], 0)
+
+
+class Call:
+    """The engine reports to it through `Scope.call`. Only the loop's thread changes its `state`."""
+
+    def __init__(self, kind: Kind, scope: Scope, replay: Replay, work: Callable[[Scope], Any]) -> None:
+        self.kind, self.scope, self.replay, self.work = kind, scope, replay, work
+        self.session = scope.session
+        self.variables = contextvars.copy_context()
+        self.state = State.NEW
+        # Of its last commit. None while a step of it is unfinished.
+        self.position: int | None = None
+        self.value: Any = None
+        self.error: BaseException | None = None
+        self.cancelled = Future[None]()
+        self.is_withdrawn = False
+        self.is_abandoned = False
+        self.is_past_withdrawing = False
+        self.has_gone_live = False
+        # Its scope is shared with other tasks, so the order of its calls tells nothing.
+        self.shares_scope = False
+        self.unfinished: list[LiveStep] = []
+        self.last_step: LiveStep | None = None
+        self.view = self._start = scope.view_for(self)
+        self._is_replaying = False
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.cancelled.done()
+
+    @property
+    def is_suspended(self) -> bool:
+        return isinstance(self.error, Interrupt)
+
+    @property
+    def is_yet_to_run(self) -> bool:
+        return isinstance(self.error, _Unfinished)
+
+    @property
+    def has_unfinished_step(self) -> bool:
+        return any(not step.finished for step in self.unfinished)
+
+    @property
+    def is_action(self) -> bool:
+        return self.kind is Kind.JOB or (self.last_step is not None and self.last_step.kind in ACTIONS)
+
+    @property
+    def has_work_to_withdraw(self) -> bool:
+        return self.has_unfinished_step and not (self.kind is Kind.JOB and self.is_abandoned)
+
+    @property
+    def is_in_order(self) -> bool:
+        return self.replay.is_over and not self.shares_scope
+
+    def replay_only(self) -> bool:
+        """Whether the journal was enough to settle it. Either way it has taken its key."""
+        self._start, self._is_replaying = self.scope.view_for(self), True
+        self.perform()
+        self._is_replaying = False
+        self.scope.follow(self.view)
+        return not self.is_yet_to_run
+
+    def perform(self) -> None:
+        self.view, self.unfinished, self.error = self._start.view_for(self), [], None
+        self.is_past_withdrawing = False
+        try:
+            self.value = self.variables.run(self._in_view)
+        except BaseException as error:
+            self.error = error
+        if self.view.suspended and not self.is_suspended:
+            self.error = Suspend()
+
+    def _in_view(self) -> Any:
+        with context.entered(self.view):
+            try:
+                return self.work(self.view)
+            finally:
+                self.view.wind_up()
+
+    def reach(self, step: LiveStep) -> None:
+        self._note(step)
+        if (saved := step.saved) and saved.finished:
+            self.place(saved.position or 0)
+            if saved.via == CANCELLED and NOT_CANCELLED not in saved.marks:
+                self.is_withdrawn = True
+                step.scope.suspend()
+        else:
+            self.position = None
+            self.unfinished = [one for one in self.unfinished if not one.finished] + [step]
+            self._let_pass(step)
+        if self.scope.call and not step.finished:
+            self.scope.call.reach(step)
+
+    def _note(self, step: LiveStep) -> None:
+        replay, self.last_step = self.replay, step
+        replay.visit(step)
+        if self.kind is Kind.PLAIN and step.saved and not replay.is_over and not replay.is_outrun:
+            own = step.saved.position or math.inf
+            replay.is_outrun = replay.has_any_before(own) or bool(replay.done and replay.done[0][0] < own)
+        if isinstance(self.scope.call, Call):
+            self.scope.call._note(step)
+
+    def _let_pass(self, step: LiveStep) -> None:
+        is_cancelled_job = self.kind is Kind.JOB and self.is_cancelled
+        if step.key in self.session.waits and not (
+            self.kind is Kind.TIMER or self.session.rehearsal or is_cancelled_job
+        ):
+            step.scope.suspend()
+        if self._is_replaying:
+            raise _Unfinished
+        if self.kind is Kind.JOB:
+            with self.replay.changed:
+                self.session.host.release_connection()
+                self.replay.changed.wait_for(lambda: self.replay.is_over or self.is_abandoned)
+                self.has_gone_live = True
+            if self.is_abandoned or (self.is_cancelled and self._withdraw(step)):
+                step.scope.suspend()
+
+    def place(self, position: int) -> None:
+        self.position = max(self.position or 0, position)
+        if self.scope.call:
+            self.scope.call.place(position)
+
+    def missed(self, keys: set[str]) -> set[str]:
+        """Of these recorded actions, the ones that the code should have come across by now."""
+        if self.replay.is_over or not self.replay.is_outrun:
+            return keys
+        start = self.scope.prefix
+        return {key for key in keys if key.startswith(start) and not IN_A_TASK.match(key, len(start))}
+
+    def withdraw(self) -> None:
+        """After a cancel, while it does not run."""
+        try:
+            self.is_past_withdrawing = False in [self._withdraw(one) for one in self.unfinished if not one.finished]
+        except Interrupt:
+            self.is_past_withdrawing = True
+
+    def _withdraw(self, step: LiveStep) -> bool:
+        """False if something has gone out, which must be settled first."""
+        session = self.session
+
+        def write() -> bool:
+            if step.saved and not seam.above.withdraw_call(session.run, step.key):
+                return False
+            if step.saved:
+                waits.close([one for one in waits.load_open(session.run.id) if step.holds(one.key)], "withdrawn")
+            error = StepFailed(f"{step} was cancelled.", step=step.key, error_type="CancelledError")
+            step.on_finish = None
+            step.finish(codec.encode(error), status=Step.Status.SKIPPED, via=CANCELLED)
+            return True
+
+        if session.divergences or not (session.rehearsal or step.journal.transaction(write)):
+            return False
+        session.waits.pop(step.key, None)
+        self.is_withdrawn = True
+        return True

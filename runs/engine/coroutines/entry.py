@@ -1,0 +1,122 @@
+"""The ways onto the durable loop, and from it into the engine."""
+
+import asyncio
+import contextvars
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from wrapt import wrap_function_wrapper
+
+from waypost.runs import awaiting, context
+from waypost.runs.engine.coroutines.calls import Kind
+from waypost.runs.engine.coroutines.event_loop import DurableLoop, shared_scope
+from waypost.runs.engine.coroutines.threads import Threads
+from waypost.runs.engine.scope import Scope
+from waypost.runs.errors import Recordable
+
+T = TypeVar("T")
+
+
+def run(result: Any) -> Any:
+    """For what a function of the agent's own code has returned: runs it to its end if that function is async."""
+    if not inspect.isawaitable(result):
+        return result
+    if (scope := context.own_scope()) is None:
+        return awaiting.finish(result)
+    if awaiting.running_loop() is None:
+        return _run(result)
+    # A test may run inside another loop, which Playwright's plain API leaves behind.
+    outcome, variables = Future[Any](), contextvars.copy_context()
+
+    def elsewhere() -> None:
+        try:
+            with context.entered(scope):
+                outcome.set_result(_run(result))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Threads.of(scope.session).wait_for(lambda: variables.run(elsewhere))
+    return outcome.result()
+
+
+def _run(awaitable: Awaitable[T]) -> T:
+    """As `asyncio.run`, which would turn Ctrl-C into a cancel, and so withdraw the run's calls."""
+    loop = DurableLoop()
+    try:
+        main = asyncio.ensure_future(awaitable, loop=loop)
+        loop.run_until_complete(asyncio.wait([main]))
+        if left := asyncio.all_tasks(loop):
+            for task in left:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(left))
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        return main.result()
+    except BaseExceptionGroup as group:
+        raise _recordable_in(group) or group from None
+    finally:
+        loop.close()
+
+
+def _recordable_in(group: BaseExceptionGroup[Any]) -> BaseException | None:
+    """A `TaskGroup` wraps what its tasks raise, though a rejection is still no bug."""
+    first: Any = group
+    while isinstance(first, BaseExceptionGroup):
+        first = first.exceptions[0]
+    return None if group.split(Recordable)[1] else first
+
+
+async def call(work: Callable[[Scope], T], *, abandon: bool = False, what: object = "A durable call") -> T:
+    """Awaits plain engine code. That is tried as replay first, so it must do nothing before its first `LiveStep`.
+
+    With `abandon`, which is for one step that writes nothing, a cancel does not wait for the call.
+    """
+    scope, loop = context.scope(str(what)), asyncio.get_running_loop()
+    if context.is_in_other_thread():
+        scope.refuse(f"awaits {what} in a thread of its own", "Use a task, or asyncio.to_thread")
+    if not isinstance(loop, DurableLoop):
+        scope.refuse(f"awaits {what} on an event loop of its own", "Make the agent async, or use asyncio.run")
+    outcome = loop.begin(Kind.ABANDONED_ON_CANCEL if abandon else Kind.AWAITED, work)
+    try:
+        return await outcome
+    except asyncio.CancelledError:
+        if not outcome.done() or outcome.cancelled():
+            raise
+        # The cancel came between the outcome and this task's turn to take it.
+        outcome.cancel_later()
+        return outcome.result()
+
+
+@contextmanager
+def one_scope(scope: Scope | None = None) -> Iterator[None]:
+    """The tasks started inside count their calls in that scope, or the current one, in the order of making them."""
+    token = shared_scope.set(scope := scope or context.own_scope())
+    try:
+        with context.entered(scope):
+            yield
+    finally:
+        shared_scope.reset(token)
+
+
+@functools.cache
+def install() -> None:
+    """The loops that a plain agent's own code makes are durable too, be it through `asyncio.run` or a framework."""
+    for module in (asyncio, asyncio.events):
+        wrap_function_wrapper(module, "new_event_loop", _new_loop)
+    wrap_function_wrapper(asyncio, "get_event_loop", _current_loop)
+
+
+def _new_loop(wrapped: Callable[[], Any], _: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    return DurableLoop() if context.own_scope() else wrapped()
+
+
+def _current_loop(wrapped: Callable[[], Any], _: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    if (scope := context.own_scope()) is None or awaiting.running_loop():
+        return wrapped()
+    if (loop := scope.memo.get("loop")) is None or loop.is_closed():
+        loop = scope.memo["loop"] = DurableLoop()
+        scope.memo.setdefault("wind up", []).append(loop.close)
+    return loop

@@ -1,0 +1,245 @@
+"""The event loop of an agent's own code. It gives each task a scope, and makes timers and threads durable calls."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, TypeVar
+
+from asgiref.sync import SyncToAsync
+
+from waypost.runs import blame, context
+from waypost.runs.engine.coroutines import stack
+from waypost.runs.engine.coroutines.calls import Call, Kind
+from waypost.runs.engine.coroutines.driver import Driver
+from waypost.runs.engine.coroutines.slices import SlicedLoop
+from waypost.runs.engine.coroutines.timers import Handle, Timer
+from waypost.runs.engine.interrupts import Suspend
+from waypost.runs.engine.scope import Scope
+from waypost.runs.guard import database
+
+T = TypeVar("T")
+
+# The scope that tasks share, where a framework's adapter has asked for that.
+shared_scope = contextvars.ContextVar[Scope | None]("waypost_shared_scope", default=None)
+
+
+class Task(asyncio.Task[Any]):
+    # Whether it was awaited, or given to `gather` or `wait`.
+    is_asked_for = False
+    # The plain call that it waits for. Its stack is gone, and the next pass builds it again.
+    left_at: "Outcome | None" = None
+    # The turn of its latest plain call.
+    turn: "Outcome | None" = None
+
+    def add_done_callback(self, fn: Any, /, **options: Any) -> None:
+        # As in `task.add_done_callback(tasks.discard)`, which only keeps it from the garbage collector.
+        self.is_asked_for |= getattr(fn, "__name__", "") not in ("discard", "remove")
+        super().add_done_callback(fn, **options)
+
+
+class Outcome(asyncio.Future[Any]):
+    """Cancelling it asks the call to stop. If that comes too late, the task gets the result, and then the cancel."""
+
+    def __init__(self, driver: Driver, call: Call) -> None:
+        super().__init__(loop=driver.loop)
+        self.call, self.task, self._driver = call, asyncio.current_task(driver.loop), driver
+        self._cancels = self.task.cancelling() if self.task else 0
+        self._message: Any = None
+        driver.add(call, self.hand_over)
+
+    def cancel(self, msg: Any = None) -> bool:
+        if self.done() or self._driver.is_closing:
+            return super().cancel(msg)
+        self._message = msg
+        self._driver.cancel(self.call)
+        return True
+
+    def hand_over(self) -> None:
+        call = self.call
+        if call.is_withdrawn or call.is_abandoned:
+            super().cancel(self._message)
+            return
+        if call.is_cancelled:
+            self.cancel_later()
+        if call.kind is not Kind.PLAIN:
+            call.scope.follow(call.view)
+        if call.error is None or (call.kind is Kind.PLAIN and not call.is_suspended):
+            self.set_result(call.value)
+        else:
+            self.set_exception(RuntimeError(call.error) if isinstance(call.error, StopIteration) else call.error)
+
+    def cancel_later(self) -> None:
+        self._driver.when_idle.append(self._cancel_if_still_wanted)
+
+    def _cancel_if_still_wanted(self) -> None:
+        if (task := self.task) and not task.done() and task.cancelling() > self._cancels:
+            task.uncancel()
+            task.cancel(self._message)
+
+
+class DurableLoop(SlicedLoop):
+    """For anything but an agent's own code, it is a loop like any other."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._driver: Driver | None = None
+        self._is_stopped = False
+
+    def _place(self) -> tuple[Driver, Scope] | None:
+        if (scope := context.own_scope()) is None:
+            return None
+        if not self.is_running() and not (self._driver and self._driver.scope is scope):
+            self._let_go()
+            self._driver = Driver(self, scope)
+            scope.memo.setdefault("wind up", []).append(partial(self._let_go, self._driver))
+        return (self._driver, scope) if self._driver and self._driver.session is scope.session else None
+
+    def _let_go(self, only: Driver | None = None) -> None:
+        if self._driver and only in (None, self._driver):
+            self._driver.close()
+            self._driver = None
+
+    def close(self) -> None:
+        if not self.is_running():
+            self._let_go()
+        super().close()
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self.lose_patience() if self._driver else super().stop()
+
+    def run_forever(self) -> None:
+        if self.is_running():
+            raise RuntimeError("This event loop is already running")
+        if (place := self._place()) is None:
+            self._let_go()
+            return super().run_forever()
+        driver, self._is_stopped = place[0], False
+        driver.scope.check()
+        driver.is_in_transaction = database.is_in_users_transaction(driver.session)
+        driver.run_until(lambda: self._is_stopped and not _has_unasked_action(driver))
+
+    def create_task(self, coro: Any, **options: Any) -> Any:  # type: ignore[override]
+        if not asyncio.iscoroutine(coro) or (place := self._place()) is None:
+            return super().create_task(coro, **options)
+        (driver, scope), is_running = place, self.is_running()
+        origin, through = stack.origin(scope.session.agent.function) if is_running else (stack.USER, set())
+        # Before Python 3.12 `wait_for` makes a task, and a run's keys should outlast an upgrade.
+        if is_running and "wait_for" not in through and shared_scope.get() is not scope:
+            scope = scope.beside(_named("task", origin), driver.scope)
+        task = Task(_in_scope(coro, driver, scope, origin), loop=self, **options)
+        driver.tasks.add(task)
+
+        def discard(_: object) -> None:
+            driver.tasks.discard(task)
+            # One that is cancelled before its start never gets to it.
+            if inspect.iscoroutine(coro):
+                coro.close()
+
+        task.add_done_callback(discard)
+        return task
+
+    def call_at(self, when: float, callback: Any, *args: Any, **options: Any) -> asyncio.TimerHandle:  # type: ignore[override]
+        place = self._place() if self.is_running() else None
+        origin, through = stack.origin(place[1].session.agent.function) if place else (None, set())
+        if place is None or origin != stack.USER:
+            return super().call_at(when, callback, *args, **options)
+        driver, scope = _open(place)
+        timer = Timer(scope, driver.replay, "sleep" in through, when)
+        handle = Handle(when, self, lambda: driver.is_closing or driver.cancel(timer))
+        variables = options.get("context") or contextvars.copy_context()
+
+        def ring() -> None:
+            if not handle.cancelled():
+                callback(*args)
+
+        timer.shares_scope = shared_scope.get() is scope
+        driver.add(timer, lambda: self.call_soon(ring, context=variables))
+        return handle
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        place = self._place() if executor in (None, SyncToAsync.single_thread_executor) else None
+        if place is None or place[0].is_closing or place[0].is_in_transaction:
+            return super().run_in_executor(executor, func, *args)
+        driver, scope = place
+        own = scope.beside(_named("thread", stack.origin(scope.session.agent.function)[0]), driver.scope)
+
+        def job(view: Scope) -> Any:
+            with context.standing_in(view, scope):
+                return func(*args)
+
+        return Outcome(
+            driver, Call(Kind.JOB, own, driver.replay, blame.with_this_line(job, scope.session.agent.function))
+        )
+
+    def begin(self, kind: Kind, work: Callable[[Scope], Any]) -> Outcome:
+        place = self._place()
+        assert place is not None
+        driver, scope = _open(place)
+        call = Call(kind, scope, driver.replay, work)
+        call.shares_scope = shared_scope.get() is scope
+        return Outcome(driver, call)
+
+    def call_plainly(self, what: Callable[[], T]) -> T:
+        if (place := self._place()) is None:
+            return super().call_plainly(what)
+        driver, scope = _open(place)
+        call, task = Call(Kind.PLAIN, scope, driver.replay, lambda _: what()), asyncio.current_task()
+        call.shares_scope = shared_scope.get() is scope
+        driver.threads.wait_for(call.perform)
+        scope.follow(call.view)
+        if call.is_suspended:
+            # Going on with the others is safe only if leaving this task changes nothing, as releasing a lock would.
+            if isinstance(task, Task) and not stack.would_clean_up():
+                task.left_at = Outcome(driver, call)
+            else:
+                driver.stand_still()
+        elif call.position is not None and isinstance(task, Task):
+            task.turn = Outcome(driver, call)
+        if call.error is not None:
+            raise call.error
+        return call.value
+
+
+def _named(what: str, origin: str) -> str:
+    """Each library's are counted apart, so that those it starts on some passes only do not shift the others."""
+    return f"{what}:{origin}" if origin else what
+
+
+def _open(place: tuple[Driver, Scope]) -> tuple[Driver, Scope]:
+    if place[0].is_closing:
+        place[1].check()
+        raise Suspend
+    if place[0].is_in_transaction:
+        place[1].refuse("makes a durable call inside a transaction", "Move the transaction into a step or a tool")
+    return place
+
+
+def _has_unasked_action(driver: Driver) -> bool:
+    """A task that was started and forgotten gets to make the tool call that it has come to."""
+    outcomes = (getattr(hand_over, "__self__", None) for hand_over in driver.pending.values())
+    return any(
+        isinstance(one.task, Task) and not (one.task.is_asked_for or one.call.is_cancelled) and one.call.is_action
+        for one in outcomes
+        if isinstance(one, Outcome)
+    )
+
+
+async def _in_scope(coro: Coroutine[Any, Any, T], driver: Driver, scope: Scope, origin: str) -> T:
+    task: Any = asyncio.current_task()
+    stack.task_origin.set(origin)
+    with context.entered(scope):
+        try:
+            try:
+                return await coro
+            finally:
+                if (last := task.left_at or task.turn) and not driver.is_closing:
+                    await last
+        except BaseException:
+            # Whoever awaits this task must not learn that the pass is ending.
+            if driver.is_closing:
+                driver.loop.lose_patience()
+                raise asyncio.CancelledError from None
+            raise

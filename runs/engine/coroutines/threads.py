@@ -1,0 +1,74 @@
+"""The threads on which a pass makes its tasks' calls."""
+
+import contextvars
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from waypost.runs.engine.session import Session
+from waypost.runs.engine.watch import Activity
+
+
+class Threads:
+    """As many as are asked for at once. They end with the pass."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._work = queue.SimpleQueue[tuple[Callable[[], object], Callable[[], object]] | None]()
+        self._idle = threading.Semaphore(0)
+        self._threads: list[threading.Thread] = []
+        if session.enclosing:
+            session.closing.enter_context(session.enclosing.execute_wrapper(self._in_turn))
+        session.closing.callback(self._close)
+
+    @classmethod
+    def of(cls, session: Session) -> "Threads":
+        return session.memo.get("threads") or session.memo.setdefault("threads", cls(session))
+
+    def start(self, work: Callable[[], object], then: Callable[[], object]) -> None:
+        """`work` raises nothing. `then` is called once the thread is free for more."""
+        if not self._idle.acquire(blocking=False):
+            self._threads.append(thread := threading.Thread(target=self._serve, name="call", daemon=True))
+            contextvars.Context().run(thread.start)
+        self._work.put((work, then))
+
+    def wait_for(self, work: Callable[[], object]) -> None:
+        """Its time is not counted as that of the agent's own code."""
+        done = Future[None]()
+        self._session.host.report(Activity())
+        self.start(work, lambda: done.set_result(None))
+        done.result()
+        self._session.back_in_agent_code()
+
+    def _serve(self) -> None:
+        session = self._session
+        if borrowed := session.enclosing:
+            borrowed.inc_thread_sharing()
+            connections[DEFAULT_DB_ALIAS] = borrowed
+        try:
+            with session.host.thread(session.run):
+                while item := self._work.get():
+                    session.back_in_agent_code()
+                    item[0]()
+                    session.host.release_connection()
+                    session.host.report(Activity())
+                    self._idle.release()
+                    item[1]()
+        finally:
+            if borrowed:
+                del connections[DEFAULT_DB_ALIAS]
+                borrowed.dec_thread_sharing()
+            connections.close_all()
+
+    def _in_turn(self, execute: Callable[..., object], *arguments: object) -> object:
+        with self._session.journal.lock:
+            return execute(*arguments)
+
+    def _close(self) -> None:
+        for _ in self._threads:
+            self._work.put(None)
+        for thread in self._threads:
+            thread.join()
