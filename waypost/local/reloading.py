@@ -18,8 +18,8 @@ from django.db import Error, connection
 
 from waypost.local.children import Web, Worker
 from waypost.local.supervisor import Watched, say
+from waypost.runs.blame import LIBRARIES
 from waypost.runs.declarations import registry
-from waypost.runs.guard.blame import LIBRARIES
 
 LOOK_SECONDS = 0.25
 # With many files, looking takes no more than this share of the time.
