@@ -92,15 +92,3 @@ def demand_role(request: HttpRequest, role: str) -> None:
     if not roles.has_role(request.user, role):
         needed = "a role" if role == roles.VIEWER else f"the {role} role"
         raise PermissionDenied(f"This needs {needed}, which an admin can give to {request.user}.")
-
-
-def require_role(role: str) -> Callable[[View], View]:
-    def decorate(view: View) -> View:
-        @wraps(view)
-        def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
-            demand_role(request, role)
-            return view(request, *args, **kwargs)
-
-        return guarded
-
-    return decorate
