@@ -3,12 +3,13 @@
 from datetime import timedelta
 
 from waypost.runs.models import Status, Step
+from waypost.runs.models.step import TIMEOUT
 from waypost.runs.state import under_way, waits
 
 # A supervisor works a call's start out from two clocks.
 LEEWAY = timedelta(seconds=0.2)
 # Records that the engine makes for itself.
-NOT_CALLS = ("turn", "loop", "skip", "timeout")
+NOT_CALLS = ("turn", "loop", "skip", TIMEOUT)
 
 
 def next_action(step: Step) -> str:

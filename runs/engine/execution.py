@@ -122,6 +122,7 @@ def _run_agent(scope: Scope, arguments: dict[str, Any]) -> Ending:
         raise
     finally:
         cut_short = _clear_up_after_agent(session)
+        session.go_on_at("")
         session.check()
         if is_ending:
             divergence.note_passed_over(scope)

@@ -201,6 +201,7 @@ class LiveStep:
             if scope.caught_up:
                 scope.caught_up.set()
         session.give_way_if_due()
+        session.go_on_at(self.key)
         crashes.stop_loop_at_call(session, self.key, retry)
         if session.steps_done >= limits.STEPS_PER_RUN and not session.winding_down:
             session.halt(

@@ -1,6 +1,8 @@
 """The procedure that starts every pass: check digests, read sources, settle intents, compare versions, continue."""
 
 import json
+import time
+from functools import partial
 from typing import Any
 
 from waypost.runs.control import operating
@@ -55,11 +57,12 @@ def prepare(session: Session) -> None:
     log: Log = []
     try:
         _check_everything(session, damage, log)
-        log.append(("resume.continued", {"cause": session.run.cause}))
     except (Halt, Suspend):
         _write(session, log)
         raise
-    _write(session, log)
+    # Replay finds the step at which it goes on. The whole log waits for that, and so stays one commit.
+    session.unlogged.append(partial(_write, session, log))
+    session.closing.callback(session.go_on_at, "")
 
 
 def _check_everything(session: Session, damage: list[str], log: Log) -> None:
@@ -113,7 +116,12 @@ def _record_change(session: Session, saved: saved_steps.SavedStep, token: str, w
     saved.marks.append(token)
 
 
-def _write(session: Session, log: Log) -> None:
+def _write(session: Session, log: Log, key: str | None = None) -> None:
     if not session.rehearsal:
         entries = [events.build(session.run.id, kind, **data) for kind, data in log]
+        if key is not None:
+            seconds = round(time.monotonic() - session.started, 4)
+            entries.append(
+                events.build(session.run.id, "resume.continued", key, cause=session.run.cause, seconds=seconds)
+            )
         session.journal.write_uncounted(WRITE_LOG, {"entries": json.dumps(entries)})

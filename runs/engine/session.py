@@ -91,6 +91,8 @@ class Session:
         self.unawaited: dict[object, tuple[Coroutine[Any, Any, Any], str]] = {}
         # Unwound when the agent's code has ended.
         self.closing = ExitStack()
+        # The log of this resume, until it is known at which call the run goes on.
+        self.unlogged: list[Callable[[str], None]] = []
         self.winding_down = False
         self.made_progress = False
         self.steps_done = run.steps_done
@@ -118,6 +120,13 @@ class Session:
     def check_journal(self) -> None:
         if isinstance(self.interrupt, LeaseLost | JournalError):
             self.check()
+
+    def go_on_at(self, key: str) -> None:
+        """With no key, the pass has come to no call that it could make."""
+        if self.unlogged and not isinstance(self.interrupt, LeaseLost | JournalError):
+            writes, self.unlogged = self.unlogged, []
+            while writes:
+                writes.pop()(key)
 
     def hand_back(self) -> NoReturn:
         self.end_pass(HandBack())

@@ -300,6 +300,7 @@ def test_a_resume_is_logged_in_order_and_timed(sandbox):
     logged = Event.objects.filter(kind__startswith="resume.").order_by("id").values_list("kind", flat=True)
     assert [kind[7:] for kind in logged] == ["checked", "sources", "intents", "versions", "continued"]
     assert min(run.report["overhead"].values()) > 0
+    assert Event.objects.get(kind="resume.continued").key == "wait_for:go#0"
 
 
 def test_a_rehearsal_says_what_would_be_reused_looked_up_and_redone_and_writes_nothing(sandbox):

@@ -75,6 +75,10 @@ def test_a_tree_of_runs_is_one_trace_and_one_thread_of_logs_across_a_killed_work
         "execute_tool publish_letter > waiting approval",
     }
     assert len({span.attributes["waypost.worker"] for span in collector.named("running")}) == 2
+    went_on = {
+        (one.attributes["waypost.cause"], one.attributes.get("waypost.step.key")) for one in collector.named("resume")
+    }
+    assert went_on >= {("crash", "generate#0"), ("wait", "fetch_customer#0"), ("wait", "publish_letter#0")}
     lost, answered = sorted(collector.named("chat default-model"), key=lambda span: not span.failed)
     assert lost.attributes["error.type"] == "lost" and "gen_ai.usage.input_tokens" not in lost.attributes
     assert {name: value for name, value in answered.attributes.items() if name.startswith("gen_ai")} == {

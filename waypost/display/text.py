@@ -8,9 +8,10 @@ from datetime import timedelta
 from typing import Any
 
 from waypost.runs import durations
+from waypost.runs.models.step import CANCELLED
 
 LAST_ROWS = 20
-CANCELLED = "cancelled"
+
 SPEND_WORDS = {"cost": "spent", "estimated": "of it estimated", "reserved": "reserved"}
 
 

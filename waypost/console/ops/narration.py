@@ -5,6 +5,7 @@ from typing import Any
 
 from waypost.console.ops.words import call_in_words
 from waypost.runs.models import Event
+from waypost.runs.models.step import CANCELLED
 
 VIA = {
     "fallback": "By its fallback",
@@ -14,7 +15,7 @@ VIA = {
     "reused": "Done by an earlier run",
     "late": "Reported late",
     "simulated": "Simulated",
-    "cancelled": "Cancelled with its task",
+    CANCELLED: "Cancelled with its task",
 }
 
 # By kind. What a sentence does not use is appended, so an event never hides a fact.
@@ -81,7 +82,7 @@ def tell(event: Event) -> str:
 
 
 def headline(event: Event) -> str:
-    if event.kind == "step.finished" and event.data.get("via") == "cancelled":
+    if event.kind == "step.finished" and event.data.get("via") == CANCELLED:
         return "Step cancelled"
     place = f", at {call_in_words(event.key)}" if event.kind == "resume.continued" and event.key else ""
     try:

@@ -12,6 +12,7 @@ from waypost.display.characters import visible
 from waypost.runs import conf
 from waypost.runs.budgets import dollars
 from waypost.runs.models import Run, Step
+from waypost.runs.models.step import CANCELLED
 from waypost.tools.models import Hold
 
 COMMAND = re.compile(rf"`((?:{words.PROGRAM}|resume|resolve|cancel|approve|reject|--[a-z-]+)(?: [^`]*)?)`")
@@ -71,7 +72,7 @@ def step_name(step: Step) -> str:
 
 @register.simple_tag
 def step_badge(step: Step) -> str:
-    return badge(step.status, "cancelled" if hasattr(step, "checkpoint") and step.checkpoint.via == "cancelled" else "")
+    return badge(step.status, "cancelled" if hasattr(step, "checkpoint") and step.checkpoint.via == CANCELLED else "")
 
 
 @register.simple_tag

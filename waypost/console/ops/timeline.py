@@ -14,6 +14,7 @@ from waypost.console.ops.scale import Box, Scale, Span, length, without
 from waypost.console.ops.words import reason_title
 from waypost.console.tags import duration
 from waypost.runs.models import Event, Run, Status, Step, Wait
+from waypost.runs.models.step import CANCELLED, TIMEOUT
 from waypost.runs.state import under_way
 
 # The step's own page has the rest.
@@ -151,8 +152,8 @@ def _outcome(step: Step) -> str:
     checkpoint = getattr(step, "checkpoint", None)
     if step.kind == "loop":
         return "A turn changed something outside the loop's state"
-    is_cancelled = checkpoint is not None and checkpoint.via == "cancelled"
-    if step.kind == "timeout" and checkpoint:
+    is_cancelled = checkpoint is not None and checkpoint.via == CANCELLED
+    if step.kind == TIMEOUT and checkpoint:
         return "Not reached" if is_cancelled else "Ran out"
     if step.status != Step.Status.VERIFIED and not is_cancelled:
         return step.get_status_display().capitalize()
