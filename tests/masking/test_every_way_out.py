@@ -17,9 +17,24 @@ from django.test import Client
 from django.urls import URLResolver, get_resolver
 
 from tests.notify.conftest import console_address, deliver, hook, team  # noqa: F401
+from tests.support.model_server import Answer
 from tests.support.troubles import signed_in
 from tests.telemetry.test_traces import export  # noqa: F401
-from waypost import Artifact, Description, DoNotRetry, Fail, Retry, agent, ask, each, spawn, step, tool, wait_for
+from waypost import (
+    Artifact,
+    Description,
+    DoNotRetry,
+    Fail,
+    Retry,
+    agent,
+    ask,
+    each,
+    generate,
+    spawn,
+    step,
+    tool,
+    wait_for,
+)
 from waypost.api import tokens
 from waypost.approvals import roles
 from waypost.approvals.models import Request
@@ -75,6 +90,8 @@ def planted(sandbox, export, hook, team, web_servers, model_server, monkeypatch)
     address = model_server.base_url().replace("//", "//:hush-in-an-address@")
     model_server.add_model(base_url=address)
     events.log(None, "model.changed", actor="admin", name="default", changes={"base_url": address})
+    model_server.add_model("spare")
+    model_server.respond = Answer(quoting(NUMBER), [("pay", {"card": PIN, "payee": CARD})])
     sent, receiver = [], web_servers()
 
     @step
@@ -121,6 +138,7 @@ def planted(sandbox, export, hook, team, web_servers, model_server, monkeypatch)
         # All of this is stored before any of the three is known to be secret.
         each([card, long, number], echo, key=lambda value: value)
         keep(number)
+        generate(quoting(card), model="spare", instructions=f"{long} {os.environ['SHOP_API_KEY']}", tools=[pay])
         signalled, answered = wait_for("go"), ask(f"Which goes with {card}?")
         spawn(helper, {"value": card, "pin": PIN}, key=card, detach=True)
         for value in (card, long, number, signalled, answered):
@@ -203,7 +221,7 @@ def from_commands():
         "run": [run.id for run in Run.objects.all()],
         "effect": [effect.id for effect in Effect.objects.exclude(status="done")],
         "request": [request.id for request in Request.objects.filter(status="pending")],
-        "step": [Step.objects.get(name="check").key],
+        "step": [Step.objects.get(name=name).key for name in ("check", "generate")],
     }
     for name, forms in COMMANDS.items():
         for form in forms:
@@ -246,7 +264,10 @@ def test_no_way_out_shows_a_secret(planted, deliver, export, collector, web, mai
     }
     assert not leaks, "\n".join(f"{way}: {text!r}" for way, text in leaks.items())
     masked = " ".join(way for way, text in shown if "••••••" in text or "\\u2022" in text)
-    assert all(way in masked for way in ("tab=data", "?download", "export.csv", "/waits", "--step", "--explain"))
+    assert all(
+        way in masked
+        for way in ("tab=data", "tab=conversation", "?download", "export.csv", "/waits", "--step", "--explain")
+    )
 
 
 def test_a_search_confirms_no_secret(planted):

@@ -1,7 +1,9 @@
 """Reads what models were shown and what they replied. Any of it may have been deleted."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
+from functools import cache
+from itertools import chain
 from typing import Any
 from uuid import UUID
 
@@ -62,11 +64,11 @@ def unfolding(run_id: UUID, transcripts: Collection[Transcript]) -> Unfolding:
     listed = list({digest for one in transcripts for digest in one.messages})
     stretches = dict(sql.rows(STRETCHES, {"run": run_id, "digests": listed}))
 
-    def unfolded(digests: list[UUID]) -> Iterator[UUID]:
-        for digest in digests:
-            yield from unfolded(stretches[digest]) if digest in stretches else [digest]
+    @cache
+    def unfolded(*digests: UUID) -> list[UUID]:
+        return list(chain.from_iterable(unfolded(*stretches[one]) if one in stretches else [one] for one in digests))
 
-    return lambda transcript: list(unfolded(transcript.messages))
+    return lambda transcript: unfolded(*transcript.messages)
 
 
 def bodies(run_id: UUID, digests: Iterable[UUID | None]) -> dict[UUID | None, Any]:

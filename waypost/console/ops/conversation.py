@@ -78,20 +78,22 @@ def _exchange(turn: Turn, earlier: list[Turn], unfolded: transcripts.Unfolding) 
     row, messages = turn.transcript, unfolded(turn.transcript)
     exchange = Exchange(turn.step, turn, said=messages, thinking=row.thinking)
     before, end = _continued(turn, earlier, messages, unfolded)
-    # Branches that share their instructions show them once on a page.
+    # Instructions and tools are shown where they change.
     known = before.transcript if before else earlier[-1].transcript if earlier else None
     exchange.instructions = None if known and known.instructions == row.instructions else row.instructions
     exchange.tools = None if known and known.tools == row.tools else row.tools
     if before:
         was, exchange.is_repeat = before.transcript, before.step == turn.step
-        sent = Counter(unfolded(was if exchange.is_repeat else _first_request(before, earlier)))
-        seen = sent + Counter(filter(None, (was.thinking, was.reply)))
-        new = list((Counter(messages[:end]) - seen).elements())
+        sent = unfolded(was if exchange.is_repeat else _first_request(before, earlier))
+        # Nearly every history only grows, and then need not be counted.
+        kept = len(sent) if messages[: len(sent)] == sent else 0
+        seen = Counter([*sent[kept:], *filter(None, (was.thinking, was.reply))])
+        new = list((Counter(messages[kept:end]) - seen).elements())
         if exchange.is_repeat:
             exchange.said = new
         else:
             exchange.rewritten, exchange.said = new[:MESSAGES_SHOWN], messages[end:]
-            exchange.dropped = (sent - Counter(messages)).total()
+            exchange.dropped = (Counter(sent[kept:]) - Counter(messages[kept:])).total()
     exchange.not_shown = max(len(exchange.said) - MESSAGES_SHOWN, 0)
     exchange.said = exchange.said[exchange.not_shown :]
     return exchange
