@@ -82,7 +82,7 @@ class Artifact:
         session = context.session()
         if session is None:
             blobs.save(None, content)
-        elif not session.rehearsal:
+        elif not session.dry_run:
             session.journal.read(lambda: blobs.save(session.run.id, content, name, artifact.media_type))
         return artifact
 

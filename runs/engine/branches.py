@@ -28,7 +28,7 @@ def each(
     branches = branching.plan(items, function, key, concurrency, errors)
     scopes = scope.nest(scope.next_key(scope_name("each", function)), [branch.label for branch in branches])
     # Other threads could not see the transaction that an in-process test may run in.
-    if concurrency == 1 or len(branches) < 2 or scope.session.rehearsal or connection.in_atomic_block:
+    if concurrency == 1 or len(branches) < 2 or scope.session.dry_run or connection.in_atomic_block:
         for branch, inner in zip(branches, scopes, strict=True):
             _run(branch, inner) if concurrency == 1 else context.apart(_run, branch, inner)
     else:

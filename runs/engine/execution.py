@@ -17,7 +17,7 @@ from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.engine import children, coroutines, crashes, divergence, faults, resume, retries
 from waypost.runs.engine.interrupts import PASS_THROUGH, Halt, HandBack, Interrupt, JournalError, LeaseLost, Suspend
 from waypost.runs.engine.scope import Scope
-from waypost.runs.engine.session import Rehearsal, Session
+from waypost.runs.engine.session import DryRun, Session
 from waypost.runs.engine.watch import Activity, Host
 from waypost.runs.errors import Recordable, Skip, describe
 from waypost.runs.models import Reason, Run, Status
@@ -158,14 +158,14 @@ def _require_declared_type(session: Session, result: bytes) -> None:
         )
 
 
-def rehearse(
+def play_dry(
     run: Run, agent: AgentDefinition, *, read_sources: bool = True, accept: bool = False, past_sleeps: bool = False
-) -> Rehearsal:
+) -> DryRun:
     """Replays against the code at hand. Writes nothing, and stops each branch at its first unfinished call."""
-    rehearsal = Rehearsal(read_sources, accept, past_sleeps)
+    dry_run = DryRun(read_sources, accept, past_sleeps)
     with suppress(Halt, Suspend):
-        rehearsal.ending = play(Session(run, agent, Host(), rehearsal)).status
-    return rehearsal
+        dry_run.ending = play(Session(run, agent, Host(), dry_run)).status
+    return dry_run
 
 
 def _input(session: Session) -> dict[str, Any]:
@@ -180,7 +180,7 @@ def _input(session: Session) -> dict[str, Any]:
 
 
 def _refuse_endless_agent_code(session: Session) -> None:
-    if "" in session.run.timed_out_calls and not session.rehearsal:
+    if "" in session.run.timed_out_calls and not session.dry_run:
         session.journal.transaction(lambda: session.forget_timeout(""))
         session.halt(
             Reason.ERROR,
@@ -194,7 +194,7 @@ def _block_on_error(session: Session, error: BaseException) -> NoReturn:
         problem = f"The agent's result cannot be stored: {error}"
     else:
         problem = f"The agent's code raised{blame.raised_at(error, session.agent.function)} {describe(error)}"
-    if not session.rehearsal:
+    if not session.dry_run:
         trace = retries.frames_of(error)
         session.journal.transaction(
             lambda: events.log(session.run.id, "agent.error", error=describe(error), traceback=trace)

@@ -157,7 +157,7 @@ class LiveStep:
         """From now on they are masked throughout the run's tree. `arguments` has the defaults too."""
         values = {value for value in values_of(arguments, self.secret) if len(value) >= SHORTEST}
         if new := values - self.session.secrets.values:
-            if not self.finished and not self.session.rehearsal:
+            if not self.finished and not self.session.dry_run:
                 self._require_plain_surroundings()
             self.session.add_secrets(new)
 
@@ -168,8 +168,8 @@ class LiveStep:
         """The recorded value, or the recorded error raised. The first pass gets it from here too."""
         saved = self.saved
         assert saved is not None
-        if self.session.rehearsal:
-            self.session.rehearsal.reused.append(self.key)
+        if self.session.dry_run:
+            self.session.dry_run.reused.append(self.key)
         if saved.status != saved_steps.VERIFIED:
             raise codec.decode(saved.output)
         try:
@@ -190,12 +190,12 @@ class LiveStep:
         if session.divergences:
             self.scope.suspend()
         if wait := session.waits.get(self.key):
-            if session.rehearsal:
-                session.rehearsal.waiting.append(f"{self.key}: {wait.detail}")
+            if session.dry_run:
+                session.dry_run.waiting.append(f"{self.key}: {wait.detail}")
             self.scope.suspend()
-        if session.rehearsal:
-            if not any(line.startswith(f"{self.key}: ") for line in session.rehearsal.looked_up):
-                session.rehearsal.next_calls.append(f"{self} ({'again' if self.saved else 'new'})")
+        if session.dry_run:
+            if not any(line.startswith(f"{self.key}: ") for line in session.dry_run.looked_up):
+                session.dry_run.next_calls.append(f"{self} ({'again' if self.saved else 'new'})")
             self.scope.suspend()
         for scope in self.scope.lineage():
             if scope.caught_up:
@@ -227,8 +227,8 @@ class LiveStep:
             self.scope.order.check_added(self.key, self.fingerprint)
         for scope in self.scope.lineage():
             scope.order.check_removed()
-            if self.session.rehearsal and self.saved:
-                self.session.rehearsal.passed_over |= scope.order.passed_over(scope.unvisited)
+            if self.session.dry_run and self.saved:
+                self.session.dry_run.passed_over |= scope.order.passed_over(scope.unvisited)
 
     def _require_plain_surroundings(self) -> None:
         if database.is_in_users_transaction(self.session):

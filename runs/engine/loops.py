@@ -78,7 +78,7 @@ def _turn(function: Callable[[Any], Any], state: Any) -> Any:
 def _stop_leaving_turns_out(scope: Scope, key: str) -> None:
     """Recorded, since another process may find a cache filled that this one saw change."""
     step = LiveStep(scope, "loop", "replayed whole", key=f"{key}@")
-    if not step.finished and not scope.session.rehearsal:
+    if not step.finished and not scope.session.dry_run:
         step.go_live()
         step.finish(codec.encode(None))
 

@@ -27,10 +27,10 @@ def load(session: Session) -> list[str]:
     run = session.run
     is_new = run.cause == Run.Cause.START and not run.writes and not run.live_checkpoints
     session.saved, damage = ({}, []) if is_new else session.journal.read(lambda: saved_steps.load(run))
-    if session.saved or run.stop or session.rehearsal:
+    if session.saved or run.stop or session.dry_run:
         session.waits = session.journal.read(lambda: {wait.key: wait for wait in waits.load_open(run.id)})
-    if session.rehearsal:
-        _as_if_resumed(session, session.rehearsal.accept)
+    if session.dry_run:
+        _as_if_resumed(session, session.dry_run.accept)
     turns = (key for key, one in session.saved.items() if one.kind == "turn" and one.finished)
     session.last_turns = {key.rpartition("@")[0]: key for key in turns}
     return damage
@@ -50,7 +50,7 @@ def _as_if_resumed(session: Session, accept: bool) -> None:
 
 def prepare(session: Session) -> None:
     damage = load(session)
-    if not session.rehearsal:
+    if not session.dry_run:
         crashes.stop_loop_at_start(session)
     if not session.saved and not damage:
         return
@@ -109,15 +109,15 @@ def _record_change(session: Session, saved: saved_steps.SavedStep, token: str, w
         operating.mark_step(session.run, saved.key, token)
         events.log(session.run.id, "version.changed", saved.key, what=what, detail=detail)
 
-    if session.rehearsal:
-        session.rehearsal.notes.append(detail)
+    if session.dry_run:
+        session.dry_run.notes.append(detail)
     else:
         session.journal.transaction(write)
     saved.marks.append(token)
 
 
 def _write(session: Session, log: Log, key: str | None = None) -> None:
-    if not session.rehearsal:
+    if not session.dry_run:
         entries = [events.build(session.run.id, kind, **data) for kind, data in log]
         if key is not None:
             seconds = round(time.monotonic() - session.started, 4)

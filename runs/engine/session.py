@@ -36,7 +36,7 @@ class Divergence:
 
 
 @dataclass
-class Rehearsal:
+class DryRun:
     """What a pass would do, found by one that writes nothing and calls no step or tool."""
 
     read_sources: bool = True
@@ -65,12 +65,12 @@ class Inside(context.entered):
 
 
 class Session:
-    def __init__(self, run: Run, agent: AgentDefinition, host: Host, rehearsal: Rehearsal | None = None) -> None:
+    def __init__(self, run: Run, agent: AgentDefinition, host: Host, dry_run: DryRun | None = None) -> None:
         hooks.install()
         self.run = run
         self.agent = agent
         self.host = host
-        self.rehearsal = rehearsal
+        self.dry_run = dry_run
         self.journal = Journal(run, host, self._abort)
         # The connection whose transaction the whole pass runs in, as in a test. Another thread must borrow it.
         self.enclosing = connections[DEFAULT_DB_ALIAS] if connection.in_atomic_block else None
@@ -137,8 +137,8 @@ class Session:
 
     def halt(self, reason: str, detail: str, **data: Any) -> NoReturn:
         """Blocks the whole run."""
-        if self.rehearsal:
-            self.rehearsal.blocks.append((reason, detail))
+        if self.dry_run:
+            self.dry_run.blocks.append((reason, detail))
         self.halts.append((reason, detail, data))
         self.end_pass(Halt())
 
@@ -162,7 +162,7 @@ class Session:
             self.halt(Reason.CHECKPOINT_CORRUPT, f"{error} An operator can restore them from a backup and resume.")
 
     def add_secrets(self, values: set[str]) -> None:
-        if not self.rehearsal:
+        if not self.dry_run:
             self.journal.read(lambda: secrets.add(self.run.tree_id, values))
         self.secrets.add(values)
 

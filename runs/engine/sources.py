@@ -39,7 +39,7 @@ def call_source(scope: Scope, source: SourceDefinition, arguments: Arguments) ->
 
 def read_all_again(session: Session) -> int:
     """Before replay. A source whose arguments cannot be restored exactly is read when replay reaches it."""
-    wanted = session.rehearsal.read_sources if session.rehearsal else session.run.cause != Run.Cause.HANDBACK
+    wanted = session.dry_run.read_sources if session.dry_run else session.run.cause != Run.Cause.HANDBACK
     recorded = [one for one in session.saved.values() if one.kind == "source" and one.status == Step.Status.VERIFIED]
     if not wanted or not recorded:
         return 0
@@ -107,8 +107,8 @@ def _log_change(session: Session, saved: SavedStep, token: str, description: str
         operating.mark_step(session.run, saved.key, token)
         events.log(session.run.id, "source.changed", saved.key, detail=description, kept=True)
 
-    if session.rehearsal:
-        session.rehearsal.notes.append(f"{description}. The recorded value is kept.")
+    if session.dry_run:
+        session.dry_run.notes.append(f"{description}. The recorded value is kept.")
     else:
         session.journal.transaction(write)
 
@@ -127,7 +127,7 @@ def _block_on(session: Session, results: list[tuple[str, str, str] | None]) -> N
 
 
 def _retry_unless_spent(session: Session, source: SourceDefinition, saved: SavedStep, error: BaseException) -> None:
-    if session.rehearsal:
+    if session.dry_run:
         return
     try:
         policy = session.journal.read(lambda: policies.named(RetryPolicy, source.retry))
@@ -149,7 +149,7 @@ def _wait_to_read_again(
 
 
 def _note_recovery(session: Session, saved: SavedStep) -> None:
-    if saved.failures > saved.failures_forgiven and not session.rehearsal:
+    if saved.failures > saved.failures_forgiven and not session.dry_run:
         rows = Step.objects.filter(run=session.run, key=saved.key)
         session.journal.transaction(lambda: rows.update(failures_forgiven=saved.failures))
 

@@ -37,7 +37,7 @@ def call_step(scope: Scope, definition: StepDefinition, arguments: Arguments) ->
     key = scope.next_key(definition.name)
     # Nearly all of a long replay. `LiveStep` gives the same answer at twice the cost, and explains whatever differs.
     saved = scope.session.saved.get(key)
-    if saved and saved.is_plain_step and not definition.versions and not scope.session.rehearsal and not scope.call:
+    if saved and saved.is_plain_step and not definition.versions and not scope.session.dry_run and not scope.call:
         try:
             if saved.fingerprint == codec.fingerprint(arguments):
                 scope.unvisited.discard(key)

@@ -30,7 +30,7 @@ def sleep(scope: Scope, duration: timedelta) -> None:
     scope.order.note_sleep(duration)
     if step.finished:
         return step.outcome()
-    if step.saved and (rehearsal := scope.session.rehearsal) and rehearsal.past_sleeps:
+    if step.saved and (dry_run := scope.session.dry_run) and dry_run.past_sleeps:
         return step.check_order()
     step.go_live()
 

@@ -1,4 +1,4 @@
-"""Installs the guard, in a process that executes or rehearses a run and in no other."""
+"""Installs the guard, in a process that executes or replays a run and in no other."""
 
 import threading
 

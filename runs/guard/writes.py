@@ -122,7 +122,7 @@ def forbidden(problem: str, *, reads_over_http: bool = False) -> Callable[[Write
 
 def refuse(problem: str) -> NoReturn:
     session = context.session()
-    if context.is_in_other_thread() and not session.rehearsal:
+    if context.is_in_other_thread() and not session.dry_run:
         log_stopped_thread(problem)
     session.refuse(problem)
     raise AssertionError("A refusal ends the pass.")

@@ -8,7 +8,7 @@ from waypost import Done, Retry, agent, each, loop, source, step, tool, wait_for
 from waypost.approvals.models import Request
 from waypost.runs.control import operating
 from waypost.runs.declarations import registry
-from waypost.runs.engine.execution import rehearse
+from waypost.runs.engine.execution import play_dry
 from waypost.runs.models import Blob, Checkpoint, Event, RetryPolicy, Run, Step
 from waypost.testing import Sandbox
 
@@ -303,7 +303,7 @@ def test_a_resume_is_logged_in_order_and_timed(sandbox):
     assert Event.objects.get(kind="resume.continued").key == "wait_for:go#0"
 
 
-def test_a_rehearsal_says_what_would_be_reused_looked_up_and_redone_and_writes_nothing(sandbox):
+def test_a_dry_run_says_what_would_be_reused_looked_up_and_redone_and_writes_nothing(sandbox):
     calls = []
 
     @step
@@ -327,7 +327,7 @@ def test_a_rehearsal_says_what_would_be_reused_looked_up_and_redone_and_writes_n
     with connection.execute_wrapper(
         lambda run, sql, *more: run(sql, *more) if sql.strip().startswith("SELECT") else 1 / 0
     ):
-        plan = rehearse(Run.objects.get(), registry.agent("work"))
+        plan = play_dry(Run.objects.get(), registry.agent("work"))
     assert plan.reused == ["each#0[fine]/read#0"]
     assert [line.partition(":")[0] for line in plan.looked_up] == ["each#0[fine]/post#0"]
     assert plan.next_calls == ["step each#0[broken]/read#0 (again)"]

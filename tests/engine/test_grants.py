@@ -6,7 +6,7 @@ from tests.proving.test_deploycheck import deploycheck, only_this_tests_code  # 
 from tests.support.in_process import forget_local_definitions
 from waypost import agent, current_run, spawn, tool, wait_for
 from waypost.runs.declarations import registry
-from waypost.runs.engine.execution import rehearse
+from waypost.runs.engine.execution import play_dry
 from waypost.runs.models import Run
 from waypost.testing.sandbox import SandboxRun
 
@@ -48,7 +48,7 @@ def test_widening_takes_an_operator(sandbox, by, wider):
     (blocked := caller(sandbox)).resume()
     assert (blocked.reason, paid) == ("code_changed", []) and "tool refund" in blocked.explanation
     row = Run.objects.get(id=blocked.id)
-    assert rehearse(row, registry.agent(row.agent), accept=True).next_calls == ["tool refund#0 (new)"]
+    assert play_dry(row, registry.agent(row.agent), accept=True).next_calls == ["tool refund#0 (new)"]
     blocked.resume(accept=True)
     assert (run.status, paid) == ("succeeded", [{"look", "refund"}])
     (new := sandbox.run(desk, {"by": by})).signal("go")

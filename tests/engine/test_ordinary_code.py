@@ -33,7 +33,7 @@ from waypost import (
 )
 from waypost.runs.budgets import raise_cap
 from waypost.runs.declarations.definitions import definition_of
-from waypost.runs.engine.execution import rehearse
+from waypost.runs.engine.execution import play_dry
 from waypost.runs.models import Checkpoint, Run, Step
 
 HOUR = 3600
@@ -198,7 +198,7 @@ def test_changes_that_an_earlier_release_has_lost_block_the_run(sandbox):
     run = sandbox.run(release(collects=False))
     Step.objects.filter(kind="turn").update(versions={})
     deploy()
-    assert "outside its state" in rehearse(Run.objects.get(), definition_of(release(collects=True))).blocks[0][1]
+    assert "outside its state" in play_dry(Run.objects.get(), definition_of(release(collects=True))).blocks[0][1]
     run.signal("go")
     run.resume(accept=True)
     assert run.status == "succeeded"

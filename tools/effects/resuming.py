@@ -52,8 +52,8 @@ def settle_all(session: Session) -> list[str]:
         if effect.step_key in session.waits:
             continue
         tool = tool and tool.in_force(session, effect.step_key)
-        if session.rehearsal:
-            session.rehearsal.looked_up.append(f"{effect.step_key}: {_plan(session, tool, effect)}")
+        if session.dry_run:
+            session.dry_run.looked_up.append(f"{effect.step_key}: {_plan(session, tool, effect)}")
             continue
         settling.mark_interrupted(session, tool, effect)
         stored = session.unpack(effect.arguments)
@@ -98,7 +98,7 @@ def recheck_all(session: Session) -> list[str]:
         and one.status == Step.Status.VERIFIED
         and MISMATCH not in one.marks
     ]
-    wanted = session.rehearsal.read_sources if session.rehearsal else session.run.cause != Run.Cause.HANDBACK
+    wanted = session.dry_run.read_sources if session.dry_run else session.run.cause != Run.Cause.HANDBACK
     if not keys or not wanted:
         return []
     effects = session.run.effects.filter(step_key__in=keys, status=Effect.Status.DONE).order_by("sent_at")
@@ -117,7 +117,7 @@ def _recheck(session: Session, effect: Effect) -> str:
     tool, key = tool_of(effect), f"{effect.step_key} recheck"
     if tool is None or (recheck := tool.recheck) is None:
         return ""
-    if key in session.run.timed_out_calls and not session.rehearsal:
+    if key in session.run.timed_out_calls and not session.dry_run:
         session.journal.transaction(lambda: session.forget_timeout(key))
         return "could not be checked in time"
     step = settling.tool_call(tool, effect, arguments_of(session, tool, effect))

@@ -14,7 +14,7 @@ from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.engine import execution, grants
 from waypost.runs.engine.interrupts import JournalError
-from waypost.runs.engine.session import Rehearsal
+from waypost.runs.engine.session import DryRun
 from waypost.runs.errors import describe
 from waypost.runs.guard import source
 from waypost.runs.models import BLOCKED_REASONS, BudgetPolicy, Reason, RetryPolicy, Run, Worker
@@ -107,31 +107,29 @@ def _foresee(run: Run) -> tuple[list[tuple[str, str]], str]:
     actions = dict(run.steps.filter(kind="tool", folded=False).values_list("key", "name"))
     recorded = run.steps.filter(folded=False, checkpoint__isnull=False).count()
     try:
-        rehearsal = execution.rehearse(run, agent, read_sources=False, past_sleeps=True)
+        dry_run = execution.play_dry(run, agent, read_sources=False, past_sleeps=True)
     except JournalError as error:
         if isinstance(error.__cause__, OperationalError | InterfaceError):
             raise error.__cause__ from None
         return [(Reason.ERROR.value, f"Replaying it failed: {describe(error)}")], ""
-    if rehearsal.blocks:
-        return [(str(reason), detail) for reason, detail in rehearsal.blocks], ""
-    if rehearsal.passed_over and not rehearsal.ending and (missed := _writes_passed_over(run, rehearsal.passed_over)):
+    if dry_run.blocks:
+        return [(str(reason), detail) for reason, detail in dry_run.blocks], ""
+    if dry_run.passed_over and not dry_run.ending and (missed := _writes_passed_over(run, dry_run.passed_over)):
         detail = (
             f"The code comes to where the run waits without the recorded {missed[0]}, which went out or was approved. "
             "Unless it makes that call later, the run blocks at its next new tool call or at its end."
         )
         return [(Reason.CODE_CHANGED.value, detail)], ""
-    return _beyond_new_calls(rehearsal, actions, recorded)
+    return _beyond_new_calls(dry_run, actions, recorded)
 
 
-def _beyond_new_calls(
-    rehearsal: Rehearsal, actions: dict[str, str], recorded: int
-) -> tuple[list[tuple[str, str]], str]:
+def _beyond_new_calls(dry_run: DryRun, actions: dict[str, str], recorded: int) -> tuple[list[tuple[str, str]], str]:
     """Replay cannot pass an added step without running it, but a tool that is gone shows even so."""
-    added = next((call.removesuffix(" (new)") for call in rehearsal.next_calls if call.endswith("(new)")), None)
+    added = next((call.removesuffix(" (new)") for call in dry_run.next_calls if call.endswith("(new)")), None)
     if added is None:
-        missed = min(rehearsal.passed_over, default=None)
+        missed = min(dry_run.passed_over, default=None)
         return [], f"Replay came to where the run waits without the recorded {missed}." if missed else ""
-    reused = set(rehearsal.reused)
+    reused = set(dry_run.reused)
     if gone := [key for key, name in actions.items() if key not in reused and not registry.find("tool", name)]:
         detail = f"It has recorded {gone[0]}, and this code has no such tool, so its next new tool call would block."
         return [(Reason.CODE_CHANGED.value, detail)], ""

@@ -194,9 +194,7 @@ class Call:
 
     def _let_pass(self, step: LiveStep) -> None:
         is_cancelled_job = self.kind is Kind.JOB and self.is_cancelled
-        if step.key in self.session.waits and not (
-            self.kind is Kind.TIMER or self.session.rehearsal or is_cancelled_job
-        ):
+        if step.key in self.session.waits and not (self.kind is Kind.TIMER or self.session.dry_run or is_cancelled_job):
             step.scope.suspend()
         if self._is_replaying:
             raise _Unfinished
@@ -241,7 +239,7 @@ class Call:
             step.finish(codec.encode(error), status=Step.Status.SKIPPED, via=CANCELLED)
             return True
 
-        if session.divergences or not (session.rehearsal or step.journal.transaction(write)):
+        if session.divergences or not (session.dry_run or step.journal.transaction(write)):
             return False
         session.waits.pop(step.key, None)
         self.is_withdrawn = True

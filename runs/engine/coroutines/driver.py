@@ -249,7 +249,7 @@ class Driver:
         self.threads.start(work, report)
 
     def _start_clerk(self) -> None:
-        if self._withdraw_next() or self.session.rehearsal or self.session.divergences:
+        if self._withdraw_next() or self.session.dry_run or self.session.divergences:
             return
         now, timer = time.monotonic(), self._timers.next
         if timer and self._due(timer) <= now:
@@ -278,11 +278,11 @@ class Driver:
         now, timer = time.monotonic(), self._timers.next
         if self.replay.done:
             return self._linger() or 0.01
-        if self.session.rehearsal and timer and not self._running:
-            return self._rehearse(timer)
+        if self.session.dry_run and timer and not self._running:
+            return self._ring_dry(timer)
         if self._is_clerk_busy:
             return None
-        if self.session.divergences or (self.session.rehearsal and self._running):
+        if self.session.divergences or (self.session.dry_run and self._running):
             return None if self._running else math.inf
         until_timer = max(min(self._due(timer), self._timers.next_to_record or math.inf) - now, 0) if timer else None
         if self._running:
@@ -296,9 +296,9 @@ class Driver:
             return until_timer
         return math.inf
 
-    def _rehearse(self, timer: Timer) -> float:
-        assert self.session.rehearsal is not None
-        if self.session.rehearsal.past_sleeps and timer.is_recorded:
+    def _ring_dry(self, timer: Timer) -> float:
+        assert self.session.dry_run is not None
+        if self.session.dry_run.past_sleeps and timer.is_recorded:
             timer.error = None
         else:
             timer.perform()
@@ -309,7 +309,7 @@ class Driver:
         is_idle = not self.is_closing
         self.close(is_parking=True)
         self.session.check_journal()
-        if not self.session.rehearsal and not self.session.divergences:
+        if not self.session.dry_run and not self.session.divergences:
             self._timers.record(self._timers.take_unrecorded())
             if is_idle:
                 self._timers.wait_for_next(is_all=not any(one.state is State.SUSPENDED for one in self.pending))

@@ -52,7 +52,7 @@ class Timer(Call):
         step = self._step(scope)
         if step.finished:
             return
-        if (wait := self.session.waits.get(self.key)) and not wait.blocks and not self.session.rehearsal:
+        if (wait := self.session.waits.get(self.key)) and not wait.blocks and not self.session.dry_run:
             del self.session.waits[self.key]
             step.on_finish = lambda: waits.close(waits.open_for(self.session.run.id).filter(key=self.key), "due")
         step.go_live()

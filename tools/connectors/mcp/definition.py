@@ -69,7 +69,7 @@ class McpDefinition(ToolDefinition):
     def in_force(self, session: "Session", step_key: str) -> ToolDefinition:
         from waypost.tools.connectors.mcp import trust
 
-        row = session.journal.read(lambda: trust.row_for(self.server, self.entry, add=not session.rehearsal))
+        row = session.journal.read(lambda: trust.row_for(self.server, self.entry, add=not session.dry_run))
         # A call that began as a write must end as one, or its effect would stay open.
         began = step_key in session.saved and session.journal.read(session.run.effects.filter(step_key=step_key).exists)
         keeps_ledger = began or self.lookup or self.once or self.undo or self.recheck

@@ -39,16 +39,16 @@ class Command(RunCommand):
 
         registry.load()
         agent = registry.agent(run.agent, run.version if options["to_version"] is None else options["to_version"])
-        rehearsal = execution.rehearse(run, agent, accept=options["accept"])
+        dry_run = execution.play_dry(run, agent, accept=options["accept"])
         plan = {
             "id": str(run.id),
-            "reused": rehearsal.reused,
-            "looked_up": rehearsal.looked_up,
-            "redone": rehearsal.next_calls,
-            "waiting": rehearsal.waiting,
-            "changes": rehearsal.notes,
-            "blocks": [{"reason": reason, "detail": detail} for reason, detail in rehearsal.blocks],
-            "ends": rehearsal.ending or None,
+            "reused": dry_run.reused,
+            "looked_up": dry_run.looked_up,
+            "redone": dry_run.next_calls,
+            "waiting": dry_run.waiting,
+            "changes": dry_run.notes,
+            "blocks": [{"reason": reason, "detail": detail} for reason, detail in dry_run.blocks],
+            "ends": dry_run.ending or None,
         }
         mask = secrets.mask(run.id)
         plan |= {name: mask.data(plan[name]) for name in (*HEADINGS, "blocks")}
