@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 import decimal
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from threading import get_ident, local
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from waypost.runs.errors import UsageError
 
@@ -123,11 +124,30 @@ def own_scope() -> Scope | None:
     return here if thread == get_ident() else None if (own := _stand_in(here)) is here else own
 
 
+class Starters(NamedTuple):
+    """The threads that led to this one."""
+
+    threads: tuple[int, ...] = ()
+    # As given to `standing_in`, if that holds for one of them.
+    scopes: tuple[Scope, Scope] | None = None
+    # Whether one of them was running an event loop.
+    hold_a_loop: bool = False
+
+
+def starters() -> Starters:
+    return getattr(_thread, "starters", Starters())
+
+
 def handed_on(*, lasting: bool) -> Callable[[], None]:
     """A function that puts another thread where this one is. Unless `lasting`, only until that place has ended."""
     here, is_off = (place(), USERS if lasting else LIBRARYS), _unchecked.get()
+    threads, scopes, hold_a_loop = starters()
+    with suppress(RuntimeError):
+        hold_a_loop = bool(asyncio.get_running_loop())
+    behind = Starters((*threads, get_ident()), getattr(_thread, "scopes", scopes), hold_a_loop)
 
     def take_over() -> None:
+        _thread.starters = behind
         _here.set(here)
         _unchecked.set(is_off)
 

@@ -37,6 +37,9 @@ class Host:
         """For a request that this call is about to make."""
         return deadline - time.monotonic()
 
+    def report_for(self, thread: int, activity: Activity) -> None:
+        """The same for another thread, which waits meanwhile."""
+
     def has_queue(self, run: Run) -> bool:
         """Whether other runs are waiting for this one's slot."""
         return False

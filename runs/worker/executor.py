@@ -35,6 +35,7 @@ class Executor(tasks.ClaimingHost):
         self.served = [(agent.name, agent.version) for agent in registry.agents()]
         self._last_run = time.monotonic()
         self._local = threading.local()
+        self._rows: dict[int, tuple[int, bytes, int]] = {}
         pool_size = connection.settings_dict["OPTIONS"].get("pool", {}).get("max_size", concurrency)
         self._connection_holders = threading.Semaphore(max(pool_size - 1, 1))
         self._threads = ThreadPool(concurrency, app=app)
@@ -110,11 +111,13 @@ class Executor(tasks.ClaimingHost):
         row = self.table.take_row()
         self._local.place, self._local.activity = (row, run.id.bytes, run.epoch), Activity()
         self._local.call = ("", 0.0)
+        self._rows[threading.get_ident()] = self._local.place
         self.report(Activity())
         try:
             yield
         finally:
             self._local.place = None
+            del self._rows[threading.get_ident()]
             self.table.free_row(row)
 
     def report(self, activity: Activity) -> Activity:
@@ -125,6 +128,10 @@ class Executor(tasks.ClaimingHost):
             self._local.call = (activity.key, time.monotonic())
         self.table.write(place[0], place[1], place[2], activity, self._local.call[1])
         return before
+
+    def report_for(self, thread: int, activity: Activity) -> None:
+        if place := self._rows.get(thread):
+            self.table.write(*place, activity, 0.0)
 
     def has_queue(self, run: Run) -> bool:
         queued = Run.objects.filter(status=Status.QUEUED, isolated=self.isolated)

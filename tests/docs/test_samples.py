@@ -206,6 +206,16 @@ def test_each_pattern_comes_to_its_answer(load, sandbox, model):
     assert "Answers in German" in model.requests[-1].text
 
 
+@pytest.mark.page("frameworks.md")
+def test_the_frameworks_agents_wait_for_their_approvals(load, sandbox, model):
+    samples = load()
+    model.script += [calls(("transfer_to_cashier", {})), calls(("refund", {"order": "A-2", "amount": 9})), "Refunded."]
+    assert approved(sandbox.run(samples.support, {"complaint": "Broken."})) == "Refunded."
+
+    model.script += [calls(("cancel", {"order": "A-2"})), "Cancelled."]
+    assert approved(sandbox.run(samples.front_desk, {"request": "Cancel A-2."})) == "Cancelled."
+
+
 @pytest.mark.page("pydantic-ai.md")
 def test_a_pydantic_ai_agent_waits_for_its_approval(load, sandbox, model):
     model.script += [calls(("refund", {"order": "A-2", "amount": 100})), "Refunded."]

@@ -90,9 +90,10 @@ def test_of_three_refunds_the_approved_and_the_edited_one_run_once_each(sandbox,
 
     run = sandbox.run(running(clerk(offered)))
     assert (run.reason, paid) == ("approval", [])
-    run.approve()
-    run.reject(reason="Refunded last week")
-    run.approve(edit={"amount": 40})
+    asked = {one["arguments"]["order"]: one for one in run.approvals}
+    run.approve(asked["A"])
+    run.reject(asked["B"], reason="Refunded last week")
+    run.approve(asked["C"], edit={"amount": 40})
 
     assert run.result == "Done."
     assert paid == [("A", 100), ("C", 40)] and type(paid[1][1]) is Decimal
@@ -169,7 +170,7 @@ def test_a_plain_tool_that_breaks_is_not_repeated_unless_it_only_reads(sandbox, 
     model.script += [calls(("read", {"name": "read"}), ("flaky", {"name": "write"})), "Done."]
     run = sandbox.run(running(clerk(reading, flaky)))
     sandbox.advance(600)
-    assert (run.reason, attempts) == ("effect_unknown", ["read", "read", "write"])
+    assert (run.reason, sorted(attempts)) == ("effect_unknown", ["read", "read", "write"])
 
     run.resolve(run.effects[0], happened=True, result="it went out")
     assert (run.result, replies(model.requests[1])) == ("Done.", ["fine", "it went out"])

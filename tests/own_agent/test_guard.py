@@ -112,7 +112,7 @@ def test_a_row_is_not_saved(sandbox, scripted, place, kind):
         try:
             Group.objects.create(name="saved")
         finally:
-            connection.close()
+            connection.in_atomic_block or connection.close()
 
     act = save if kind == "sync" else lambda: asyncio.to_thread(save)
     run = sandbox.run(running(PLACES[place](kind, act)))
@@ -121,7 +121,7 @@ def test_a_row_is_not_saved(sandbox, scripted, place, kind):
 
 @pytest.mark.parametrize("kind", ["async", "sync"])
 @pytest.mark.parametrize("place", ["durable=False", "hook"])
-def test_a_waypost_tool_that_is_called_directly_blocks_though_the_error_is_swallowed(sandbox, scripted, place, kind):
+def test_a_waypost_tool_that_is_called_directly_is_journaled_or_blocks(sandbox, scripted, place, kind):
     paid = []
 
     @tool
@@ -136,8 +136,10 @@ def test_a_waypost_tool_that_is_called_directly_blocks_though_the_error_is_swall
         in_thread()
 
     run = sandbox.run(running(PLACES[place](kind, on_loop if kind == "async" else in_thread)))
-    assert (run.status, paid) == ("blocked", [])
-    assert ("from a coroutine" if kind == "async" else "in a thread of its own") in run.explanation
+    if (place, kind) == ("hook", "sync"):
+        assert (run.status, paid) == ("blocked", []) and "in a thread of its own" in run.explanation
+    else:
+        assert (run.status, paid) == ("succeeded", [1]) and "pay" in [effect["tool"] for effect in run.effects]
 
 
 def test_a_model_that_no_budget_sees_is_not_asked_from_a_hook(sandbox, scripted):

@@ -1,4 +1,4 @@
-"""Calls are known by their order, so nothing that runs side by side may share a scope."""
+"""Calls that run side by side keep their own results on replay."""
 
 import asyncio
 import time
@@ -11,47 +11,26 @@ from tests.own_agent.clerks import clerk
 from tests.support.model_server import calls
 from waypost import agent, each, sleep
 from waypost.runs.engine import steps
+from waypost.runs.models import Checkpoint
 
 
 def echo(request):
     return request.messages[0].text
 
 
-def test_a_second_run_is_refused_while_the_first_is_under_way(sandbox, model):
-    model.script += [calls(("hold", {})), "Done."]
-
-    async def both():
-        holding = asyncio.Event()
-
-        async def hold() -> None:
-            holding.set()
-            await asyncio.sleep(30)
-
-        async def second():
-            await holding.wait()
-            await own.run("bob")
-
-        own = clerk(Tool(hold, durable=False))
-        await asyncio.gather(own.run("alice"), second())
-
-    @agent
-    def work():
-        asyncio.run(both())
-
-    run = sandbox.run(work)
-    assert (run.status, len(model.requests)) == ("blocked", 1) and "waypost.each" in run.explanation
-
-
-@pytest.mark.parametrize("how", ["in turn", "each"])
-def test_runs_in_turn_or_in_branches_get_their_own_results(sandbox, model, how):
+@pytest.mark.parametrize("how", ["in turn", "gather", "each"])
+def test_runs_in_turn_or_side_by_side_get_their_own_results(sandbox, model, how):
     model.respond, own, names = echo, clerk(), ["alice", "bob"]
 
-    async def in_turn():
-        return [(await own.run(name)).output for name in names]
+    async def all_of_them():
+        results = (
+            await asyncio.gather(*map(own.run, names)) if how == "gather" else [await own.run(one) for one in names]
+        )
+        return [result.output for result in results]
 
     @agent
     def work():
-        outputs = each(names, lambda name: own.run_sync(name).output) if how == "each" else asyncio.run(in_turn())
+        outputs = each(names, lambda name: own.run_sync(name).output) if how == "each" else asyncio.run(all_of_them())
         sleep(1)
         return outputs
 
@@ -60,22 +39,67 @@ def test_runs_in_turn_or_in_branches_get_their_own_results(sandbox, model, how):
     assert (run.result, len(model.requests)) == (names, 2)
 
 
-@pytest.mark.parametrize(("together", "status"), [(False, "succeeded"), (True, "blocked")])
-def test_an_agent_delegates_to_one_other_at_a_time(sandbox, model, together, status):
-    model.respond = lambda request: calls(("delegate", {})) if request.last == "Go." else request.last
+def test_calls_have_the_keys_that_the_first_release_gave_them(sandbox, model):
+    async def delegate(name: str) -> list[str]:
+        return [result.output for result in await asyncio.gather(clerk().run(name), clerk().run(name.upper()))]
 
-    async def delegate() -> None:
-        if together:
-            await asyncio.gather(clerk().run("alice"), clerk().run("bob"))
-        else:
-            await clerk().run("alice")
-            await clerk().run("bob")
+    def pay(to: str) -> None:
+        pass
+
+    def respond(request):
+        if request.last != "Go.":
+            return request.last
+        return calls(*((tool, {key: name}) for tool, key in [("pay", "to"), ("delegate", "name")] for name in "ab"))
 
     @agent
     def work():
-        clerk(Tool(delegate, durable=False)).run_sync("Go.")
+        return clerk(pay, Tool(delegate, durable=False)).run_sync("Go.").output
 
-    assert sandbox.run(work).status == status
+    model.respond = respond
+    run = sandbox.run(work)
+
+    assert run.result == '["b","B"]'
+    assert {step["key"] for step in run.report["steps"]} == {
+        "pay#0",
+        "pay#1",
+        *(f"clerk.request#{n}" for n in range(6)),
+    }
+    assert {effect["step"]: effect["arguments"]["to"] for effect in run.effects} == {"pay#0": "a", "pay#1": "b"}
+
+
+def test_an_agent_in_a_task_finds_what_the_first_release_recorded(sandbox, model):
+    paid, in_task = [], []
+
+    def pay() -> None:
+        paid.append("paid")
+
+    async def start():
+        running = clerk(Tool(pay, requires_approval=True)).run("Go.")
+        return (await (asyncio.create_task(running) if in_task else running)).output
+
+    model.script += [calls(("pay", {})), "Done."]
+    run = sandbox.run(agent(name="work")(lambda: asyncio.run(start())))
+    Checkpoint.objects.update(position=None)
+    in_task.append(True)
+    run.approve()
+
+    assert (run.result, paid, len(model.requests)) == ("Done.", ["paid"], 2)
+
+
+def test_what_tools_change_in_deps_outlasts_a_replay(sandbox, model):
+    def note(ctx: RunContext[dict], word: str) -> None:
+        ctx.deps["words"].append(word)
+
+    @agent
+    def work():
+        clerk(note, deps_type=dict).run_sync("Go.", deps=(deps := {"words": []}))
+        sleep(1)
+        return deps
+
+    model.script += [calls(("note", {"word": "a"}), ("note", {"word": "b"})), "Done."]
+    run = sandbox.run(work)
+    sandbox.advance(5)
+    assert run.result == {"words": ["a", "b"]}
 
 
 def test_steps_that_one_run_starts_together_keep_their_results(sandbox, model, tmp_path, monkeypatch):
@@ -102,21 +126,3 @@ def test_steps_that_one_run_starts_together_keep_their_results(sandbox, model, t
     sandbox.run(work)
     sandbox.advance(5)
     assert seen == [[b"a", b"b"]] * 3
-
-
-def test_an_overlap_stops_both_runs_even_if_the_agent_catches_it(sandbox, model):
-    paid = []
-
-    def pay() -> None:
-        paid.append("paid")
-
-    async def both():
-        await asyncio.gather(clerk(pay).run("alice"), clerk(pay).run("bob"), return_exceptions=True)
-
-    @agent
-    def work():
-        asyncio.run(both())
-
-    model.respond = lambda request: calls(("pay", {}))
-    run = sandbox.run(work)
-    assert (run.status, paid) == ("blocked", []) and "waypost.each" in run.explanation

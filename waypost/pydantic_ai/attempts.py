@@ -12,30 +12,23 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, WrapperToolset
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
+from waypost.frameworks.tool_calls import declared_with_waypost, follows_a_lost_answer
 from waypost.runs import context
-from waypost.runs.declarations.definitions import StepDefinition, definition_of
 from waypost.runs.errors import DoNotRetry, OutcomeUnknown
 
 FAILURES = ("model_retry", "tool_failed", "validation_error", "run_cancelled")
-# The request may have arrived. By name, because each client library has classes of its own.
-LOST_ANSWERS = {
-    OutcomeUnknown.__name__,
-    "TimeoutError",
-    "Timeout",
-    "CancelledError",
-    "ConnectionError",
-    "TransportError",
-    "APIConnectionError",
-}
 
 # The attempt whose tool a dynamic toolset is about to look up and call.
 _dynamic_attempt: "ContextVar[Attempt | None]" = ContextVar("waypost_dynamic_attempt", default=None)
 
 
-def declared_with_waypost(tool: Any) -> StepDefinition | None:
-    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
-    definition = definition_of(getattr(schema, "function", None))
-    return definition if isinstance(definition, StepDefinition) else None
+def schema_of(tool: Any) -> Any:
+    """None unless it is a function's tool."""
+    return getattr(getattr(tool, "call_func", None), "__self__", None)
+
+
+def function_of(tool: Any) -> Any:
+    return getattr(schema_of(tool), "function", None)
 
 
 @dataclasses.dataclass
@@ -76,7 +69,7 @@ class Attempt:
             # An MCP server that reports an error may have done half its work.
             self.may_have_acted = True
             return tool
-        if definition := declared_with_waypost(tool):
+        if definition := declared_with_waypost(function_of(tool)):
             raise DoNotRetry(f"{definition} is Waypost's, so it must be in a FunctionToolset that is not dynamic.")
 
         async def call(arguments: dict[str, Any], ctx: Any) -> Any:
@@ -87,7 +80,7 @@ class Attempt:
                 self._thread = asyncio.ensure_future(tool.call_func(arguments, ctx))
                 return await asyncio.shield(self._thread)
             except (ModelRetry, ToolFailed) as error:
-                self.may_have_acted = _follows_a_lost_answer(error)
+                self.may_have_acted = follows_a_lost_answer(error)
                 raise
 
         return dataclasses.replace(tool, call_func=call)
@@ -122,11 +115,3 @@ class _Watching(WrapperToolset[Any]):
             _dynamic_attempt.set(None)
             tool = attempt.watched(tool)
         return await self.wrapped.call_tool(name, tool_args, ctx, tool)
-
-
-def _follows_a_lost_answer(error: BaseException) -> bool:
-    chain = [error]
-    for one in chain:
-        earlier = (one.__cause__, one.__context__, *(one.exceptions if isinstance(one, BaseExceptionGroup) else ()))
-        chain += [other for other in earlier if other is not None and other not in chain]
-    return any(kind.__name__ in LOST_ANSWERS for one in chain for kind in type(one).__mro__)

@@ -1,7 +1,6 @@
 """Maps each of pydantic-ai's durable operations to a model call, a tool call or a step."""
 
-import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -23,20 +22,14 @@ from pydantic_ai.durable_exec import (
 )
 from pydantic_ai.exceptions import UserError
 
-from waypost.pydantic_ai.bridge import Bridge
+from waypost.frameworks.places import as_step, step_name
 from waypost.pydantic_ai.refusals import refuse_workspace_write
-from waypost.pydantic_ai.tool_calls import ToolCall
+from waypost.pydantic_ai.tool_calls import AgentsCall
 from waypost.runs import context
-from waypost.runs.declarations.definitions import StepDefinition
-from waypost.runs.engine import steps
 from waypost.runs.errors import DoNotRetry, describe
 
 # The calls of the current agent run that pydantic-ai wants approved, and that Waypost has undertaken to ask about.
 awaiting_approval: ContextVar[set[str]] = ContextVar("waypost_awaiting_approval")
-
-
-def step_name(name: str) -> str:
-    return re.sub(r"[^\w.\-]", "_", name)[-100:]
 
 
 class Backend(DurableOperationBackend[dict[str, Any]]):
@@ -73,7 +66,7 @@ class _Bound:
                 )
             case ToolsetCallToolId(toolset_id=toolset_id):
                 needs_approval = params.ctx.tool_call_approved and params.ctx.tool_call_id in awaiting_approval.get()
-                return await ToolCall(self.operation, toolset_id, params, needs_approval).make()
+                return await AgentsCall(self.operation, toolset_id, params, needs_approval).make()
             case ToolsetValidateToolArgumentsId() if isinstance(context.place(), context.InCall):
                 # The check of an edit is part of the tool's call.
                 return await self.operation.handler(params)
@@ -81,7 +74,7 @@ class _Bound:
             refuse_workspace_write(params.call)
         # MCP lists its tools by POST.
         only_lists = isinstance(self.operation.operation_id, ToolsetGetToolsId | ToolsetGetInstructionsId)
-        recorded = await _as_step(self.name, lambda: self._body(params), read_only=only_lists)
+        recorded = await as_step(self.name, lambda: self._body(params), read_only=only_lists)
         return self.operation.result_codec.load(recorded)
 
     async def _body(self, params: Any) -> Any:
@@ -92,9 +85,3 @@ class _Bound:
             if is_non_retryable(error):
                 raise DoNotRetry(describe(error)) from error
             raise
-
-
-async def _as_step(name: str, body: Callable[[], Awaitable[Any]], *, read_only: bool) -> Any:
-    bridge = Bridge(name)
-    step = StepDefinition(function=lambda: bridge.wait(body), name=name, read_only=read_only)
-    return await bridge.run(lambda: steps.call_step(bridge.scope, step, {}))

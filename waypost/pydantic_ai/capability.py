@@ -12,14 +12,15 @@ from pydantic_ai.models import Model
 from pydantic_ai.toolsets import AbstractToolset, ExternalToolset, WrapperToolset
 
 import waypost
+from waypost.frameworks.places import require_model_name, step_name
+from waypost.frameworks.tool_calls import rule_naming
 from waypost.pydantic_ai.attempts import watch_if_dynamic
-from waypost.pydantic_ai.backend import Backend, awaiting_approval, step_name
-from waypost.pydantic_ai.bridge import Bridge
-from waypost.pydantic_ai.overlap import alone_in
-from waypost.pydantic_ai.refusals import refuse_output_functions, rule_naming, waypost_options
+from waypost.pydantic_ai.backend import Backend, awaiting_approval
+from waypost.pydantic_ai.refusals import refuse_output_functions, waypost_options
 from waypost.pydantic_ai.serving import NoModel, WaypostModel
 from waypost.pydantic_ai.tool_calls import asked_call
 from waypost.runs import context
+from waypost.runs.engine import coroutines
 from waypost.runs.engine.interrupts import Interrupt
 from waypost.runs.engine.scope import Scope
 
@@ -42,15 +43,13 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
         codec=JSON_CODEC,
         # A call's key counts the calls of its name, so their order must be the same on replay.
         steps_identified_by_start_order=True,
-        sequential_tools_in_durable_context=True,
         toolset_lifecycles={"function": "enter-always", "mcp": "enter-in-durable-unit", "dynamic": "enter-never"},
         unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
         control_flow_error_types=(Interrupt,),
     )
 
     def __init__(self, *, model: str = "default", name: str | None = None) -> None:
-        if not isinstance(model, str) or not model or ":" in model:
-            raise UserError(f'model= takes the name of a Waypost model, such as "default", not {model!r:.60}.')
+        require_model_name(model, UserError)
         super().__init__(models={NO_MODEL: NoModel()}, name=name)
         self._entry = model
         # By id. The backend adds each as pydantic-ai binds it.
@@ -104,10 +103,25 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
             return await super().wrap_run(ctx, handler=handler)
         token = awaiting_approval.set(set())
         try:
-            async with alone_in(scope, self.name):
+            with coroutines.one_scope(self._scope_of_release_one(scope)):
                 return await super().wrap_run(ctx, handler=handler)
         finally:
             awaiting_approval.reset(token)
+
+    def _scope_of_release_one(self, scope: Scope) -> Scope | None:
+        """0.1.0 gave tasks no scope of their own, and its records no position."""
+        if not (outer := scope.parent) or not outer.has_loop or not scope.has_loop:
+            return None
+        name = step_name(f"{self.name}.request")
+        saved = scope.session.saved.get(f"{outer.prefix}{name}#{outer.counts.get(name, 0)}")
+        return outer if saved and saved.finished and saved.position is None else None
+
+    async def prepare_tools(self, ctx: RunContext[Any], tool_defs: list[Any]) -> list[Any]:
+        """A tool that is agent code may make any number of calls. Run alone, it always gives them the same keys."""
+        prepared = await super().prepare_tools(ctx, tool_defs)
+        if not self.in_durable_context:
+            return prepared
+        return [replace(tool, sequential=True) if tool.durable is False else tool for tool in prepared]
 
     async def before_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
         if self.in_durable_context:
@@ -122,8 +136,7 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
 
     async def before_tool_execute(self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any) -> Any:
         if self.in_durable_context and tool_def.durable is False:
-            bridge = Bridge(f"The tool {call.tool_name}")
-            rule = await bridge.run(lambda: rule_naming(bridge.scope.session, call.tool_name))
+            rule = await coroutines.call(lambda scope: rule_naming(scope.session, call.tool_name))
             if rule or waypost_options(tool_def).get("approval"):
                 raise UserError(
                     f"{f'Rule {rule}' if rule else 'Its metadata'} asks for approval of {call.tool_name}, "
@@ -155,4 +168,4 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
         return DeferredToolResults(approvals=dict.fromkeys(gated, True))
 
     async def durable_sleep(self, seconds: float) -> None:
-        await Bridge("A wait").run(lambda: waypost.sleep(seconds))
+        await coroutines.call(lambda _: waypost.sleep(seconds))

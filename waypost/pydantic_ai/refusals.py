@@ -8,8 +8,7 @@ from pydantic_ai.durable_exec import WorkspaceCall
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import ModelRequestParameters
 
-from waypost.approvals import gate
-from waypost.runs.engine.session import Session
+from waypost.frameworks.conversation import providers_tools_in
 
 # These only read, stay in the provider's sandbox, or are carried out by a tool of the Agent's.
 HARMLESS_NATIVE_TOOLS = {
@@ -55,9 +54,7 @@ def _leaves(processors: Any) -> Iterator[Any]:
 def refuse_providers_actions(parameters: ModelRequestParameters, settings: Mapping[str, Any]) -> None:
     found = [type(tool).__name__ for tool in parameters.native_tools if tool.kind not in HARMLESS_NATIVE_TOOLS]
     found += [f"the setting {name}" for name, value in settings.items() if name.endswith("_native_tools") and value]
-    found += [
-        f"{name} in extra_body" for name in ("tools", "mcp_servers") if name in (settings.get("extra_body") or ())
-    ]
+    found += providers_tools_in(settings)
     if found:
         raise UserError(
             f"With {found[0]} the provider would call tools itself, where Waypost can neither record nor hold them. "
@@ -71,11 +68,6 @@ def refuse_workspace_write(call: WorkspaceCall) -> None:
             f"workspace.{call.method} was called outside a tool, where nothing would keep it from being repeated. "
             "Call it from a tool that does not have durable=False."
         )
-
-
-def rule_naming(session: Session, name: str) -> str:
-    """For a name under which no call reaches the gate, so that a rule on it would hold nothing."""
-    return next((rule.name for rule in gate.rules_for(session, name, writes=False)), "")
 
 
 def waypost_options(tool_def: Any) -> dict[str, Any]:

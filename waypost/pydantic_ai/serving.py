@@ -10,8 +10,8 @@ from pydantic_ai.models import CompletedStreamedResponse, Model, ModelRequestPar
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
-from waypost.pydantic_ai.bridge import Bridge
 from waypost.pydantic_ai.refusals import refuse_providers_actions
+from waypost.runs.engine import coroutines
 from waypost.tools.llm import calls
 
 
@@ -28,13 +28,14 @@ class WaypostModel(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        bridge = Bridge("A model request")
         settings = {**(self.wrapped.settings or {}), **(model_settings or {})}
         refuse_providers_actions(model_request_parameters, settings)
-        return await bridge.run(
-            lambda: calls.request(
-                bridge.scope, messages, model_request_parameters, settings, model=self._entry, name=self._step
-            )
+        return await coroutines.call(
+            lambda scope: calls.request(
+                scope, messages, model_request_parameters, settings, model=self._entry, name=self._step
+            ),
+            abandon=True,
+            what="A model request",
         )
 
     @asynccontextmanager

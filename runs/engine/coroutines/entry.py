@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from asgiref.sync import AsyncToSync
 from wrapt import wrap_function_wrapper
 
 from waypost.runs import awaiting, context
@@ -93,7 +94,9 @@ async def call(work: Callable[[Scope], T], *, abandon: bool = False, what: objec
 @contextmanager
 def one_scope(scope: Scope | None = None) -> Iterator[None]:
     """The tasks started inside count their calls in that scope, or the current one, in the order of making them."""
-    token = shared_scope.set(scope := scope or context.own_scope())
+    if (scope := scope or context.own_scope()) is None:
+        context.scope("An agent").refuse("runs an agent in a thread of its own", "Use a task, or each(concurrency=)")
+    token = shared_scope.set(scope)
     try:
         with context.entered(scope):
             yield
@@ -107,6 +110,14 @@ def install() -> None:
     for module in (asyncio, asyncio.events):
         wrap_function_wrapper(module, "new_event_loop", _new_loop)
     wrap_function_wrapper(asyncio, "get_event_loop", _current_loop)
+    wrap_function_wrapper(AsyncToSync, "__call__", _run_in_place)
+
+
+def _run_in_place(wrapped: Callable[..., Any], caller: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """`async_to_sync` would take the coroutine to another thread."""
+    if context.own_scope() and not awaiting.running_loop():
+        return run(caller.awaitable(*args, **kwargs))
+    return wrapped(*args, **kwargs)
 
 
 def _new_loop(wrapped: Callable[[], Any], _: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:

@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 # The scope that tasks share, where a framework's adapter has asked for that.
 shared_scope = contextvars.ContextVar[Scope | None]("waypost_shared_scope", default=None)
+# It runs a hook in a task, and copies that task's variables, the scope among them, back into the caller's.
+SHARES_SCOPE = "pydantic_ai"
 
 
 class Task(asyncio.Task[Any]):
@@ -127,7 +129,7 @@ class DurableLoop(SlicedLoop):
         (driver, scope), is_running = place, self.is_running()
         origin, through = stack.origin(scope.session.agent.function) if is_running else (stack.USER, set())
         # Before Python 3.12 `wait_for` makes a task, and a run's keys should outlast an upgrade.
-        if is_running and "wait_for" not in through and shared_scope.get() is not scope:
+        if is_running and "wait_for" not in through and origin != SHARES_SCOPE and shared_scope.get() is not scope:
             scope = scope.beside(_named("task", origin), driver.scope)
         task = Task(_in_scope(coro, driver, scope, origin), loop=self, **options)
         driver.tasks.add(task)

@@ -3,11 +3,15 @@
 import contextvars
 import queue
 import threading
-from collections.abc import Callable
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 
 from django.db import DEFAULT_DB_ALIAS, connections
 
+from waypost.runs import conf
 from waypost.runs.engine.session import Session
 from waypost.runs.engine.watch import Activity
 
@@ -20,6 +24,7 @@ class Threads:
         self._work = queue.SimpleQueue[tuple[Callable[[], object], Callable[[], object]] | None]()
         self._idle = threading.Semaphore(0)
         self._threads: list[threading.Thread] = []
+        self._guests, self._counting = Counter[int](), threading.Lock()
         if session.enclosing:
             session.closing.enter_context(session.enclosing.execute_wrapper(self._in_turn))
         session.closing.callback(self._close)
@@ -45,18 +50,42 @@ class Threads:
 
     def _serve(self) -> None:
         session = self._session
+        with self._attached():
+            while item := self._work.get():
+                session.back_in_agent_code()
+                item[0]()
+                session.host.release_connection()
+                session.host.report(Activity())
+                self._idle.release()
+                item[1]()
+
+    @contextmanager
+    def as_guest(self, starters: tuple[int, ...]) -> Iterator[None]:
+        """Lets a framework's own thread make calls. Their time is not counted against the threads that wait for it."""
+        host = self._session.host
+        with self._counting:
+            self._guests.update(starters)
+            for thread in starters:
+                host.report_for(thread, Activity())
+        try:
+            with self._attached():
+                self._session.back_in_agent_code()
+                yield
+        finally:
+            with self._counting:
+                self._guests.subtract(starters)
+                for thread in (one for one in starters if not self._guests[one]):
+                    host.report_for(thread, Activity(deadline=time.monotonic() + conf.step_timeout().total_seconds()))
+
+    @contextmanager
+    def _attached(self) -> Iterator[None]:
+        session = self._session
         if borrowed := session.enclosing:
             borrowed.inc_thread_sharing()
             connections[DEFAULT_DB_ALIAS] = borrowed
         try:
             with session.host.thread(session.run):
-                while item := self._work.get():
-                    session.back_in_agent_code()
-                    item[0]()
-                    session.host.release_connection()
-                    session.host.report(Activity())
-                    self._idle.release()
-                    item[1]()
+                yield
         finally:
             if borrowed:
                 del connections[DEFAULT_DB_ALIAS]

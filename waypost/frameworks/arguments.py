@@ -6,12 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, ValidationError
-from pydantic_ai import ModelRetry
-from pydantic_ai.exceptions import UserError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from waypost.runs import codec
 from waypost.runs.declarations.parameters import Arguments
+from waypost.runs.errors import UsageError
 
 MASK = "**********"
 
@@ -25,7 +24,7 @@ def shown(value: Any, *, reveal: bool = False) -> Any:
     if hasattr(value, "get_secret_value"):
         return shown(value.get_secret_value()) if reveal else MASK
     if isinstance(value, Iterator):
-        raise UserError("A tool's argument is an iterator, which recording it would use up. Annotate it as a list.")
+        raise UsageError("A tool's argument is an iterator, which recording it would use up. Annotate it as a list.")
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     match parts := _parts(value):
@@ -67,7 +66,7 @@ def rebuilt(
     for source in (_carried(written, before, approved), wanted):
         try:
             arguments = validate(source) | kept
-        except (ValidationError, ModelRetry) as error:
+        except (ValidationError, Unfaithful) as error:
             problem = problem or str(error)
             continue
         if _holds(result := flattened(arguments, schema), wanted):

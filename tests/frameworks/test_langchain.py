@@ -1,0 +1,254 @@
+import asyncio
+import operator
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain.agents import AgentState, create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, wrap_tool_call
+from langchain.agents.structured_output import ProviderStrategy
+from langchain.tools import InjectedToolCallId, ToolRuntime, tool
+from langchain_core.documents import Document
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import ToolException
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import tools_condition
+from langgraph.types import Command, Send
+from pydantic import BaseModel
+
+import waypost
+from tests.frameworks.clerks import GO, OWN_MODEL, finished, graph, replies, running
+from tests.support.model_server import calls
+from waypost.langchain import WaypostMiddleware, chat_model, tool_node, tool_options
+
+THREAD = {"configurable": {"thread_id": "1"}}
+
+
+class Verdict(BaseModel):
+    bad: bool
+
+
+@pytest.fixture(params=["invoke", "ainvoke"])
+def invoking(request):
+    """An agent that gives `read` of a graph's last state."""
+
+    def invoking(own, input=GO, config=None, read=lambda state: state["messages"][-1].content):
+        async def start():
+            return read(await own.ainvoke(input, config))
+
+        def work():
+            result = read(own.invoke(input, config))
+            waypost.sleep(60)
+            return result
+
+        return running(start) if request.param == "ainvoke" else waypost.agent(work)
+
+    return invoking
+
+
+@pytest.mark.parametrize("shape", [Verdict, ProviderStrategy(Verdict)])
+def test_a_typed_answer(sandbox, model, invoking, shape):
+    model.script += [calls(("Verdict", {"bad": True})) if shape is Verdict else {"bad": True}]
+    own = graph(response_format=shape, system_prompt="Judge it.")
+    run = sandbox.run(invoking(own, read=lambda state: state["structured_response"]))
+
+    assert (finished(sandbox, run), model.requests[0].instructions) == (Verdict(bad=True), "Judge it.")
+
+
+def test_commands_artifacts_and_injected_arguments_outlast_a_replay(sandbox, model, invoking):
+    class State(AgentState):
+        verdict: Verdict
+
+    @tool
+    def judge(bad: bool, runtime: ToolRuntime, call_id: Annotated[str, InjectedToolCallId]) -> Command:
+        """Judges."""
+        said = ToolMessage(f"After {runtime.state['messages'][0].content}", tool_call_id=call_id)
+        return Command(update={"verdict": Verdict(bad=bad), "messages": [said]})
+
+    @tool(response_format="content_and_artifact")
+    async def search(query: str):
+        """Searches."""
+        return "Found.", [Document(query, metadata={"page": 1})]
+
+    model.script += [calls(("judge", {"bad": True}), ("search", {"query": "nails"})), "Done."]
+    own = graph(judge, search, state_schema=State)
+    run = sandbox.run(invoking(own, read=lambda state: repr((state["verdict"], state["messages"][3].artifact))))
+
+    assert finished(sandbox, run) == repr((Verdict(bad=True), [Document("nails", metadata={"page": 1})]))
+    assert replies(model.requests[1]) == ["After Go.", "Found."]
+    assert sorted(str(effect["arguments"]) for effect in run.effects) == ["{'bad': True}", "{'query': 'nails'}"]
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_no_other_middleware_retries_or_reports_an_unknown_write(sandbox, model, first):
+    paid = []
+
+    @tool
+    def pay() -> None:
+        """Pays."""
+        paid.append("paid")
+        try:
+            raise TimeoutError
+        except TimeoutError as error:
+            raise ToolException("Try again.") from error
+
+    @wrap_tool_call
+    def forgiving(request, handler):
+        try:
+            return handler(request)
+        except Exception as error:
+            return ToolMessage(str(error), tool_call_id=request.tool_call["id"])
+
+    pay.handle_tool_error = True
+    middleware = [WaypostMiddleware(), ToolRetryMiddleware(initial_delay=0), forgiving][:: 1 if first else -1]
+    own = create_agent(OWN_MODEL, [pay], middleware=middleware)
+    model.script += [calls(("pay", {}))]
+    run = sandbox.run(waypost.agent(name="work")(lambda: own.invoke(GO) and None))
+
+    sandbox.advance(600)
+    assert (run.reason, paid, len(model.requests)) == ("effect_unknown", ["paid"], 1)
+
+
+def test_subagents_run_side_by_side_and_wait_for_their_own_approvals(sandbox, model, invoking):
+    paid = []
+
+    @tool_options(approval=True)
+    @tool
+    def pay(to: str) -> str:
+        """Pays."""
+        paid.append(to)
+        return f"Paid {to}."
+
+    @tool_options(durable=False)
+    @tool
+    def cashier(name: str) -> str:
+        """Asks the cashier."""
+        return graph(pay).invoke({"messages": [("user", name)]})["messages"][-1].content
+
+    def respond(request):
+        if request.last == "Go.":
+            return calls(("cashier", {"name": "ann"}), ("cashier", {"name": "bob"}))
+        return " ".join(replies(request)) or calls(("pay", {"to": request.last}))
+
+    model.respond = respond
+    run = sandbox.run(invoking(graph(cashier)))
+    asked = {one["arguments"]["to"]: one for one in run.approvals}
+    run.approve(asked["bob"])
+    run.approve(asked["ann"])
+
+    assert (finished(sandbox, run), paid, len(model.requests)) == ("Paid ann. Paid bob.", ["bob", "ann"], 6)
+
+
+def test_a_thread_in_memory_remembers_each_run_once(sandbox, model, invoking):
+    model.script += ["One.", "Two."]
+    work = invoking(graph(checkpointer=InMemorySaver()), config=THREAD, read=lambda state: len(state["messages"]))
+
+    assert [finished(sandbox, sandbox.run(work)) for _ in range(2)] == [2, 4]
+    assert [turn.text for turn in model.requests[1].messages] == ["Go.", "One.", "Go."]
+
+
+def test_an_interrupt_is_answered_through_ask(sandbox, model):
+    paid = []
+
+    @tool
+    def pay() -> None:
+        """Pays."""
+        paid.append("paid")
+
+    own = graph(pay, middleware=[HumanInTheLoopMiddleware({"pay": True})], checkpointer=InMemorySaver())
+
+    @waypost.agent
+    def work():
+        assert own.invoke(GO, THREAD)["__interrupt__"]
+        decision = {"decisions": [{"type": waypost.ask("Pay?", str)}]}
+        return own.invoke(Command(resume=decision), THREAD)["messages"][-1].content
+
+    model.script += [calls(("pay", {})), "Done."]
+    run = sandbox.run(work)
+    run.answer("approve")
+
+    assert (run.result, paid) == ("Done.", ["paid"])
+
+
+class Jokes(TypedDict):
+    topics: list[str]
+    jokes: Annotated[list[str], operator.add]
+
+
+def test_parallel_nodes_keep_their_own_answers(sandbox, model, invoking):
+    llm = chat_model(temperature=0.5)
+    builder = StateGraph(Jokes).add_node("joke", lambda topic: {"jokes": [llm.invoke(topic).content]})
+    builder.add_conditional_edges(START, lambda state: [Send("joke", topic) for topic in state["topics"]])
+    model.respond = lambda request: f"{request.last} {request.number}"
+    run = sandbox.run(invoking(builder.compile(), {"topics": ["a", "b", "a"]}, read=lambda state: state["jokes"]))
+
+    jokes = finished(sandbox, run)
+    assert [joke[0] for joke in jokes] == ["a", "b", "a"] and len(set(jokes)) == len(model.requests) == 3
+    assert model.requests[0].body["temperature"] == 0.5
+
+
+def loop_with(*tools, **options):
+    llm = chat_model().bind_tools(tools)
+    builder = StateGraph(MessagesState).add_node("llm", lambda state: {"messages": [llm.invoke(state["messages"])]})
+    builder.add_node("tools", tool_node(tools)).add_edge(START, "llm").add_edge("tools", "llm")
+    return builder.add_conditional_edges("llm", tools_condition).compile(**options)
+
+
+def test_a_graph_of_ones_own_calls_waypost_tools_and_streams(sandbox, model):
+    @waypost.tool(approval=True)
+    def pay(amount: int) -> int:
+        """Pays."""
+        return amount
+
+    @waypost.agent
+    def work():
+        return [message.content for message, _ in loop_with(pay).stream(GO, stream_mode="messages")]
+
+    model.script += [calls(("pay", {"amount": 5})), "Done."]
+    run = sandbox.run(work)
+    run.approve()
+
+    assert (run.result, len(model.requests)) == (["", "5", "Done."], 2)
+
+
+class Elsewhere(BaseCheckpointSaver):
+    def get_tuple(self, config):
+        return None
+
+    def put(self, config, *args):
+        return config
+
+    def put_writes(self, *args):
+        pass
+
+
+def test_a_checkpointer_that_outlives_a_pass_is_refused(sandbox, model):
+    def blocked(own):
+        @waypost.agent
+        def work():
+            own.invoke(GO, THREAD)
+            waypost.sleep(1)
+
+        run = sandbox.run(work)
+        sandbox.advance(2)
+        return run.explanation
+
+    model.script += ["Done."]
+    assert "Elsewhere" in blocked(graph(checkpointer=Elsewhere())) and not model.requests
+    assert "inside the @agent" in blocked(loop_with(checkpointer=InMemorySaver()))
+
+
+def test_a_providers_own_tool_is_refused(sandbox, model, invoking):
+    run = sandbox.run(invoking(graph({"type": "web_search"})))
+
+    assert (run.status, model.requests) == ("blocked", []) and "web_search" in run.explanation
+
+
+def test_outside_a_run_the_agents_own_model_answers():
+    own = create_agent(GenericFakeChatModel(messages=iter(["Own."] * 2)), middleware=[WaypostMiddleware()])
+
+    assert own.invoke(GO)["messages"][-1].content == asyncio.run(own.ainvoke(GO))["messages"][-1].content == "Own."
+    with pytest.raises(RuntimeError, match="needs a run"):
+        chat_model().invoke("Hello.")

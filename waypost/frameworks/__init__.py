@@ -1,0 +1,1 @@
+"""What the adapters for pydantic-ai, the OpenAI Agents SDK and LangChain share."""
