@@ -86,6 +86,7 @@ class StepWrites:
             writes.forbidden(
                 "this run only observes. Declare it read_only=True if that only reads, or make it a @tool"
             )(write)
+        place: Any = context.place()
         with self._lock:
             if self._returned:
                 return None
@@ -97,6 +98,10 @@ class StepWrites:
                 raise Suspend
             if self._stopped:
                 raise self._stopped
+            # Noted first: a cancel then either stops the write here, or leaves the step to finish.
+            place.has_written = True
+            if not self._out and self._step.is_cancelled:
+                self._stop(awaiting.Interrupted())
             if self._first is None:
                 self._require_nothing_passed_over()
                 if restoring.doubts_step(self._step):
@@ -107,8 +112,6 @@ class StepWrites:
             if time.monotonic() > self._recorded_at + FRESH_SECONDS:
                 self._record_now()
             self._out += 1
-        place: Any = context.place()
-        place.has_written = True
         return self._take_back
 
     def _stop(self, error: BaseException) -> NoReturn:
