@@ -1,6 +1,7 @@
 """One agent that interprets the generated programs, with a tool of each kind."""
 
 import enum
+import itertools
 import threading
 from types import SimpleNamespace
 
@@ -31,11 +32,14 @@ from waypost import (
 
 # The receiver, and what deploys have done to the code.
 world = SimpleNamespace(receiver=None, removed=set(), added_step=False)
+# Nodes that other modules interpret.
+OTHER_KINDS = {}
+_requests = itertools.count()
 
 
 def send(booking, key, *, honoured=False):
     """The receiver books a key once, so only the tools that say so may send theirs where it looks."""
-    own = key if honoured else f"request {len(world.receiver.requests)}"
+    own = key if honoured else f"request {next(_requests)}"
     with_urllib(world.receiver.url, {"what": booking, "key": own, "sent_by": key})
     return booking
 
@@ -142,6 +146,8 @@ def run_node(at, kind, id, *details):
             thread.join()
         case ("typo",):
             each([here], lambda what: what.uper(), errors="return")
+        case _ if kind in OTHER_KINDS:
+            return OTHER_KINDS[kind](here, *details)
         case _:
             return [quiet(kind, f"{kind} {here}")]
     return []
