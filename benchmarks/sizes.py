@@ -18,6 +18,7 @@ class Sizes:
     long: int = 10_000
     waiting: int = 100_000
     crowd_rounds: int = 9
+    gathered: int = 1000
     backlog: int = 50_000
     # Long enough for a worker to fall idle, or to sweep a few times.
     rest_seconds: float = 0.15
@@ -34,6 +35,7 @@ TINY = Sizes(
     long=40,
     waiting=200,
     crowd_rounds=1,
+    gathered=5,
     backlog=10,
     rest_seconds=0,
     watch_seconds=0.1,

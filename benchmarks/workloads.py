@@ -31,6 +31,25 @@ def guard(system: System, sizes: Sizes) -> Figures:
     return {"guard": milliseconds_each(system, "steps_later", sizes.steps)}
 
 
+def async_step(system: System, sizes: Sizes) -> Figures:
+    """Between two runs of plain steps, which cancels a steady drift."""
+    before, awaited, after = (milliseconds_each(system, one, sizes.steps) for one in ("steps", "async_steps", "steps"))
+    return {"async_step": awaited, "plain_step": (before + after) / 2}
+
+
+def gathered(system: System, sizes: Sizes) -> Figures:
+    """The most that the whole worker has at any look, while the steps are under way."""
+    system.submit("gathered", new_tag(), count=sizes.gathered)
+    looks = [system.footprint()]
+
+    def look() -> bool:
+        looks.append(system.footprint())
+        return system.is_idle()
+
+    wait_until(look)
+    return {f"gathered_{name}": max(one[name] for one in looks) for name in ("threads", "connections")}
+
+
 def throughput(system: System, sizes: Sizes) -> Figures:
     """From the first submission until the last run's end is committed."""
     tags, started = [new_tag() for _ in range(sizes.runs)], time.monotonic()
@@ -125,6 +144,8 @@ class Workload:
 WORKLOADS = {
     "step": Workload(step, 9, ("waypost", "dbos", "langgraph", "floor")),
     "guard": Workload(guard, 21, ("waypost", "unguarded")),
+    "async_step": Workload(async_step, 15, ("waypost",)),
+    "gathered": Workload(gathered, 1, ("waypost",)),
     "throughput": Workload(throughput, 3, ("waypost", "dbos", "dbos_polling", "langgraph")),
     "submit": Workload(submit, 15, ("waypost", "dbos", "dbos_polling", "langgraph")),
     "decision": Workload(decision, 15, ("waypost", "dbos", "langgraph")),

@@ -1,3 +1,4 @@
+import asyncio
 import time
 
 from benchmarks import marks
@@ -13,6 +14,13 @@ def mark(tag: str, point: str) -> None:
 @step
 def nothing(tag: str, number: int, size: int) -> str:
     return work(tag, number, size)
+
+
+@step
+async def nothing_async(tag: str, number: int, seconds: float = 0) -> str:
+    if seconds:
+        await asyncio.sleep(seconds)
+    return work(tag, number, 0)
 
 
 @tool
@@ -37,6 +45,19 @@ def steps(tag: str, count: int, size: int = 0) -> None:
 def steps_later(tag: str, count: int) -> None:
     time.sleep(0.3)  # Until the command that submitted it has exited.
     steps(tag, count)
+
+
+@agent
+async def async_steps(tag: str, count: int) -> None:
+    mark(tag, "start")
+    for number in range(count):
+        await nothing_async(tag, number)
+    mark(tag, "end")
+
+
+@agent
+async def gathered(tag: str, count: int) -> None:
+    await asyncio.gather(*(nothing_async(tag, number, 0.05) for number in range(count)))
 
 
 @agent
