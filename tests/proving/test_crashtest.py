@@ -3,7 +3,7 @@ import json
 import pytest
 from django.contrib.auth.models import Group
 
-from tests.agents import fragile
+from tests.agents import awaiting, fragile
 from waypost import Artifact, Refused, agent, submit
 from waypost.approvals.models import Rule
 from waypost.runs.database import sql
@@ -78,6 +78,19 @@ def test_a_steps_write_that_the_guard_does_not_record_is_caught(folder):
 
 def test_a_step_that_appends_to_a_file_is_caught_without_hooks(folder):
     found = failures(fragile.writes_in_a_step, folder, sample=1)
+    assert "a step, ran twice and appended to" in found["kill_after_effect"]
+
+
+def test_an_async_agent_is_the_same_after_each_kind_of_fault(receiver):
+    hooks = {"reset": receiver.bookings.clear, "read": lambda: receiver.booked}
+    report = crashtest(awaiting.pays_side_by_side, {"url": receiver.url, "what": ["rent", "gas"]}, sample=5, **hooks)
+
+    assert set(verdicts(report).values()) == {"same"}
+    assert {"kill_after_effect", "timeout_after_write"} <= {fault for call, fault in verdicts(report) if "pay" in call}
+
+
+def test_an_async_step_that_appends_to_a_file_is_caught_without_hooks(folder):
+    found = failures(awaiting.appends_in_a_step, folder, sample=1)
     assert "a step, ran twice and appended to" in found["kill_after_effect"]
 
 

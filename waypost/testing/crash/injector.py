@@ -4,9 +4,9 @@ import os
 import signal
 import sys
 import sysconfig
-import threading
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 from waypost.runs import codec, context
@@ -18,13 +18,8 @@ from waypost.testing.crash.windows import POINTS, Fault, Window
 from waypost.tools.effects.action import Action
 
 LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-
-
-class _Thread(threading.local):
-    call = ""
-
-    def __init__(self) -> None:
-        self.sizes: dict[str, int] = {}
+# The call whose function is running, and the sizes of the files that it has opened to append to.
+_running = ContextVar[tuple[str, dict[str, int]]]("waypost_crashtest_call", default=("", {}))
 
 
 class FaultInjector:
@@ -32,7 +27,6 @@ class FaultInjector:
         self.descriptor = descriptor
         self.window = window
         self.names = Names()
-        self.thread = _Thread()
         self.own_packages = {module.partition(".")[0] for module in agent_modules}
         self.known_modules = known
 
@@ -51,7 +45,7 @@ class FaultInjector:
             self._note_imports()
         if point == Point.AFTER_CALL:
             self._note_appends(call)
-        self.thread.call, self.thread.sizes = call if point == Point.IN_CALL else "", {}
+        _running.set((call if point == Point.IN_CALL else "", {}))
         # A function that the kill keeps from starting must not count as started.
         if not (strikes and point == Point.IN_CALL):
             trace.write(self.descriptor, point, call, run=run_id, key=key)
@@ -66,12 +60,13 @@ class FaultInjector:
         """Sees only what goes through Python's own files, http.client and smtplib. Hooks see the rest."""
         if event not in ("open", "http.client.send", "smtplib.send"):
             return
-        if not (call := self.thread.call) or not isinstance(context.place(), context.InCall):
+        call, sizes = _running.get()
+        if not call or not isinstance(context.place(), context.InCall):
             return
         if event == "open":
             path, _, flags = arguments
             if flags & os.O_APPEND and not isinstance(path, int):
-                self.thread.sizes.setdefault(os.path.abspath(os.fsdecode(path)), _size(path))
+                sizes.setdefault(os.path.abspath(os.fsdecode(path)), _size(path))
         elif isinstance(data := arguments[1], bytes):
             if event == "smtplib.send" and data.lower() == b"data\r\n":
                 trace.write(self.descriptor, trace.WROTE, call, how="sent mail")
@@ -92,7 +87,7 @@ class FaultInjector:
         trace.write(self.descriptor, trace.IMPORTED, "", modules=libraries)
 
     def _note_appends(self, call: str) -> None:
-        for path, size in self.thread.sizes.items():
+        for path, size in _running.get()[1].items():
             if _size(path) > size and not path.endswith(".log"):
                 trace.write(self.descriptor, trace.WROTE, call, how=f"appended to {path}")
 
@@ -118,7 +113,7 @@ class FaultInjector:
 
     def _keep(self, value: Any) -> None:
         with suppress(codec.Unstorable):
-            trace.write(self.descriptor, trace.RETURNED, self.thread.call, value=codec.to_tree(value))
+            trace.write(self.descriptor, trace.RETURNED, _running.get()[0], value=codec.to_tree(value))
 
 
 def _size(path: Any) -> int:
