@@ -12,7 +12,7 @@ from django.core.management import BaseCommand, get_commands, load_command_class
 from tests.docs import pages
 
 MODULES = ["waypost", "waypost.patterns", "waypost.connectors", "waypost.testing", "waypost.pydantic_ai"]
-MODULES += ["waypost.openai_agents", "waypost.langchain"]
+MODULES += ["waypost.aio", "waypost.openai_agents", "waypost.langchain"]
 COMMANDS = sorted(name for name, app in get_commands().items() if app == "waypost")
 PACKAGES = ["approvals", "config", "runs", "tools", "waypost"]
 

@@ -112,6 +112,16 @@ def test_a_rejected_claim_holds_up_no_other(load, sandbox):
     assert run.result == ["refused by test-reviewer-1", "payment for A-1"]
 
 
+@pytest.mark.page("async.md")
+def test_freight_is_booked_only_if_it_is_approved_in_time(load, sandbox):
+    early, late = (sandbox.run(ship, {"carriers": ["railway", "ship"]}) for ship in [load().ship] * 2)
+    assert approved(early) == "booked ship for 40"
+
+    sandbox.advance(timedelta(hours=25))
+
+    assert (late.result, late.approvals) == ("nobody approved it in a day", [])
+
+
 @pytest.mark.page("budgets.md")
 def test_paid_tools_are_charged(load, sandbox, web):
     samples = load(post=web.url)
