@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from decimal import Decimal
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
 from waypost import _calling
 from waypost.runs.declarations import registry
@@ -19,7 +19,21 @@ from waypost.tools.definitions import ToolDefinition
 from waypost.tools.values import ToolCall
 
 F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
 Option = Callable[..., Any]
+
+
+class Decorator(Protocol[P]):
+    """Bare or with its options, it leaves a function's type as it is."""
+
+    @overload
+    def __call__(self, function: F, /) -> F: ...
+    @overload
+    def __call__(self, *_: P.args, **options: P.kwargs) -> Callable[[F], F]: ...
+
+
+def _decorator(function: Callable[Concatenate[Any, P], Any]) -> Decorator[P]:
+    return cast(Decorator[P], function)
 
 
 def declare(kind: type[Definition], function: Any, name: str | None, **options: Any) -> Any:
@@ -58,19 +72,7 @@ def _tool_names(tools: Iterable[Option | str]) -> tuple[str, ...]:
     return tuple(names)
 
 
-@overload
-def agent(function: F, /) -> F: ...
-@overload
-def agent(
-    *,
-    name: str | None = ...,
-    version: int = ...,
-    policy: str | None = ...,
-    tools: Iterable[Option | str] | None = ...,
-    memory: Iterable[str] = ...,
-    secret: Iterable[str] = ...,
-    verify: Option | None = ...,
-) -> Callable[[F], F]: ...
+@_decorator
 def agent(
     function: Any = None,
     /,
@@ -88,11 +90,8 @@ def agent(
     return declare(AgentDefinition, **locals())
 
 
-@overload
-def step(function: F, /) -> F: ...
-@overload
-def step(**options: Any) -> Callable[[F], F]: ...
-def step(  # type: ignore[misc]
+@_decorator
+def step(
     function: Any = None,
     /,
     *,
@@ -108,11 +107,8 @@ def step(  # type: ignore[misc]
     return declare(StepDefinition, **locals())
 
 
-@overload
-def source(function: F, /) -> F: ...
-@overload
-def source(**options: Any) -> Callable[[F], F]: ...
-def source(  # type: ignore[misc]
+@_decorator
+def source(
     function: Any = None,
     /,
     *,
@@ -127,11 +123,8 @@ def source(  # type: ignore[misc]
     return declare(SourceDefinition, **locals())
 
 
-@overload
-def tool(function: F, /) -> F: ...
-@overload
-def tool(**options: Any) -> Callable[[F], F]: ...
-def tool(  # type: ignore[misc]
+@_decorator
+def tool(
     function: Any = None,
     /,
     *,

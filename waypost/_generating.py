@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from waypost.runs import context
 from waypost.runs.awaiting import off_loop
@@ -11,19 +11,50 @@ from waypost.runs.errors import TimedOut, UsageError
 from waypost.runs.values import Artifact
 from waypost.tools.llm.values import Message, ModelInfo, ToolSpec
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
 MOST_REPAIRS = 20
 
+T = TypeVar("T")
+Prompt = str | Artifact | Sequence[str | Artifact] | None
+Tools = Sequence[Callable[..., Any] | ToolSpec]
 
+
+class GenerateOptions(TypedDict, total=False):
+    """Those that leave the type of the result alone."""
+
+    model: str
+    instructions: str | None
+    max_tokens: int | None
+    history: Sequence[Message]
+    repairs: int
+    name: str | None
+    version: int
+    timeout: Duration | None
+    retry: str | None
+    verify: Callable[[Any], Any] | None
+    fallback: Callable[[Any], Any] | None
+
+
+@overload
+def generate(prompt: Prompt = None, *, output: "TypeForm[T]", **options: Unpack[GenerateOptions]) -> T: ...
+@overload
+def generate(prompt: Prompt = None, *, tools: Tools, **options: Unpack[GenerateOptions]) -> Message: ...
+@overload
+def generate(prompt: Prompt = None, **options: Unpack[GenerateOptions]) -> str: ...
+@overload
+def generate(prompt: Prompt = None, *, output: Any, tools: Tools = (), **options: Unpack[GenerateOptions]) -> Any: ...
 @off_loop
 def generate(
-    prompt: str | Artifact | Sequence[str | Artifact] | None = None,
+    prompt: Prompt = None,
     *,
     model: str = "default",
     instructions: str | None = None,
     output: Any = str,
     max_tokens: int | None = None,
     history: Sequence[Message] = (),
-    tools: Sequence[Callable[..., Any] | ToolSpec] = (),
+    tools: Tools = (),
     repairs: int = 2,
     name: str | None = None,
     version: int = 1,

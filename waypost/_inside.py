@@ -1,9 +1,9 @@
 """What an agent calls while it runs."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 from waypost.runs import codec, context
 from waypost.runs.awaiting import off_loop
@@ -13,13 +13,17 @@ from waypost.runs.durations import Duration, time_left
 from waypost.runs.errors import Refused, TimedOut, UsageError
 from waypost.runs.values import Done, RunInfo
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
 T = TypeVar("T")
 State = TypeVar("State")
+Result = TypeVar("Result", covariant=True)
 
 
 @codec.always_restore
 @dataclass(frozen=True)
-class Child:
+class Child(Generic[Result]):
     """A run started with `spawn`."""
 
     id: str
@@ -27,7 +31,7 @@ class Child:
     version: int
 
     @off_loop
-    def result(self, timeout: Duration | None = None) -> Any:
+    def result(self, timeout: Duration | None = None) -> Result:
         """Waits for the child. Raises ChildFailed if it failed or was cancelled, and TimedOut at the timeout."""
         scope = context.scope("A child's result")
         from waypost.runs.engine import children
@@ -86,6 +90,12 @@ def sleep(duration: Duration) -> None:
     waiting.sleep(scope, left)
 
 
+@overload
+def wait_for(name: str, schema: None = None, timeout: Duration | None = None) -> Any: ...
+@overload
+def wait_for(name: str, schema: "TypeForm[T]", timeout: Duration | None = None) -> T: ...
+@overload
+def wait_for(name: str, schema: Any, timeout: Duration | None = None) -> Any: ...
 @off_loop
 def wait_for(name: str, schema: Any = None, timeout: Duration | None = None) -> Any:
     """Parks the run until that signal comes, and returns its payload as `schema`. Raises TimedOut at the timeout."""
@@ -96,6 +106,14 @@ def wait_for(name: str, schema: Any = None, timeout: Duration | None = None) -> 
     return waiting.wait_for(scope, name, Any if schema is None else schema, limit)
 
 
+@overload
+def ask(question: str, *, group: str | None = None, timeout: Duration | None = None) -> str: ...
+@overload
+def ask(question: str, schema: None, group: str | None = None, timeout: Duration | None = None) -> Any: ...
+@overload
+def ask(question: str, schema: "TypeForm[T]", group: str | None = None, timeout: Duration | None = None) -> T: ...
+@overload
+def ask(question: str, schema: Any, group: str | None = None, timeout: Duration | None = None) -> Any: ...
 @off_loop
 def ask(question: str, schema: Any = str, group: str | None = None, timeout: Duration | None = None) -> Any:
     """Parks the run until a reviewer answers. Raises Rejected if they decline, and TimedOut if nobody does."""
@@ -107,6 +125,30 @@ def ask(question: str, schema: Any = str, group: str | None = None, timeout: Dur
     return gate.ask(scope, question, Any if schema is None else schema, group, limit)
 
 
+@overload
+def spawn(
+    agent: Callable[..., Coroutine[Any, Any, T]],
+    input: Mapping[str, Any] | None = None,
+    key: str | None = None,
+    policy: str | None = None,
+    detach: bool = False,
+) -> Child[T]: ...
+@overload
+def spawn(
+    agent: str,
+    input: Mapping[str, Any] | None = None,
+    key: str | None = None,
+    policy: str | None = None,
+    detach: bool = False,
+) -> Child[Any]: ...
+@overload
+def spawn(
+    agent: Callable[..., T],
+    input: Mapping[str, Any] | None = None,
+    key: str | None = None,
+    policy: str | None = None,
+    detach: bool = False,
+) -> Child[T]: ...
 @off_loop
 def spawn(
     agent: Callable[..., Any] | str,
@@ -114,7 +156,7 @@ def spawn(
     key: str | None = None,
     policy: str | None = None,
     detach: bool = False,
-) -> Child:
+) -> Child[Any]:
     """Starts a child run. Unless it is detached, this run waits for it if it never asks for its result."""
     scope = context.scope("spawn")
     from waypost.runs.engine import children

@@ -1,11 +1,12 @@
 """For the `run` command."""
 
+import asyncio
 import os
 import subprocess
 from decimal import Decimal
 from pathlib import Path
 
-from waypost import Rejected, agent, ask, sleep, spawn, step, tool
+from waypost import Rejected, agent, aio, ask, sleep, spawn, step, tool
 from waypost.connectors import Http
 
 
@@ -70,3 +71,34 @@ def look(folder: Path) -> str:
 @agent
 def writer(folder: Path) -> list:
     return [slow_write(folder), look(folder), pay_out(Decimal(1))]
+
+
+@step(timeout=1)
+async def weigh(amount: Decimal) -> Decimal:
+    breakpoint()
+    await asyncio.sleep(0)
+    return amount
+
+
+@tool(approval=True, repeatable=True)
+async def send(amount: Decimal) -> str:
+    return f"sent {amount}"
+
+
+async def name_asked() -> str:
+    await asyncio.sleep(0.2)
+    name = await aio.ask("Name?")
+    if not os.environ.get("LOOKED"):
+        os.environ["LOOKED"] = "once"
+        breakpoint()
+    return name
+
+
+@agent
+async def hurried() -> list:
+    amount = await weigh(Decimal(1))
+    both = await asyncio.gather(send(amount), name_asked())
+    try:
+        return [*both, await asyncio.wait_for(send(Decimal(9)), 3)]
+    except TimeoutError:
+        return [*both, "too late"]

@@ -104,6 +104,21 @@ def test_time_in_the_debugger_costs_no_lease_and_no_timeout(run, cluster, web):
     assert reports.run_report(on_a_worker)["result"][0] == "as written" and "was passed over" in worker.output
 
 
+def test_an_async_agent_is_debugged_and_its_timeout_withdraws_the_prompt(run):
+    make_user("ann", "reviewer")
+    terminal = run("hurried", "--reviewer=ann")
+    terminal.expect(r"(?s)weigh.*\(Pdb\) ", "amount += 1")
+    terminal.expect(r"\(Pdb\) ", "c")
+    terminal.expect(r'(?s)amount = "2".*?\(as ann\): ', "a")
+    terminal.expect(r"(?s)Name\?.*?\(as ann\): ", "a")
+    terminal.expect("Answer: ", "Ada")
+    terminal.expect(r"(?s)name_asked.*\(Pdb\) ", "c")
+    terminal.expect(r'(?s)amount = "9".*was withdrawn')
+
+    assert terminal.exit_code() == 0, terminal.output
+    assert reports.run_report(root())["result"] == ["sent 2", "Ada", "too late"]
+
+
 def test_no_way_of_leaving_loses_or_repeats_anything(run, cluster, tmp_path):
     make_user("ann", "reviewer")
     terminal = run("writer", f"folder={tmp_path}")

@@ -1,10 +1,11 @@
+import asyncio
 from decimal import Decimal
 from typing import Literal
 
 import pytest
 from pydantic import BaseModel, Field
 
-from waypost import Artifact, Message, StepFailed, ToolRequest, agent, each, generate, tool
+from waypost import Artifact, Message, StepFailed, ToolRequest, agent, aio, each, generate, tool
 from waypost.patterns import tool_loop
 from waypost.runs.errors import UsageError
 from waypost.testing import Sandbox, calling
@@ -79,6 +80,15 @@ def test_a_function_answers_calls_that_run_side_by_side(sandbox):
     sandbox.model.otherwise(lambda asked: asked.last.upper())
 
     assert sandbox.run(agent(name="all")(lambda: each("abcd", generate, concurrency=4))).result == list("ABCD")
+
+    @agent
+    async def gathering():
+        return await asyncio.gather(*map(aio.generate, "xyz"))
+
+    assert sandbox.run(gathering).result == list("XYZ")
+    sandbox.model.otherwise(lambda asked: pytest.fail("no more"))
+    with pytest.raises(pytest.fail.Exception, match="no more"):
+        sandbox.run(gathering)
 
 
 def test_an_exception_is_a_failed_request(sandbox):

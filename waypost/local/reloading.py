@@ -49,7 +49,7 @@ def _files(name: str, *, even_installed: bool) -> Iterator[Path]:
     """Finding a top-level module runs none of its code."""
     with suppress(ImportError, ValueError, OSError):
         spec = find_spec(name)
-        places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+        places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
         for place in filter(None, places):
             if even_installed or not place.startswith(LIBRARIES):
                 inside = (file for file in Path(place).rglob("*.py") if not file.name.startswith("."))

@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from waypost import (
     Artifact,
@@ -27,9 +27,32 @@ from waypost.patterns.state import ARTIFACTS_KEPT, State
 from waypost.patterns.toolbox import FINAL_ANSWER, Function, Toolbox
 from waypost.patterns.wording import bullets, joined, section
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
 NOTES_RECALLED = 50
 
+T = TypeVar("T")
 
+
+class LoopOptions(TypedDict, total=False):
+    """Those that leave the type of the result alone."""
+
+    model: str
+    instructions: str | None
+    constraints: Sequence[str]
+    max_turns: int
+    max_repeats: int
+    window: int
+    max_tokens: int | None
+
+
+@overload
+def tool_loop(task: str, tools: Sequence[Function], **options: Unpack[LoopOptions]) -> str: ...
+@overload
+def tool_loop(task: str, tools: Sequence[Function], *, output: "TypeForm[T]", **options: Unpack[LoopOptions]) -> T: ...
+@overload
+def tool_loop(task: str, tools: Sequence[Function], *, output: Any, **options: Unpack[LoopOptions]) -> Any: ...
 def tool_loop(
     task: str,
     tools: Sequence[Function],

@@ -3,12 +3,17 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from waypost import Artifact
-from waypost.patterns.looping import ToolLoop
+from waypost.patterns.looping import LoopOptions, ToolLoop
 from waypost.patterns.toolbox import Function
 from waypost.patterns.wording import as_text, bullets, joined, section, shortened
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+T = TypeVar("T")
 
 SUMMARY_CHARACTERS = 1000
 
@@ -27,6 +32,28 @@ class Report:
     artifacts: tuple[Artifact, ...] = ()
 
 
+@overload
+def supervise(
+    task: str, specialists: Sequence[Function], *, tools: Sequence[Function] = (), **options: Unpack[LoopOptions]
+) -> str: ...
+@overload
+def supervise(
+    task: str,
+    specialists: Sequence[Function],
+    *,
+    tools: Sequence[Function] = (),
+    output: "TypeForm[T]",
+    **options: Unpack[LoopOptions],
+) -> T: ...
+@overload
+def supervise(
+    task: str,
+    specialists: Sequence[Function],
+    *,
+    tools: Sequence[Function] = (),
+    output: Any,
+    **options: Unpack[LoopOptions],
+) -> Any: ...
 def supervise(
     task: str,
     specialists: Sequence[Function],

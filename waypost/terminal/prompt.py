@@ -7,6 +7,7 @@ import termios
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
 from waypost import reports
 from waypost.approvals import decisions, roles
@@ -32,7 +33,7 @@ class Prompt:
     def __init__(self, say: Callable[[str], None], meanwhile: Callable[[], bool], reviewer: str | None) -> None:
         """`meanwhile` is called while nothing is typed, and returns whether it did anything that may have printed."""
         self.reviewer = reviewer
-        self.left: set[object] = set()
+        self.left: set[UUID] = set()
         self._say = say
         self._meanwhile = meanwhile
 
