@@ -17,7 +17,8 @@ from waypost.runs.declarations.parameters import Arguments, copied
 from waypost.runs.errors import UsageError
 from waypost.tools.definitions import ToolDefinition
 
-Positional, Named = tuple[Any, ...], dict[str, Any]
+Positional = tuple[Any, ...]
+Named = dict[str, Any]
 
 
 class _AsyncFunction(FunctionWrapper):
@@ -29,7 +30,7 @@ class _AsyncFunction(FunctionWrapper):
     def __deepcopy__(self, _: object) -> Self:
         return self
 
-    def __reduce_ex__(self, _: object) -> str:  # type: ignore[override]
+    def __reduce_ex__(self, _: object) -> str:
         return self.__qualname__
 
 

@@ -102,7 +102,7 @@ def select(model: type[M], condition: str, values: Any = None, *, defer: tuple[s
 def get(model: type[M], id: object) -> M:
     for row in select(model, "id = %s", [id]):
         return row
-    raise model.DoesNotExist(f"There is no {model._meta.verbose_name} {id}.")
+    raise model.DoesNotExist(f"There is no {model._meta.verbose_name} {id}.")  # type: ignore[attr-defined]
 
 
 @cache

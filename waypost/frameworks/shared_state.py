@@ -57,7 +57,7 @@ class SharedState:
         if codec.encode(new) != data:
             refuse(f"A tool changed {name} of its context to a value that cannot be restored. Annotate that field")
         # In place where it can be, since the agent's code may hold the field's value by another name.
-        if type(old) is type(new) and isinstance(old, list | dict | set):
+        if isinstance(old, list | dict | set) and type(old) is type(new):
             old.clear()
             old.extend(new) if isinstance(old, list) else old.update(new)
         else:

@@ -71,7 +71,7 @@ def names_in_turn(request: Any) -> tuple[Any, list[Any]]:
     state, metadata = request.state, ensure_config().get("metadata", {})
     found = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
     messages = found if isinstance(found, list) else []
-    turn = next((one.tool_calls for one in reversed(messages) if isinstance(one, AIMessage)), [])
+    turn: list[Any] = next((one.tool_calls for one in reversed(messages) if isinstance(one, AIMessage)), [])
     conversation = [
         metadata.get("langgraph_node"),
         [str(one.text) for one in messages if isinstance(one, HumanMessage)],

@@ -38,7 +38,7 @@ def tool_options(**options: Any) -> Callable[[T], T]:
     return declare
 
 
-class DurableTool(ObjectProxy):  # type: ignore[type-arg]
+class DurableTool(ObjectProxy):
     def __init__(self, tool: BaseTool, request: Any) -> None:
         super().__init__(tool)
         self._self_request = request

@@ -75,7 +75,8 @@ async def call(work: Callable[[Scope], T], *, abandon: bool = False, what: objec
 
     With `abandon`, which is for one step that writes nothing, a cancel does not wait for the call.
     """
-    scope, loop = context.scope(str(what)), asyncio.get_running_loop()
+    scope: Scope = context.scope(str(what))
+    loop = asyncio.get_running_loop()
     if context.is_in_other_thread():
         scope.refuse(f"awaits {what} in a thread of its own", "Use a task, or asyncio.to_thread")
     if not isinstance(loop, DurableLoop):

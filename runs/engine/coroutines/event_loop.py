@@ -123,7 +123,7 @@ class DurableLoop(SlicedLoop):
         driver.is_in_transaction = database.is_in_users_transaction(driver.session)
         driver.run_until(lambda: self._is_stopped and not _has_unasked_action(driver))
 
-    def create_task(self, coro: Any, **options: Any) -> Any:  # type: ignore[override]
+    def create_task(self, coro: Any, **options: Any) -> Any:
         if not asyncio.iscoroutine(coro) or (place := self._place()) is None:
             return super().create_task(coro, **options)
         (driver, scope), is_running = place, self.is_running()
@@ -150,7 +150,7 @@ class DurableLoop(SlicedLoop):
             return super().call_at(when, callback, *args, **options)
         driver, scope = _open(place)
         timer = Timer(scope, driver.replay, "sleep" in through, when)
-        handle = Handle(when, self, lambda: driver.is_closing or driver.cancel(timer))
+        handle = Handle(when, self, lambda: None if driver.is_closing else driver.cancel(timer))
         variables = options.get("context") or contextvars.copy_context()
 
         def ring() -> None:
