@@ -137,8 +137,8 @@ def is_standalone() -> bool:
 
 
 def program() -> str:
-    """What a message tells people to run a command with."""
-    return "waypost" if is_standalone() else "./manage.py"
+    """What a message tells people to run a command with. An agent's module may need one before Django is set up."""
+    return "./manage.py" if settings.configured and not is_standalone() else "waypost"
 
 
 def database(address: str) -> dict[str, Any]:

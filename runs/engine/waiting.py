@@ -4,7 +4,7 @@ import math
 from datetime import datetime, timedelta
 from typing import Any
 
-from waypost.runs import codec
+from waypost.runs import codec, conf
 from waypost.runs.database import clock
 from waypost.runs.engine import branching
 from waypost.runs.engine.live_step import LiveStep
@@ -56,7 +56,7 @@ def block_before_deadline(step: LiveStep, due: datetime) -> Wait:
     detail = (
         f"It would sleep until {clock.in_words(due)}, but fails at its deadline, {clock.in_words(run.deadline)}. "
         f"An admin can give it longer than {math.ceil((due - run.created_at).total_seconds()):,} seconds: "
-        f"`waypost budget {run.id} --raise duration=SECONDS`."
+        f"`{conf.program()} budget {run.id} --raise duration=SECONDS`."
     )
     return step.add_wait(Reason.BUDGET_EXCEEDED, detail, topic=run_meter(run.id), cap="duration")
 
@@ -90,9 +90,8 @@ def wait_for(scope: Scope, name: str, schema: Any, timeout: timedelta | None) ->
             step.fail(TimedOut(f"No signal {name} arrived by {clock.in_words(due)}."))
         else:
             until = f" until {clock.in_words(due)}" if due else ""
-            detail = (
-                f"It waits{until} for the signal {name}, which `waypost signal {step.session.run.id} {name}` sends."
-            )
+            command = f"{conf.program()} signal {step.session.run.id} {name}"
+            detail = f"It waits{until} for the signal {name}, which `{command}` sends."
             return step.add_wait(Reason.SIGNAL, detail, topic=name, due_at=due, schema=json_schema)
         return None
 

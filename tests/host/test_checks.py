@@ -1,5 +1,8 @@
+import ast
+import os
 import re
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from django.core import checks
@@ -9,6 +12,7 @@ from django.core.management.base import SystemCheckError
 from django.db import connection
 from psycopg import IsolationLevel
 
+import waypost
 from waypost import extend_settings
 from waypost.checks import health, project
 from waypost.console.ops.tags import told
@@ -63,6 +67,22 @@ def test_messages_name_the_program_that_runs_commands_here(db, settings):
         health._worker(1)
     assert told(routing.worker_command("gpu")) == "<code>./manage.py worker --pool gpu</code>"
     assert told("Raise the cap: `./manage.py budget 1234 --raise steps=LIMIT`.") == "Raise the cap."
+
+
+def test_no_message_spells_the_program_out():
+    """Only `up` is the same everywhere, since a project of one's own has none."""
+    package = Path(waypost.__file__).parent
+    files = [Path(folder, name) for folder, _, names in os.walk(package, followlinks=True) for name in names]
+    texts = [(file, file.read_text()) for file in files if file.suffix == ".html"]
+    for file in (file for file in files if file.suffix == ".py" and "`waypost " in file.read_text()):
+        nodes = list(ast.walk(ast.parse(file.read_text())))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        texts += [
+            (file, str(node.value)) for node in nodes if isinstance(node, ast.Constant) and node not in docstrings
+        ]
+
+    assert {file.name for file, text in texts if re.search(r"(`|<code>)waypost (?!up`)", text)} == set()
+    assert len({file.suffix for file, _ in texts}) == 2
 
 
 def test_a_database_and_a_user_model_that_cannot_serve_stop_a_command(monkeypatch):

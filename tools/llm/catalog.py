@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from django.conf import settings
 from django.db import transaction
 
+from waypost.runs import conf
 from waypost.runs.errors import Refused
 from waypost.runs.models import Reason, Wait
 from waypost.runs.state import waits
@@ -64,7 +65,7 @@ def named(name: str) -> LanguageModel:
     how = "Set WAYPOST_MODEL for the workers, or an admin can add it" if name == DEFAULT else "An admin can add it"
     raise Refused(
         f"There is no model named {name!r}{f' (there is: {known})' if known else ''}. "
-        f"{how}: `waypost models {name} model=PROVIDER:MODEL`."
+        f"{how}: `{conf.program()} models {name} model=PROVIDER:MODEL`."
     )
 
 
@@ -109,19 +110,19 @@ class Entry:
         if not self.has_price:
             return (
                 f"The model {row.name} ({row.spec}) has no known price, so no budget could hold it. An admin can give "
-                f"it one, per million tokens: `waypost models {row.name} input_price=0 output_price=0`."
+                f"it one, per million tokens: `{conf.program()} models {row.name} input_price=0 output_price=0`."
             )
         if stand_in:
             return ""
         if holds_credentials(row.address):
             return (
                 f"The address of the model {row.name} holds a password or key. An admin must give it without, and name "
-                f"the key's variable: `waypost models {row.name} base_url=URL api_key_env=NAME`."
+                f"the key's variable: `{conf.program()} models {row.name} base_url=URL api_key_env=NAME`."
             )
         if not (is_address(row.address) if row.address else vendors_own):
             return (
                 f"The model {row.name} ({row.spec}) has no valid address. "
-                f"An admin can give it one: `waypost models {row.name} base_url=URL`."
+                f"An admin can give it one: `{conf.program()} models {row.name} base_url=URL`."
             )
         if row.api_key_env and not KEY_VARIABLE.fullmatch(row.api_key_env):
             return f"The model {row.name} names a variable that is not for a provider's key. An admin must correct it."

@@ -10,6 +10,7 @@ from mcp import Client, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from waypost.runs import conf
 from waypost.runs.errors import DoNotRetry, OutcomeUnknown, Retry, Unanswered, describe
 from waypost.tools.connectors.attempt import Misuse
 from waypost.tools.connectors.exchange import tls
@@ -47,7 +48,8 @@ class Caller:
         result = self._connected(check_and_call, writes=writes)
         if isinstance(result, str):
             raise Misuse(
-                f"{self.server} {result}, so nothing was called. `waypost mcp {self.name}` pins its tools anew."
+                f"{self.server} {result}, so nothing was called. "
+                f"`{conf.program()} mcp {self.name}` pins its tools anew."
             )
         if result.is_error:
             said = self.redactor.text(" ".join(one.text for one in result.content if one.type == "text"))[:1000]

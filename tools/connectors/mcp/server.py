@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from waypost.runs import codec
+from waypost.runs import codec, conf
 from waypost.runs.errors import Refused, Retry
 from waypost.tools.connectors import attempt, urls
 from waypost.tools.connectors.mcp import catalog
@@ -61,7 +61,7 @@ class Server:
         except (OSError, ValueError) as error:
             cause = "does not exist" if isinstance(error, FileNotFoundError) else f"cannot be read ({error})"
             raise Refused(
-                f"The catalog of {self}, {self.path}, {cause}. `waypost mcp {self.name}` writes it."
+                f"The catalog of {self}, {self.path}, {cause}. `{conf.program()} mcp {self.name}` writes it."
             ) from None
 
     def listed(self) -> Catalog:
