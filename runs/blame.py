@@ -33,6 +33,14 @@ def called_at(agent: Callable[..., object]) -> str:
     return _first_of_users(traceback.walk_stack(sys._getframe()), agent) or getattr(_thread, "line", "")
 
 
+def waiting_at(coroutine: Any, agent: Callable[..., object]) -> str:
+    frames = []
+    while frame := getattr(coroutine, "cr_frame", None):
+        frames.append((frame, frame.f_lineno))
+        coroutine = coroutine.cr_await
+    return _first_of_users(reversed(frames), agent)
+
+
 def with_this_line(function: Callable[..., Any], agent: Callable[..., object]) -> Callable[..., Any]:
     """For another thread, which may run no line of the user's, as in Thread(target=send_mail)."""
     line = called_at(agent)

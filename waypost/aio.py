@@ -48,7 +48,7 @@ def wait_for(name: str, schema: "TypeForm[T]", timeout: Duration | None = None) 
 @overload
 def wait_for(name: str, schema: Any, timeout: Duration | None = None) -> Coroutine[Any, Any, Any]: ...
 def wait_for(name: str, schema: Any = None, timeout: Duration | None = None) -> Coroutine[Any, Any, Any]:
-    return _awaited("wait_for", partial(waypost.wait_for, name, schema, timeout))
+    return _awaited("wait_for", partial(waypost.wait_for, name, schema, timeout), abandon=True)
 
 
 @overload

@@ -6,6 +6,7 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 from django.db import connection
@@ -111,7 +112,7 @@ def _run_agent(scope: Scope, arguments: dict[str, Any]) -> Ending:
     session, is_ending = scope.session, True
 
     def work() -> Ending | None:
-        value = session.agent.call(arguments, coroutines.run)
+        value = session.agent.call(arguments, partial(coroutines.run, is_agent=True))
         scope.check()
         return None if session.divergences else _conclude(session, value)
 

@@ -89,6 +89,8 @@ class Session:
         self.background: list[Callable[[float], object]] = []
         # Calls of async steps and tools that nothing has awaited yet, each with the words for that.
         self.unawaited: dict[object, tuple[Coroutine[Any, Any, Any], str]] = {}
+        # The waits for a signal that were cancelled. One that such a wait has taken is there for the next.
+        self.given_back: set[str] = set()
         # Unwound when the agent's code has ended.
         self.closing = ExitStack()
         # The log of this resume, until it is known at which call the run goes on.

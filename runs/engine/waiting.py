@@ -9,6 +9,7 @@ from waypost.runs.database import clock
 from waypost.runs.engine import branching
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.session import Session
 from waypost.runs.errors import TimedOut
 from waypost.runs.models import Reason, Signal, Step, Wait
 from waypost.runs.models.budget import run_meter
@@ -99,10 +100,19 @@ def wait_for(scope: Scope, name: str, schema: Any, timeout: timedelta | None) ->
     return step.conclude(schema)
 
 
+def give_back_signals(session: Session) -> None:
+    """Replay may not come this way again: it passes over the finished turns of a `loop`."""
+    if (keys := list(session.given_back)) and not session.dry_run:
+        taken = Signal.objects.filter(run=session.run, consumed_by__in=keys)
+        session.journal.transaction(lambda: taken.update(consumed_by=""))
+        session.given_back.difference_update(keys)
+
+
 def _take_signal(step: LiveStep, name: str, schema: Any, due: datetime | None) -> bytes | None:
     """One that does not fit is dropped, unless another branch waits for that name too."""
     run, after = step.session.run, 0
-    unread = Signal.objects.filter(run=run, name=name, consumed_by="", **({"sent_at__lte": due} if due else {}))
+    free = ["", *step.session.given_back]
+    unread = Signal.objects.filter(run=run, name=name, consumed_by__in=free, **({"sent_at__lte": due} if due else {}))
     rivals = run.steps.filter(folded=False, name=step.name, status=Step.Status.IN_PROGRESS).exclude(key=step.key)
     while signal := unread.filter(id__gt=after).order_by("id").first():
         after, payload, this = signal.id, blobs.unpack(signal.payload), Signal.objects.filter(id=signal.id)

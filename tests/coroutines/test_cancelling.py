@@ -3,12 +3,14 @@
 import asyncio
 import threading
 
+import anyio
 import httpx
 import pytest
+import tenacity
 
 from tests.support.in_process import forget_local_definitions
 from tests.support.receiver import post
-from waypost import agent, aio, step, tool
+from waypost import Done, agent, aio, loop, step, tool
 from waypost.approvals.models import Request
 from waypost.runs.models import Wait
 
@@ -154,7 +156,65 @@ def test_a_timeout_that_the_code_no_longer_has_blocks(play, sandbox):
     run.signal("go")
     assert run.reason == "code_changed" and "no longer cancels" in run.explanation
     run.resume(accept=True)
-    assert run.status == "failed" and "was cancelled" in run.explanation
+    run.signal("early")
+    assert run.status == "succeeded"
+
+
+@pytest.mark.parametrize("way", ["gather", "group", "plain agent"])
+def test_a_bug_in_one_task_costs_the_others_nothing(play, sandbox, paying, receiver, way):
+    def deploy(prices):
+        forget_local_definitions()
+        pay = paying(approval=True)
+
+        async def later():
+            await asyncio.sleep(HOUR), await pay("b")
+
+        async def priced():
+            return prices[await aio.wait_for("go")]
+
+        async def work():
+            if way != "group":
+                return await asyncio.gather(pay("a"), later(), priced())
+            async with asyncio.TaskGroup() as group:
+                group.create_task(pay("a")), group.create_task(later()), group.create_task(priced())
+
+        return (lambda: asyncio.run(work())) if way == "plain agent" else work
+
+    run = play(deploy({}))
+    run.signal("go", "tea")
+    assert run.status == "blocked" and "KeyError: 'tea'" in run.explanation
+    agent(name="work")(deploy({"tea": 1}))
+    run.resume()
+    if way != "gather":  # There asyncio itself has cancelled them.
+        run.resume(accept=True)
+    run.approve()
+    assert (run.reason, receiver.booked) == ("timer", {"a": 1})
+    sandbox.advance(HOUR + 1)
+    run.approve()
+    assert (run.status, receiver.booked) == ("succeeded", {"a": 1, "b": 1})
+
+
+@pytest.mark.parametrize("in_turns", [False, True])
+def test_a_signal_that_a_cancelled_task_has_taken_is_there_for_the_next(play, sandbox, in_turns):
+    async def first():
+        tasks = [asyncio.create_task(aio.wait_for(name)) for name in "ab"]
+        done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in pending:
+            task.cancel()
+        return [task.result() for task in done]
+
+    async def turn(got: list[str]):
+        await aio.wait_for("go")
+        got = got + await first()
+        return Done(got) if len(got) == 2 else got
+
+    async def in_one():
+        return await turn(await turn([]))
+
+    run = play((lambda: loop(turn, [])) if in_turns else lambda: asyncio.run(in_one()).value)
+    for name in ("a", "b", "go", "go"):
+        run.signal(name, name)
+    assert sorted(run.result) == ["a", "b"]
 
 
 def test_a_task_that_is_cancelled_before_it_starts_makes_no_call(play, paying, receiver):
@@ -169,3 +229,26 @@ def test_a_task_that_is_cancelled_before_it_starts_makes_no_call(play, paying, r
         return [task.cancelled() for task in tasks]
 
     assert (play(work).result, receiver.requests) == ([True, True], [])
+
+
+def test_a_timer_that_the_agent_sets_through_a_library_is_durable(play, sandbox, paying, receiver):
+    pay, ask_first = paying(), paying("ask_first", approval=True)
+
+    async def work():
+        clock = asyncio.get_running_loop().time
+        until = clock() + 1.5 * HOUR
+        while clock() < until:
+            await anyio.sleep(HOUR)
+        async for attempt in tenacity.AsyncRetrying(
+            wait=tenacity.wait_fixed(HOUR), stop=tenacity.stop_after_attempt(2)
+        ):
+            with attempt, anyio.fail_after(HOUR):
+                await (ask_first("never") if attempt.retry_state.attempt_number == 1 else pay("a"))
+
+    run = play(work)
+    sandbox.advance(2.5 * HOUR)
+    assert len(run.approvals) == 1
+    sandbox.advance(HOUR)
+    assert (run.reason, run.approvals, receiver.booked) == ("timer", [], {})
+    sandbox.advance(HOUR)
+    assert (run.status, receiver.booked) == ("succeeded", {"a": 1})

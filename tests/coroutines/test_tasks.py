@@ -3,6 +3,7 @@
 import asyncio
 import random
 import threading
+from asyncio import as_completed
 from collections import Counter
 
 import pytest
@@ -93,6 +94,21 @@ def test_the_first_winner_wins_again_though_the_loser_has_finished_since(play, g
     run = play(work)
     run.signal("go")
     assert run.result == ["fast"]
+
+
+def test_sets_of_tasks_come_in_the_same_order_on_every_pass(play):
+    passes, kept = [], []
+
+    async def work():
+        order = [await one for one in as_completed(double(n) for n in range(6))]
+        done, _ = await asyncio.wait([asyncio.create_task(double(n)) for n in range(6)])
+        passes.append(order + [task.result() for task in done])
+        kept.append(done)  # So that the next pass has other addresses.
+        await aio.wait_for("go")
+
+    run = play(work)
+    run.signal("go")
+    assert run.status == "succeeded" and passes[0] == passes[1] == passes[2]
 
 
 @pytest.mark.parametrize("way", ["async", "plain", "to_thread", "sync_to_async"])
@@ -226,25 +242,6 @@ def test_a_rejection_in_a_task_group_fails_the_run_and_withdraws_the_rest(play, 
     run = play(work)
     run.reject(reason="No.")
     assert (run.status, run.approvals, receiver.booked) == ("failed", [], {}) and "No." in run.explanation
-
-
-def test_a_forgotten_task_gets_to_make_its_write_and_a_loser_is_cancelled(play, paying, receiver):
-    pay, ask_first = paying(), paying("ask_first", approval=True)
-
-    async def both():
-        await pay("a"), await pay("b")
-
-    async def forever():
-        while True:
-            await asyncio.sleep(DAY)
-
-    async def work():
-        racers = [asyncio.create_task(ask_first("never")), asyncio.create_task(double(1))]
-        await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED)
-        return len([asyncio.create_task(both()), asyncio.create_task(forever())])
-
-    run = play(work)
-    assert (run.result, run.approvals, receiver.booked) == (2, [], {"a": 1, "b": 1})
 
 
 def test_the_agents_own_reads_are_waited_for(play, paying, receiver):

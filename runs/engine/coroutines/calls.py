@@ -21,8 +21,6 @@ from waypost.runs.models import Step
 from waypost.runs.models.step import CANCELLED
 from waypost.runs.state import seam, waits
 
-# The mark of a cancelled call that the code no longer cancels, once an operator has accepted that.
-NOT_CANCELLED = "not cancelled"
 IN_A_TASK = re.compile(r"(task|thread)(:\w+)?#0\[")
 OWN_CALL = re.compile(r"(.*?)#(\d+)", re.DOTALL)
 
@@ -173,7 +171,7 @@ class Call:
         self._note(step)
         if (saved := step.saved) and saved.finished:
             self.place(saved.position or 0)
-            if saved.via == CANCELLED and NOT_CANCELLED not in saved.marks:
+            if saved.via == CANCELLED:
                 self.is_withdrawn = True
                 step.scope.suspend()
         else:

@@ -11,14 +11,17 @@ from contextlib import suppress
 from typing import NoReturn
 
 from waypost.runs import awaiting
-from waypost.runs.engine.coroutines.calls import NOT_CANCELLED, Call, Kind, Replay, State
+from waypost.runs.engine import waiting
+from waypost.runs.engine.coroutines.calls import Call, Kind, Replay, State
 from waypost.runs.engine.coroutines.slices import SlicedLoop
+from waypost.runs.engine.coroutines.tasks import Task, block_on_stall
 from waypost.runs.engine.coroutines.threads import Threads
 from waypost.runs.engine.coroutines.timers import Timer, Timers
 from waypost.runs.engine.interrupts import JournalError, LeaseLost
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Divergence
 from waypost.runs.engine.watch import Activity
+from waypost.runs.models.step import UNVISITED
 
 # Awaited calls that run at once, and as many jobs. The rest take turns.
 AT_ONCE = 20
@@ -39,6 +42,8 @@ class Driver:
         self.is_in_transaction = False
         self.threads = Threads.of(self.session)
         self.tasks: set[asyncio.Task[object]] = set()
+        # How many tasks have raised, those that nothing awaited as they did, and whether the main one has.
+        self.failures, self.failed, self.has_failed = 0, list[tuple[Task, Exception]](), False
         # Each call that a task still waits for, and how to tell that task.
         self.pending: dict[Call, Callable[[], object]] = {}
         # To be done once the tasks have run on.
@@ -78,6 +83,8 @@ class Driver:
             call.cancelled.set_result(None)
             call.is_abandoned = call.kind in (Kind.ABANDONED_ON_CANCEL, Kind.TIMER) or self._is_blank_job(call)
             self.replay.changed.notify_all()
+        if call.is_abandoned and call.last_step and call.last_step.kind == "signal":
+            self.session.given_back.add(call.last_step.key)
         if call.is_abandoned or call in self._not_cancelled:
             self._not_cancelled.discard(call)
             self.pending.pop(call)()
@@ -215,7 +222,7 @@ class Driver:
         for call in self._not_cancelled:
             assert call.last_step is not None
             words = f"The code no longer cancels {call.last_step}, as it did when that first ran."
-            self.session.divergences.append(Divergence((call.last_step.key,), NOT_CANCELLED, words))
+            self.session.divergences.append(Divergence((call.last_step.key,), UNVISITED, words))
         with self.replay.changed:
             self.replay.is_over = True
             self.replay.changed.notify_all()
@@ -288,7 +295,9 @@ class Driver:
         if self._running:
             return until_timer
         if not timer and not any(call.state is State.SUSPENDED for call in self.pending):
-            return None
+            if self.loop.quiet_for >= LINGER_SECONDS:
+                block_on_stall(self)
+            return None if self.loop.may_be_woken_before(math.inf) else LINGER_SECONDS
         if self._is_expecting():
             return min(until_timer or math.inf, 0.1) if until_timer != 0 else 0
         if timer and self._stayed + timer.when - now <= STAY_SECONDS:
@@ -328,6 +337,8 @@ class Driver:
             self._run_slice(0 if self._returned else None)
             self._take_stock()
         self._end_tasks()
+        if may_withdraw:
+            waiting.give_back_signals(self.session)
 
     def _end_tasks(self) -> None:
         """Each may close what it has open. One that takes too long over that is cancelled until it gives up."""

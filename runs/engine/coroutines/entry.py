@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import functools
 import inspect
+import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -22,21 +23,21 @@ from waypost.runs.errors import Recordable
 T = TypeVar("T")
 
 
-def run(result: Any) -> Any:
+def run(result: Any, *, is_agent: bool = False) -> Any:
     """For what a function of the agent's own code has returned: runs it to its end if that function is async."""
     if not inspect.isawaitable(result):
         return result
     if (scope := context.own_scope()) is None:
         return awaiting.finish(result)
     if awaiting.running_loop() is None:
-        return _run(result)
+        return _run(result, is_agent)
     # A test may run inside another loop, which Playwright's plain API leaves behind.
     outcome, variables = Future[Any](), contextvars.copy_context()
 
     def elsewhere() -> None:
         try:
             with context.entered(scope):
-                outcome.set_result(_run(result))
+                outcome.set_result(_run(result, is_agent))
         except BaseException as error:
             outcome.set_exception(error)
 
@@ -44,12 +45,19 @@ def run(result: Any) -> Any:
     return outcome.result()
 
 
-def _run(awaitable: Awaitable[T]) -> T:
+def _run(awaitable: Awaitable[T], is_agent: bool) -> T:
     """As `asyncio.run`, which would turn Ctrl-C into a cancel, and so withdraw the run's calls."""
     loop = DurableLoop()
     try:
         main = asyncio.ensure_future(awaitable, loop=loop)
-        loop.run_until_complete(asyncio.wait([main]))
+        try:
+            loop.run_until_complete(main)
+        except (Exception, asyncio.CancelledError) as error:
+            if not main.done() or not (main.cancelled() or main.exception() is error):
+                raise
+            if is_agent and (bug := next((one for one in _leaves(error) if not isinstance(one, Recordable)), None)):
+                loop.drop_tasks()  # The run only blocks, and after the fix they go on.
+                raise bug from bug.__cause__
         if left := asyncio.all_tasks(loop):
             for task in left:
                 task.cancel()
@@ -57,17 +65,16 @@ def _run(awaitable: Awaitable[T]) -> T:
         loop.run_until_complete(loop.shutdown_asyncgens())
         return main.result()
     except BaseExceptionGroup as group:
-        raise _recordable_in(group) or group from None
+        # A `TaskGroup` wraps what its tasks raise, though a rejection is still no bug.
+        raise (group if group.split(Recordable)[1] else _leaves(group)[0]) from None
     finally:
         loop.close()
 
 
-def _recordable_in(group: BaseExceptionGroup[Any]) -> BaseException | None:
-    """A `TaskGroup` wraps what its tasks raise, though a rejection is still no bug."""
-    first: Any = group
-    while isinstance(first, BaseExceptionGroup):
-        first = first.exceptions[0]
-    return None if group.split(Recordable)[1] else first
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for one in error.exceptions for leaf in _leaves(one)]
+    return [error]
 
 
 async def call(work: Callable[[Scope], T], *, abandon: bool = False, what: object = "A durable call") -> T:
@@ -112,6 +119,18 @@ def install() -> None:
         wrap_function_wrapper(module, "new_event_loop", _new_loop)
     wrap_function_wrapper(asyncio, "get_event_loop", _current_loop)
     wrap_function_wrapper(AsyncToSync, "__call__", _run_in_place)
+    # `from asyncio import as_completed` has taken it already, since agents are loaded first.
+    for module in list(sys.modules.values()):
+        if inspect.getattr_static(module, "as_completed", None) is _as_completed.__wrapped__:
+            module.as_completed = _as_completed  # type: ignore[attr-defined]
+
+
+@functools.wraps(asyncio.as_completed)
+def _as_completed(fs: Any, **options: Any) -> Any:
+    """It would start coroutines in the order of their addresses, which is another on each pass."""
+    if context.own_scope() and (loop := awaiting.running_loop()) and not inspect.isawaitable(fs):
+        fs = [loop.create_task(one) if asyncio.iscoroutine(one) else one for one in dict.fromkeys(fs)]
+    return _as_completed.__wrapped__(fs, **options)
 
 
 def _run_in_place(wrapped: Callable[..., Any], caller: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:

@@ -14,6 +14,7 @@ from waypost.runs.engine.coroutines import stack
 from waypost.runs.engine.coroutines.calls import Call, Kind
 from waypost.runs.engine.coroutines.driver import Driver
 from waypost.runs.engine.coroutines.slices import SlicedLoop
+from waypost.runs.engine.coroutines.tasks import Task, hash_in
 from waypost.runs.engine.coroutines.timers import Handle, Timer
 from waypost.runs.engine.interrupts import Suspend
 from waypost.runs.engine.scope import Scope
@@ -27,29 +28,19 @@ shared_scope = contextvars.ContextVar[Scope | None]("waypost_shared_scope", defa
 SHARES_SCOPE = "pydantic_ai"
 
 
-class Task(asyncio.Task[Any]):
-    # Whether it was awaited, or given to `gather` or `wait`.
-    is_asked_for = False
-    # The plain call that it waits for. Its stack is gone, and the next pass builds it again.
-    left_at: "Outcome | None" = None
-    # The turn of its latest plain call.
-    turn: "Outcome | None" = None
-
-    def add_done_callback(self, fn: Any, /, **options: Any) -> None:
-        # As in `task.add_done_callback(tasks.discard)`, which only keeps it from the garbage collector.
-        self.is_asked_for |= getattr(fn, "__name__", "") not in ("discard", "remove")
-        super().add_done_callback(fn, **options)
-
-
 class Outcome(asyncio.Future[Any]):
     """Cancelling it asks the call to stop. If that comes too late, the task gets the result, and then the cancel."""
 
     def __init__(self, driver: Driver, call: Call) -> None:
         super().__init__(loop=driver.loop)
+        self._hash = hash_in(call.scope) if call.kind is Kind.JOB else id(self)
         self.call, self.task, self._driver = call, asyncio.current_task(driver.loop), driver
         self._cancels = self.task.cancelling() if self.task else 0
         self._message: Any = None
         driver.add(call, self.hand_over)
+
+    def __hash__(self) -> int:
+        return self._hash
 
     def cancel(self, msg: Any = None) -> bool:
         if self.done() or self._driver.is_closing:
@@ -108,6 +99,11 @@ class DurableLoop(SlicedLoop):
             self._let_go()
         super().close()
 
+    def drop_tasks(self) -> None:
+        """As when the run parks: nothing is withdrawn, and the next pass takes them up again."""
+        if self._driver:
+            self._driver.close(is_parking=True)
+
     def stop(self) -> None:
         self._is_stopped = True
         self.lose_patience() if self._driver else super().stop()
@@ -121,17 +117,20 @@ class DurableLoop(SlicedLoop):
         driver, self._is_stopped = place[0], False
         driver.scope.check()
         driver.is_in_transaction = database.is_in_users_transaction(driver.session)
-        driver.run_until(lambda: self._is_stopped and not _has_unasked_action(driver))
+        driver.has_failed = False
+        driver.run_until(lambda: self._is_stopped and (driver.has_failed or not _has_forgotten_work(driver)))
 
     def create_task(self, coro: Any, **options: Any) -> Any:
         if not asyncio.iscoroutine(coro) or (place := self._place()) is None:
             return super().create_task(coro, **options)
         (driver, scope), is_running = place, self.is_running()
-        origin, through = stack.origin(scope.session.agent.function) if is_running else (stack.USER, set())
+        origin, number = stack.origin(scope.session.agent.function) if is_running else stack.Origin(), hash_in(scope)
         # Before Python 3.12 `wait_for` makes a task, and a run's keys should outlast an upgrade.
-        if is_running and "wait_for" not in through and origin != SHARES_SCOPE and shared_scope.get() is not scope:
-            scope = scope.beside(_named("task", origin), driver.scope)
-        task = Task(_in_scope(coro, driver, scope, origin), loop=self, **options)
+        is_apart = "wait_for" not in origin.through and origin.who != SHARES_SCOPE and shared_scope.get() is not scope
+        if is_running and is_apart:
+            scope = scope.beside(_named("task", origin.who), driver.scope)
+        task = Task(_in_scope(coro, driver, scope), driver, number, origin, **options)
+        task.body = coro
         driver.tasks.add(task)
 
         def discard(_: object) -> None:
@@ -145,16 +144,18 @@ class DurableLoop(SlicedLoop):
 
     def call_at(self, when: float, callback: Any, *args: Any, **options: Any) -> asyncio.TimerHandle:  # type: ignore[override]
         place = self._place() if self.is_running() else None
-        origin, through = stack.origin(place[1].session.agent.function) if place else (None, set())
-        if place is None or origin != stack.USER:
+        origin = place and stack.origin(place[1].session.agent.function, relays=stack.RELAYS)
+        if place is None or origin is None or origin.who != stack.USER:
             return super().call_at(when, callback, *args, **options)
         driver, scope = _open(place)
-        timer = Timer(scope, driver.replay, "sleep" in through, when)
+        own = scope.beside(_named("task", origin.relay), driver.scope) if origin.relay else scope
+        timer = Timer(own, driver.replay, "sleep" in origin.through, self.really(when))
         handle = Handle(when, self, lambda: None if driver.is_closing else driver.cancel(timer))
         variables = options.get("context") or contextvars.copy_context()
 
         def ring() -> None:
             if not handle.cancelled():
+                self.skip_to(when)
                 callback(*args)
 
         timer.shares_scope = shared_scope.get() is scope
@@ -166,7 +167,7 @@ class DurableLoop(SlicedLoop):
         if place is None or place[0].is_closing or place[0].is_in_transaction:
             return super().run_in_executor(executor, func, *args)
         driver, scope = place
-        own = scope.beside(_named("thread", stack.origin(scope.session.agent.function)[0]), driver.scope)
+        own = scope.beside(_named("thread", stack.origin(scope.session.agent.function).who), driver.scope)
 
         def job(view: Scope) -> Any:
             with context.standing_in(view, scope):
@@ -219,19 +220,16 @@ def _open(place: tuple[Driver, Scope]) -> tuple[Driver, Scope]:
     return place
 
 
-def _has_unasked_action(driver: Driver) -> bool:
-    """A task that was started and forgotten gets to make the tool call that it has come to."""
+def _has_forgotten_work(driver: Driver) -> bool:
     outcomes = (getattr(hand_over, "__self__", None) for hand_over in driver.pending.values())
     return any(
-        isinstance(one.task, Task) and not (one.task.is_asked_for or one.call.is_cancelled) and one.call.is_action
-        for one in outcomes
-        if isinstance(one, Outcome)
+        isinstance(one, Outcome) and isinstance(one.task, Task) and one.task.may_finish(one.call) for one in outcomes
     )
 
 
-async def _in_scope(coro: Coroutine[Any, Any, T], driver: Driver, scope: Scope, origin: str) -> T:
+async def _in_scope(coro: Coroutine[Any, Any, T], driver: Driver, scope: Scope) -> T:
     task: Any = asyncio.current_task()
-    stack.task_origin.set(origin)
+    stack.task_origin.set(task.origin.who)
     with context.entered(scope):
         try:
             try:
@@ -239,9 +237,10 @@ async def _in_scope(coro: Coroutine[Any, Any, T], driver: Driver, scope: Scope, 
             finally:
                 if (last := task.left_at or task.turn) and not driver.is_closing:
                     await last
-        except BaseException:
+        except BaseException as error:
             # Whoever awaits this task must not learn that the pass is ending.
             if driver.is_closing:
                 driver.loop.lose_patience()
                 raise asyncio.CancelledError from None
+            task.note_failure(error)
             raise

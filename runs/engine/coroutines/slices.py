@@ -2,7 +2,9 @@
 
 import asyncio
 import selectors
+import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakSet
 
@@ -11,6 +13,9 @@ from waypost.runs import awaiting, context
 # A task that polls with `sleep(0)` never lets the loop be idle.
 MOST_TURNS = 1000
 LONGEST_WAIT = 3600
+
+# True for the loop itself, and for none of its callbacks, which have contexts of their own.
+_keeps_real_time = ContextVar("waypost_keeps_real_time", default=False)
 
 
 class _Selector(selectors.DefaultSelector):
@@ -37,6 +42,8 @@ class _Selector(selectors.DefaultSelector):
 
 
 class SlicedLoop(awaiting.Loop):
+    _skipped = 0.0
+
     def __init__(self) -> None:
         super().__init__(selector := _Selector())
         selector.loop, self._sockets = self, selector.of_agent
@@ -46,13 +53,28 @@ class SlicedLoop(awaiting.Loop):
         self._patience: float | None = 0
         self._after_waiting: Callable[[], None] = lambda: None
         self._is_busy = False
+        # For how long the last slice waited, if nothing came.
+        self.quiet_for = 0.0
+
+    def time(self) -> float:
+        """Code that has slept an hour finds this clock an hour on, though replay takes no time."""
+        return time.monotonic() + (self._skipped if self._skipped and not _keeps_real_time.get() else 0)
+
+    def skip_to(self, moment: float) -> None:
+        self._skipped = max(self._skipped, moment - time.monotonic())
+
+    def really(self, moment: float) -> float:
+        """By `time.monotonic`."""
+        return moment - self._skipped
 
     def run_slice(self, patience: float | None, after_waiting: Callable[[], None] = lambda: None) -> None:
         """Waits at most that long for something to happen, and runs until nothing more is ready."""
         self._turns, self._patience, self._after_waiting = 0, patience, after_waiting
+        self.quiet_for, token = 0, _keeps_real_time.set(True)
         try:
             super().run_forever()
         finally:
+            _keeps_real_time.reset(token)
             self._turns = None
 
     def lose_patience(self) -> None:
@@ -70,11 +92,12 @@ class SlicedLoop(awaiting.Loop):
             return select(0)
         patience, self._patience = self._patience, 0
         events = select(min(one for one in (timeout, patience, LONGEST_WAIT) if one is not None))
+        self.quiet_for = 0 if events or timeout is not None else patience or 0
         self._after_waiting()
         return events
 
     def call_at(self, when: float, callback: Any, *args: Any, **options: Any) -> asyncio.TimerHandle:  # type: ignore[override]
-        handle = super().call_at(when, callback, *args, **options)
+        handle = super().call_at(self.really(when), callback, *args, **options)
         if context.own_scope():
             self._real_timers.add(handle)
         return handle
@@ -87,7 +110,7 @@ class SlicedLoop(awaiting.Loop):
 
     def may_be_woken_before(self, moment: float) -> bool:
         """By what the agent's own code has under way apart from durable calls, such as a read or a library's pause."""
-        now = self.time()
+        now = time.monotonic()
         return (
             self._is_busy
             or bool(self._sockets)

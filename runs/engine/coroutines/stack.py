@@ -4,13 +4,16 @@ import ast
 import functools
 import linecache
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Set
 from contextvars import ContextVar
 from types import FrameType
+from typing import NamedTuple
 
 from waypost.runs import blame
 
 USER = ""
+# These sleep, or set a timeout, because their caller has asked for that.
+RELAYS = ("anyio", "async_timeout", "backoff", "contextlib", "stamina", "tenacity")
 # Of whoever started the current task.
 task_origin = ContextVar("waypost_task_origin", default=USER)
 
@@ -31,21 +34,35 @@ def _module(frame: FrameType) -> str:
     return frame.f_globals.get("__name__", "")
 
 
-def origin(agent: Callable[..., object]) -> tuple[str, set[str]]:
-    """Who is asking asyncio for something, as `USER` or a library's name, and through which of its functions."""
-    through = set[str]()
+class Origin(NamedTuple):
+    # `USER`, or a library's name.
+    who: str = USER
+    # The functions of asyncio's that it has called.
+    through: Set[str] = frozenset()
+    # The library that asks on its behalf.
+    relay: str = ""
+    # As " at FILE, line N,".
+    line: str = ""
+
+
+def origin(agent: Callable[..., object], relays: Collection[str] = ()) -> Origin:
+    """Who is asking asyncio for something."""
+    through, relay = set[str](), ""
     for frame in _frames():
         if frame.f_code.co_name == "shutdown_default_executor":
             break
-        package = _module(frame).partition(".")[0]
+        package, file = _module(frame).partition(".")[0], frame.f_code.co_filename
         if package == "asyncio":
             through.add(frame.f_code.co_name)
+        elif package in relays:
+            relay = relay or package
         elif _module(frame).startswith("waypost.runs.engine.coroutines."):
-            return ("asyncio" if "run_forever" in through else task_origin.get()), through
+            return Origin("asyncio" if "run_forever" in through else task_origin.get(), through, relay)
+        elif package == agent.__module__.partition(".")[0] != "waypost" or blame.is_users(file, agent):
+            return Origin(USER, through, relay, f" at {file}, line {frame.f_lineno},")
         else:
-            is_agents = package == agent.__module__.partition(".")[0] != "waypost"
-            return (USER if is_agents or blame.is_users(frame.f_code.co_filename, agent) else package), through
-    return "asyncio", through
+            return Origin(package, through)
+    return Origin("asyncio", through)
 
 
 def would_clean_up() -> bool:
