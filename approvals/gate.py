@@ -1,6 +1,7 @@
 """The side of approvals that runs inside an agent's pass."""
 
 import time
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, NoReturn
 
@@ -15,6 +16,7 @@ from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Session
 from waypost.runs.errors import Rejected, Skip, TimedOut, UsageError
 from waypost.runs.models import Reason, Wait
+from waypost.runs.state import seam
 from waypost.runs.text import clean, clean_json
 
 # How long a busy pass may go by the rules that it loaded.
@@ -57,6 +59,11 @@ def decided(step: LiveStep) -> Request | None:
     if step.finished:
         step.conclude()
     return request
+
+
+def was_rejected(step: LiveStep) -> bool:
+    request = step.saved and step.journal.read(lambda: _standing(step))
+    return request is not None and request.status == Request.Status.REJECTED
 
 
 def _standing(step: LiveStep) -> Request | None:
@@ -104,6 +111,11 @@ def ask(scope: Scope, question: str, schema: Any, group: str | None, timeout: ti
     if step.finished:
         return step.outcome(schema)
     step.go_live()
+    if scope.session.run.first_id and (earlier := seam.above.fork(scope.session).earlier_answer(step)):
+        with suppress(codec.Mismatch):
+            codec.decode(earlier, schema)
+            step.finish(earlier, via="reused")
+            return step.conclude(schema)
     if scope.session.run.observe:
         step.fail(Skip(f"In observe mode nobody is asked: {question}"), via="simulated")
         return step.conclude()

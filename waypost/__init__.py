@@ -5,7 +5,7 @@ from waypost._decorators import agent, source, step, tool
 from waypost._generating import generate, model_info
 from waypost._hosting import extend_settings
 from waypost._inside import Child, ask, current_run, each, idempotency_key, loop, now, progress, sleep, spawn, wait_for
-from waypost._outside import complete, signal, submit
+from waypost._outside import complete, fork, signal, submit
 from waypost.approvals.description import Description
 from waypost.approvals.fields import Fixed
 from waypost.notes import Notes
@@ -47,6 +47,7 @@ __all__ = [
     "current_run",
     "each",
     "extend_settings",
+    "fork",
     "generate",
     "idempotency_key",
     "last_call",

@@ -210,7 +210,7 @@ def current_run() -> RunInfo:
     from waypost.runs.engine import grants
 
     submitter, tools = user.get_username() if user else None, grants.offered(session)
-    return RunInfo(str(run.id), run.agent, submitter, attempt, run.observe, tools, session.agent.memory)
+    return RunInfo(str(run.known_id), run.agent, submitter, attempt, run.observe, tools, session.agent.memory)
 
 
 def idempotency_key() -> str:

@@ -45,6 +45,22 @@ def submit(
 
 
 @off_loop
+def fork(
+    run: Any, from_step: str | None = None, *, observe: bool = False, user: Any = None, reason: str = ""
+) -> Submitted:
+    """Runs a run again from that step, with no write made twice. An open one is cancelled first. Raises Refused."""
+    _require_outside_or_in_tool("fork", "Call it from a tool")
+    from waypost.forks import starting
+    from waypost.runs.control import lookup
+    from waypost.runs.declarations import registry
+
+    registry.load()
+    actor = user.get_username() if hasattr(user, "get_username") else user or ""
+    new = starting.fork(lookup.run(getattr(run, "id", run)), from_step, observe=observe, actor=actor, note=reason)
+    return Submitted(str(new.id), new.agent, str(new.status))
+
+
+@off_loop
 def signal(run: Any, name: str, payload: Any = None, key: str | None = None) -> bool:
     """Queues a signal for a run or a run's id. Returns False if one with this key was already sent."""
     _require_outside_or_in_tool("signal", "Call it from a tool")

@@ -1,10 +1,11 @@
 """Reads finished calls back from the journal, in a fixed number of queries."""
 
 from collections import defaultdict
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from operator import or_
 from typing import Any
+from uuid import UUID
 
 from django.db.models import Q
 
@@ -15,6 +16,7 @@ from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.engine.session import Session
 from waypost.runs.errors import TimedOut
 from waypost.runs.models import Checkpoint, Reason, Step
+from waypost.runs.models.step import COPIED_FROM
 from waypost.runs.state import blobs
 from waypost.runs.text import clean
 from waypost.runs.values import Recorded
@@ -34,7 +36,12 @@ def load(session: Session, keys: list[str]) -> dict[str, Recorded]:
     checkpoints = read(lambda: list(query.all()))
     _require_none_missing(session, set(storable) - {one.step.key for one in checkpoints})
     may_act = [one for one in checkpoints if one.step.kind == "tool" or one.via == "fallback"]
-    edits, effects = read(lambda: _edits_and_effects(session, may_act)) if may_act else ({}, {})
+    edits: dict[str, Any] = {}
+    effects: dict[str, list[Effect]] = {}
+    # Those of a call that a fork has copied are with the run that made it.
+    for maker in {_maker(session, one) for one in may_act}:
+        more = read(partial(_edits_and_effects, maker, [one for one in may_act if _maker(session, one) == maker]))
+        edits, effects = edits | more[0], effects | more[1]
     found = {}
     for checkpoint in checkpoints:
         step, output = checkpoint.step, _checked_output(session, checkpoint)
@@ -50,6 +57,10 @@ def load(session: Session, keys: list[str]) -> dict[str, Recorded]:
             _output=output,
         )
     return found
+
+
+def _maker(session: Session, checkpoint: Checkpoint) -> UUID:
+    return UUID(checkpoint.context[COPIED_FROM]) if COPIED_FROM in checkpoint.context else session.run.id
 
 
 def _require_none_missing(session: Session, keys: set[str]) -> None:
@@ -71,19 +82,19 @@ def _checked_output(session: Session, checkpoint: Checkpoint) -> bytes:
     return session.unpack(stored) if blobs.pointee(stored) else stored
 
 
-def _edits_and_effects(
-    session: Session, checkpoints: list[Checkpoint]
-) -> tuple[dict[str, Any], dict[str, list[Effect]]]:
+def _edits_and_effects(run_id: UUID, checkpoints: list[Checkpoint]) -> tuple[dict[str, Any], dict[str, list[Effect]]]:
     """By a call's key: its own, and those of its fallbacks."""
     keys = {one.step.key for one in checkpoints}
     fell_back = [Q(step_key__startswith=one.step.key + FALLBACK_SCOPE) for one in checkpoints if one.via == "fallback"]
-    ids = [ledger.key_for(session.run.id, key) for key in keys]
+    ids = [ledger.key_for(run_id, key) for key in keys]
     edits: dict[str, Any] = {}
     effects = defaultdict(list)
-    approved = session.run.requests.filter(reduce(or_, fell_back, Q(step_key__in=keys)), status=Request.Status.APPROVED)
+    approved = Request.objects.filter(
+        reduce(or_, fell_back, Q(step_key__in=keys)), run=run_id, status=Request.Status.APPROVED
+    )
     for request in approved.exclude(replaces=None).order_by("created_at"):
         edits |= dict.fromkeys(_callers(request.step_key), request.shown_arguments)
-    for effect in session.run.effects.filter(reduce(or_, fell_back, Q(id__in=ids))).defer("arguments", "result"):
+    for effect in Effect.objects.filter(reduce(or_, fell_back, Q(id__in=ids)), run=run_id).defer("arguments", "result"):
         for key in _callers(effect.step_key):
             effects[key].append(effect)
     return edits, effects

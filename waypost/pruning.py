@@ -50,9 +50,10 @@ DELETE_JOURNAL = (
 )
 
 
-def prunable(before: datetime) -> QuerySet[Run]:
-    """Roots whose whole tree had ended by then, with no effect that still needs an answer or a look."""
-    troubled = Effect.objects.filter(Q(status__in=UNRESOLVED) | Q(duplicated=True))
+def _ended_trees(before: datetime) -> QuerySet[Run]:
+    """Roots whose whole tree had ended by then, with no effect that still needs an answer, a look or an undo."""
+    undoing = Run.objects.filter(id=OuterRef("undo_by"), ended_at=None)
+    troubled = Effect.objects.filter(Q(status__in=UNRESOLVED) | Q(duplicated=True) | Q(Exists(undoing)))
     descendants = Run.objects.filter(root=OuterRef("id"))
     return Run.objects.filter(
         ~Exists(descendants.filter(Q(ended_at=None) | Q(ended_at__gte=before))),
@@ -62,6 +63,13 @@ def prunable(before: datetime) -> QuerySet[Run]:
         created_at__lt=before,
         ended_at__lt=before,
     )
+
+
+def prunable(before: datetime) -> QuerySet[Run]:
+    """A fork must know all that its family has written, so they go together, under the first of them."""
+    forks = Run.objects.filter(first_id=OuterRef("id"), observe=False)
+    kept = forks.filter(~Exists(_ended_trees(before).filter(id=OuterRef("id"))))
+    return _ended_trees(before).filter(Q(first_id=None) | Q(observe=True), ~Exists(kept))
 
 
 def prune_runs(before: datetime) -> Iterator[Counter[str]]:
@@ -75,7 +83,9 @@ def prune_runs(before: datetime) -> Iterator[Counter[str]]:
                 return
             while len(roots) > 1 and sum(steps for _, _, steps in roots) > STEPS_PER_BATCH:
                 roots.pop()
-            removed = _remove([root for root, _, _ in roots])
+            # Asked again, now that they are locked: a fork or an undo may have been made just before.
+            ids = list(prunable(before).filter(id__in=[root for root, _, _ in roots]).values_list("id", flat=True))
+            removed = _remove([*ids, *Run.objects.filter(first_id__in=ids, observe=False).values_list("id", flat=True)])
         # Trees that must stay are not looked at again.
         remaining = prunable(before).filter(created_at__gte=roots[-1][1])
         yield removed
@@ -120,6 +130,7 @@ def _remove(roots: list[UUID]) -> Counter[str]:
     _archive_decisions(ids)
     # What a pruned run did can no longer be undone.
     Reuse.objects.filter(effect__run__in=ids).delete()
+    Reuse.objects.filter(run__in=ids, run__observe=True).delete()
     _keep_identities(ids)
     Charge.objects.filter(run__in=ids).update(run=None, step_key="", detail="", refused_answer="")
     digests = set(BlobUse.objects.filter(run__in=ids).values_list("blob_id", flat=True))

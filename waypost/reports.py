@@ -14,6 +14,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from waypost.approvals.models import Decision, Request
+from waypost.forks import family
 from waypost.runs import codec
 from waypost.runs.budgets import spend
 from waypost.runs.control.explain import explanation, explanations
@@ -96,6 +97,8 @@ def _summary(run: Run, explained: str) -> Report:
         "explanation": explained,
         "observe": run.observe,
         "parent": str(run.parent_id) if run.parent_id else None,
+        "forked_from": run.forked_from and str(run.forked_from),
+        "undoes": run.undoes and str(run.undoes),
         "submitted_by": run.submitted_by.get_username() if run.submitted_by else None,
         "progress": {"done": run.progress_done, "total": run.progress_total} if has_progress else None,
         "created_at": moment(run.created_at),
@@ -138,6 +141,8 @@ def run_report(run: Run) -> Report:
         "effects": each(effect_report, effects_of(run)),
         "approvals": request_reports(list(run.requests.order_by("created_at"))),
         "charges": each(charge_report, run.charges.order_by("id")),
+        "forks": [str(fork) for fork in family.forks_of(run).values_list("id", flat=True)],
+        "unreached": each(effect_report, family.unreached(run)) if run.is_final else [],
         "children": [str(child) for child in run.children.order_by("created_at").values_list("id", flat=True)],
     }
 
@@ -190,7 +195,7 @@ def checkpoint_report(step: Step) -> Report:
         "run": str(step.run_id),
         "inputs": blobs.readable(step.inputs),
         "fingerprint": step.fingerprint or None,
-        "output": _output(step, checkpoint) if checkpoint else None,
+        "output": shown_output(step, checkpoint) if checkpoint else None,
         "digest": bytes(checkpoint.digest).hex() if checkpoint else None,
         "versions": versions,
         # A model call records the hash of what it was shown. Any other call sees only its code and its arguments.
@@ -209,7 +214,7 @@ def checkpoint_report(step: Step) -> Report:
     return shown
 
 
-def _output(step: Step, checkpoint: Checkpoint) -> Any:
+def shown_output(step: Step, checkpoint: Checkpoint) -> Any:
     """A response that 0.1.0 stored names the model's address, which may hold a key."""
     output = blobs.readable(checkpoint.output)
     if step.kind != "model":

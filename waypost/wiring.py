@@ -7,6 +7,7 @@ from django.db.models.signals import post_save
 
 from waypost.approvals import requests
 from waypost.approvals.models import Request
+from waypost.forks import playing, starting
 from waypost.notify.dispatch import Dispatcher
 from waypost.runs.budgets import charging, raising, steps
 from waypost.runs.engine.live_step import LiveStep
@@ -18,7 +19,7 @@ from waypost.telemetry import logs
 from waypost.tools.effects import approval, ledger, reliance, resuming, undoing
 from waypost.tools.effects.step_writes import StepWrites
 from waypost.tools.llm import catalog
-from waypost.tools.models import LanguageModel, Provider
+from waypost.tools.models import LanguageModel, Provider, Reuse
 from waypost.tools.models.effect import WENT_OUT
 from waypost.tools.providers import queue
 
@@ -34,6 +35,7 @@ class Wiring(seam.Above[Session, LiveStep]):
     recheck = staticmethod(resuming.recheck_all)
     settle_intents = staticmethod(resuming.settle_all)
     step_writes = staticmethod(StepWrites)
+    fork = staticmethod(playing.fork_of)
     count_step = staticmethod(steps.count)
     dedicate_logging = staticmethod(logs.dedicate_logging)
 
@@ -43,6 +45,7 @@ class Wiring(seam.Above[Session, LiveStep]):
             firing.fire_due,
             queue.keep_moving,
             charging.book_lost,
+            starting.start_ready,
         ]
         if settings.EXPORTS_TRACES:
             from waypost.telemetry.exporting import Exporter
@@ -66,7 +69,8 @@ class Wiring(seam.Above[Session, LiveStep]):
     def sent_or_approved(self, run: Run) -> set[str]:
         sent = run.effects.filter(status__in=WENT_OUT).values_list("step_key", flat=True)
         approved = run.requests.filter(kind=Request.Kind.APPROVAL, status=Request.Status.APPROVED)
-        return {*sent, *approved.values_list("step_key", flat=True)}
+        inherited = run.reuses.filter(how=Reuse.How.INHERITED).values_list("step_key", flat=True)
+        return {*sent, *inherited, *approved.values_list("step_key", flat=True)}
 
     def wind_down(self, session: Session) -> None:
         resuming.settle_before_ending(session)

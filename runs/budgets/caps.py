@@ -167,6 +167,8 @@ def _cap(
     raised = meter and limit is not None and Decimal(meter.raised.get(name, 0)) > limit
     if meter and raised:
         limit = (Decimal if unit == COST else int)(meter.raised[name])
+    if meter and name == "cost_per_run" and meter.max_cost is not None:
+        limit = meter.max_cost if limit is None else min(limit, meter.max_cost)
     used, reserved = (Decimal(0), Decimal(0)) if unit == COST else (0, 0)
     if meter and name not in ("steps", "tokens_per_step"):
         used, reserved = getattr(meter, unit), getattr(meter, f"{unit}_reserved")

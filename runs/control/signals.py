@@ -28,6 +28,9 @@ def send(run: Run, name: str, payload: Any = None, *, key: str | None = None, ac
             raise Refused(f"Signal {name} was already sent with the key {key!r} and another payload.")
         return False
     if run.is_final or run.stop:
+        # Whoever was told this run's id knows nothing of its forks.
+        if fork := Run.objects.filter(first_id=run.known_id, observe=run.observe, ended_at=None, stop="").first():
+            return send(fork, name, payload, key=key, actor=actor)
         raise Refused(f"Run {run.id} {'has ended' if run.is_final else 'is stopping'}, so it takes no more signals.")
     listeners = list(waits.open_for(run.id).filter(reason=Reason.SIGNAL, topic=name))
     # Signals that nobody reads must not shut out the one that the run is waiting for.

@@ -5,6 +5,8 @@ from datetime import timedelta
 from typing import Any, Optional, Protocol
 from uuid import uuid5
 
+from django.db.models import Q
+
 from waypost.runs import codec, limits
 from waypost.runs.control import submission
 from waypost.runs.database import clock
@@ -18,7 +20,7 @@ from waypost.runs.engine.session import Session
 from waypost.runs.engine.waiting import deadline
 from waypost.runs.errors import ChildFailed, Refused, StepFailed, TimedOut, UsageError
 from waypost.runs.models import BudgetPolicy, Reason, Run, Status, Wait
-from waypost.runs.state import blobs, lifecycle, policies, waits
+from waypost.runs.state import blobs, lifecycle, policies, seam, waits
 from waypost.runs.text import sentence
 
 UNASKED = "children"
@@ -69,6 +71,7 @@ def spawn(
         if problem := _over_limit(parent):
             step.fail(StepFailed(problem, step=step.key, error_type="SpawnLimit"))
             return True
+        fork = seam.above.fork(scope.session) if parent.first_id else None
         child = submission.create(
             agent,
             arguments,
@@ -84,8 +87,11 @@ def spawn(
             observe=parent.observe,
             submitted_by_id=parent.submitted_by_id,
             **tools,
+            **(fork.child_fields(step.key, arguments, is_keyed=key is not None) if fork else {}),
         )
-        step.finish(codec.encode(handle(str(child.id), agent.name, agent.version)))
+        if fork:
+            fork.child_created(child)
+        step.finish(codec.encode(handle(str(child.known_id), agent.name, agent.version)))
         return True
 
     if not step.journal.transaction(create):
@@ -109,7 +115,7 @@ def result(scope: Scope, child: Child, timeout: timedelta | None) -> Any:
     step.go_live()
 
     def take_or_wait() -> Wait | bool:
-        run = Run.objects.defer("input").filter(id=child.id, parent=scope.session.run).first()
+        run = Run.objects.defer("input").filter(_known_as(child), parent=scope.session.run).first()
         if run is None:
             return False
         due = deadline(step, timeout)
@@ -121,7 +127,7 @@ def result(scope: Scope, child: Child, timeout: timedelta | None) -> Any:
             step.fail(TimedOut(f"Child {run} had not ended by {clock.in_words(due)}."))
         else:
             detail = f"It waits for its child {run.agent} {run.id}, and goes on when that ends."
-            return step.add_wait(Reason.CHILDREN, detail, topic=child.id, due_at=due)
+            return step.add_wait(Reason.CHILDREN, detail, topic=str(run.id), due_at=due)
         return True
 
     if not step.decide(take_or_wait):
@@ -137,7 +143,7 @@ def cancel(scope: Scope, child: Child) -> bool:
     parent = scope.session.run
 
     def stop() -> None:
-        if run := lifecycle.locking().filter(id=child.id, parent=parent).first():
+        if run := lifecycle.locking().filter(_known_as(child), parent=parent).first():
             if is_open := not run.is_final and not run.stop:
                 lifecycle.stop(run, Run.Stop.CANCEL, "Cancelled by its parent.")
             step.finish(codec.encode(is_open))
@@ -163,7 +169,7 @@ def await_unasked(session: Session) -> None:
         )
         asked = {name.partition(":")[2] for kind, _, name, _ in steps if kind == "child"}
         spawns = {uuid5(run.id, key): key for kind, key, _, marks in steps if kind == "spawn" and LET_GO not in marks}
-        left = [child for child in left if child.id in spawns and str(child.id)[:13] not in asked]
+        left = [child for child in left if child.id in spawns and str(child.known_id)[:13] not in asked]
         if failed := [child for child in left if child.is_final]:
             more = f" So did {len(failed) - 1} more." if failed[1:] else ""
             detail = (
@@ -180,6 +186,10 @@ def await_unasked(session: Session) -> None:
 
     if session.journal.transaction(must_wait):
         raise Suspend
+
+
+def _known_as(child: Child) -> Q:
+    return Q(id=child.id) | Q(first_id=child.id)
 
 
 def _annotation(child: Child) -> Any:

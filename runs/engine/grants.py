@@ -62,11 +62,14 @@ def require(session: Session, tool: str) -> None:
 
 def for_child(session: Session, agent: AgentDefinition) -> dict[str, Any]:
     """The child's fields."""
-    by_code = _declared(session)
-    grant = granted(session.run, by_code)
+    return for_child_of(session.run, _declared(session), agent)
+
+
+def for_child_of(parent: Run, by_code: Tools, agent: AgentDefinition) -> dict[str, Any]:
+    grant = granted(parent, by_code)
     own = _common(grant, agent.tools)
     return {
         "inherited_tools": None if by_code is None else sorted(by_code),
         "tools": None if own is None else sorted(own),
-        "tools_inferred": session.run.tools_inferred and grant is not None,
+        "tools_inferred": parent.tools_inferred and grant is not None,
     }

@@ -19,7 +19,7 @@ from waypost.runs.errors import Recordable, Skip, UsageError
 from waypost.runs.guard import database
 from waypost.runs.masking import SHORTEST
 from waypost.runs.models import Reason, Step, Wait
-from waypost.runs.models.step import TIMEOUT
+from waypost.runs.models.step import ANY_ARGUMENTS, TIMEOUT
 from waypost.runs.state import blobs, events, seam, waits
 
 T = TypeVar("T")
@@ -97,6 +97,8 @@ class LiveStep:
             self._compare_with(self.saved)
         if scope.call:
             scope.call.reach(self)
+        if self.session.run.rehearsal and not self.finished and not self.session.dry_run:
+            seam.above.fork(self.session).take_from_record(self)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.key}"
@@ -125,7 +127,7 @@ class LiveStep:
                 f"{self.key} was recorded as a {saved.kind}, and the code now calls a {self.kind}. "
                 "A developer must restore the code, or give the new call another name.",
             )
-        if saved.fingerprint != self.fingerprint:
+        if saved.fingerprint != self.fingerprint and ANY_ARGUMENTS not in saved.marks:
             self._require_acceptance(saved, self.fingerprint, lambda: f"other arguments ({self._argument_changes()})")
         if was != version and saved.finished:
             self._require_acceptance(saved, f"version {version}", lambda: f"version {version}, not {was}")

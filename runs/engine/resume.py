@@ -71,7 +71,7 @@ def _check_everything(session: Session, damage: list[str], log: Log) -> None:
         session.halt(
             Reason.CHECKPOINT_CORRUPT,
             f"Its journal is damaged: {'; '.join(damage[:3])}. "
-            "An operator can restore those rows from a backup and resume, or cancel the run.",
+            "An operator can restore those rows from a backup and resume, or `fork` the run to go on from there.",
         )
     read = sources.read_all_again(session)
     log.append(("resume.sources", {"read": read, "rechecked": seam.above.recheck(session)}))

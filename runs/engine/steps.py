@@ -63,6 +63,8 @@ def perform(
     writes = None if work else seam.above.step_writes(step, definition)
     if writes and step.saved and writes.settle_earlier():
         return
+    if writes and step.session.run.first_id and writes.authorise():
+        return
     started = time.monotonic()
     error: BaseException | None = retries.timeout_of(step, timeout)
     if error is None:

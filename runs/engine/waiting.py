@@ -13,7 +13,7 @@ from waypost.runs.engine.session import Session
 from waypost.runs.errors import TimedOut
 from waypost.runs.models import Reason, Signal, Step, Wait
 from waypost.runs.models.budget import run_meter
-from waypost.runs.state import blobs
+from waypost.runs.state import blobs, seam
 from waypost.runs.text import require_label
 
 
@@ -36,6 +36,8 @@ def sleep(scope: Scope, duration: timedelta) -> None:
     step.go_live()
 
     run = scope.session.run
+    if run.first_id and not step.saved and (since := seam.above.fork(scope.session).asleep_since(step)):
+        step.open(due_at=since + duration, took=(step.journal.read(clock.now) - since).total_seconds())
 
     def finish_or_wait() -> Wait | None:
         due = deadline(step, duration)

@@ -28,6 +28,8 @@ class Meter(models.Model):
     tokens_reserved = models.BigIntegerField(db_default=0)
     # Limits that an admin raised above the policy's, by the cap's name.
     raised = models.JSONField(db_default={}, blank=True)
+    # A cap on cost that holds whatever the policy allows: what is left of the budget of `waypost rehearse`.
+    max_cost = money_field(null=True, blank=True)
     # How far the run's own count of steps may go without asking again, while its lease has this epoch.
     steps_granted = models.BigIntegerField(db_default=0)
     granted_epoch = models.BigIntegerField(db_default=0)

@@ -51,6 +51,14 @@ class Run(models.Model):
     # Release 0.1.0 kept no such list, so an upgrade fills in the tools that the agent's runs had called.
     tools_inferred = models.BooleanField(default=False)
 
+    # In a fork and its children: the run that this one is made after, and the first in that line. An agent knows a
+    # run by that first id throughout, so that what it has stored or sent about it stays true.
+    forked_from = models.UUIDField(null=True, blank=True)
+    first_id = models.UUIDField(null=True, blank=True)
+    rehearsal = models.BooleanField(default=False, db_default=False)
+    # The run whose writes this one is there to undo.
+    undoes = models.UUIDField(null=True, blank=True)
+
     status = models.TextField(choices=Status, default=Status.QUEUED)
     reason = models.TextField(choices=Reason, blank=True, default="")
     detail = models.TextField(blank=True, default="")
@@ -137,6 +145,7 @@ class Run(models.Model):
             models.Index(fields=["status", "reason", "-created_at"], name="wp_run_by_status"),
             models.Index(fields=["agent", "status", "reason", "-created_at"], name="wp_run_by_agent"),
             models.Index(fields=["-created_at"], name="wp_run_newest"),
+            models.Index(fields=["first_id"], condition=Q(first_id__isnull=False), name="wp_run_forks"),
         )
 
     def __str__(self) -> str:
@@ -149,6 +158,10 @@ class Run(models.Model):
     @property
     def is_final(self) -> bool:
         return self.status in FINAL
+
+    @property
+    def known_id(self) -> uuid.UUID:
+        return self.first_id or self.id
 
     @property
     def tree_id(self) -> uuid.UUID:

@@ -8,6 +8,10 @@ from waypost.runs.models.run import Run
 UNVISITED = "unvisited"
 # The mark of a step or source that the guard saw writing.
 WROTE = "wrote"
+# The mark of a model call that a fork has copied. It keeps its answer under a new prompt.
+ANY_ARGUMENTS = "any arguments"
+# In the context of a copied checkpoint: the run that made the call.
+COPIED_FROM = "copied_from"
 # The `via` of a call that was withdrawn because its task was cancelled.
 CANCELLED = "cancelled"
 # The kind of an asyncio timeout. It gets its row late, if at all.

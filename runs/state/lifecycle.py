@@ -19,6 +19,7 @@ from waypost.runs.state import broker, events, seam, secrets, waits
 from waypost.runs.text import clean
 
 PRECEDENCE = {reason: place for place, reason in enumerate(BLOCKED_REASONS + WAITING_REASONS)}
+PARENT_ENDED, PARENT_STOPPED = "Its parent ended.", "Its parent was stopped."
 BULKY = ("input", "result")
 OPEN_WAITS = "SELECT FROM waypost_wait WHERE run_id = %(run)s AND closed_at IS NULL"
 OPEN_CHILDREN = "SELECT FROM waypost_run WHERE parent_id = %(run)s AND ended_at IS NULL"
@@ -138,6 +139,12 @@ def _claimed(rows: list[tuple[Any, ...]]) -> Run | None:
     return run
 
 
+def lease(run: Run, owner: str, **changes: Any) -> None:
+    """Claims this very run, whatever it waits for."""
+    owned = {"owner": owner, "lease_until": clock.expression(conf.lease()), "epoch": run.epoch + 1, "woken": False}
+    _move(run, Status.RUNNING, "", owned | changes, owner=owner)
+
+
 def wake(run: Run, closing: Iterable[Wait], outcome: str, *, actor: str = "") -> bool:
     """Closes those waits and has the run replayed. A run that is still running finds the flag when it parks."""
     if not waits.close(closing, outcome, actor=actor):
@@ -151,9 +158,9 @@ def _after_a_wait(cause: str) -> dict[str, Any]:
     return {"cause": Run.Cause.WAIT, "priority": 0} if cause == Run.Cause.HANDBACK else {}
 
 
-def halt(run: Run, reason: str, detail: str, *, topic: str = "", **data: Any) -> None:
+def halt(run: Run, reason: str, detail: str, *, key: str = "", topic: str = "", **data: Any) -> None:
     """Blocks the whole run from outside. A running one stays running until its owner parks it."""
-    waits.add(run.id, waits.halting_key(reason), reason, detail, topic=topic, **data)
+    waits.add(run.id, key or waits.halting_key(reason), reason, detail, topic=topic, **data)
     refresh(run)
 
 
@@ -200,7 +207,7 @@ def end(run: Run, status: str, reason: str = "", detail: str = "", *, result: by
     if left_open or run.stop == Run.Stop.UNDO:
         seam.above.run_ended(run)
     if has_children:
-        _stop_children(run, "Its parent ended.")
+        _stop_children(run, PARENT_ENDED)
     if run.parent_id:
         awaited = list(waits.open_for(run.parent_id).filter(reason=Reason.CHILDREN, topic=str(run.id)))
         if awaited:
@@ -213,7 +220,7 @@ def stop(run: Run, how: str, detail: str, *, actor: str = "") -> None:
     events.log(run.id, "run.stopping", actor=actor, how=how, detail=detail)
     _save(run, {"stop": how, "detail": clean(detail), "paused": False, "crashes": 0})
     withdraw(run)
-    _stop_children(run, "Its parent was stopped.")
+    _stop_children(run, PARENT_STOPPED)
     needs_worker = how == Run.Stop.UNDO or seam.above.has_open_intents(run)
     if run.status == Status.RUNNING or needs_worker:
         refresh(run, woken=True)

@@ -1,6 +1,7 @@
 """All that the engine asks of the packages above it, which it may not import. `waypost.wiring` answers."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any, Protocol, TypeVar
 
 from waypost.runs.declarations.definitions import Definition, StepDefinition
@@ -17,6 +18,9 @@ class StepWrites(Protocol):
     def settle_earlier(self) -> bool:
         """Suspends while an earlier attempt's outcome is unknown. True if that one has finished the step."""
 
+    def authorise(self) -> bool:
+        """In a fork. Suspends while a person must say whether it may write again. True if it has finished the step."""
+
     def on_write(self, write: Any) -> Callable[[], None] | None: ...
 
     def close(self) -> bool:
@@ -27,6 +31,25 @@ class StepWrites(Protocol):
 
     def after_failure(self, error: BaseException, took: float) -> bool:
         """False if it is a failure like any other."""
+
+
+class Fork(Protocol[C]):
+    """What a pass over a run of a fork takes from the original."""
+
+    @property
+    def writes(self) -> Any:
+        """The rules for its writes, which the tools apply."""
+
+    def earlier_answer(self, step: C) -> bytes | None: ...
+
+    def asleep_since(self, step: C) -> datetime | None: ...
+
+    def take_from_record(self, step: C) -> None:
+        """In a rehearsal. It may finish the step."""
+
+    def child_fields(self, key: str, arguments: dict[str, Any], *, is_keyed: bool) -> dict[str, Any]: ...
+
+    def child_created(self, child: Run) -> None: ...
 
 
 class Above(Protocol[S, C]):
@@ -67,6 +90,9 @@ class Above(Protocol[S, C]):
     def settle_intents(self, session: S) -> list[str]: ...
 
     def step_writes(self, step: C, definition: StepDefinition) -> StepWrites: ...
+
+    def fork(self, session: S) -> Fork[C]:
+        """Only for a run with a `first_id`."""
 
     def count_step(self, step: C) -> None:
         """Returns only if the cap on steps has room for it."""

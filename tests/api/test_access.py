@@ -30,6 +30,8 @@ ROUTES = {
     "POST /runs": ("operator", {"agent": "none"}),
     "POST /runs/{id}/signals": ("operator", {"name": "go"}),
     "POST /runs/{id}/cancel": ("operator", {}),
+    "POST /runs/{id}/fork": ("operator", {}),
+    "POST /runs/{id}/undo": ("operator", {}),
     "POST /runs/{id}/pause": ("operator", {}),
     "POST /runs/{id}/resume": ("operator", {}),
     "POST /effects/{key}/complete": ("operator", {"result": 1}),

@@ -40,9 +40,27 @@ def make_tour(troubles):
     pages = (
         _reviewing(troubles.sandbox, admin) + _operating(troubles) + _settings(admin) + _conversing(troubles.sandbox)
     )
+    pages += _repairing(troubles.sandbox)
     holding.hold(actor="admin", reason=f"Bank migration {UNBROKEN}")
     edit, file = f"/approvals/{request_for('Open').id}/edit/", BlobUse.objects.exclude(name="").get()
     return Tour([*pages, edit], edit, f"/runs/{file.run_id}/artifacts/{file.id}/")
+
+
+def _repairing(sandbox):
+    names = ["kept", UNBROKEN]
+
+    @tool(undo=lambda call, result: None)
+    def enrol(name: str) -> str:
+        return name
+
+    @agent
+    def enrolling():
+        return [enrol(name) for name in names]
+
+    original = sandbox.run(enrolling)
+    names.pop()
+    fork = original.fork("enrol#1").id
+    return [f"/runs/{original.id}/fork/", *(f"/runs/{fork}/{page}" for page in ("", "compare/", "undo/?unreached"))]
 
 
 def _reviewing(sandbox, admin):

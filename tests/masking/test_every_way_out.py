@@ -8,6 +8,7 @@ import logging
 import os
 import re
 from contextlib import suppress
+from datetime import timedelta
 from urllib.parse import quote
 
 import pytest
@@ -16,6 +17,7 @@ from django.core.management import CommandError, call_command, get_commands
 from django.test import Client
 from django.urls import URLResolver, get_resolver
 
+from tests.forks.test_ways_in import command
 from tests.notify.conftest import console_address, deliver, hook, team  # noqa: F401
 from tests.support.model_server import Answer
 from tests.support.troubles import signed_in
@@ -29,6 +31,7 @@ from waypost import (
     agent,
     ask,
     each,
+    fork,
     generate,
     spawn,
     step,
@@ -41,6 +44,8 @@ from waypost.approvals.models import Request
 from waypost.runs.models import BlobUse, RetryPolicy, Run, Step
 from waypost.runs.state import events
 from waypost.telemetry import logs
+from waypost.testing import SandboxRun
+from waypost.tools.effects import resolving
 from waypost.tools.models import Effect
 
 # Each secret has this in it, which no spelling changes. With the hyphen, since a CSRF token is random letters.
@@ -74,6 +79,9 @@ COMMANDS = {
     "reject": ["{request} --as admin --reason no"],
     "restored": ["--caught-up {run}"],
     "cancel": ["{run}"],
+    "undo": ["{run} --explain"],
+    "rehearse": ["vault"],
+    "fork": ["{run}"],
 }
 SHOW_NO_RUN = {"adduser", "demo", "hold", "mcp", "prune", "retire", "token", "up", "waypost", "web", "worker"}
 NEED_WORKERS = {"crashtest", "doctor"}
@@ -268,6 +276,37 @@ def test_no_way_out_shows_a_secret(planted, deliver, export, collector, web, mai
         way in masked
         for way in ("tab=data", "tab=conversation", "?download", "export.csv", "/waits", "--step", "--explain")
     )
+
+
+def test_no_account_of_a_fork_shows_a_secret(planted, sandbox, model_server):
+    original, admin, told = Run.objects.get(agent="shop"), signed_in("admin"), {}
+    resolving.happened(Effect.objects.get(status="unknown"), None)
+    told["explain"] = command("fork", original.id, "--from=generate#0", "--explain")
+    with pytest.raises(CommandError, match="••••••") as nearest:
+        command("fork", original.id, "--from=each#0[x]/echo#0")
+    told["nearest"], told["confirmation"] = nearest.value, admin.get(f"/runs/{original.id}/fork/").text
+    model_server.respond = Answer("Otherwise.", [("pay", {"card": PIN, "payee": CARD})])
+    for observe in (True, False):
+        made = fork(original, "generate#0", observe=observe)
+        sandbox.settle()
+        for flags in ([], ["--json"]):
+            told[f"compare {observe} {flags}"] = command("show", made.id, "--compare", *flags)
+        for page in ("compare/", "compare/?page=2", "?tab=effects", "?tab=conversation"):
+            told[f"{page} {observe}"] = admin.get(f"/runs/{made.id}/{page}").text
+    SandboxRun(sandbox, made.id).answer("hush-answered")
+    sandbox.advance(timedelta(days=400))  # Past its deadline, since only a run that has ended is rehearsed.
+    model_server.respond = Answer("Once more.", [("pay", {"card": PIN, "payee": CARD})])
+    Step.objects.filter(name="charge").update(fingerprint="of other arguments")
+    told["rehearse"], told["rehearse --json"] = command("rehearse", "shop"), command("rehearse", "shop", "--json")
+
+    leaks = {
+        way: str(text)[found.start() - 80 : found.end() + 40]
+        for way, text in told.items()
+        if (found := MARK.search(str(text)))
+    }
+    assert not leaks, "\n".join(f"{way}: {text!r}" for way, text in leaks.items())
+    masked = {way for way, text in told.items() if "••••••" in str(text)}
+    assert masked >= {"explain", "confirmation", "compare False []", "compare/ False", "rehearse"}
 
 
 def test_a_search_confirms_no_secret(planted):

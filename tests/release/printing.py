@@ -80,6 +80,7 @@ def json_fields(sandbox, monkeypatch, tmp_path):
     _checking(show, monkeypatch)
     _administering(show, monkeypatch, tmp_path)
     show("cancel", run.id)
+    _repairing(show, sandbox)
     return {subject: sorted(facts) for subject, facts in show.items()}
 
 
@@ -122,6 +123,28 @@ def _checking(show, monkeypatch):
     monkeypatch.setattr(CrashTest, "__post_init__", lambda self: None)
     monkeypatch.setattr(CrashTest, "run", lambda self: report)
     show("crashtest", "idle", "--yes")
+
+
+def _repairing(show, sandbox):
+    amounts = [1, 2]
+
+    @tool(undo=lambda call, result: None)
+    def post(amount: int) -> str:
+        return "posted"
+
+    @agent
+    def ledger():
+        return [post(amount) for amount in amounts]
+
+    show("hold", "--lift")
+    run = sandbox.run(ledger)
+    show("fork", run.id, "--from=post#1", "--explain", variant="--explain")
+    amounts[1] = 3
+    show("rehearse", "ledger")
+    del amounts[1]
+    fork = show("fork", run.id, "--from=post#1")["id"]
+    sandbox.settle()
+    show("show", fork), show("show", fork, "--compare", variant="--compare"), show("undo", fork, "--unreached")
 
 
 def _administering(show, monkeypatch, tmp_path):

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 from collections import Counter
+from contextlib import suppress
 from datetime import timedelta
 from importlib import import_module
 from pathlib import Path
@@ -20,7 +21,9 @@ from django.db.models import Q
 from tests.support.in_process import assert_events_tell_the_truth
 from tests.support.launch import eventually
 from tests.support.sandbox import shared_servers
+from waypost import Refused
 from waypost.approvals.models import Request
+from waypost.forks import starting
 from waypost.local.programs import postgres_folder
 from waypost.runs.control.explain import explanation
 from waypost.runs.database import clock, sql
@@ -113,6 +116,38 @@ def test_every_run_of_a_release_comes_to_its_end_and_repeats_nothing(release, cl
         assert done_in(world) == done_in(release / "world.jsonl") + Counter(frozen.STILL_TO_DO)
         assert max(done_in(world).values()) == 1 and len(model_server.requests) == frozen.MODEL_CALLS_TO_COME
         assert not any(user.has_usable_password() for user in User.objects.all())
+        assert_events_tell_the_truth()
+
+
+@each_release
+def test_a_fork_of_any_run_of_a_release_repeats_nothing(release, cluster, model_server, tmp_path):
+    world = Path(shutil.copy(release / "world.jsonl", tmp_path))
+    model_server.respond = "Done."
+    with empty_database():
+        url = restore(release)
+        call_command("migrate", verbosity=0)
+        forks = {}
+        for run in Run.objects.filter(parent=None):
+            with suppress(Refused):  # Its write is in doubt.
+                forks[run.key] = starting.fork(run, run.steps.order_by("id").values_list("key", flat=True)[1:].first())
+        worker = cluster.load(f"tests.release.{release.name}.agents").start_worker(
+            DATABASE_URL=url,
+            WAYPOST_TEST_WORLD=str(world),
+            OPENAI_BASE_URL=model_server.base_url(),
+            OPENAI_API_KEY="none",
+        )
+        try:
+            wait_until_nothing_moves()
+        finally:
+            worker.kill()
+
+        now = {key: standing(Run.objects.get(id=fork.id)) for key, fork in forks.items()}
+        assert [now[key] for key in ("succeeded", "landed", "loop", "approval")] == [
+            *("succeeded", "succeeded", "waiting signal", "waiting approval")
+        ]
+        twice = {what for what, times in done_in(world).items() if times > 1}
+        # That is a step's note of having run, which is no action.
+        assert len(now) > 35 and all(what.startswith("priced ") for what in twice), twice
         assert_events_tell_the_truth()
 
 

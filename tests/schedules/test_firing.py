@@ -9,6 +9,7 @@ from django.db import connection
 from tests.agents import front_desk  # noqa: F401
 from tests.support.in_process import make_user
 from tests.support.launch import eventually
+from waypost import fork
 from waypost.runs.control import submission
 from waypost.runs.database import clock
 from waypost.runs.models import BudgetPolicy, Event, Run, Worker
@@ -79,6 +80,16 @@ def test_a_tick_is_skipped_while_the_last_run_is_open_however_many_ticks_ago_tha
     at("05:30")
     at("06:00")
     assert (outcomes(schedule), firing.trouble(schedule)) == (["05:00 skipped", "06:00 started"], "")
+
+
+def test_a_tick_is_skipped_while_a_fork_of_an_earlier_run_is_open(at, monkeypatch):
+    monkeypatch.setattr(firing, "TICKS_KEPT", 1)
+    schedule = hourly(agent="awaits_go")
+    at("01:00")
+    fork(Run.objects.get())
+    at("02:00")
+    at("03:00")
+    assert outcomes(schedule) == ["01:00 started", "03:00 skipped"]
 
 
 def test_overlap_can_be_allowed(at):

@@ -11,6 +11,7 @@ from waypost.runs.declarations.parameters import Arguments, copied
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.errors import UsageError
 from waypost.runs.models import Reason
+from waypost.runs.state import seam
 from waypost.tools.definitions import ToolDefinition
 from waypost.tools.effects import ledger
 from waypost.tools.effects.reservation import Reservation
@@ -54,6 +55,13 @@ class Action:
     @property
     def in_doubt(self) -> bool:
         return self.effect is not None and self.effect.status == Effect.Status.UNKNOWN
+
+    @property
+    def family_writes(self) -> Any:
+        """For a write in a fork, the rules of `forks.writes`. A rehearsal has taken what it can from the record."""
+        session = self.step.session
+        applies = session.run.first_id and not session.run.rehearsal and not self.tool.read_only
+        return seam.above.fork(session).writes if applies else None
 
     def encoded_arguments(self) -> bytes:
         try:

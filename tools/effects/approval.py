@@ -23,6 +23,8 @@ def needs(action: Action) -> list[rules.Need]:
         found = [rules.Need(why)] if (why := tool.reason_for_approval(action.arguments)) else []
     if applying := gate.rules_for(step.session, tool.name, writes=not tool.read_only):
         found += rules.needs(applying, codec.readable(action.encoded_arguments()))
+    if family := action.family_writes:
+        found += family.needs(step)
     return found
 
 
@@ -31,6 +33,9 @@ def request_if_needed(action: Action) -> None:
         tool = action.tool
         with context.entered(context.InCall(action.step.session, f"describe= of {tool}")):
             fields = description_fields(tool, action.arguments)
+        if family := action.family_writes:
+            beside = family.evidence(action.step, codec.readable(action.encoded_arguments()), tool.secret)
+            fields["evidence"] = beside + fields.get("evidence", [])
         schema = clean_json(tool.parameters.schema)
         gate.request(action.step, action.encoded_arguments(), found, schema=schema, secret=list(tool.secret), **fields)
 

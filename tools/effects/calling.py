@@ -101,10 +101,16 @@ def _authorise(action: Action) -> None:
     """Claims its `once` identity and gets its approval. Only reuse of a finished result skips that."""
     if action.in_doubt or action.undoes:
         return
+    if (family := action.family_writes) and gate.was_rejected(action.step):
+        family.keep_earlier(action.step)
+        if action.step.finished:
+            return
     approved = _adopt_approved(action)
     if action.vet:
         action.vet(action)
-    if action.tool.once:
+    if family and not approved:
+        family.reuse(action)
+    if action.tool.once and not action.step.finished:
         once.claim(action)
     if not approved and not action.step.finished:
         approval.request_if_needed(action)

@@ -13,7 +13,7 @@ from waypost.runs.models import Reason, Run, Step
 from waypost.runs.state import blobs, events, waits
 from waypost.runs.text import clean
 from waypost.tools.definitions import ToolDefinition
-from waypost.tools.models import Effect
+from waypost.tools.models import Effect, Reuse
 from waypost.tools.models.effect import CLAIMING, OPEN, WENT_OUT
 
 Status = Effect.Status
@@ -112,7 +112,7 @@ def abandon_call(run: Run, key: str) -> bool:
 
 def release_what_was_not_undone(run: Run) -> None:
     """Rivals have waited to learn whether these effects would stay."""
-    held = went_out(run).exclude(once="").select_for_update(no_key=True)
+    held = answered_for(run).exclude(once="").select_for_update(no_key=True)
     for tool, once in held.values_list("tool", "once"):
         wake_rivals(tool, once)
 
@@ -133,4 +133,17 @@ def attached(run: Run) -> list[Run]:
 
 def went_out(run: Run) -> QuerySet[Effect]:
     """What this run and its attached descendants did, or may have done, to the outside."""
-    return Effect.objects.filter(run__in=attached(run), status__in=WENT_OUT).order_by("first_sent_at", "created_at")
+    return _in_order(Q(run__in=attached(run)))
+
+
+def answered_for(run: Run) -> QuerySet[Effect]:
+    """What an undo of the run takes in: that too which it took over as a fork, or which it was made to undo."""
+    runs = attached(run)
+    if run.undoes:
+        return _in_order(Q(undo_by=run.id))
+    inherited = Reuse.objects.filter(run__in=runs, how=Reuse.How.INHERITED).values_list("effect", flat=True)
+    return _in_order(Q(run__in=runs) | Q(id__in=list(inherited) if run.first_id else ()))
+
+
+def _in_order(whose: Q) -> QuerySet[Effect]:
+    return Effect.objects.filter(whose, status__in=WENT_OUT).order_by("first_sent_at", "created_at")

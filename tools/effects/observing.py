@@ -15,6 +15,10 @@ from waypost.tools.models import Effect
 
 def simulate(action: Action) -> Any:
     step, tool = action.step, action.tool
+    if family := action.family_writes:
+        family.reuse(action)
+        if step.finished:
+            return step.conclude(tool.returns)
     if tool.once and (done := _already_done(action)) is not None:
         step.finish(done, via="reused")
         return step.conclude(tool.returns)

@@ -130,7 +130,7 @@ def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wa
             "An operator can also go on with that effect's result in this one call: `resume --accept`."
         )
         return step.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic, changes=[(step.key, same)])
-    if action.tool.undo and _is_being_undone(other):
+    if action.tool.undo and is_being_undone(other):
         detail = f"{step} was carried out by {whose}, which is being undone. This run goes on by itself after that."
         return step.add_wait(Reason.TOOL, detail, topic=topic)
     if undo := Effect.objects.filter(undoes=other, status=Status.PENDING).first():
@@ -144,7 +144,7 @@ def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wa
         ours = masked(codec.readable(action.encoded_arguments()), action.tool.secret)
         changes = "; ".join(list(codec.differences(other.shown_arguments, ours))[:3]) or "a hidden value or a type"
         changes = changes if other.run_id else "its own were removed with its run"
-        edited = " A reviewer had edited that call." if _was_edited(other) else ""
+        edited = " A reviewer had edited that call." if was_edited(other) else ""
         detail = (
             f"{step} has the same once= identity as effect {other.key} of {whose}, but other arguments ({changes})."
             f"{edited} "
@@ -163,7 +163,8 @@ def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wa
             step.context[SENT_WITH] = clean_json(other.shown_arguments)
         step.finish(result, via="reused")
         if other.run_id:
-            Reuse.objects.get_or_create(effect=other, run_id=step.session.run.id, defaults={"at": step.journal.now})
+            where = {"at": step.journal.now, "step_key": step.key}
+            Reuse.objects.get_or_create(effect=other, run_id=step.session.run.id, defaults=where)
         step.log("effect.reused", effect=other.key, run=other.run_id, reference=other.reference)
         return None
     if settled:
@@ -182,10 +183,10 @@ def has_same_arguments(action: Action, other: Effect) -> bool:
     asked, sent = fingerprints(action)
     if sent == other.fingerprints[-1]:
         return True
-    return asked in other.fingerprints and other.run_id is not None and not _was_edited(other)
+    return asked in other.fingerprints and other.run_id is not None and not was_edited(other)
 
 
-def _was_edited(effect: Effect) -> bool:
+def was_edited(effect: Effect) -> bool:
     edits = Request.objects.filter(status=Request.Status.APPROVED).exclude(replaces=None)
     return effect.run_id is not None and edits.filter(run_id=effect.run_id, step_key=effect.step_key).exists()
 
@@ -201,8 +202,10 @@ def _step_of(effect: Effect, status: str) -> QuerySet[Step]:
     return Step.objects.filter(run_id=effect.run_id, key=effect.step_key, status=status)
 
 
-def _is_being_undone(effect: Effect) -> bool:
-    """By its own run, or by an ancestor that it is attached to."""
+def is_being_undone(effect: Effect) -> bool:
+    """By its own run, by an ancestor that it is attached to, or by a run that was ordered to."""
+    if effect.undo_by and Run.objects.filter(id=effect.undo_by, ended_at=None).exists():
+        return True
     run_id = effect.run_id
     while run_id:
         run = Run.objects.only("stop", "ended_at", "detached", "parent").get(id=run_id)

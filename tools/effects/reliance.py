@@ -1,4 +1,4 @@
-"""Undoing an action whose result other runs have reused through `once`: ask first, and then stop those runs."""
+"""Undoing an action that other runs have reused, through `once` or as forks: ask first, and then stop those runs."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -34,8 +34,12 @@ def at_stake(run: Run) -> list[Reuse]:
 
 
 def _by_outsiders(run: Run) -> QuerySet[Reuse]:
-    undone_too = ledger.attached(run)
-    reuses = Reuse.objects.filter(effect__run__in=undone_too).exclude(Q(run__in=undone_too) | Q(run__stop="undo"))
+    subject = Run.objects.filter(id=run.undoes).defer(*lifecycle.BULKY).first() or run if run.undoes else run
+    # A fork answers for the runs of its family that came before it.
+    superseded = Q(how=Reuse.How.INHERITED, run__created_at__lt=subject.created_at)
+    not_relying = superseded | Q(how=Reuse.How.REPEATED) | Q(run__observe=True) | Q(run__stop="undo")
+    reuses = Reuse.objects.filter(effect__in=ledger.answered_for(run).values("id"))
+    reuses = reuses.exclude(Q(run__in=ledger.attached(subject)) | not_relying)
     bulky = ("run__input", "run__result", "effect__arguments", "effect__result")
     return reuses.select_related("run", "effect").defer(*bulky).order_by("id")
 
@@ -43,7 +47,9 @@ def _by_outsiders(run: Run) -> QuerySet[Reuse]:
 def ask(run: Run) -> bool:
     """Blocks the locked run unless an operator has accepted every reuse at stake. True if it did."""
     # A call that is taking a result holds this lock. Those that come later see that the run is being undone, and wait.
-    list(ledger.went_out(run).exclude(once="").select_for_update(no_key=True).values_list("id"))
+    list((effects := ledger.answered_for(run)).select_for_update(no_key=True).values_list("id"))
+    if run.first_id:
+        effects.exclude(run__in=ledger.attached(run)).update(undo_by=run.id)
     answers = run.waits.filter(key=UNDO_QUESTION, outcome="accepted").values_list("data__reuses", flat=True)
     accepted = {token for tokens in answers for token in tokens}
     if not (reuses := [one for one in at_stake(run) if _token(one) not in accepted]):
@@ -123,7 +129,8 @@ def _key(reuse: Reuse) -> str:
 
 def _what(reuse: Reuse) -> str:
     effect = reuse.effect
-    return f"Through once=, it relies on what tool {effect.tool} did in run {effect.run_id} (effect {effect.key})"
+    how = "Through once=" if reuse.how == Reuse.How.ONCE else "As a fork"
+    return f"{how}, it relies on what tool {effect.tool} did in run {effect.run_id} (effect {effect.key})"
 
 
 def _dependants(reuse: Reuse) -> Iterator[Run]:

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
+from waypost.approvals import gate
 from waypost.runs import awaiting, conf, context
 from waypost.runs.database import clock, sql
 from waypost.runs.declarations.definitions import StepDefinition
@@ -26,7 +27,7 @@ from waypost.runs.models.step import WROTE
 from waypost.runs.state import lifecycle
 from waypost.runs.text import clean
 from waypost.tools.definitions import UNREGISTERED, ToolDefinition
-from waypost.tools.effects import delivery, holding, ledger, restoring, settling
+from waypost.tools.effects import approval, delivery, holding, ledger, restoring, settling
 from waypost.tools.effects.action import Action
 from waypost.tools.models import Effect
 
@@ -51,6 +52,10 @@ class _HeldBack(writes.Stopped):
     """Writes are on hold, or the run was paused or stopped."""
 
 
+class _NeedsApproval(writes.Stopped):
+    """The run is a fork, and this may be a write that its family has made."""
+
+
 class StepWrites:
     def __init__(self, step: LiveStep, definition: StepDefinition) -> None:
         self._step, self._definition = step, definition
@@ -60,6 +65,7 @@ class StepWrites:
         self._recorded_at = float("-inf")
         self._returned: bool | None = None
         self._stopped: BaseException | None = None
+        self._must_ask = False
 
     @cached_property
     def _action(self) -> Action:
@@ -78,6 +84,23 @@ class StepWrites:
         if effect.status == Status.UNKNOWN and self._definition.read_only and ADVICE in effect.note:
             self._change(Status.PROPOSED, "The step is now declared read_only.")
         return self._settle()
+
+    def authorise(self) -> bool:
+        step, action = self._step, self._action
+        if (family := action.family_writes) is None:
+            return False
+        if step.session.run.observe or gate.was_rejected(step):
+            family.keep_earlier(step)
+        if step.finished or step.session.run.observe:
+            return step.finished
+        if request := gate.decided(step):
+            action.adopt_arguments(gate.approved_arguments(step, request))
+            return False
+        if family.has_equal(step) and not self._definition.read_only and family.needs(step):
+            approval.request_if_needed(action)
+        # Whether any other step writes shows only as it runs.
+        self._must_ask = family.may_doubt(step)
+        return False
 
     def on_write(self, write: Write) -> Callable[[], None] | None:
         if write.kind is Kind.HTTP and self._definition.read_only:
@@ -104,6 +127,8 @@ class StepWrites:
                 self._stop(awaiting.Interrupted())
             if self._first is None:
                 self._require_nothing_passed_over()
+                if self._must_ask:
+                    self._stop(_NeedsApproval())
                 if restoring.doubts_step(self._step):
                     self._stop(_MayHaveBeenMade())
             # `read_only=True` would explain a request away, so any other write takes its place in the note.
@@ -145,6 +170,10 @@ class StepWrites:
             if self._action.reload():
                 self._did_nothing()
             holding.wait_or_hand_back(step)
+        if isinstance(self._stopped, _NeedsApproval):
+            if self._action.family_writes.needs(step):
+                approval.request_if_needed(self._action)
+            step.session.hand_back()
         if isinstance(self._stopped, _MayHaveBeenMade):
             step.journal.transaction(self._raise_doubt)
             return self.settle_earlier()

@@ -43,7 +43,7 @@ def undo_all(session: Session) -> None:
             raise Suspend
     # An undo that a descendant has tried, when it was cancelled itself, is not made a second time.
     due = Q(status=Effect.Status.DONE, undoes=None) & (Q(undo=None) | Q(undo__run=session.run))
-    for effect in session.journal.read(lambda: list(ledger.went_out(session.run).filter(due).reverse())):
+    for effect in session.journal.read(lambda: list(ledger.answered_for(session.run).filter(due).reverse())):
         if declined and f"undo:{effect.key}" not in session.saved:
             continue
         tool = resuming.tool_of(effect)
@@ -70,7 +70,7 @@ def _require_leave_to_pass_over(session: Session, tool: str) -> None:
 
 
 def _sum_up(run: Run) -> None:
-    effects = list(ledger.went_out(run).filter(undoes=None).values_list("tool", "status"))
+    effects = list(ledger.answered_for(run).filter(undoes=None).values_list("tool", "status"))
     left = [tool for tool, status in effects if status != Effect.Status.UNDONE]
     detail = f"{run.detail} {_count(len(effects) - len(left))} undone."
     if left:

@@ -33,6 +33,8 @@ class Effect(models.Model):
     tool_version = models.IntegerField(default=1)
     status = models.TextField(choices=Status)
     undoes = models.OneToOneField("self", models.SET_NULL, null=True, blank=True, related_name="undo")
+    # A run that was ordered to undo it, though neither it nor a child of it made it.
+    undo_by = models.UUIDField(null=True, blank=True)
 
     # As they are sent: with defaults, and after any edit.
     arguments = models.BinaryField()
@@ -77,6 +79,7 @@ class Effect(models.Model):
         indexes = (
             models.Index(fields=["sent_at"], condition=Q(status="unknown"), name="wp_effect_unknown"),
             models.Index(fields=["sent_at"], condition=Q(duplicated=True), name="wp_effect_duplicated"),
+            models.Index(fields=["undo_by"], condition=Q(undo_by__isnull=False), name="wp_effect_undo_by"),
         )
 
     def __str__(self) -> str:

@@ -9,9 +9,16 @@ from waypost.tools.models.effect import Effect
 class Reuse(models.Model):
     """A run took this effect's result in place of acting, and so relies on its staying done."""
 
+    class How(models.TextChoices):
+        ONCE = "once"
+        INHERITED = "inherited"  # by a fork, from an earlier run of its family
+        REPEATED = "repeated"  # a fork made the repeatable write again, and so does not rely on this one
+
     effect = models.ForeignKey(Effect, models.CASCADE, related_name="reuses", db_index=False)
     # Empty once the run is pruned: what it did on the strength of the result still stands.
     run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="reuses")
+    step_key = models.TextField(db_default="")
+    how = models.TextField(choices=How, db_default="once")
     at = models.DateTimeField()
     # Whether the run has been stopped for an undo of the effect.
     warned = models.BooleanField(db_default=False)

@@ -16,6 +16,7 @@ from waypost.api.gate import Problem, require
 from waypost.api.routing import found, load_agents, reading, refusing, reply, writing
 from waypost.approvals import roles
 from waypost.display.downloads import download
+from waypost.forks import cuts, starting, undoing
 from waypost.runs.control import artifacts, operating, signals, submission
 from waypost.runs.declarations import registry
 from waypost.runs.models import BudgetPolicy, Run, Status
@@ -77,7 +78,7 @@ def submit_run(request: HttpRequest, body: shapes.Submission, header: shapes.Lab
         run = submission.submit(
             agent, arguments, key=key, user=request.user, observe=body.observe, policy=body.policy, checked=True
         )
-    return reply(reports.run_details(run), 201, Location=reverse("waypost:api:read_run", args=[run.id]))
+    return _created(run)
 
 
 @router.get("/runs", response=reading(shapes.page_of(shapes.RunSummary)), url_name="runs")
@@ -153,6 +154,31 @@ def pause_run(request: HttpRequest, id: UUID, body: shapes.Intervention = shapes
 def resume_run(request: HttpRequest, id: UUID, body: shapes.Resumption = shapes.Resumption()) -> HttpResponse:
     """Has a paused or blocked run try again. For operators."""
     return _operate(request, id, operating.resume, note=body.reason, accept=body.accept)
+
+
+@router.post("/runs/{id}/fork", response=writing(shapes.Run, 201))
+def fork_run(request: HttpRequest, id: UUID, body: shapes.Forking = shapes.Forking()) -> HttpResponse:
+    """Runs it again from a step, as a new run that makes no write twice. An open run is cancelled. For operators."""
+    actor, run = require(request, roles.OPERATOR), _run(id)
+    load_agents()
+    if body.from_step is not None:
+        with refusing(422):
+            cuts.named(run, body.from_step)
+    with refusing(409):
+        return _created(starting.fork(run, body.from_step, observe=body.observe, actor=actor, note=body.reason))
+
+
+@router.post("/runs/{id}/undo", response=writing(shapes.Run, 201))
+def undo_run(request: HttpRequest, id: UUID, body: shapes.Undoing = shapes.Undoing()) -> HttpResponse:
+    """Starts a run that undoes the writes of one that has ended. For operators."""
+    actor, run = require(request, roles.OPERATOR), _run(id)
+    load_agents()
+    with refusing(409):
+        return _created(undoing.undo(run, unreached=body.unreached, actor=actor, note=body.reason))
+
+
+def _created(run: Run) -> HttpResponse:
+    return reply(reports.run_details(run), 201, Location=reverse("waypost:api:read_run", args=[run.id]))
 
 
 def _operate(request: HttpRequest, id: UUID, act: Callable[..., Run], **options: Any) -> HttpResponse:

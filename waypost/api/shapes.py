@@ -42,6 +42,17 @@ class Cancellation(Intervention):
     undo: bool = Field(default=False, description="First undo what went out, newest first")
 
 
+class Forking(Intervention):
+    from_step: str | None = Field(
+        default=None, max_length=4000, description="Default: the first call that failed or is unfinished"
+    )
+    observe: bool = Field(default=False, description="Write nothing, ask nobody, and leave the original alone")
+
+
+class Undoing(Intervention):
+    unreached: bool = Field(default=False, description="Of a fork: the earlier runs' writes that it no longer made")
+
+
 class Resumption(Intervention):
     accept: bool = Field(default=False, description="Go on past a changed source or version, on the recorded values")
 
@@ -89,6 +100,8 @@ class RunSummary(BaseModel):
     explanation: str
     observe: bool
     parent: UUID | None
+    forked_from: UUID | None
+    undoes: UUID | None = Field(description="The run whose writes this one is there to undo")
     submitted_by: str | None
     progress: Progress | None
     created_at: datetime

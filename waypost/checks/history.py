@@ -3,6 +3,7 @@
 from waypost.runs.database import prepared
 from waypost.runs.errors import describe
 from waypost.runs.models import Event, Run
+from waypost.runs.models.step import COPIED_FROM
 from waypost.runs.state import secrets
 
 State = dict[str, str]
@@ -37,7 +38,12 @@ def _apply(state: State, event: Event) -> None:
 
 def _stored(run: Run) -> State:
     own = {"status": f"{run.status} {run.reason}".strip(), "version": str(run.version)}
-    return own | dict(prepared.rows(STORED, {"run": run.id}))
+    stored = own | dict(prepared.rows(STORED, {"run": run.id}))
+    if run.first_id and not run.rehearsal:
+        # One event stands for all that a fork has copied.
+        for key in run.steps.filter(checkpoint__context__has_key=COPIED_FROM).values_list("key", flat=True):
+            del stored[f"step {key}"]
+    return stored
 
 
 def discrepancies(run: Run) -> list[str]:

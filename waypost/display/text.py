@@ -72,6 +72,10 @@ def run_lines(run: dict[str, Any]) -> Iterator[str]:
     if run["children"]:
         first = ", ".join(child[:8] for child in run["children"][:LAST_ROWS])
         yield f"Children  {first} ({len(run['children'])} in all)"
+    if run["forked_from"]:
+        yield f"Fork of   {run['forked_from']}"
+    if run["forks"]:
+        yield f"Forks     {', '.join(fork[:8] for fork in run['forks'])}"
     calls = [(one["step"], durations.in_words(timedelta(seconds=one["seconds"]))) for one in run["under_way"]]
     yield from _section("Under way", ("KEY", "FOR"), calls, None)
     yield from _section("Waits", ("REASON", "DETAIL"), [(one["reason"], one["detail"]) for one in run["waits"]])
@@ -83,6 +87,8 @@ def run_lines(run: dict[str, Any]) -> Iterator[str]:
     charges = [_charge_row(one) for one in run["charges"]]
     yield from _section("Charges", ("STEP", "WHAT", "OUTCOME", "TOKENS", "COST"), charges)
     yield from _would_have(run["effects"]) if run["observe"] else effect_lines("Effects", run["effects"])
+    offer = f"; `undo {run['id'][:8]} --unreached` undoes them" * (not run["observe"])
+    yield from effect_lines(f"Earlier writes that stand, and that it did not make{offer}", run["unreached"])
     approvals = [(one["id"], one["status"], one["summary"] or one["tool"]) for one in run["approvals"]]
     yield from _section("Approvals", ("ID", "STATUS", "WHAT"), approvals)
 

@@ -24,7 +24,7 @@ class Notes:
             raise DoNotRetry(f"Agent {agent.name} does not declare the memory {scope!r:.60}. It declares: {declared}.")
         self._may_write = place.may_write
         owners = {
-            "run": {"run_id": run.id},
+            "run": {"run_id": run.known_id},
             "agent": {"agent": run.agent},
             "submitter": {"user_id": run.submitted_by_id},
         }

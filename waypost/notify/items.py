@@ -78,7 +78,7 @@ def load(event_ids: list[int]) -> list[Item]:
         blocks[wait.run_id, wait.key].append(wait)
     items, masks = [], secrets.masks(runs)
     for event in events:
-        if event.run_id is None or (run := runs.get(event.run_id)) is None:
+        if event.run_id is None or (run := runs.get(event.run_id)) is None or run.rehearsal:
             continue
         if not event.kind.startswith("approval."):
             if _is_repeat(event, blocks[run.id, event.key]):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from django.db import InterfaceError, OperationalError, transaction
-from django.db.models import OuterRef, Subquery
+from django.db.models import Exists, OuterRef, Q, Subquery
 
 from waypost.runs.control import submission
 from waypost.runs.control.explain import served_now
@@ -111,7 +111,9 @@ def _start(schedule: Schedule, tick: datetime) -> None:
     if schedule.is_orphaned:
         _fail(schedule, tick, f"An admin had to take it over, because {_orphaned(schedule)}.")
         return
-    open_runs = Run.objects.filter(id__in=schedule.ticks.values("run"), ended_at=None).values_list("id", "status")
+    started = list(schedule.ticks.exclude(run=None).values_list("run", flat=True))
+    own = Q(id__in=started) | Q(first_id__in=started, observe=False)
+    open_runs = Run.objects.filter(own, ended_at=None).values_list("id", "status")
     if schedule.overlap == Schedule.Overlap.SKIP and (earlier := open_runs.first()):
         _record(schedule, tick, Outcome.SKIPPED, f"Run {earlier[0]} was still {earlier[1]}.")
         return
@@ -146,5 +148,6 @@ def _record(schedule: Schedule, at: datetime, outcome: str, detail: str = "", ru
 def _move_on(schedule: Schedule, following: datetime | None) -> None:
     Schedule.objects.filter(id=schedule.id).update(next_at=following)
     old = schedule.ticks.filter(id__in=schedule.ticks.order_by("-at").values("id")[TICKS_KEPT:])
-    # The overlap rule finds open runs through their ticks.
-    old.exclude(run__isnull=False, run__ended_at=None).delete()
+    # The overlap rule finds open runs and their forks through their ticks.
+    open_forks = Run.objects.filter(first_id=OuterRef("run"), ended_at=None)
+    old.exclude(run__isnull=False, run__ended_at=None).exclude(Exists(open_forks)).delete()

@@ -13,6 +13,7 @@ from waypost import reports
 from waypost._outside import submit
 from waypost.approvals import decisions, roles
 from waypost.approvals.models import Request
+from waypost.forks import starting, undoing
 from waypost.runs import codec
 from waypost.runs.control import operating, signals
 from waypost.runs.database import clock, prepared, sql
@@ -218,6 +219,17 @@ class SandboxRun:
     def cancel(self, *, undo: bool = False) -> None:
         operating.cancel(self._row, undo=undo)
         self._sandbox.settle()
+
+    def fork(self, from_step: str | None = None, *, observe: bool = False) -> "SandboxRun":
+        return self._follow(starting.fork(self._row, from_step, observe=observe))
+
+    def undo(self, *, unreached: bool = False) -> "SandboxRun":
+        """Of a run that has ended. Returns the run that does it."""
+        return self._follow(undoing.undo(self._row, unreached=unreached))
+
+    def _follow(self, new: Run) -> "SandboxRun":
+        self._sandbox.settle()
+        return SandboxRun(self._sandbox, str(new.id))
 
     def _request(self, chosen: reports.Report | None) -> Request:
         if chosen is None and not (chosen := next(iter(self.approvals), None)):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import Count, Exists, OuterRef
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
 from waypost.console import tree
 from waypost.console.ops import stored
@@ -12,7 +12,7 @@ from waypost.runs.control import operating
 from waypost.runs.models import Run
 from waypost.tools.definitions import UNREGISTERED
 from waypost.tools.effects import resuming
-from waypost.tools.models import Effect
+from waypost.tools.models import Effect, Reuse
 from waypost.tools.models.effect import WENT_OUT
 
 SHOWN = 50
@@ -31,14 +31,21 @@ def preview(runs: Sequence[Run], *, undo: bool) -> dict[str, Any]:
     if not undo:
         return context
     stored.load_definitions()
-    standing = Effect.objects.filter(run__in=attached, status__in=WENT_OUT, undoes=None).exclude(status="undone")
-    standing = standing.annotate(tried=Exists(Effect.objects.filter(undoes=OuterRef("id"))))
+    inherited = Reuse.objects.filter(run__in=attached, how=Reuse.How.INHERITED).values_list("effect", flat=True)
+    whose = Q(run__in=attached) | Q(id__in=list(inherited) if any(run.first_id for run in runs) else ())
+    return context | fates(Effect.objects.filter(whose, status__in=WENT_OUT, undoes=None).exclude(status="undone"))
+
+
+def fates(standing: QuerySet[Effect], *, retrying: bool = False) -> dict[str, Any]:
+    """`retrying` if an undo that never went out is tried again."""
+    undos = Effect.objects.filter(undoes=OuterRef("id"))
+    standing = standing.annotate(tried=Exists(undos.filter(status__in=WENT_OUT) if retrying else undos))
     totals = Counter[str]()
     groups = standing.values_list("tool", "tool_version", "status", "tried").annotate(count=Count("id"))
     for tool, version, status, tried, count in groups:
         totals[_fate(Effect(tool=tool, tool_version=version, status=status), tried)[0]] += count
     newest = standing.select_related("run").defer("result", "run__input", "run__result").order_by("-first_sent_at")
-    return context | {
+    return {
         "fates": [(totals[fate], fate) for fate in (UNDONE, PERHAPS, STAYS) if totals[fate]],
         "effects": [(one, stored.hint(one.arguments, one.secret), *_fate(one, one.tried)) for one in newest[:SHOWN]],
         "more_effects": max(totals.total() - SHOWN, 0),

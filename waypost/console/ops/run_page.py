@@ -12,7 +12,7 @@ from django.views.decorators.http import require_safe
 from waypost.approvals.models import Request
 from waypost.console import tree
 from waypost.console.counting import count
-from waypost.console.ops import actions, run_tabs, stored, stuck
+from waypost.console.ops import actions, forks, run_tabs, stored, stuck
 from waypost.console.rendering import render
 from waypost.runs.control.explain import explanation
 from waypost.runs.control.operating import OWN_PAUSE, UNDO_QUESTION
@@ -50,6 +50,7 @@ def run_page(request: HttpRequest, id: UUID) -> HttpResponse:
         "unknown": count(stuck.unknown_effects().filter(run__in=members)),
         "pending": count(run_tabs.requests_of(run).filter(status=Request.Status.PENDING)),
         "needs_model": any(wait.topic == catalog.TOPIC for wait in open_waits),
+        "relatives": forks.relatives(run),
         "permissions": _permissions(run),
     }
     return render(request, "waypost/ops/run.html", context | run_tabs.context(request, run), as_is=["tab_template"])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 from django.core.paginator import Page, Paginator
 from django.db.models import F, OuterRef, Q, QuerySet
@@ -12,11 +13,13 @@ from waypost.approvals.models import Request
 from waypost.console import tree, turns
 from waypost.console.counting import count
 from waypost.console.ops import approvers, conversation, crashes, stored, timeline
+from waypost.forks import family
 from waypost.runs.control.explain import explanations
 from waypost.runs.database import clock
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.models import BlobUse, Charge, Checkpoint, Run, Step
 from waypost.runs.state import blobs
+from waypost.tools.effects import ledger
 from waypost.tools.llm import transcripts
 from waypost.tools.models import Effect
 from waypost.tools.models.effect import WENT_OUT
@@ -38,8 +41,16 @@ class Tab:
 
 
 def effects_of(run: Run) -> QuerySet[Effect]:
-    """What went out, or in observe mode would have."""
-    return Effect.objects.filter(run__in=tree.of(run.id), status__in=[*WENT_OUT, Effect.Status.SIMULATED])
+    """What went out, or in observe mode would have. A fork has that of its family too, and an undo what it is for."""
+    whose = Q(run__in=tree.of(run.id))
+    if run.undoes or (run.first_id and not run.observe):
+        others = [*ledger.answered_for(run).values_list("id", flat=True), *_unreached(run)]
+        whose |= Q(id__in=others)
+    return Effect.objects.filter(whose, status__in=[*WENT_OUT, Effect.Status.SIMULATED])
+
+
+def _unreached(run: Run) -> set[UUID]:
+    return set(family.unreached(run).values_list("id", flat=True))
 
 
 def requests_of(run: Run) -> QuerySet[Request]:
@@ -78,7 +89,8 @@ def _effects(run: Run, page: Page) -> Context:
     return {
         "rows": [
             (one, stored.hint(one.arguments, one.secret), approvals.get((one.run_id, one.step_key))) for one in page
-        ]
+        ],
+        "unreached": _unreached(run),
     }
 
 

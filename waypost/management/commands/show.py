@@ -3,7 +3,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from waypost import reports
-from waypost.display import text
+from waypost.display import forks, text
 from waypost.management.base import WaypostCommand
 from waypost.runs.control import lookup
 from waypost.runs.errors import Refused
@@ -18,9 +18,16 @@ class Command(WaypostCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("run", metavar="RUN", help="its id, or the start of it")
         parser.add_argument("--step", metavar="KEY", help="show that step's checkpoint in full")
+        parser.add_argument("--compare", action="store_true", help="show a fork beside its original")
 
     def handle(self, **options: Any) -> None:
         run = lookup.run(options["run"])
+        if options["compare"]:
+            from waypost import fork_reports
+
+            compared = fork_reports.comparison_report(run)
+            self.emit(compared, lambda: forks.comparison_lines(compared))
+            return
         if options["step"] is None:
             report = reports.run_report(run)
             self.emit(report, lambda: text.run_lines(report))

@@ -1,0 +1,171 @@
+"""The commands, the API and the console."""
+
+import io
+import json
+import re
+from decimal import Decimal
+
+import pytest
+from django.core.management import CommandError, call_command
+from django.urls import reverse
+
+from tests.api.conftest import Caller
+from tests.support.in_process import make_user
+from waypost import agent, ask, generate, now, sleep, source, spawn, wait_for
+from waypost.runs.models import Event, Run, Step
+from waypost.tools.models import LanguageModel
+
+
+def command(*arguments):
+    """What it printed, and its exit code."""
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    try:
+        call_command(*arguments, stdout=out, stderr=err)
+    except SystemExit as exit:
+        code = exit.code
+    return json.loads(out.getvalue()) if "--json" in arguments else err.getvalue() + out.getvalue(), code
+
+
+@pytest.fixture
+def clerk(sandbox, shop):
+    """An agent that has a model say each amount. The model repeats the last word of its prompt."""
+    shop.prompt, shop.reads = "Pay {}", []
+
+    @source
+    def invoice(name: str) -> int:
+        return shop.reads.append(name) or shop.amounts[name]
+
+    @agent
+    def helper(name: str):
+        return shop.pay(name, int(generate(shop.prompt.format(invoice(name)))))
+
+    @agent
+    def clerk(name: str):
+        shop.pay(str(now()), 1)
+        return spawn(helper, {"name": name}).result()
+
+    sandbox.model.otherwise(lambda asked: asked.last.split()[-1])
+    return clerk
+
+
+def test_explain_tells_what_a_fork_would_do_and_show_compares_afterwards(sandbox, shop, clerk):
+    original = sandbox.run(clerk, {"name": "b"})
+    plan, _ = command("fork", original.id[:8], "--from", "generate#0", "--explain", "--json")
+
+    assert (plan["copied"], plan["model_calls"], plan["model_cost"]) == (4, 1, original.report["spend"]["cost"])
+    assert ([write["copied"] for write in plan["writes"]], Run.objects.count()) == ([True, False], 2)
+    assert "an equal call is reused" in command("fork", original.id, "--from", "generate#0", "--explain")[0]
+
+    shop.prompt = "Pay {}0"
+    fork, _ = command("fork", original.id, "--from", "generate#0", "--reason", "a bad prompt", "--json")
+    sandbox.settle()
+    compared, _ = command("show", fork["id"], "--compare", "--json")
+    assert [(call["step"], call["change"]) for call in compared["calls"][:2]] == [
+        ("generate#0", "other arguments"),
+        ("pay#0", "other arguments"),
+    ]
+    assert "amount: 2 became 20" in command("show", fork["id"], "--compare")[0]
+    event = Event.objects.get(kind="run.forked")
+    assert (event.data["note"], event.actor.endswith("(command line)")) == ("a bad prompt", True)
+
+
+def test_undo_lists_the_writes_and_undoes_them(sandbox, shop):
+    run = sandbox.run(shop.payroll)
+    assert "would be undone" in command("undo", run.id, "--explain")[0] and Run.objects.count() == 1
+    with pytest.raises(CommandError, match="is not a fork"):
+        command("undo", run.id, "--unreached")
+    report, _ = command("undo", run.id, "--json")
+    with pytest.raises(CommandError, match="already undoing"):
+        command("undo", run.id)
+    sandbox.settle()
+    assert (report["undoes"], len(report["effects"]), len(shop.undone)) == (run.id, 3, 3)
+
+
+def test_rehearse_says_same_or_shows_the_first_write_that_would_differ(sandbox, shop, clerk):
+    originals = [sandbox.run(clerk, {"name": name}) for name in "ab"]
+    before, paid, reads = [run.report for run in originals], list(shop.paid), list(shop.reads)
+    shop.amounts, shop.prompt = {}, "Kindly pay {}"
+
+    told, code = command("rehearse", "clerk")
+    assert code == 0 and "this spends at most $" in told and "[2/2]" in told and "PASSED: clerk, 2 same" in told
+
+    shop.prompt = "Pay {}0"
+    report, code = command("rehearse", "clerk", "--last", "1", "--json")
+    [found] = report["runs"]
+    assert (code, found["run"], found["verdict"], found["cause"]["step"]) == (
+        1,
+        originals[1].id,
+        "differs",
+        "generate#0",
+    )
+    assert [found["difference"][side]["arguments"]["amount"] for side in ("old", "new")] == [2, 20]
+    assert "amount: 2 became 20" in command("rehearse", "helper", "--last", "1")[0]
+    assert ([run.report for run in originals], shop.paid, shop.reads) == (before, paid, reads)
+    assert not Run.objects.filter(ended_at=None).exists()
+
+
+def test_rehearse_takes_waits_and_decisions_from_the_record(sandbox, shop):
+    question, shop.needs_approval = "Which?", 1
+
+    @agent
+    def patient():
+        sleep(3600)
+        return [wait_for("go"), ask(question), shop.pay("a", shop.work_out("a"))]
+
+    run = sandbox.run(patient)
+    sandbox.advance(3600)
+    run.signal("go", 1), run.answer("this"), run.approve(edit={"amount": 7})
+    assert command("rehearse", "patient")[1] == 0
+    shop.amounts["a"] = 5
+    assert (command("rehearse", "patient")[1], command("rehearse", "patient", "--keep", "work_out")[1]) == (1, 0)
+    question = "Why?"
+    assert command("rehearse", "patient", "--json")[0]["runs"][0]["difference"]["step"] == "ask#0"
+
+
+def test_rehearse_keeps_to_its_budget(sandbox, shop, clerk):
+    sandbox.run(clerk, {"name": "a"})
+    LanguageModel.objects.update(input_price=1000, output_price=1000)
+    asked = len(sandbox.model.requests)
+    report, code = command("rehearse", "clerk", "--budget", "0.0001", "--json")
+    assert (code, report["runs"][0]["verdict"], Decimal(report["cost"])) == (1, "unfinished", 0)
+    assert len(sandbox.model.requests) == asked
+    with pytest.raises(CommandError, match="US dollars"):
+        command("rehearse", "clerk", "--budget", "2,50")
+
+
+def test_an_operator_forks_compares_and_undoes_in_the_console(sandbox, shop, client):
+    client.force_login(make_user("olga", "operator"))
+    original = sandbox.run(shop.payroll)
+    step = Step.objects.get(key="work_out#1")
+    page = client.get(reverse("waypost:step", args=[original.id, step.id])).text
+    address = re.search(r'href="([^"]+)">Re-run from here', page)[1]
+    assert "3 writes have already gone out" in client.get(address).text
+    assert (client.post(address).status_code, Run.objects.count()) == (400, 1)
+
+    del shop.amounts["c"]
+    fork = client.post(address, {"reason": "c has left"}).url
+    sandbox.settle()
+    assert "1 earlier write stands" in client.get(fork).text
+    assert "name: c" in client.get(f"{fork}?tab=effects").text
+    assert "It was re-run as" in client.get(reverse("waypost:run", args=[original.id])).text
+    assert "The first 4 calls are the same" in client.get(f"{fork}compare/").text
+    assert "1 action will be undone" in client.get(f"{fork}undo/?unreached").text
+    undo = client.post(f"{fork}undo/?unreached", {"reason": "paid in error"}).url
+    sandbox.settle()
+    assert shop.undone == ["c=3"] and "1 effect was undone" in client.get(undo).text
+    trail = client.get(reverse("waypost:audit")).text
+    assert "c has left" in trail and "paid in error" in trail
+
+
+def test_the_api_forks_and_undoes(sandbox, shop):
+    operator, run = Caller("olga", "operator"), sandbox.run(shop.payroll)
+    wrong = operator.post(f"/runs/{run.id}/fork", {"from_step": "pay#9"})
+    assert (wrong.status_code, "The nearest: pay#" in wrong.json()["detail"]) == (422, True)
+    made = operator.post(f"/runs/{run.id}/fork", {"from_step": "pay#1", "reason": "again"})
+    fork = made.json()
+    assert (made.status_code, fork["forked_from"], made["Location"].endswith(fork["id"])) == (201, run.id, True)
+    assert operator.post(f"/runs/{fork['id']}/undo").status_code == 409
+    sandbox.settle()
+    assert operator.post(f"/runs/{fork['id']}/undo").json()["undoes"] == fork["id"]
+    sandbox.settle()
+    assert shop.undone == shop.paid[::-1] == ["c=3", "b=2", "a=1"]
