@@ -211,3 +211,17 @@ def test_the_command_takes_a_past_runs_input_beside_a_real_worker_and_exits_by_w
 
     mistaken = cluster.command("crashtest", "sound", "--from", past.short_id, "--read", "nowhere:read")
     assert (mistaken.returncode, len(mistaken.stderr.splitlines())) == (2, 1)
+
+
+def test_a_later_release_is_compared_with_the_saved_reference(folder, tmp_path_factory):
+    file = tmp_path_factory.mktemp("release") / "reference.json"
+    crashtest(fragile.sound, folder, **HOOKS, sample=1, save=file)
+    saved = json.loads(file.read_text())
+    saved["outcome"]["world"].append("a booking that this release no longer makes")
+    file.write_text(json.dumps(saved))
+
+    assert failures(fragile.sound, folder, **HOOKS, sample=1, against=file) == {
+        "saved_reference": 'world has "a booking that this release no longer makes" 0 times, not once'
+    }
+    with pytest.raises(Refused, match="is the reference of"):
+        crashtest(fragile.blind, folder, against=file)

@@ -3,6 +3,7 @@ import signal
 import sys
 from argparse import ArgumentParser
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from waypost.json_input import parse_json
@@ -36,6 +37,8 @@ class Command(WaypostCommand):
         add("--complete", action="append", default=[], metavar="TOOL=JSON", help="the result of a Pending tool")
         add("--policy", metavar="NAME", help="a budget policy, in place of the agent's own")
         add("--timeout", type=float, default=600, metavar="SECONDS", help="for each run (default 600)")
+        add("--save", metavar="FILE", help="keep what the run with no fault did, if the test passes")
+        add("--against", metavar="FILE", help="compare that run with one that an earlier release saved")
         add("--yes", action="store_true", help="do not ask before calling the tools")
 
     def handle(self, **options: Any) -> None:
@@ -59,6 +62,8 @@ class Command(WaypostCommand):
             seed=options["seed"],
             script=Script(_by_name("--signal", options["signal"]), answer, _by_name("--complete", options["complete"])),
             seconds=options["timeout"],
+            save=options["save"] and Path(options["save"]).expanduser(),
+            against=options["against"] and Path(options["against"]).expanduser(),
             say=self.note,
         )
         self.note(FOR_REAL.format(agent=agent.name))

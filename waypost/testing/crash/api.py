@@ -1,5 +1,6 @@
 import sys
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from waypost._inside import agent_definition
@@ -24,6 +25,8 @@ def crashtest(
     completions: Mapping[str, Any] | None = None,
     policy: str | None = None,
     timeout: Duration = 600,
+    save: str | Path | None = None,
+    against: str | Path | None = None,
 ) -> CrashReport:
     """Runs the agent once for each fault, with its tools called for real. Raises CrashtestFailed on a difference."""
     __tracebackhide__ = True
@@ -39,6 +42,8 @@ def crashtest(
         seed=seed,
         script=Script(signals or {}, answer, completions or {}),
         seconds=to_timedelta(timeout, "timeout").total_seconds(),
+        save=None if save is None else Path(save),
+        against=None if against is None else Path(against),
         say=lambda line: print(line, file=sys.stderr),
     )
     test.say(FOR_REAL.format(agent=definition.name))

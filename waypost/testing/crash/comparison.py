@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator
+from copy import copy
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -12,6 +13,7 @@ from waypost.display.text import compact
 from waypost.runs import codec
 from waypost.runs.codec.readable import MISSING, Place, dotted, mismatches
 from waypost.runs.errors import Refused
+from waypost.runs.masking import Mask
 from waypost.testing.crash.outcome import Outcome
 
 TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[+-]\d\d:?\d\d)?")
@@ -41,12 +43,7 @@ class Comparison:
         return sorted(map(dotted, self.varying))
 
     def differences(self, outcome: Outcome) -> list[str]:
-        return [
-            line
-            for path, expected, actual in mismatches(self._expected, self._comparable(outcome))
-            if not any(path[:length] in self.varying for length in range(len(path) + 1))
-            for line in _describe(path, expected, actual)
-        ]
+        return list(_differences(self._expected, self._comparable(outcome), self.varying))
 
     def duplicates(self, outcome: Outcome) -> list[str]:
         """For a run that stopped short, where much is missing but nothing may be there twice."""
@@ -60,6 +57,29 @@ class Comparison:
             elif isinstance(expected, int) and isinstance(actual, int) and actual > expected:
                 lines += _describe(path, expected, actual)
         return lines
+
+    def lasting(self, mask: Mask) -> dict[str, Any]:
+        """The reference with names in the place of its ids, so that it can be compared on another day."""
+        ids = self.reference.ids | {
+            f"reference of {name}": one for name, one in self.reference.references.items() if self.references_vary
+        }
+        names = _with_hex({id: f"<{name}>" for name, id in ids.items()})
+        outcome = mask.data(self._tidy(self.reference.fields, names))
+        return {
+            "outcome": outcome,
+            "not_compared": sorted(map(list, self.varying), key=str),
+            "ignore": list(self.ignore),
+        }
+
+    def changes_since(self, saved: dict[str, Any], mask: Mask) -> list[str]:
+        """What either test has left out is not compared."""
+        both = copy(self)
+        both.ignore = [*self.ignore, *saved["ignore"]]
+        was, now = both._tidy(saved["outcome"], {}), both.lasting(mask)["outcome"]
+        left_out = self.varying | set(map(tuple, saved["not_compared"]))
+        if ("world" in was) != ("world" in now):
+            left_out.add(("world",))
+        return list(_differences(was, now, left_out))
 
     def between_results(self, first: Any, second: Any) -> list[str]:
         return list(codec.differences(self._tidy(first, {}), self._tidy(second, {})))
@@ -77,9 +97,7 @@ class Comparison:
         renaming: dict[str, str] = {}
         for ours, theirs in pairs:
             renaming |= {ours[name]: theirs[name] for name in ours.keys() & theirs.keys()}
-        return renaming | {
-            old.replace("-", ""): new.replace("-", "") for old, new in renaming.items() if len(old) == 36
-        }
+        return _with_hex(renaming)
 
     def _tidy(self, value: Any, renaming: dict[str, str], path: str = "") -> Any:
         if isinstance(value, dict):
@@ -104,6 +122,16 @@ class Comparison:
     def _is_time(self, number: float) -> bool:
         """Seconds or milliseconds since 1970, during this test."""
         return any((self.began - 1) * unit <= number <= (time.time() + 1) * unit for unit in (1, 1000))
+
+
+def _with_hex(renaming: dict[str, str]) -> dict[str, str]:
+    return renaming | {old.replace("-", ""): new.replace("-", "") for old, new in renaming.items() if len(old) == 36}
+
+
+def _differences(expected: Any, actual: Any, left_out: set[Place]) -> Iterator[str]:
+    for path, was, now in mismatches(expected, actual):
+        if not any(path[:length] in left_out for length in range(len(path) + 1)):
+            yield from _describe(path, was, now)
 
 
 def _renamed(text: str, renaming: dict[str, str]) -> str:

@@ -38,6 +38,10 @@ def judge_replay(problems: list[str]) -> Row:
     return Row("", Fault.REPLAY, Verdict.SAME, [], [])
 
 
+def judge_release(changes: list[str]) -> Row:
+    return Row("", "saved_reference", Verdict.DIFFERS if changes else Verdict.SAME, changes, [])
+
+
 def _repeats(outcome: Outcome, comparison: Comparison, struck: str) -> tuple[list[str], list[str]]:
     """Differences and notes about functions that ran to their end more often than in the reference."""
     found, notes, before, now = [], [], comparison.reference.trace, outcome.trace

@@ -75,7 +75,8 @@ class CrashtestFailed(AssertionError):
     report: CrashReport
 
     def __init__(self, report: CrashReport) -> None:
-        super().__init__(f"A fault changed what {report.agent} did.\n{report}")
+        cause = "This release" if report.failures[0].fault == "saved_reference" else "A fault"
+        super().__init__(f"{cause} changed what {report.agent} did.\n{report}")
         self.report = report
 
 

@@ -23,7 +23,7 @@ from waypost.runs.masking import Mask
 from waypost.runs.models import Blob, Run
 from waypost.runs.state import blobs, broker, secrets
 from waypost.testing import scratch
-from waypost.testing.crash import judging, outcome, windows
+from waypost.testing.crash import judging, outcome, saved, windows
 from waypost.testing.crash.comparison import Comparison
 from waypost.testing.crash.launcher import Launcher
 from waypost.testing.crash.outcome import Outcome
@@ -54,6 +54,9 @@ class CrashTest:
     seed: int = 0
     script: Script = field(default_factory=Script)
     seconds: float = 600
+    # Files for the reference: one to write if the test passes, and one that an earlier release wrote.
+    save: Path | None = None
+    against: Path | None = None
     say: Callable[[str], None] = print
     # The secrets of all trials so far. Outcomes are compared as they are, and masked when told.
     _mask: Mask = field(default_factory=Mask, init=False)
@@ -65,6 +68,8 @@ class CrashTest:
             raise Refused("A sample needs at least 1 window.")
         if not self.seconds > 0:
             raise Refused("The timeout must be more than 0 seconds.")
+        if self.save:
+            saved.require_writable(self.save)
 
     def run(self) -> CrashReport:
         try:
@@ -74,7 +79,7 @@ class CrashTest:
             raise
 
     def _run(self) -> CrashReport:
-        began = time.time()
+        began, earlier = time.time(), self.against and saved.read(self.against, self.agent.name)
         with self._setup() as setup:
             self.say("Running it with no fault, for the reference.")
             reference = self._undisturbed(setup)
@@ -82,20 +87,27 @@ class CrashTest:
             rows = [self._masked(judging.judge_replay(replay_later(setup)))]
             self.say("Running it with no fault again, to learn what differs anyway.")
             comparison = Comparison(reference, self._undisturbed(setup), self.ignore, began)
+            if earlier:
+                rows.append(self._masked(judging.judge_release(comparison.changes_since(earlier, self._mask))))
+            whole = len(rows)
             possible = windows.every(reference.calls)
             chosen = windows.sample(possible, reference.calls, self.sample or len(possible), self.seed)
             for number, window in enumerate(chosen, 1):
                 rows.append(row := self._masked(judging.judge(*self._try(setup, window), comparison)))
                 self.say(f"[{number}/{len(chosen)}] {row.call}: {in_words(row.fault)}: {in_words(row.verdict)}")
-        return CrashReport(
+        report = CrashReport(
             agent=self.agent.name,
-            windows=rows[1:] + rows[:1],
-            possible=len(possible) + 1,
+            windows=rows[whole:] + rows[:whole],
+            possible=len(possible) + whole,
             seed=self.seed if len(chosen) < len(possible) else None,
             world_compared=self.read is not None,
             not_compared=self._mask.data(comparison.not_compared),
             seconds=round(time.time() - began, 1),
         )
+        if self.save and report.ok:
+            saved.write(self.save, {"agent": self.agent.name} | comparison.lasting(self._mask))
+            self.say(f"The reference is saved as {self.save}.")
+        return report
 
     def _masked(self, row: Row) -> Row:
         hide = self._mask.data
