@@ -53,6 +53,8 @@ def rows(sizes: Sizes) -> Iterator[Row]:
     yield Row("submit", "Submit to first step, idle", "ms", ("submit", "dbos"), "DBOS", 0.1)
     yield Row("decision", "Decision to next step, idle", "ms", ("decision", "dbos"), "DBOS")
     yield Row("replay", f"Replay of {sizes.replayed:,} finished steps", "ms", ("replay", "dbos"), "DBOS", 1 / 30)
+    title = f"Fork at step {sizes.replayed:,}, until the copy is committed"
+    yield Row("fork", title, "ms", ("fork_replay", "waypost"), "that run's replay", 5)
     yield Row("storage", "Storage per step with a 1 KB result, indexes included", "KB", at_most=2.5)
     yield Row("storage_growth", f"The same at {sizes.stored:,} steps against {sizes.short:,}", "×", at_most=1.2)
     yield Row("length", f"Time per step at {sizes.long:,} steps against {sizes.short:,}", "×", at_most=1.2)

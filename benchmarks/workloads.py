@@ -94,6 +94,13 @@ def replay(system: System, sizes: Sizes) -> Figures:
     return {"replay": 1000 * system.replay(_long_runs[system], sizes.replayed)}
 
 
+def fork(system: System, sizes: Sizes) -> Figures:
+    """Each fork takes the place of the run before it, whose replay is timed first."""
+    before = replay(system, sizes)["replay"]
+    wait_until(system.is_idle)
+    return {"fork": 1000 * system.fork(_long_runs[system]), "fork_replay": before}
+
+
 def storage(system: System, sizes: Sizes) -> Figures:
     def kilobytes_each(count: int) -> float:
         before = system.stored_bytes()
@@ -150,6 +157,7 @@ WORKLOADS = {
     "submit": Workload(submit, 15, ("waypost", "dbos", "dbos_polling", "langgraph")),
     "decision": Workload(decision, 15, ("waypost", "dbos", "langgraph")),
     "replay": Workload(replay, 9, ("waypost", "dbos")),
+    "fork": Workload(fork, 9, ("waypost",)),
     "storage": Workload(storage, 1, ("waypost", "dbos", "langgraph", "floor")),
     "length": Workload(length, 3, ("waypost", "floor")),
     "commands": Workload(commands, 7, ("waypost",)),

@@ -56,6 +56,10 @@ class System:
         """Seconds to take a run of the program `long` through its `count` finished steps again."""
         raise NotImplementedError
 
+    def fork(self, tag: str) -> float:
+        """Seconds to fork a run of the program `long` after its steps."""
+        raise NotImplementedError
+
     def park(self, count: int) -> int:
         """Leaves up to that many runs waiting, and returns how many do."""
         raise NotImplementedError

@@ -51,6 +51,14 @@ class Waypost(System):
         waypost.signal(self.runs[tag], "again")
         return self.site.marks.take(tag, "end") - started
 
+    def fork(self, tag: str) -> float:
+        """Until the copy is committed. The original's waits are left out, so that every fork copies as much."""
+        started = time.monotonic()
+        self.runs[tag] = waypost.fork(self.runs[tag], "wait_for:again#0").id
+        took = time.monotonic() - started
+        self.site.marks.take(tag, "end")
+        return took
+
     def park(self, count: int) -> int:
         from benchmarks.cloning import clone
 

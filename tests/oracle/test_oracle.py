@@ -6,8 +6,10 @@ from datetime import timedelta
 import pytest
 from django.db import transaction
 
+from tests.oracle.family import FamilyLife
 from tests.oracle.life import Life
 from tests.support.in_process import make_user
+from waypost.forks.writes import Writes
 from waypost.runs.database import clock, sql
 from waypost.runs.engine import branching, children, divergence, loops
 from waypost.runs.engine.live_step import LiveStep
@@ -24,9 +26,9 @@ def faults_in(sandbox, receiver):
     sql.rows("SET CONSTRAINTS ALL IMMEDIATE; TRUNCATE waypost_run CASCADE; SET CONSTRAINTS ALL DEFERRED")
     reviewer = make_user("reviewer", "reviewer")
 
-    def faults_in(seeds):
+    def faults_in(seeds, kind=Life):
         for seed in seeds:
-            life, clock.offset = Life(seed, receiver, reviewer), timedelta(0)
+            life, clock.offset = kind(seed, receiver, reviewer), timedelta(0)
             with transaction.atomic():
                 try:
                     life.live()
@@ -42,6 +44,23 @@ def faults_in(sandbox, receiver):
 def test_every_program_is_right_or_stopped(faults_in, first):
     found = list(faults_in(range(first, min(first + BATCH, END))))
     assert not found, "\n\n".join(found)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(FIRST, END, BATCH))
+def test_no_family_of_forks_acts_twice_unless_a_person_approved_that(faults_in, first):
+    found = list(faults_in(range(first, min(first + BATCH, END), 8), FamilyLife))
+    assert not found, "\n\n".join(found)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rule", "reverted"),
+    [("_unmatched", lambda *_: ()), ("_take", lambda self, call, _: not self._spent.add(call.effect))],
+)
+def test_it_catches_a_fork_that_breaks_a_rule(faults_in, monkeypatch, rule, reverted):
+    monkeypatch.setattr(Writes, rule, reverted)
+    assert any("nobody approved" in fault for fault in faults_in(range(300), FamilyLife))
 
 
 def nothing(*_):

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 from django.db import transaction
 
+from tests.oracle.family import RacingFamilyLife
 from tests.oracle.racing import RacingLife
 from tests.support.in_process import make_user
 from waypost.runs.database import clock
@@ -19,9 +20,9 @@ BATCH = 30
 def faults_in(sandbox, receiver):
     reviewer = make_user("reviewer", "reviewer")
 
-    def faults_in(seeds):
+    def faults_in(seeds, kind=RacingLife):
         for seed in seeds:
-            life, clock.offset = RacingLife(seed, receiver, reviewer), timedelta(0)
+            life, clock.offset = kind(seed, receiver, reviewer), timedelta(0)
             with transaction.atomic():
                 try:
                     life.live()
@@ -36,6 +37,13 @@ def faults_in(sandbox, receiver):
 @pytest.mark.parametrize("first", range(FIRST, END, BATCH))
 def test_every_async_program_is_right(faults_in, first):
     found = list(faults_in(range(first, min(first + BATCH, END))))
+    assert not found, "\n\n".join(found)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(FIRST, END, BATCH))
+def test_no_family_of_async_forks_acts_twice_unless_a_person_approved_that(faults_in, first):
+    found = list(faults_in(range(first, min(first + BATCH, END), 6), RacingFamilyLife))
     assert not found, "\n\n".join(found)
 
 
