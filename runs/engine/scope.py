@@ -58,7 +58,7 @@ class Scope:
         if self.suspended or self.session.interrupt:
             self.check()
         if context.is_in_other_thread():
-            self.refuse(f"calls {name} in a thread of its own", "Use each(concurrency=)")
+            self.refuse(f"calls {name} in a thread of its own", "Use each(concurrency=), or asyncio.to_thread")
         count = self.counts.get(name, 0)
         key = f"{self.prefix}{name}#{count}"
         if (saved := self.session.saved.get(key)) and saved.via == CANCELLED and UNVISITED in saved.marks:

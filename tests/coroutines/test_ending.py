@@ -25,21 +25,28 @@ def test_forgotten_tasks_finish_their_work_and_losers_and_idlers_are_cancelled(p
 
     async def loser():
         inner = asyncio.create_task(ask_first("never"))
-        await asyncio.shield(ask_first("shielded")), await inner
+        await ask_first("nor this"), await inner
+
+    async def tidy():
+        try:
+            await asyncio.sleep(DAY)
+        finally:
+            await pay("release")
 
     async def idler(wait):
         while True:
             await look(), await wait()
 
     async def work():
+        stopped = asyncio.create_task(tidy())
         await asyncio.wait([asyncio.create_task(loser()), asyncio.create_task(look())], return_when="FIRST_COMPLETED")
         left = [notify("a"), notify("b"), idler(lambda: asyncio.sleep(DAY)), idler(lambda: aio.wait_for("note"))]
         first, *_ = map(asyncio.create_task, left)
         first.add_done_callback(lambda _: None)
+        stopped.cancel()
 
     run = play(work)
-    run.approve(next(one for one in run.approvals if one["arguments"]["what"] == "shielded"))
-    assert (run.status, run.approvals, receiver.booked) == ("succeeded", [], {"a": 1, "b": 1, "shielded": 1})
+    assert (run.status, run.approvals, receiver.booked) == ("succeeded", [], {"a": 1, "b": 1, "release": 1})
 
 
 @pytest.mark.parametrize("is_plain", [False, True])
@@ -77,6 +84,11 @@ async def unawaited_gather(pay):
     asyncio.gather(pay("a"), pay("b"))
 
 
+async def shielded(pay):
+    with suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.shield(pay("a")), 0)
+
+
 async def endless(pay):
     async def poll():
         while True:
@@ -110,6 +122,7 @@ async def never_set(pay):
     ("way", "words"),
     [
         (unawaited_gather, "gather that it never awaited"),
+        (shielded, "is shielded"),
         (endless, "has made 3 more calls"),
         (unheard, "KeyError: 'address'"),
         (dead_worker, "KeyError: 'address'"),

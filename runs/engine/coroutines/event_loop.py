@@ -118,7 +118,7 @@ class DurableLoop(SlicedLoop):
         driver.scope.check()
         driver.is_in_transaction = database.is_in_users_transaction(driver.session)
         driver.has_failed = False
-        driver.run_until(lambda: self._is_stopped and (driver.has_failed or not _has_forgotten_work(driver)))
+        driver.run_until(lambda: self._is_stopped and not _has_forgotten_work(driver))
 
     def create_task(self, coro: Any, **options: Any) -> Any:
         if not asyncio.iscoroutine(coro) or (place := self._place()) is None:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MOST_LATE_CALLS = 100
 # The kinds of call that are no work, and may never end.
 WAITS = ("signal", "ask", "child")
+MAIN, GATHER, SHIELD = "run_until_complete", "gather", "shield"
 
 
 def hash_in(scope: Scope) -> int:
@@ -54,7 +55,8 @@ class Task(asyncio.Task[Any]):
 
     def add_done_callback(self, fn: Any, /, **options: Any) -> None:
         # Any other callback, such as one that logs, does not mean that somebody waits.
-        if (caller := sys._getframe(1)).f_globals.get("__name__", "").startswith("asyncio.") and not self.is_main:
+        caller = sys._getframe(1)
+        if caller.f_globals.get("__name__", "").startswith("asyncio.") and self._asker not in (MAIN, SHIELD):
             self._asker, self._failures = caller.f_code.co_name, self._driver.failures
         super().add_done_callback(fn, **options)
 
@@ -72,7 +74,7 @@ class Task(asyncio.Task[Any]):
 
     @property
     def is_main(self) -> bool:
-        return self._asker == "run_until_complete"
+        return self._asker == MAIN
 
     def note_failure(self, error: BaseException) -> None:
         driver = self._driver
@@ -93,20 +95,26 @@ class Task(asyncio.Task[Any]):
     def _head(self) -> Task:
         """The task whose fate it shares."""
         task = self
-        while task._asker != "shield" and isinstance(task._starter, Task) and not task._starter.done():
+        while task._asker != SHIELD and isinstance(task._starter, Task) and not task._starter.done():
             task = task._starter
         return task
 
     def may_finish(self, call: Call) -> bool:
-        """After the agent has returned. A task that was started and forgotten goes on for as long as it works."""
+        """After the agent has ended. One that was forgotten, or clears up after a cancel, goes on while it works."""
         head = self._head()
         is_work = call.last_step is not None and call.last_step.kind not in WAITS and head.origin.who == stack.USER
-        if call.is_cancelled or head.cancelling() or not (call.is_action or is_work):
+        if call.is_cancelled or not (call.is_action or is_work):
             return False
-        if head._asker == "gather" and head._failures == self._driver.failures:
-            head._block("is in a gather that it never awaited to its end")
-        if head._asker not in ("", "shield"):
-            return False
+        if not head.cancelling():
+            if self._driver.has_failed:
+                return False
+            # Either may have been given up, or be meant to go on.
+            if head._asker == SHIELD:
+                head._block("is shielded, and still at work")
+            if head._asker == GATHER and head._failures == self._driver.failures:
+                head._block("is in a gather that it never awaited to its end")
+            if head._asker:
+                return False
         self._late_calls.add(call)
         if len(self._late_calls) > MOST_LATE_CALLS:
             head._block(f"has made {MOST_LATE_CALLS} more calls, and goes on")
