@@ -30,7 +30,14 @@ class Waypost(System):
         self.runs: dict[str, str] = {}
 
     def submit(self, program: str, tag: str, **arguments: Any) -> None:
-        self.runs[tag] = waypost.submit(program, {"tag": tag, **arguments}).id
+        if program == "steps_later":  # As `Unguarded` must, so that both find the machine in the same state.
+            self._submit_by_command(program, tag, **arguments)
+        else:
+            self.runs[tag] = waypost.submit(program, {"tag": tag, **arguments}).id
+
+    def _submit_by_command(self, program: str, tag: str, **arguments: Any) -> None:
+        pairs = (f"{name}={value}" for name, value in arguments.items())
+        self.run_waypost(self.name, "submit", program, f"tag={tag}", *pairs)
 
     def is_idle(self) -> bool:
         if stuck := self.ask("SELECT reason FROM waypost_run WHERE status IN ('blocked', 'failed') LIMIT 1"):
@@ -90,6 +97,4 @@ class Unguarded(Waypost):
         self.migrate(self.name)
         self.start_worker("waypost", "worker")
 
-    def submit(self, program: str, tag: str, **arguments: Any) -> None:
-        pairs = (f"{name}={value}" for name, value in arguments.items())
-        self.run_waypost(self.name, "submit", program, f"tag={tag}", *pairs)
+    submit = Waypost._submit_by_command

@@ -56,8 +56,8 @@ def users_blocks(database: Any, session: Any) -> int:
 
 def is_in_users_transaction(session: Any) -> bool:
     link = connections[DEFAULT_DB_ALIAS]
-    if link.connection is not None and not link.autocommit and not link.in_atomic_block:
-        return True
+    if not link.in_atomic_block:
+        return link.connection is not None and not link.autocommit
     with session.journal.lock if link is session.enclosing else nullcontext():
         return users_blocks(link, session) > 0
 
@@ -91,7 +91,8 @@ def _text(cursor: Any, statement: object = "", *_: object, sql: object = "", **_
 
 
 def _execute(wrapped: Wrapped, cursor: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    if not writes.is_watched() or not (found := WRITES.search(_text(cursor, *args, **kwargs))):
+    is_watched = not context.is_unchecked() and writes.is_watched()  # The journal's statements stop at the first.
+    if not is_watched or not (found := WRITES.search(_text(cursor, *args, **kwargs))):
         return wrapped(*args, **kwargs)
     write, in_transaction = (
         writes.notice(Kind.OUTSIDE, "writes to the database"),
