@@ -24,7 +24,7 @@ from waypost.runs.engine.watch import Activity
 from waypost.runs.models.step import UNVISITED
 
 # Awaited calls that run at once, and as many jobs. The rest take turns.
-AT_ONCE = 20
+AT_ONCE = 12
 # How long a pass waits for what the journal knows nothing of, such as a read in the agent's own code.
 LINGER_SECONDS = 10.0
 # How long in all a pass waits for timers, since parking costs a replay.
