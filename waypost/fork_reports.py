@@ -38,6 +38,7 @@ def plan_report(run: Run, from_step: str | None, *, observe: bool = False) -> Re
     reused = Reuse.objects.filter(run__in=family.tree_ids(original.id)).values_list("effect", "run", "step_key")
     inherited = {effect for effect, *call in reused if tuple(call) in copied}
     effects = list(family.standing(original).defer("result"))
+    writing = {effect.tool for effect in effects}
     stopped = family.roots(original).filter(observe=False, ended_at=None)
     mask = secrets.mask(original.id)
     return {
@@ -48,7 +49,7 @@ def plan_report(run: Run, from_step: str | None, *, observe: bool = False) -> Re
         "cancels": [] if observe else [str(one.id) for one in stopped],
         "copied": len(rows) - len(later),
         "again": [
-            {"kind": kind, "name": mask.text(name), "calls": count}
+            {"kind": kind, "name": mask.text(name), "calls": count, "wrote": name in writing}
             for (kind, name), count in Counter((kind, name.partition(":")[0]) for _, kind, name in later).items()
         ],
         "model_calls": len(models),
@@ -106,10 +107,11 @@ def pair_reports(fork: Run, pairs: Sequence[Pair]) -> list[Report]:
             return None
         step = steps[call.id]
         arguments = blobs.readable(step.inputs)
+        output = reports.shown_output(step, step.checkpoint) if call.output else None
         if step.kind == "model":
             # The rest is hashes of the conversation, with which a secret in it could be guessed at leisure.
             arguments = {"prompt": arguments["prompt"]} if arguments.get("prompt") else {}
-        output = reports.shown_output(step, step.checkpoint) if call.output else None
+            output = comparing.gist(output)
         facts = {"run": str(call.run_id), "status": call.status, "via": call.via or None}
         return facts | mask.data({"arguments": arguments, "output": output})
 
@@ -120,13 +122,18 @@ def pair_reports(fork: Run, pairs: Sequence[Pair]) -> list[Report]:
     found = []
     for pair in pairs:
         call, old, new = pair.call, side(pair.old), side(pair.new)
-        facts = {"step": mask.text(call.key), "kind": call.kind, "change": str(pair.change)}
+        facts = {
+            "step": mask.text(call.key),
+            "kind": call.kind,
+            "name": mask.text(call.name),
+            "change": str(pair.change),
+        }
         found.append(facts | {"differences": changes(old, new, pair.change), "old": old, "new": new})
     return found
 
 
 def rehearsal_report(rehearsal: Run, left: Sequence[Wait], *, compare_results: bool = True) -> Report:
-    """`difference` is the first write or question that differs, and `cause` the first call of any kind before it."""
+    """`difference` is the first write or question that differs, and `cause` an earlier call with another outcome."""
     every, ending, mask = comparing.pairs(rehearsal), ending_report(rehearsal), secrets.mask(rehearsal.id)
     is_cut_short = rehearsal.reason == Reason.BUDGET_EXCEEDED or (
         rehearsal.status == Status.CANCELLED
@@ -138,7 +145,10 @@ def rehearsal_report(rehearsal: Run, left: Sequence[Wait], *, compare_results: b
     old, new = ending["old"], ending["new"]
     ends_otherwise = old["status"] != new["status"] or (compare_results and old["result"] != new["result"])
     verdict = "differs" if act or (ends_otherwise and not is_cut_short) else "unfinished" if is_cut_short else "same"
-    first = next(iter(comparing.from_first_difference(judged)), None) if verdict == "differs" else None
+    # A new prompt that got the old answer is no cause.
+    first = (
+        next((pair for pair in judged if pair is act or not pair.ends_alike), None) if verdict == "differs" else None
+    )
     difference, cause = (
         pair and pair_reports(rehearsal, [pair])[0]
         for pair in (act or first, first if act and act is not first else None)

@@ -19,6 +19,8 @@ def test_a_model_that_pays_in_another_order_repeats_nothing(sandbox, model, orig
     first, second, _ = (one["key"] for one in original.report["steps"] if one["kind"] == "model")
     model.script += [payments("cat"), "Again."]
     assert finished(sandbox, original.fork(second)) == "Again."
+    compared = command("show", original.report["forks"][0], "--compare", "--json")[0]
+    assert [(one["old"]["output"], one["new"]["output"]) for one in compared["calls"][:1]] == [("Done.", "Again.")]
     assert replies(model.requests[-1]) == ["Paid ann.", "Paid bob.", "Paid cat."]
 
     model.script += [payments("cat"), payments("dan", "ann"), "Changed."]

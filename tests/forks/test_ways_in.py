@@ -1,8 +1,10 @@
 """The commands, the API and the console."""
 
+import asyncio
 import io
 import json
 import re
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
@@ -10,8 +12,9 @@ from django.core.management import CommandError, call_command
 from django.urls import reverse
 
 from tests.api.conftest import Caller
+from tests.guard.clients import with_urllib
 from tests.support.in_process import make_user
-from waypost import agent, ask, generate, now, sleep, source, spawn, wait_for
+from waypost import agent, ask, generate, now, sleep, source, spawn, step, tool, wait_for
 from waypost.runs.models import Event, Run, Step
 from waypost.tools.models import LanguageModel
 
@@ -65,6 +68,7 @@ def test_explain_tells_what_a_fork_would_do_and_show_compares_afterwards(sandbox
         ("pay#0", "other arguments"),
     ]
     assert "amount: 2 became 20" in command("show", fork["id"], "--compare")[0]
+    assert 'Already gone out: {"(tool)": "pay", "name": "b", "amount": 2}' in command("approvals")[0]
     event = Event.objects.get(kind="run.forked")
     assert (event.data["note"], event.actor.endswith("(command line)")) == ("a bad prompt", True)
 
@@ -117,9 +121,36 @@ def test_rehearse_takes_waits_and_decisions_from_the_record(sandbox, shop):
     run.signal("go", 1), run.answer("this"), run.approve(edit={"amount": 7})
     assert command("rehearse", "patient")[1] == 0
     shop.amounts["a"] = 5
-    assert (command("rehearse", "patient")[1], command("rehearse", "patient", "--keep", "work_out")[1]) == (1, 0)
+    told, code = command("rehearse", "patient")
+    assert (code, "`--keep work_out`" in told, command("rehearse", "patient", "--keep", "work_out")[1]) == (1, True, 0)
     question = "Why?"
     assert command("rehearse", "patient", "--json")[0]["runs"][0]["difference"]["step"] == "ask#0"
+
+
+def test_rehearse_lets_an_async_agents_time_pass_and_stops_a_step_that_now_writes(sandbox, shop, receiver):
+    writes = False
+
+    @step
+    def report() -> None:
+        if writes:
+            with_urllib(receiver.url, {"what": "report", "key": "report"})
+
+    @tool(approval=True)
+    async def wire() -> None: ...
+
+    @agent
+    async def work():
+        report()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(wire(), 3600)
+        return shop.pay("a", 1)
+
+    sandbox.run(work)
+    sandbox.advance(4000)
+    assert "PASSED: work, 1 same" in command("rehearse", "work")[0]
+    writes = True
+    told, code = command("rehearse", "work")
+    assert (code, "this run only observes" in told, receiver.requests, shop.paid) == (1, True, [], ["a=1"])
 
 
 def test_rehearse_keeps_to_its_budget(sandbox, shop, clerk):
@@ -136,8 +167,8 @@ def test_rehearse_keeps_to_its_budget(sandbox, shop, clerk):
 def test_an_operator_forks_compares_and_undoes_in_the_console(sandbox, shop, client):
     client.force_login(make_user("olga", "operator"))
     original = sandbox.run(shop.payroll)
-    step = Step.objects.get(key="work_out#1")
-    page = client.get(reverse("waypost:step", args=[original.id, step.id])).text
+    cut = Step.objects.get(key="work_out#1")
+    page = client.get(reverse("waypost:step", args=[original.id, cut.id])).text
     address = re.search(r'href="([^"]+)">Re-run from here', page)[1]
     assert "3 writes have already gone out" in client.get(address).text
     assert (client.post(address).status_code, Run.objects.count()) == (400, 1)
@@ -146,7 +177,7 @@ def test_an_operator_forks_compares_and_undoes_in_the_console(sandbox, shop, cli
     fork = client.post(address, {"reason": "c has left"}).url
     sandbox.settle()
     assert "1 earlier write stands" in client.get(fork).text
-    assert "name: c" in client.get(f"{fork}?tab=effects").text
+    assert re.findall(r"name: (\w)", client.get(f"{fork}?tab=effects").text) == ["c", "a", "b"]
     assert "It was re-run as" in client.get(reverse("waypost:run", args=[original.id])).text
     assert "The first 4 calls are the same" in client.get(f"{fork}compare/").text
     assert "1 action will be undone" in client.get(f"{fork}undo/?unreached").text
@@ -155,6 +186,14 @@ def test_an_operator_forks_compares_and_undoes_in_the_console(sandbox, shop, cli
     assert shop.undone == ["c=3"] and "1 effect was undone" in client.get(undo).text
     trail = client.get(reverse("waypost:audit")).text
     assert "c has left" in trail and "paid in error" in trail
+
+
+def test_a_reviewer_sees_what_the_whole_family_has_sent(sandbox, shop, client):
+    client.force_login(make_user("rita", "reviewer"))
+    original = sandbox.run(shop.payroll)
+    shop.amounts["c"] = 4
+    [asked] = original.fork("work_out#2").approvals
+    assert "<dd>3 actions" in client.get(reverse("waypost:approval", args=[asked["id"]])).text
 
 
 def test_the_api_forks_and_undoes(sandbox, shop):

@@ -37,11 +37,28 @@ def test_a_changed_write_asks_with_old_beside_new_and_one_no_longer_made_can_be_
 
     assert shop.paid == ["a=1", "b=2", "c=3"]
     assert [(side["name"], side["amount"]) for side in sides(*fork.approvals)] == [("b", 2), ("b", 20)]
+    assert fork.approvals[0]["summary"] == "In addition to an earlier call: pay"
     fork.approve()
     assert (fork.result, unreached(fork)) == (["a=1", "b=20"], ["b=2", "c=3"])
     undo = fork.undo(unreached=True)
     assert (shop.undone, unreached(fork), fork.status) == (["c=3", "b=2"], [], "succeeded")
     assert "2 effects were undone" in undo.explanation
+
+
+def test_a_request_says_that_a_hidden_argument_has_changed(sandbox):
+    account = "first"
+
+    @tool(secret=["account", "pin"])
+    def wire(account: str, pin: int) -> None: ...
+
+    @agent
+    def work():
+        wire(account, 1)
+
+    original = sandbox.run(work)
+    account = "second"
+    old, new = sides(*original.fork("wire#0").approvals)
+    assert (old["account"], new["account"], new["pin"]) == ("••••••", "•••••• (another value)", "••••••")
 
 
 def test_each_write_is_used_once_and_a_further_one_follows_the_ordinary_rules(sandbox, shop):

@@ -34,8 +34,7 @@ def request_if_needed(action: Action) -> None:
         with context.entered(context.InCall(action.step.session, f"describe= of {tool}")):
             fields = description_fields(tool, action.arguments)
         if family := action.family_writes:
-            beside = family.evidence(action.step, codec.readable(action.encoded_arguments()), tool.secret)
-            fields["evidence"] = beside + fields.get("evidence", [])
+            fields = family.described(action, fields)
         schema = clean_json(tool.parameters.schema)
         gate.request(action.step, action.encoded_arguments(), found, schema=schema, secret=list(tool.secret), **fields)
 

@@ -7,8 +7,8 @@ from waypost.display.text import compact, effect_lines, table
 from waypost.runs import conf
 
 Report = dict[str, Any]
+OTHER_ANSWER = ("step", "other outcome")
 AGAIN = {
-    "tool": "reads run again; a write is reused if it is equal",
     "signal": "gets the signal that the original got",
     "ask": "keeps its answer until the first difference",
     "sleep": "counts the time already waited until the first difference",
@@ -16,8 +16,12 @@ AGAIN = {
 }
 
 
-def what_becomes_of(kind: str) -> str:
-    return AGAIN.get(kind, "runs again")
+def what_becomes_of(calls: Report) -> str:
+    if calls["wrote"]:
+        return (
+            "is reused if equal, or else asks a person" if calls["kind"] == "tool" else "asks a person, since it wrote"
+        )
+    return AGAIN.get(calls["kind"], "runs again")
 
 
 def cut_in_words(plan: Report) -> str:
@@ -36,7 +40,7 @@ def plan_lines(plan: Report) -> Iterator[str]:
         yield f"Cancels   run {run}, with no undo"
     if plan["again"]:
         yield from ("", "From the cut on")
-        rows = [(one["name"], one["kind"], one["calls"], what_becomes_of(one["kind"])) for one in plan["again"]]
+        rows = [(one["name"], one["kind"], one["calls"], what_becomes_of(one)) for one in plan["again"]]
         yield from table(("NAME", "KIND", "CALLS", "IN THE FORK"), rows, "  ")
     before, after = ([one for one in plan["writes"] if one["copied"] is copied] for copied in (True, False))
     yield from effect_lines("Already gone out, and copied", before)
@@ -49,11 +53,13 @@ def pair_lines(pair: Report, indent: str = "") -> Iterator[str]:
     yield f"{indent}{pair['step']}: {pair['change']}"
     if pair["change"] == "same":
         return
-    field = "output" if pair["change"] == "other outcome" else "arguments"
-    for label in ("old", "new"):
-        if side := pair[label]:
-            yield f"{indent}  {label}  {compact(side[field], 300)}"
-    yield from (f"{indent}  {line}" for line in pair["differences"][:3] if isinstance(pair["old"][field], dict | list))
+    sides = {label: pair[label] for label in ("old", "new") if pair[label]}
+    gave_other = len(sides) == 2 and pair["old"]["output"] != pair["new"]["output"]
+    for label, side in sides.items():
+        state = f" ({side['status'].replace('_', ' ')})" * (side["status"] != "verified")
+        gave = f" gave {compact(side['output'], 300)}" * (gave_other and side["status"] != "in_progress")
+        yield f"{indent}  {label}  {compact(side['arguments'], 300)}{gave}{state}"
+    yield from (f"{indent}  {line}" for line in pair["differences"][:3])
 
 
 def ending_lines(ending: Report, indent: str = "") -> Iterator[str]:
@@ -80,6 +86,8 @@ def rehearsal_lines(report: Report) -> Iterator[str]:
             if run["cause"]:
                 yield "  It began to differ at"
                 yield from pair_lines(run["cause"], "  ")
+            if (first := run["cause"] or run["difference"]) and (first["kind"], first["change"]) == OTHER_ANSWER:
+                yield f"  If it reads data that has moved on, `--keep {first['name']}` takes it from the record."
             if run["ending"]["old"] != run["ending"]["new"]:
                 yield "  The end"
                 yield from ending_lines(run["ending"], "  ")

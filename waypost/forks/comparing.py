@@ -4,15 +4,17 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from waypost.forks import cuts
+from waypost.runs import codec
 from waypost.runs.control import lookup
 from waypost.runs.database import sql
 from waypost.runs.engine.scope import FALLBACK_SCOPE
-from waypost.runs.models import Run
+from waypost.runs.models import Run, Step
 from waypost.runs.models.step import COPIED_FROM
+from waypost.runs.state import blobs
 
 CALLS = f"""
 SELECT coalesce(run.first_id, run.id), step.key, step.id, run.id, kind, name, step.status, fingerprint, md5(output),
@@ -63,12 +65,40 @@ class Pair:
             return Change.NEW if old is None else Change.NOT_MADE
         if old.fingerprint != new.fingerprint:
             return Change.ARGUMENTS
-        is_same = new.output is None or new.kind == "now" or (old.status, old.output) == (new.status, new.output)
-        return Change.SAME if is_same else Change.OUTCOME
+        return Change.SAME if self.ends_alike else Change.OUTCOME
+
+    @property
+    def ends_alike(self) -> bool:
+        if (old := self.old) is None or (new := self.new) is None:
+            return False
+        return new.output is None or new.kind == "now" or (old.status, old.output) == (new.status, new.output)
 
 
 def calls(run_id: UUID) -> list[Call]:
-    return [Call(*row) for row in sql.rows(CALLS, [lookup.with_descendants(run_id)])]
+    found = [Call(*row) for row in sql.rows(CALLS, [lookup.with_descendants(run_id)])]
+    asked = Step.objects.filter(id__in=[call.id for call in found if call.kind == "model"])
+    stored = {id: rest for id, *rest in asked.values_list("id", "inputs", "checkpoint__output")}
+    return [_without_ids(call, *stored[call.id]) if call.id in stored else call for call in found]
+
+
+def _without_ids(call: Call, inputs: Any, output: Any) -> Call:
+    """A provider names each tool call anew, which would make every answer and every later history differ."""
+    if "history" in (given := blobs.readable(inputs)):
+        call = call._replace(fingerprint=codec.fingerprint([given["prompt"], given["history"]["messages"]]))
+    return call._replace(output=codec.fingerprint(gist(blobs.readable(output))) if output else None)
+
+
+def gist(answer: Any) -> Any:
+    """What a model said and called, whether `generate` or a framework asked it."""
+    match answer:
+        case {"role": "assistant", "text": text, "calls": list(made), "opaque": _}:
+            called = [(one["name"], one["arguments"]) for one in made]
+        case {"kind": "response", "parts": list(parts)}:
+            text = "".join(one["content"] for one in parts if one["part_kind"] == "text")
+            called = [(one["tool_name"], one.get("args")) for one in parts if one["part_kind"] == "tool-call"]
+        case _:
+            return answer
+    return {"text": text, "calls": [{"tool": name, "arguments": given} for name, given in called]} if called else text
 
 
 def pairs(fork: Run) -> list[Pair]:

@@ -1,7 +1,7 @@
 """The rules for a fork's writes: an equal one is reused, and one that may stand in for another asks a person."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
@@ -11,10 +11,12 @@ from uuid import UUID
 
 from waypost.approvals.rules import Need
 from waypost.forks import family
+from waypost.runs import codec
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.engine.session import Session
+from waypost.runs.masking import MASK
 from waypost.runs.models import Checkpoint, Reason, Status, Step, Wait
 from waypost.runs.state import blobs
 from waypost.runs.text import clean_json
@@ -24,6 +26,7 @@ from waypost.tools.models import Effect, Reuse
 from waypost.tools.models.effect import WENT_OUT
 
 LOOK_AGAIN_AFTER = timedelta(seconds=10)
+GONE_OUT = "Already gone out"
 CAPTURED = ("__closure__", "__defaults__", "__kwdefaults__")
 RESTORED = (
     "This run is a fork of one that was restored from a backup, and may have made this write without a record of it."
@@ -204,14 +207,28 @@ class Writes:
             why += " If you reject, the run goes on with the earlier result."
         return [Need(self._session.secrets.text(why))]
 
-    def evidence(self, step: LiveStep, arguments: Any, secret: Collection[str]) -> list[Any]:
-        """Old and new, which a request shows side by side."""
+    def described(self, action: Action, fields: dict[str, Any]) -> dict[str, Any]:
+        """A request's fields, with old beside new. The summary warns too, as lists and notifications show no more."""
+        step = action.step
         if (call := self._rival(step)) is None or self._is_repeat(step):
-            return []
+            return fields
         effect = step.journal.read(lambda: Effect.objects.get(id=call.effect))
-        old, hidden = step.journal.read(lambda: blobs.readable(effect.arguments)), {*secret, *effect.secret}
-        columns = [("Already gone out", effect.tool, old), ("Now asked for", step.name, arguments)]
-        return clean_json([[title, _facts(tool, masked(values, hidden))] for title, tool, values in columns])
+        old, new = (
+            step.journal.read(lambda: blobs.readable(effect.arguments)),
+            codec.readable(action.encoded_arguments()),
+        )
+        hidden = {*action.tool.secret, *effect.secret}
+        changed = {
+            name: f"{MASK} (another value)" for name in hidden if name in old and new.get(name, old[name]) != old[name]
+        }
+        columns = [
+            [GONE_OUT, _facts(effect.tool, masked(old, hidden))],
+            ["Now asked for", _facts(step.name, masked(new, hidden) | changed)],
+        ]
+        return fields | {
+            "summary": f"In addition to an earlier call: {fields.get('summary') or step.name}",
+            "evidence": clean_json(columns) + fields.get("evidence", []),
+        }
 
     def may_doubt(self, step: LiveStep) -> bool:
         return self._is_doubted or step.name in self._unwatched or any(self._unmatched(step.name))

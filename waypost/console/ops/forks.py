@@ -58,7 +58,7 @@ def fork(request: HttpRequest, id: UUID) -> HttpResponse:
         "run": family.root_of(run),
         "form": form,
         "plan": plan | {"writes": None},
-        "again": [one | {"fate": what_becomes_of(one["kind"])} for one in plan["again"]],
+        "again": [one | {"fate": what_becomes_of(one)} for one in plan["again"]],
         "writes": writes[:WRITES_SHOWN],
         "write_count": len(writes),
         "more_writes": len(writes[WRITES_SHOWN:]),

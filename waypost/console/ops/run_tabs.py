@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from django.core.paginator import Page, Paginator
-from django.db.models import F, OuterRef, Q, QuerySet
+from django.db.models import Case, F, OuterRef, Q, QuerySet, When
 from django.http import HttpRequest
 
 from waypost.approvals.models import Request
@@ -84,6 +84,12 @@ def _output(checkpoint: Checkpoint) -> Any:
     return transcripts.masked_answer(stored.hint(checkpoint.output), checkpoint.context.get(transcripts.SECRET, ()))
 
 
+def _effects_in_order(run: Run) -> QuerySet[Effect]:
+    """What a fork has left behind comes first, since somebody must decide about it."""
+    first = [Case(When(id__in=left, then=0), default=1)] if run.is_final and (left := _unreached(run)) else []
+    return _with_runs(effects_of(run)).defer("result").order_by(*first, "created_at", "id")
+
+
 def _effects(run: Run, page: Page) -> Context:
     approvals = approvers.of_calls((effect.run_id, effect.step_key) for effect in page)
     return {
@@ -143,7 +149,7 @@ TABS = [
     Tab(
         "effects",
         "Effects",
-        lambda run: _with_runs(effects_of(run)).defer("result").order_by("created_at", "id"),
+        _effects_in_order,
         _effects,
     ),
     Tab(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
@@ -18,6 +19,7 @@ from waypost.console.review.controls import NOTHING
 from waypost.console.review.listing import Listing
 from waypost.console.review.rows import Row, rows, with_details
 from waypost.console.review.schema_form import SchemaForm
+from waypost.forks import family
 from waypost.runs.control import artifacts
 from waypost.runs.database import clock
 from waypost.runs.errors import Refused
@@ -105,7 +107,8 @@ def show(
 
 def _run_so_far(asked: Request) -> dict[str, Any]:
     members = tree.of(asked.run_id)
-    sent = Effect.objects.filter(run__in=members, status__in=WENT_OUT)
+    relatives = family.acting(family.root_of(asked.run)).values_list("id", flat=True) if asked.run.first_id else ()
+    sent = Effect.objects.filter(Q(run__in=members) | Q(run__in=list(relatives)), status__in=WENT_OUT)
     others = Request.objects.filter(run__in=members).exclude(id=asked.id)
     return {
         "sent_count": sent.count(),

@@ -5,6 +5,7 @@ from typing import Any
 from waypost import reports
 from waypost.approvals.models import Request
 from waypost.display import text
+from waypost.forks.writes import GONE_OUT
 from waypost.management.base import WaypostCommand
 from waypost.runs.control import lookup
 
@@ -32,3 +33,5 @@ def _lines(requests: list[reports.Report]) -> Iterator[str]:
             yield f"    {one['summary']}"
         if one["kind"] == Request.Kind.APPROVAL:
             yield f"    {text.compact(one['arguments'])}"
+        for facts in (section["facts"] for section in one["evidence"] if section["title"] == GONE_OUT):
+            yield f"    {GONE_OUT}: {text.compact({fact['label']: fact['value'] for fact in facts})}"
