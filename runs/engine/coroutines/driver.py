@@ -1,6 +1,5 @@
 """Between the slices of an agent's event loop: hands over outcomes, starts calls, and parks when every task waits."""
 
-import asyncio
 import heapq
 import itertools
 import math
@@ -14,7 +13,7 @@ from waypost.runs import awaiting
 from waypost.runs.engine import waiting
 from waypost.runs.engine.coroutines.calls import Call, Kind, Replay, State
 from waypost.runs.engine.coroutines.slices import SlicedLoop
-from waypost.runs.engine.coroutines.tasks import Task, block_on_stall
+from waypost.runs.engine.coroutines.tasks import Task, Tasks
 from waypost.runs.engine.coroutines.threads import Threads
 from waypost.runs.engine.coroutines.timers import Timer, Timers
 from waypost.runs.engine.interrupts import JournalError, LeaseLost
@@ -41,9 +40,7 @@ class Driver:
         self.replay.done, self.replay.is_over, scope.has_loop = [], False, True
         self.is_in_transaction = False
         self.threads = Threads.of(self.session)
-        self.tasks: set[asyncio.Task[object]] = set()
-        # How many tasks have raised, those that nothing awaited as they did, and whether the main one has.
-        self.failures, self.failed, self.has_failed = 0, list[tuple[Task, Exception]](), False
+        self.tasks = Tasks(self.session)
         # Each call that a task still waits for, and how to tell that task.
         self.pending: dict[Call, Callable[[], object]] = {}
         # To be done once the tasks have run on.
@@ -296,7 +293,7 @@ class Driver:
             return until_timer
         if not timer and not any(call.state is State.SUSPENDED for call in self.pending):
             if self.loop.quiet_for >= LINGER_SECONDS:
-                block_on_stall(self)
+                self.tasks.block_on_stall()
             return None if self.loop.may_be_woken_before(math.inf) else LINGER_SECONDS
         if self._is_expecting():
             return min(until_timer or math.inf, 0.1) if until_timer != 0 else 0
@@ -342,7 +339,7 @@ class Driver:
 
     def _end_tasks(self) -> None:
         """Each may close what it has open. One that takes too long over that is cancelled until it gives up."""
-        started, told = time.monotonic(), set[asyncio.Task[object]]()
+        started, told = time.monotonic(), set[Task]()
         while self.tasks and (waited := time.monotonic() - started) < 2 * CLEAR_UP_SECONDS:
             for task in self.tasks - told if waited < CLEAR_UP_SECONDS else list(self.tasks):
                 told.add(task)

@@ -117,7 +117,7 @@ class DurableLoop(SlicedLoop):
         driver, self._is_stopped = place[0], False
         driver.scope.check()
         driver.is_in_transaction = database.is_in_users_transaction(driver.session)
-        driver.has_failed = False
+        driver.tasks.has_failed = False
         driver.run_until(lambda: self._is_stopped and not _has_forgotten_work(driver))
 
     def create_task(self, coro: Any, **options: Any) -> Any:
@@ -129,7 +129,7 @@ class DurableLoop(SlicedLoop):
         is_apart = "wait_for" not in origin.through and origin.who != SHARES_SCOPE and shared_scope.get() is not scope
         if is_running and is_apart:
             scope = scope.beside(_named("task", origin.who), driver.scope)
-        task = Task(_in_scope(coro, driver, scope), driver, number, origin, **options)
+        task = Task(_in_scope(coro, driver, scope), driver.tasks, number, origin, loop=self, **options)
         task.body = coro
         driver.tasks.add(task)
 

@@ -6,17 +6,15 @@ import asyncio
 import sys
 import zlib
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from waypost.runs import blame
 from waypost.runs.engine.coroutines import stack
 from waypost.runs.engine.coroutines.calls import Call
 from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.session import Session
 from waypost.runs.errors import Recordable, describe
 from waypost.runs.models import Reason
-
-if TYPE_CHECKING:
-    from waypost.runs.engine.coroutines.driver import Driver
 
 # A forgotten task that makes this many calls after the agent has returned is taken to be endless.
 MOST_LATE_CALLS = 100
@@ -43,12 +41,12 @@ class Task(asyncio.Task[Any]):
     turn: asyncio.Future[Any] | None = None
 
     def __init__(
-        self, coro: Coroutine[Any, Any, Any], driver: Driver, number: int, origin: stack.Origin, **options: Any
+        self, coro: Coroutine[Any, Any, Any], tasks: Tasks, number: int, origin: stack.Origin, **options: Any
     ) -> None:
-        self._driver, self._hash, self.origin = driver, number, origin
-        self._starter = asyncio.current_task(driver.loop)
+        self._tasks, self._hash, self.origin = tasks, number, origin
+        self._starter = asyncio.current_task(options["loop"])
         self._late_calls: set[Call] = set()
-        super().__init__(coro, loop=driver.loop, **options)
+        super().__init__(coro, **options)
 
     def __hash__(self) -> int:
         return self._hash
@@ -57,7 +55,7 @@ class Task(asyncio.Task[Any]):
         # Any other callback, such as one that logs, does not mean that somebody waits.
         caller = sys._getframe(1)
         if caller.f_globals.get("__name__", "").startswith("asyncio.") and self._asker not in (MAIN, SHIELD):
-            self._asker, self._failures = caller.f_code.co_name, self._driver.failures
+            self._asker, self._failures = caller.f_code.co_name, self._tasks.failures
         super().add_done_callback(fn, **options)
 
     def __await__(self) -> Any:
@@ -77,19 +75,18 @@ class Task(asyncio.Task[Any]):
         return self._asker == MAIN
 
     def note_failure(self, error: BaseException) -> None:
-        driver = self._driver
-        driver.failures += 1
-        driver.has_failed |= self.is_main
+        self._tasks.failures += 1
+        self._tasks.has_failed |= self.is_main
         if isinstance(error, Exception) and self.origin.who == stack.USER and not self._asker:
-            driver.failed.append((self, error))
+            self._tasks.failed.append((self, error))
             if not isinstance(error, Recordable):
-                driver.session.background.append(lambda _: self.unheard(error))
+                self._tasks.session.background.append(lambda _: self.unheard(error))
 
     def unheard(self, error: BaseException) -> str:
         """The words for its error, unless something has asked for its outcome."""
         if self._is_heard or self._asker:
             return ""
-        line = blame.raised_at(error, self._driver.session.agent.function)
+        line = blame.raised_at(error, self._tasks.session.agent.function)
         return f"A task that nothing awaits raised{line} {describe(error)}. A developer must fix or catch that."
 
     def _head(self) -> Task:
@@ -106,12 +103,12 @@ class Task(asyncio.Task[Any]):
         if call.is_cancelled or not (call.is_action or is_work):
             return False
         if not head.cancelling():
-            if self._driver.has_failed:
+            if self._tasks.has_failed:
                 return False
             # Either may have been given up, or be meant to go on.
             if head._asker == SHIELD:
                 head._block("is shielded, and still at work")
-            if head._asker == GATHER and head._failures == self._driver.failures:
+            if head._asker == GATHER and head._failures == self._tasks.failures:
                 head._block("is in a gather that it never awaited to its end")
             if head._asker:
                 return False
@@ -121,20 +118,28 @@ class Task(asyncio.Task[Any]):
         return True
 
     def _block(self, problem: str) -> NoReturn:
-        self._driver.session.halt(
+        self._tasks.session.halt(
             Reason.ERROR,
             f"The agent has come to its end, but a task that it started{self.origin.line} {problem}. "
             "A developer must await or cancel that; then an operator can resume.",
         )
 
 
-def block_on_stall(driver: Driver) -> NoReturn:
-    """Every task waits for another, as at `queue.join()` once the workers have died."""
-    session, tasks = driver.session, [task for task in driver.tasks if isinstance(task, Task)]
-    line = next((blame.waiting_at(task.body, session.agent.function) for task in tasks if task.is_main), "")
-    cause = next(filter(None, (task.unheard(error) for task, error in driver.failed)), "A developer must fix that.")
-    session.halt(
-        Reason.ERROR,
-        f"The agent's code{line} waits for something that no task or call will bring. {cause} "
-        "Then an operator can resume.",
-    )
+class Tasks(set[Task]):
+    """Those of one loop that have yet to end."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        # How many have raised, those that nothing awaited as they did, and whether the main one has.
+        self.failures, self.failed, self.has_failed = 0, list[tuple[Task, Exception]](), False
+
+    def block_on_stall(self) -> NoReturn:
+        """Each waits for another, as at `queue.join()` once the workers have died."""
+        line = next((blame.waiting_at(task.body, self.session.agent.function) for task in self if task.is_main), "")
+        cause = next(filter(None, (task.unheard(error) for task, error in self.failed)), "A developer must fix that.")
+        self.session.halt(
+            Reason.ERROR,
+            f"The agent's code{line} waits for something that no task or call will bring. {cause} "
+            "Then an operator can resume.",
+        )
