@@ -13,6 +13,7 @@ from tests.support.model_server import Answer, calls
 from waypost import DoNotRetry, idempotency_key, tool
 from waypost.approvals.models import Rule
 from waypost.runs.models import BudgetPolicy, Charge
+from waypost.tools.models import Transcript
 
 
 @pytest.fixture(params=["openai", "langchain", "plain_langchain", "pydantic_ai"])
@@ -55,6 +56,7 @@ def test_calls_run_side_by_side_and_replay_repeats_nothing(sandbox, model, clerk
     assert ["ann" in one for one in replies(model.requests[1])] == [True, False]
     assert model.requests[1].messages[1].attachments == ["thinking"]
     assert len(model.requests) == Charge.objects.filter(cost__gt=0).count() == 2
+    assert Transcript.objects.exclude(reply=None).count() == 2
 
 
 def test_a_rule_holds_each_call_and_the_model_hears_of_a_rejection_and_an_edit(sandbox, model, clerk, pay, paid):

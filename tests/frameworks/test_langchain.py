@@ -1,18 +1,30 @@
 import asyncio
 import operator
+import threading
+import uuid
 from typing import Annotated, TypedDict
 
 import pytest
+from fastmcp import FastMCP
 from langchain.agents import AgentState, create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, wrap_tool_call
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    PIIMiddleware,
+    ToolCallLimitMiddleware,
+    ToolRetryMiddleware,
+    wrap_tool_call,
+)
 from langchain.agents.structured_output import ProviderStrategy
+from langchain.mcp import MCPAdapter
 from langchain.tools import InjectedToolCallId, ToolRuntime, tool
 from langchain_core.documents import Document
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import ToolException
+from langchain_core.runnables import RunnableLambda, RunnableParallel
+from langchain_core.tools import Tool, ToolException
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 from langgraph.types import Command, Send
@@ -142,10 +154,11 @@ def test_subagents_run_side_by_side_and_wait_for_their_own_approvals(sandbox, mo
 
 
 def test_a_thread_in_memory_remembers_each_run_once(sandbox, model, invoking):
-    model.script += ["One.", "Two."]
-    work = invoking(graph(checkpointer=InMemorySaver()), config=THREAD, read=lambda state: len(state["messages"]))
+    model.script += ["One.", calls(("missing", {})), "Two."]
+    own = graph(checkpointer=InMemorySaver(), middleware=[ToolCallLimitMiddleware(thread_limit=2)])
+    work = invoking(own, config=THREAD, read=lambda state: len(state["messages"]))
 
-    assert [finished(sandbox, sandbox.run(work)) for _ in range(2)] == [2, 4]
+    assert [finished(sandbox, sandbox.run(work)) for _ in range(2)] == [2, 6]
     assert [turn.text for turn in model.requests[1].messages] == ["Go.", "One.", "Go."]
 
 
@@ -157,7 +170,8 @@ def test_an_interrupt_is_answered_through_ask(sandbox, model):
         """Pays."""
         paid.append("paid")
 
-    own = graph(pay, middleware=[HumanInTheLoopMiddleware({"pay": True})], checkpointer=InMemorySaver())
+    middleware = [PIIMiddleware("email"), HumanInTheLoopMiddleware({"pay": True})]
+    own = graph(pay, middleware=middleware, checkpointer=InMemorySaver())
 
     @waypost.agent
     def work():
@@ -187,6 +201,164 @@ def test_parallel_nodes_keep_their_own_answers(sandbox, model, invoking):
     jokes = finished(sandbox, run)
     assert [joke[0] for joke in jokes] == ["a", "b", "a"] and len(set(jokes)) == len(model.requests) == 3
     assert model.requests[0].body["temperature"] == 0.5
+
+
+def overtaking():
+    """Makes a function of "a" or "b" end first for one of them, and on replay for the other."""
+    ended = []
+
+    def in_turn(function):
+        def call(name):
+            with changed:
+                first = "ab"[len(ended) >= 2]
+                assert changed.wait_for(lambda: name == first or len(ended) % 2, 20)
+            try:
+                return function(name)
+            finally:
+                with changed:
+                    ended.append(name)
+                    changed.notify_all()
+
+        return call
+
+    changed = threading.Condition()
+    return in_turn
+
+
+def as_nodes(work):
+    builder = StateGraph(Jokes)
+    for name in "ab":
+        builder.add_node(name, lambda state, name=name: {"jokes": [work(name)]}).add_edge(START, name)
+    return builder.compile(checkpointer=InMemorySaver()).invoke({"topics": []}, THREAD)["jokes"]
+
+
+def as_tasks(work):
+    return entrypoint()(lambda names: [one.result() for one in [*map(task(work), names)]]).invoke("ab")
+
+
+def as_map(work):
+    return [*RunnableParallel(a=lambda _: work("a"), b=lambda _: work("b")).invoke(None).values()]
+
+
+def as_batch(work):
+    return RunnableLambda(work).batch(["a", "b"])
+
+
+@pytest.mark.parametrize("side_by_side", [as_nodes, as_tasks, as_map, as_batch])
+def test_threads_keep_their_own_answers_and_calls_in_whatever_order_they_start(sandbox, model, side_by_side):
+    paid = []
+
+    @tool
+    def pay(to: str) -> str:
+        """Pays."""
+        paid.append(to)
+        return f"Paid {to}."
+
+    @overtaking()
+    def cashier(name):
+        return graph(pay, system_prompt=name).invoke(GO)["messages"][-1].content
+
+    @waypost.agent
+    def work():
+        result = side_by_side(cashier)
+        waypost.sleep(60)
+        return result
+
+    model.respond = lambda request: "".join(replies(request)) or calls(("pay", {"to": request.instructions}))
+
+    assert (finished(sandbox, sandbox.run(work)), paid, len(model.requests)) == (["Paid a.", "Paid b."], ["a", "b"], 4)
+
+
+def test_a_parallel_node_that_asks_something_else_on_replay_blocks(sandbox, model):
+    @waypost.agent
+    def work():
+        as_nodes(lambda name: chat_model().invoke(uuid.uuid4().hex).content)
+        waypost.sleep(60)
+
+    model.respond = lambda request: "Done."
+    run = sandbox.run(work)
+    sandbox.advance(61)
+
+    assert (run.reason, len(model.requests)) == ("code_changed", 2)
+
+
+def test_a_renamed_parallel_node_does_not_repeat_its_call(sandbox, model, monkeypatch):
+    monkeypatch.setattr("waypost.langchain.threads.START_SECONDS", 0)
+    paid, names = [], ["a", "b"]
+    own = graph(Tool("pay", paid.append, "Pays."))
+
+    @waypost.agent
+    def work():
+        RunnableParallel(dict.fromkeys(names, own)).invoke(GO)
+        waypost.sleep(60)
+
+    model.respond = lambda request: "Done." if replies(request) else calls(("pay", {"__arg1": "ann"}))
+    run = sandbox.run(work)
+    names[1] = "c"
+    sandbox.advance(61)
+    run.resume()
+
+    assert (run.reason, paid) == ("code_changed", ["ann", "ann"])
+
+
+def test_a_tool_that_would_pass_the_ledger_by_is_refused_with_the_line(sandbox, model, invoking):
+    paid = []
+    model.script += [calls(("pay", {"__arg1": "ann"}))]
+    run = sandbox.run(invoking(create_agent(chat_model(), [Tool("pay", paid.append, "Pays.")])))
+
+    assert (run.status, paid) == ("blocked", [])
+    assert f"{__file__}, line" in run.explanation and "WaypostMiddleware" in run.explanation
+
+
+def test_a_handoff_that_passes_the_messages_on_does_not_double_them_on_replay(sandbox, model, invoking):
+    @tool
+    def transfer(runtime: ToolRuntime) -> Command:
+        """Hands over."""
+        messages = [*runtime.state["messages"], ToolMessage("Yours.", tool_call_id=runtime.tool_call_id)]
+        return Command(goto="b", graph=Command.PARENT, update={"messages": messages})
+
+    builder = StateGraph(MessagesState).add_node("a", graph(transfer)).add_node("b", graph()).add_edge(START, "a")
+    model.script += [calls(("transfer", {})), "Done."]
+    run = sandbox.run(invoking(builder.compile(), read=lambda state: [one.content for one in state["messages"]]))
+
+    assert finished(sandbox, run) == ["Go.", "", "Yours.", "Done."]
+
+
+def test_an_mcp_tool_uses_the_agents_connection_and_its_error_is_an_unknown_outcome(sandbox, model):
+    bank = FastMCP("bank")
+
+    @bank.tool
+    def pay(amount: int) -> int:
+        return 10 // amount
+
+    async def start():
+        async with MCPAdapter(bank) as adapter:
+            await graph(*await adapter.list_tools()).ainvoke(GO)
+
+    model.script += [calls(("pay", {"amount": 5})), calls(("pay", {"amount": 0}))]
+    run = sandbox.run(running(start))
+    sandbox.advance(600)
+
+    assert (run.reason, len(model.requests), model.requests[1].last) == ("effect_unknown", 2, "2")
+
+
+def test_a_stream_of_events_has_the_text(sandbox, model):
+    async def start():
+        events = graph().astream_events(GO)
+        return [one["data"]["chunk"].content async for one in events if one["event"] == "on_chat_model_stream"]
+
+    model.script += ["Done."]
+
+    assert finished(sandbox, sandbox.run(running(start))) == ["Done."]
+
+
+def test_a_nodes_timeout_blocks_since_replay_would_not_meet_it(sandbox, model):
+    async def stall(state):
+        await asyncio.Event().wait()
+
+    own = StateGraph(MessagesState).add_node(stall, timeout=0.01).add_edge(START, "stall").compile()
+
+    assert "asyncio.timeout" in sandbox.run(running(lambda: own.ainvoke(GO))).explanation
 
 
 def loop_with(*tools, **options):
@@ -237,7 +409,9 @@ def test_a_checkpointer_that_outlives_a_pass_is_refused(sandbox, model):
 
     model.script += ["Done."]
     assert "Elsewhere" in blocked(graph(checkpointer=Elsewhere())) and not model.requests
-    assert "inside the @agent" in blocked(loop_with(checkpointer=InMemorySaver()))
+    remembering = loop_with(checkpointer=InMemorySaver())
+    assert "inside the @agent" not in blocked(remembering)
+    assert "inside the @agent" in blocked(remembering)
 
 
 def test_a_providers_own_tool_is_refused(sandbox, model, invoking):

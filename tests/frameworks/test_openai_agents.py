@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from tests.frameworks.clerks import finished, replies, running
 from tests.support.model_server import calls
-from waypost import sleep, tool
+from waypost import agent, sleep, tool
 from waypost.approvals.models import Rule
-from waypost.openai_agents import run, tool_options
+from waypost.openai_agents import run, run_streamed, run_sync, tool_options
 
 
 class Verdict(BaseModel):
@@ -26,7 +26,7 @@ def output_of(clerk, input="Go.", **options):
 
 
 def test_a_handoff_leads_to_a_typed_answer_from_the_very_agent(sandbox, model):
-    settings = agents.ModelSettings(temperature=0.25)
+    settings = agents.ModelSettings(temperature=0.25, store=False)
     judge = Agent("Judge", instructions="Judge it.", output_type=Verdict, model="gpt-5", model_settings=settings)
 
     async def start():
@@ -38,6 +38,7 @@ def test_a_handoff_leads_to_a_typed_answer_from_the_very_agent(sandbox, model):
 
     assert finished(sandbox, work) == (Verdict(bad=True), True, 2)
     assert (model.requests[1].instructions, model.requests[1].body["temperature"]) == ("Judge it.", 0.25)
+    assert model.requests[1].body["store"] is False
     assert [step["key"] for step in work.report["steps"]][:2] == ["Triage.request#0", "Judge.request#0"]
 
 
@@ -108,6 +109,81 @@ def test_what_tools_change_in_the_context_outlasts_a_replay(sandbox, model):
     model.script += [calls(("book", {"seat": "1A"}), ("book", {"seat": "2B"})), "Done."]
 
     assert finished(sandbox, sandbox.run(running(start))) == ("2B", ["1A", "2B"])
+
+
+@dataclass(slots=True)
+class Slotted:
+    seats: list[str] = field(default_factory=list)
+
+
+class Cart:
+    def __init__(self):
+        self.seats = []
+
+
+@pytest.mark.parametrize(
+    ("make", "seats"),
+    [
+        (Slotted, lambda own: own.seats),
+        (list, lambda own: own),
+        (lambda: {"cart": Cart()}, lambda own: own["cart"].seats),
+    ],
+)
+def test_a_context_of_another_shape_outlasts_a_replay_too(sandbox, model, make, seats):
+    @function_tool
+    def book(context: RunContextWrapper) -> None:
+        seats(context.context).append("1A")
+
+    async def start():
+        await run(Agent("clerk", tools=[book]), "Go.", context=(own := make()))
+        return seats(own)
+
+    model.script += [calls(("book", {})), "Done."]
+
+    assert finished(sandbox, sandbox.run(running(start))) == ["1A"]
+
+
+def test_replay_does_not_set_back_an_object_that_runs_share(sandbox, model):
+    @function_tool
+    def book(context: RunContextWrapper) -> None:
+        context.context["cart"].seats.append("1A")
+
+    shared = Cart()
+    model.script += [calls(("book", {})), "Done."]
+    work = sandbox.run(output_of(Agent("clerk", tools=[book]), context={"cart": shared}))
+    shared.seats.append("2B")
+
+    assert (finished(sandbox, work), shared.seats) == ("Done.", ["1A", "2B"])
+
+
+def test_the_agents_own_changes_to_a_session_are_made_once(sandbox, model, tmp_path):
+    async def start():
+        session = SQLiteSession("chat", tmp_path / "chat.db")
+        await session.clear_session()
+        await run(Agent("clerk"), "One.", session=session)
+        await session.pop_item()
+        await session.add_items([{"role": "user", "content": "One."}])
+        await run(Agent("clerk"), "Two.", session=session)
+
+    model.script += ["First.", "Second."]
+    finished(sandbox, sandbox.run(running(start)))
+
+    assert [turn.text for turn in model.requests[1].messages] == ["One.", "One.", "Two."]
+    assert len(asyncio.run(SQLiteSession("chat", tmp_path / "chat.db").get_items())) == 4
+
+
+def test_a_session_is_handed_the_context_if_it_asks(sandbox, model):
+    tenants = set()
+
+    class PerTenant(SQLiteSession):
+        async def get_items(self, limit=None, *, wrapper=None):
+            tenants.add(wrapper and wrapper.context)
+            return []
+
+    model.script += ["Done."]
+    finished(sandbox, sandbox.run(output_of(Agent("clerk"), context="acme", session=PerTenant("chat"))))
+
+    assert tenants == {"acme"}
 
 
 @pytest.mark.parametrize("kept", ["in a file", "in memory"])
@@ -183,6 +259,18 @@ def test_a_tool_may_run_an_agent_only_as_agent_code(sandbox, model, durable):
         assert (finished(sandbox, work), model.requests[2].last) == ("Done.", "Because.")
 
 
+def test_the_model_is_told_when_a_tool_that_is_agent_code_fails(sandbox, model):
+    @tool_options(durable=False)
+    @function_tool(failure_error_function=lambda context, error: f"Sorry: {error}")
+    async def ask() -> str:
+        raise ValueError("Nobody is in.")
+
+    model.script += [calls(("ask", {})), "Done."]
+
+    assert finished(sandbox, sandbox.run(output_of(Agent("clerk", tools=[ask])))) == "Done."
+    assert model.requests[1].last == "Sorry: Nobody is in."
+
+
 def test_a_streamed_inner_agent_gets_its_whole_answer(sandbox, model):
     events = []
     inner = Agent("inner").as_tool("inner", "Knows.", on_stream=events.append)
@@ -192,6 +280,27 @@ def test_a_streamed_inner_agent_gets_its_whole_answer(sandbox, model):
     assert model.requests[2].last == "Because." and events
 
 
+@pytest.mark.parametrize("streamed", [True, False])
+def test_the_runners_other_ways_to_start_wait_for_approval_too(sandbox, model, streamed):
+    clerk = Agent("clerk", tools=[function_tool(lambda: "Paid.", name_override="pay", needs_approval=True)])
+
+    async def stream():
+        events = run_streamed(clerk, "Go.").stream_events()
+        raw = [one.data async for one in events if one.type == "raw_response_event"]
+        return "".join(one.delta for one in raw if one.type == "response.output_text.delta")
+
+    model.script += [calls(("pay", {})), "Done."]
+    work = sandbox.run(agent(name="work")(stream if streamed else lambda: run_sync(clerk, "Go.").final_output))
+    work.approve()
+
+    assert (work.result, model.requests[1].last) == ("Done.", "Paid.")
+
+
+@function_tool
+def look_up() -> str:
+    return "Found."
+
+
 @pytest.mark.parametrize(
     ("fields", "options", "words"),
     [
@@ -199,6 +308,8 @@ def test_a_streamed_inner_agent_gets_its_whole_answer(sandbox, model):
         ({"tools": [agents.LocalShellTool(print)]}, {}, "LocalShellTool"),
         ({"mcp_servers": [MCPServerStdio({"command": "true"})]}, {}, "McpServer"),
         ({"model_settings": agents.ModelSettings(extra_body={"tools": []})}, {}, "extra_body"),
+        ({"model_settings": agents.ModelSettings(timeout=30)}, {}, "asyncio.timeout"),
+        ({"tools": agents.tool_namespace(name="crm", description="A CRM.", tools=[look_up])}, {}, "crm.look_up"),
         ({}, {"previous_response_id": "resp_1"}, "previous_response_id"),
     ],
 )
@@ -208,6 +319,7 @@ def test_what_cannot_be_recorded_blocks_even_where_the_sdk_would_catch_it(sandbo
     work = sandbox.run(output_of(Agent("outer", tools=[inner])))
 
     assert (work.status, len(model.requests)) == ("blocked", 1) and words in work.explanation
+    assert f"{__file__}, line" in work.explanation
 
 
 def test_the_sdk_traces_nothing_of_a_run(sandbox, model):

@@ -136,7 +136,7 @@ def test_an_undo_passes_over_the_agents_own_tools_and_leaves_their_namesakes_alo
     run = sandbox.run(running(clerk(refund, mail, Tool(close, requires_approval=True))))
     run.cancel(undo=True)
     assert (run.status, undone) == ("cancelled", [])
-    assert "2 effects were not undone (refund, mail)" in run.explanation
+    assert any(f"2 effects were not undone ({names})" in run.explanation for names in ("refund, mail", "mail, refund"))
 
 
 def test_an_edit_passes_the_tools_own_checks(sandbox, model):

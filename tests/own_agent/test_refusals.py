@@ -15,8 +15,11 @@ from waypost import agent
 from waypost.approvals.models import Rule
 from waypost.pydantic_ai.refusals import refuse_providers_actions
 
+paid = []
+
 
 def pay(account: str = "") -> str:
+    paid.append(account)
     return "paid"
 
 
@@ -26,14 +29,16 @@ OUTPUTS = {
     "text": TextOutput(pay),
     "native union": NativeOutput([int, pay]),
     "prompted": PromptedOutput(pay),
-    "choice": Choices({"pay": Choice(value=pay), "wait": "Do nothing."}),
 }
 
 
 @pytest.mark.parametrize("output", OUTPUTS)
-def test_an_output_function_is_refused_before_the_first_request(sandbox, model, output):
+def test_an_output_function_is_refused_before_it_is_called(sandbox, model, output):
+    paid.clear()
+    union = {"result": {"kind": "pay", "data": {"account": "A"}}}
+    model.script += [{"text": "A", "native union": union}.get(output, {"account": "A"})]
     run = sandbox.run(running(clerk(), output_type=OUTPUTS[output]))
-    assert (run.status, model.requests) == ("blocked", []) and "output function pay" in run.explanation
+    assert (run.status, paid) == ("blocked", []) and "output function" in run.explanation
 
 
 def test_an_output_function_is_refused_when_the_history_already_calls_it(sandbox, model):
@@ -46,10 +51,11 @@ def test_an_output_function_is_refused_when_the_history_already_calls_it(sandbox
     assert "output function pay" in sandbox.run(work).explanation
 
 
-def test_a_pydantic_ai_that_hides_its_output_functions_is_refused(sandbox, model, monkeypatch):
-    monkeypatch.delattr("pydantic_ai._output.ObjectOutputProcessor._choice_values")
-    run = sandbox.run(running(clerk(), output_type=int))
-    assert (run.status, model.requests) == ("blocked", []) and "this version of pydantic-ai" in run.explanation
+def test_the_guard_stops_a_write_in_the_action_of_a_choice(sandbox, model, tmp_path):
+    choices = Choices({"pay": Choice(value=lambda: (tmp_path / "paid").touch()), "wait": "Do nothing."})
+    model.script += [{"response": "pay"}]
+    run = sandbox.run(running(clerk(), output_type=choices))
+    assert (run.status, list(tmp_path.iterdir())) == ("blocked", []) and f"{__file__}, line" in run.explanation
 
 
 def test_outside_a_run_an_output_function_is_called():

@@ -13,9 +13,10 @@ from langgraph.prebuilt import ToolNode
 from waypost.frameworks.conversation import SETTINGS, settings_from
 from waypost.frameworks.places import refuse, require_model_name, scope_for
 from waypost.langchain import checkpoints
-from waypost.langchain.model import DELEGATE, WaypostChatModel, offered
+from waypost.langchain.model import DELEGATE, WaypostChatModel
 from waypost.langchain.threads import BLOCKS_LOOP, plainly
-from waypost.langchain.tools import DurableTool
+from waypost.langchain.tools import DurableTool, conversation_in
+from waypost.langchain.watcher import offered
 from waypost.runs import awaiting
 from waypost.runs.engine import coroutines
 
@@ -35,7 +36,7 @@ class WaypostMiddleware(AgentMiddleware[Any, Any, Any]):
     def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         if _in_run() and awaiting.running_loop():
             refuse(BLOCKS_LOOP)
-        return plainly(pin) if _in_run() and (pin := checkpoints.pinning(state)) else None
+        return plainly(pin, conversation_in(state)) if _in_run() and (pin := checkpoints.pinning(state)) else None
 
     async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         return await coroutines.call(pin) if _in_run() and (pin := checkpoints.pinning(state)) else None
@@ -53,7 +54,10 @@ class WaypostMiddleware(AgentMiddleware[Any, Any, Any]):
         return await handler(_recorded(request))
 
     def _served(self, request: Any) -> Any:
-        if not _in_run() or isinstance(request.model, WaypostChatModel):
+        if not _in_run():
+            return request
+        checkpoints.confirm_pinned(request.state)
+        if isinstance(request.model, WaypostChatModel):
             return request
         settings = settings_from({name: getattr(request.model, name, None) for name in SETTINGS})
         return request.override(model=WaypostChatModel(entry=self._entry, settings=settings))

@@ -1,20 +1,23 @@
 """A LangChain chat model whose every answer comes from a Waypost model."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
 from langchain_core.messages.tool import invalid_tool_call, tool_call
-from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import ensure_config
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from waypost.frameworks.conversation import SETTINGS, Content, Conversation, attachment, parsed, settings_from
 from waypost.frameworks.places import refuse, require_model_name, scope_for
+from waypost.frameworks.tool_calls import declared_with_waypost
 from waypost.langchain import checkpoints
-from waypost.langchain.threads import node, plainly
-from waypost.runs import context
+from waypost.langchain.threads import plainly
+from waypost.langchain.tools import function_of
+from waypost.langchain.watcher import offered
 from waypost.runs.engine import coroutines
 from waypost.runs.errors import UsageError
 
@@ -27,11 +30,6 @@ def chat_model(name: str = "default", **settings: Any) -> BaseChatModel:
     if unknown := [one for one in settings if one not in SETTINGS]:
         raise TypeError(f"The settings of chat_model are {', '.join(SETTINGS)}, not {unknown[0]}.")
     return WaypostChatModel(entry=name, settings=settings)
-
-
-def offered() -> set[str]:
-    """The names of the tools that a model was shown in this pass."""
-    return context.session().memo.setdefault("tools offered through LangChain", set())
 
 
 class WaypostChatModel(BaseChatModel):
@@ -47,18 +45,28 @@ class WaypostChatModel(BaseChatModel):
     def bind_tools(self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any) -> Any:
         strict = kwargs.pop("strict", None)
         schemas = [convert_to_openai_tool(tool, strict=strict) for tool in tools]
-        return self.bind(tools=schemas, tool_choice=tool_choice, **kwargs)
+        declared = [bool(declared_with_waypost(function_of(tool) or tool)) for tool in tools]
+        names = [schema["function"]["name"] for schema in compress(schemas, declared)]
+        return self.bind(tools=schemas, tool_choice=tool_choice, waypost_tools=names, **kwargs)
 
     def _generate(self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
         conversation, asker = self._conversation(messages, stop, kwargs), _asker()
-        what = [node(), conversation.contents]
-        return _result(plainly(lambda scope: conversation.ask(scope, self.entry, asker), what))
+        what = [conversation.contents, [str(one.text) for one in messages], self.entry]
+        answer = plainly(lambda scope: conversation.ask(scope, self.entry, asker), what, run=run_manager)
+        message = _message(answer, run_manager)
+        if run_manager:
+            run_manager.on_llm_new_token(message.text, chunk=_chunk(message))
+        return ChatResult(generations=[ChatGeneration(message=message)])
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> Any:
         conversation, asker = self._conversation(messages, stop, kwargs), _asker()
-        return _result(await coroutines.call(lambda scope: conversation.ask(scope, self.entry, asker), abandon=True))
+        answer = await coroutines.call(lambda scope: conversation.ask(scope, self.entry, asker), abandon=True)
+        message = _message(answer, run_manager)
+        if run_manager:
+            await run_manager.on_llm_new_token(message.text, chunk=_chunk(message))
+        return ChatResult(generations=[ChatGeneration(message=message)])
 
     def _conversation(self, messages: list[BaseMessage], stop: Any, bound: dict[str, Any]) -> Conversation:
         if scope_for("A request of chat_model", DELEGATE) is None:
@@ -70,7 +78,7 @@ class WaypostChatModel(BaseChatModel):
                 refuse(f"The provider would call {tool.get('type')} itself, unrecorded. Offer a function tool")
             schema = function.get("parameters", {})
             conversation.offer(function["name"], function.get("description"), schema, function.get("strict"))
-            offered().add(function["name"])
+            offered()[function["name"]] = function["name"] in bound.get("waypost_tools", ())
         match bound.get("tool_choice"):
             case "any" | True:
                 conversation.choose("required")
@@ -116,7 +124,7 @@ def _part(block: Any) -> Any:
     refuse(f"A message holds a block of the type {block.get('type')} with no text, data or URL. Give it one of these")
 
 
-def _result(answer: Any) -> ChatResult:
+def _message(answer: Any, run: Any) -> AIMessage:
     valid, invalid = [], []
     for call in answer.tool_calls:
         if (arguments := parsed(call.args)) is None:
@@ -124,11 +132,17 @@ def _result(answer: Any) -> ChatResult:
         else:
             valid.append(tool_call(name=call.tool_name, args=arguments, id=call.tool_call_id))
     usage = {name: getattr(answer.usage, name) for name in ("input_tokens", "output_tokens", "total_tokens")}
-    message = AIMessage(
+    return AIMessage(
         answer.text or "",
+        id=run and f"lc_run--{run.run_id}",
         tool_calls=valid,
         invalid_tool_calls=invalid,
         usage_metadata=usage,
         response_metadata={"model_name": answer.model_name, "finish_reason": answer.finish_reason},
     )
-    return ChatResult(generations=[ChatGeneration(message=message)])
+
+
+def _chunk(message: AIMessage) -> ChatGenerationChunk:
+    """For whoever listens to a stream of tokens."""
+    fields = {name: getattr(message, name) for name in ("content", "id", "tool_calls", "usage_metadata")}
+    return ChatGenerationChunk(message=AIMessageChunk(**fields, chunk_position="last"))

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.tools import BaseTool, InjectedToolCallId, Tool, ToolException
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 from pydantic import BaseModel, ValidationError
@@ -14,9 +14,11 @@ from wrapt import ObjectProxy
 from waypost.frameworks import tool_calls
 from waypost.frameworks.arguments import Unfaithful, shown
 from waypost.frameworks.places import refuse
+from waypost.frameworks.shared_state import SharedState
 from waypost.frameworks.tool_calls import Outcome, ToolCall
 from waypost.langchain import values
-from waypost.langchain.threads import names_in_turn, plainly
+from waypost.langchain.threads import Branch, plainly
+from waypost.langchain.watcher import delegated
 from waypost.runs import awaiting, codec
 from waypost.runs.declarations.parameters import Arguments
 from waypost.runs.engine.scope import Scope
@@ -44,7 +46,7 @@ class DurableTool(ObjectProxy):
         self._self_request = request
 
     def invoke(self, given: dict[str, Any], config: Any = None) -> Any:
-        call = _Call(self.__wrapped__, given, config)
+        call = _Call(self.__wrapped__, given, config, self._self_request.state)
 
         def work(scope: Scope) -> Any:
             outcome = call.recorded.make_in(scope)
@@ -52,23 +54,41 @@ class DurableTool(ObjectProxy):
                 return call.noted(outcome, self.__wrapped__.invoke(call.as_approved(outcome), config))
             return call.answer(outcome)
 
-        return plainly(work, *names_in_turn(self._self_request))
+        state = self._self_request.state
+        turn: list[Any] = next((one.tool_calls for one in _history(state)[::-1] if isinstance(one, AIMessage)), [])
+        place = next((number for number, one in enumerate(turn) if one["id"] == given["id"]), given["id"])
+        return plainly(work, [conversation_in(state), call.source], own=Branch("tools", place))
 
     async def ainvoke(self, given: dict[str, Any], config: Any = None) -> Any:
-        call = _Call(self.__wrapped__, given, config)
+        call = _Call(self.__wrapped__, given, config, self._self_request.state)
         outcome = await call.recorded.make()
         if call.delegates and not outcome.failure:
             return call.noted(outcome, await self.__wrapped__.ainvoke(call.as_approved(outcome), config))
         return call.answer(outcome)
 
 
+def function_of(tool: Any) -> Any:
+    return getattr(tool, "coroutine", None) or getattr(tool, "func", None)
+
+
+def conversation_in(state: Any) -> list[str]:
+    return [str(one.text) for one in _history(state) if isinstance(one, HumanMessage)]
+
+
+def _history(state: Any) -> list[Any]:
+    found = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
+    return found if isinstance(found, list) else []
+
+
 class _Call:
     """Invalid arguments raise ValidationError here, which LangGraph words for the model."""
 
-    def __init__(self, tool: Any, given: dict[str, Any], config: Any) -> None:
+    def __init__(self, tool: Any, given: dict[str, Any], config: Any, state: Any) -> None:
         self.tool, self.given, self.config = tool, given, config
-        self.function = getattr(tool, "coroutine", None) or getattr(tool, "func", None)
-        shown_to_model = tool.tool_call_schema
+        self.ids = [getattr(one, "id", None) for one in _history(state)]
+        self.function = function_of(tool)
+        takes_one_text = isinstance(tool, Tool) and tool.args_schema is None
+        shown_to_model: Any = None if takes_one_text else tool.tool_call_schema
         # Otherwise the tool validates inside its call, as an MCP server does.
         self.validates = isinstance(shown_to_model, type) and issubclass(shown_to_model, BaseModel)
         self.visible = set(shown_to_model.model_fields if self.validates else given["args"])
@@ -87,6 +107,7 @@ class _Call:
             "check": self._input,
         }
         if self.delegates:
+            delegated().add(given["id"])
             self.recorded = tool_calls.delegation(options, **call)
         else:
             self.recorded = ToolCall(**call, attempt=self._attempt, options=options)
@@ -136,8 +157,10 @@ class _Call:
             if getattr(tool, "func", None):
                 result = tool.invoke(given, self.config)
             else:
-                is_shared = tool_calls.is_at_top_of_module(self.function) and not self.injected
-                result = awaiting.finish(tool.ainvoke(given, self.config), own_loop=not is_shared and None)
+                handed = {name: getattr(one, "context", one) for name, one in self.injected.items()}
+                is_local = self.function and not tool_calls.is_at_top_of_module(self.function)
+                own_loop = bool(is_local) or SharedState(handed).holds_clients
+                result = awaiting.finish(tool.ainvoke(given, self.config), own_loop=own_loop)
         except GraphBubbleUp:
             refuse(f"The tool {tool.name} calls interrupt, which would run it twice. Use @tool_options(approval=True)")
         except ToolException as error:
@@ -147,12 +170,14 @@ class _Call:
             words = wording(error) if callable(wording) else wording if isinstance(wording, str) else error
             raise DoNotRetry(str(words)) from error
         is_text = isinstance(result, ToolMessage) and isinstance(result.content, str)
-        return result.content if is_text and result == self._message(result.content) else values.storable(result)
+        return (
+            result.content if is_text and result == self._message(result.content) else values.storable(result, self.ids)
+        )
 
     def answer(self, outcome: Outcome) -> Any:
         if outcome.failure:
             return self._message(outcome.noted(outcome.failure), status="error")
-        result = outcome.value if self.recorded.declared else values.restored(outcome.value)
+        result = outcome.value if self.recorded.declared else values.restored(outcome.value, self.ids)
         parts = result if isinstance(result, list) and result else [result]
         if not all(isinstance(one, ToolMessage | Command) for one in parts):
             text = (

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Any
 
-from agents import Model, ModelResponse, Usage
+from agents import ItemHelpers, Model, ModelResponse, Usage
 from openai.types.responses import (
     Response,
     ResponseCompletedEvent,
@@ -11,6 +11,8 @@ from openai.types.responses import (
     ResponseOutputMessage,
     ResponseOutputRefusal,
     ResponseOutputText,
+    ResponseTextDeltaEvent,
+    ResponseUsage,
 )
 
 from waypost.frameworks.conversation import Content, Conversation, attachment, settings_from
@@ -20,6 +22,15 @@ from waypost.runs.engine import coroutines
 
 # The SDK's own mark for an item that has no id at OpenAI.
 NO_ID = "__fake_id__"
+USAGE = ("input_tokens", "input_tokens_details", "output_tokens", "output_tokens_details", "total_tokens")
+# By the SDK's names. Other providers pass over them.
+OPENAIS_SETTINGS = {
+    "store": "openai_store",
+    "verbosity": "openai_text_verbosity",
+    "truncation": "openai_truncation",
+    "user": "openai_user",
+    "service_tier": "openai_service_tier",
+}
 
 
 class WaypostModel(Model):
@@ -42,6 +53,8 @@ class WaypostModel(Model):
                 f"With {used[0]}, a part of the request is kept at OpenAI, where no budget can measure it. "
                 "Give the agent instructions, and its history as input or as a session"
             )
+        if model_settings.timeout:
+            refuse("The timeout of ModelSettings would not run out on replay as it first did. Use asyncio.timeout")
         conversation = Conversation(system_instructions, _settings(model_settings))
         for tool in tools:
             if not isinstance(tool, DurableTool):
@@ -69,14 +82,20 @@ class WaypostModel(Model):
         return ModelResponse(output=_items(answer), usage=usage, response_id=None)
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        """One event, when the whole answer is recorded."""
+        """The events come when the whole answer is recorded."""
         answer = await self.get_response(*args, **kwargs)
-        response = Response.model_construct(id=NO_ID, output=answer.output, status="completed", usage=None)
-        yield ResponseCompletedEvent(response=response, sequence_number=0, type="response.completed")
+        if text := ItemHelpers.extract_last_text(answer.output[0]):
+            place: Any = {"item_id": NO_ID, "output_index": 0, "content_index": 0, "sequence_number": 0}
+            yield ResponseTextDeltaEvent(delta=text, logprobs=[], type="response.output_text.delta", **place)
+        usage = ResponseUsage(**{name: getattr(answer.usage, name) for name in USAGE})
+        response = Response.model_construct(id=NO_ID, output=answer.output, status="completed", usage=usage)
+        yield ResponseCompletedEvent(response=response, sequence_number=1, type="response.completed")
 
 
 def _settings(given: Any) -> dict[str, Any]:
-    settings = settings_from(vars(given))
+    named = vars(given) | (given.extra_args or {})
+    settings = settings_from(named)
+    settings |= {ours: named[name] for name, ours in OPENAIS_SETTINGS.items() if named.get(name) is not None}
     if effort := given.reasoning and given.reasoning.effort:
         settings["thinking"] = effort != "none" and effort
     return settings

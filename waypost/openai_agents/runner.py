@@ -10,13 +10,14 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from agents import Agent, AgentBase, RunConfig, Runner, RunResult
+from agents import Agent, AgentBase, RunConfig, Runner, RunResult, RunResultStreaming
 from wrapt import wrap_function_wrapper
 
-from waypost.frameworks.places import refuse, require_model_name, scope_for
+from waypost.frameworks.places import note_line, refuse, require_model_name, scope_for
 from waypost.openai_agents.model import WaypostModel
 from waypost.openai_agents.sessions import RecordedSession
 from waypost.openai_agents.tools import durable
+from waypost.runs import awaiting
 from waypost.runs.engine import coroutines
 
 DELEGATE = "Run it from the agent's own code, through as_tool, or from a tool with @tool_options(durable=False)"
@@ -30,12 +31,34 @@ async def run(agent: Agent[Any], input: Any, *, model: str = "default", **option
 
     `model` names the Waypost model that answers for every agent. Outside a Waypost run this is `Runner.run` itself.
     """
+    with _starting(agent, model):
+        return await Runner.run(agent, input, **options)
+
+
+def run_sync(agent: Agent[Any], input: Any, *, model: str = "default", **options: Any) -> RunResult:
+    """`run`, for an agent that is not async."""
+    with _starting(agent, model):
+        if _model.get() is None or awaiting.running_loop():
+            return Runner.run_sync(agent, input, **options)
+        return coroutines.run(Runner.run(agent, input, **options))
+
+
+def run_streamed(agent: Agent[Any], input: Any, *, model: str = "default", **options: Any) -> RunResultStreaming:
+    """As `run`. The text of an answer comes as one delta, once it is recorded."""
+    with _starting(agent, model):
+        return Runner.run_streamed(agent, input, **options)
+
+
+@contextmanager
+def _starting(agent: Agent[Any], model: str) -> Iterator[None]:
     require_model_name(model)
     if scope_for(f"The agent {agent.name}", DELEGATE) is None:
-        return await Runner.run(agent, input, **options)
+        yield
+        return
+    note_line()
     # The SDK's tasks are its own affair, and the next version may start others.
     with coroutines.one_scope(), _serving(WaypostModel(model)):
-        return await Runner.run(agent, input, **options)
+        yield
 
 
 @contextmanager
@@ -59,7 +82,7 @@ def _durably(options: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
     with _serving(WaypostModel(outer.entry)) as model:
         # Its exporter would send OpenAI every prompt and result, whoever serves the model, and again at each replay.
         config = replace(config, model=model, tracing_disabled=True)
-        yield {**options, "run_config": config, "session": session and RecordedSession.of(session)}
+        yield {**options, "run_config": config, "session": None if session is None else RecordedSession.of(session)}
 
 
 async def _run(wrapped: Callable[..., Any], _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

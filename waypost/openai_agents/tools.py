@@ -15,7 +15,8 @@ from agents.tool_context import ToolContext
 
 from waypost.frameworks import tool_calls
 from waypost.frameworks.conversation import parsed
-from waypost.frameworks.places import step_name
+from waypost.frameworks.places import refuse, step_name
+from waypost.frameworks.shared_state import SharedState
 from waypost.frameworks.tool_calls import Outcome, ToolCall
 from waypost.runs import awaiting, codec
 from waypost.runs.declarations.parameters import Arguments
@@ -48,6 +49,8 @@ def durable(tool: Any) -> Any:
         return DurableTool(name, spec.description, spec.schema, partial(_call_declared, tool), strict_json_schema=False)
     if not isinstance(tool, FunctionTool) or isinstance(tool, DurableTool) or _origin(tool) is ToolOriginType.MCP:
         return tool
+    if tool.qualified_name != tool.name:
+        refuse(f"Only OpenAI's models know the namespace of {tool.qualified_name}. Give the tool a name of its own")
     return DurableTool(
         tool.name,
         tool.description,
@@ -82,6 +85,7 @@ class _Call:
         # Called directly, since the SDK's wrapper around it turns every exception into an answer for the model.
         self.function: Any = getattr(tool, "__wrapped__", None)
         self.schema = self.function and _schema_of(self.function)
+        self.state = context.context if not self.schema or self.schema.takes_context else None
         self.options = dict(vars(tool).get("waypost_options", {}))
         self.delegates = self.options.pop("durable", _origin(tool) is not ToolOriginType.AGENT_AS_TOOL) is False
         if tool.needs_approval:
@@ -103,10 +107,12 @@ class _Call:
         if self.delegates:
             leave = tool_calls.delegation(self.options, **call)
             if not (outcome := await leave.make()).failure:
-                outcome.value = await self._invoke(leave.objects(outcome.edited) if outcome.edited else arguments)
+                try:
+                    outcome.value = await self._invoke(leave.objects(outcome.edited) if outcome.edited else arguments)
+                except Exception as error:
+                    outcome.failure, outcome.error = default_tool_error_function(self.context, error), error
         else:
-            state = self.context.context if not self.schema or self.schema.takes_context else None
-            outcome = await ToolCall(**call, attempt=self._attempt, options=self.options, state=state).make()
+            outcome = await ToolCall(**call, attempt=self._attempt, options=self.options, state=self.state).make()
         return await self._failed(outcome) if outcome.failure else _told(outcome)
 
     def _validate(self, written: Any) -> Arguments:
@@ -129,9 +135,8 @@ class _Call:
             async with asyncio.timeout(self.tool.timeout_seconds):
                 return await self._start(arguments)
 
-        has_context = self.context.context is not None and (not self.schema or self.schema.takes_context)
-        is_shared = tool_calls.is_at_top_of_module(self.function or self.tool.on_invoke_tool) and not has_context
-        return _storable(awaiting.finish(in_time(), own_loop=not is_shared))
+        is_local = not tool_calls.is_at_top_of_module(self.function or self.tool.on_invoke_tool)
+        return _storable(awaiting.finish(in_time(), own_loop=is_local or SharedState(self.state).holds_clients))
 
     async def _invoke(self, arguments: Arguments) -> Any:
         if self.schema and not inspect.iscoroutinefunction(_routine(self.function)):

@@ -16,7 +16,7 @@ from waypost.frameworks.places import require_model_name, step_name
 from waypost.frameworks.tool_calls import rule_naming
 from waypost.pydantic_ai.attempts import watch_if_dynamic
 from waypost.pydantic_ai.backend import Backend, awaiting_approval
-from waypost.pydantic_ai.refusals import refuse_output_functions, waypost_options
+from waypost.pydantic_ai.refusals import refuse_output_function, waypost_options
 from waypost.pydantic_ai.serving import NoModel, WaypostModel
 from waypost.pydantic_ai.tool_calls import asked_call
 from waypost.runs import context
@@ -123,15 +123,9 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
             return prepared
         return [replace(tool, sequential=True) if tool.durable is False else tool for tool in prepared]
 
-    async def before_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
-        if self.in_durable_context:
-            refuse_output_functions(ctx)
-        return await super().before_model_request(ctx, request_context)
-
     async def before_output_process(self, ctx: RunContext[Any], *, output_context: Any, output: Any) -> Any:
-        # A run that is given a history may reach its output with no request.
         if self.in_durable_context:
-            refuse_output_functions(ctx)
+            refuse_output_function(output_context)
         return output
 
     async def before_tool_execute(self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any) -> Any:

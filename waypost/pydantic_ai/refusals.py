@@ -1,12 +1,12 @@
 """What an Agent can do that would act outside with no intent, no approval and no regard for observe mode."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from pydantic_ai import RunContext
 from pydantic_ai.durable_exec import WorkspaceCall
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.output import OutputContext
 
 from waypost.frameworks.conversation import providers_tools_in
 
@@ -19,36 +19,12 @@ HARMLESS_NATIVE_TOOLS = {
 WORKSPACE_READS = {"ensure", "read_bytes", "stat", "list_dir", "exists", "realpath"}
 
 
-def refuse_output_functions(ctx: RunContext[Any]) -> None:
-    try:
-        names = list(_output_functions(ctx))
-    except (AttributeError, TypeError) as error:
+def refuse_output_function(output: OutputContext) -> None:
+    if output.has_function:
         raise UserError(
-            f"With this version of pydantic-ai, Waypost cannot tell whether the output is a function ({error}). "
-            "Install a version that Waypost's requirements allow."
-        ) from error
-    if names:
-        raise UserError(
-            f"Waypost cannot journal the output function {names[0]}, so replay would repeat it. "
-            "Make it a tool, or have the Agent return data and call it with that afterwards."
+            f"Waypost cannot journal the output function {output.function_name or 'that it was given'}, so replay "
+            "would repeat it. Make it a tool, or have the Agent return data and call it with that afterwards."
         )
-
-
-def _output_functions(ctx: Any) -> Iterator[str]:
-    """Nothing public has the output type of one run, or a Choice's action. So pydantic-ai's version is capped."""
-    schema = ctx._output_submitter.deps().output_schema
-    for processor in _leaves(filter(None, [schema.toolset, schema.text_processor])):
-        output = processor.get_output_context(schema)
-        if output.has_function:
-            yield output.function_name or "that it was given"
-        elif output.object_def:
-            actions = filter(callable, (processor._choice_values or {}).values())
-            yield from (getattr(action, "__name__", repr(action)) for action in actions)
-
-
-def _leaves(processors: Any) -> Iterator[Any]:
-    for one in processors:
-        yield from _leaves(one.processors.values()) if hasattr(one, "processors") else [one]
 
 
 def refuse_providers_actions(parameters: ModelRequestParameters, settings: Mapping[str, Any]) -> None:
