@@ -10,6 +10,7 @@ from uuid import UUID
 
 from waypost.runs.database import prepared
 from waypost.runs.models import Run, Step
+from waypost.runs.models.step import ABANDONED, CANCELLED
 from waypost.runs.state import blobs
 
 # As plain text, since reading an enum's member is slow enough to show in a long replay.
@@ -57,6 +58,10 @@ class SavedStep:
     @property
     def is_plain_step(self) -> bool:
         return self.status == VERIFIED and self.kind == "step" and self.versions == "{}"
+
+    @property
+    def was_cancelled(self) -> bool:
+        return self.via == CANCELLED or ABANDONED in (self.stored_marks or ())
 
     @property
     def finished(self) -> bool:

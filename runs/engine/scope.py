@@ -13,7 +13,7 @@ from waypost.runs.engine.order import Order
 from waypost.runs.engine.session import Session
 from waypost.runs.errors import UsageError
 from waypost.runs.guard import writes
-from waypost.runs.models.step import CANCELLED, UNVISITED
+from waypost.runs.models.step import UNVISITED
 
 FALLBACK_SCOPE = "[!fallback]/"
 
@@ -61,8 +61,13 @@ class Scope:
             self.refuse(f"calls {name} in a thread of its own", "Use each(concurrency=), or asyncio.to_thread")
         count = self.counts.get(name, 0)
         key = f"{self.prefix}{name}#{count}"
-        if (saved := self.session.saved.get(key)) and saved.via == CANCELLED and UNVISITED in saved.marks:
-            # An operator has accepted that the code no longer cancels it. It did nothing, so it is made anew.
+        if (
+            (saved := self.session.saved.get(key))
+            and saved.stored_marks
+            and UNVISITED in saved.marks
+            and saved.was_cancelled
+        ):
+            # An operator has accepted that the code no longer cancels it. It wrote nothing, so it is made anew.
             self.counts[name] = count + 1
             return self.next_key(name)
         if len(key.encode()) > limits.CALL_KEY_BYTES:

@@ -14,6 +14,8 @@ ANY_ARGUMENTS = "any arguments"
 COPIED_FROM = "copied_from"
 # The `via` of a call that was withdrawn because its task was cancelled.
 CANCELLED = "cancelled"
+# The mark of a call that finished after its task had been cancelled and had gone on without it.
+ABANDONED = "abandoned"
 # The kind of an asyncio timeout. It gets its row late, if at all.
 TIMEOUT = "timeout"
 

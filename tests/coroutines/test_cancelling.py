@@ -12,6 +12,7 @@ from tests.support.in_process import forget_local_definitions
 from tests.support.receiver import post
 from waypost import Done, agent, aio, loop, step, tool
 from waypost.approvals.models import Request
+from waypost.runs.engine import coroutines
 from waypost.runs.models import Wait
 
 HOUR = 3600
@@ -252,3 +253,25 @@ def test_a_timer_that_the_agent_sets_through_a_library_is_durable(play, sandbox,
     assert (run.reason, run.approvals, receiver.booked) == ("timer", [], {})
     sandbox.advance(HOUR)
     assert (run.status, receiver.booked) == ("succeeded", {"a": 1})
+
+
+def test_an_answer_that_came_after_a_librarys_own_timeout_is_late_on_replay_too(play, gate):
+    begun, given_up = gate(), gate()
+
+    @step
+    def answer():
+        begun.open()
+        return given_up.wait()
+
+    async def work():
+        task, own = asyncio.create_task(coroutines.call(lambda _: answer(), abandon=True)), asyncio.get_running_loop()
+        await asyncio.to_thread(begun.wait)
+        own.call_soon(own.call_later, 0.05, task.cancel)  # No code of the agent's sets this timer.
+        await asyncio.wait([task])
+        given_up.open()
+        await aio.wait_for("go")
+        return task.cancelled()
+
+    run = play(work)
+    run.signal("go")
+    assert run.result is True

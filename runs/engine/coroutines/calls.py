@@ -18,7 +18,7 @@ from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import FALLBACK_SCOPE, Scope
 from waypost.runs.errors import StepFailed
 from waypost.runs.models import Step
-from waypost.runs.models.step import CANCELLED
+from waypost.runs.models.step import ABANDONED, CANCELLED
 from waypost.runs.state import seam, waits
 
 IN_A_TASK = re.compile(r"(task|thread)(:\w+)?#0\[")
@@ -166,12 +166,20 @@ class Call:
                 return self.work(self.view)
             finally:
                 self.view.wind_up()
+                self._mark_if_abandoned()
+
+    def _mark_if_abandoned(self) -> None:
+        """Replay must not hand its result over. The cancel may be a library's own timeout, which has no record."""
+        if self.kind is Kind.ABANDONED_ON_CANCEL and self.is_abandoned and not self.session.dry_run:
+            for step in self.unfinished:
+                if step.finished:
+                    step.mark(ABANDONED)
 
     def reach(self, step: LiveStep) -> None:
         self._note(step)
         if (saved := step.saved) and saved.finished:
             self.place(saved.position or 0)
-            if saved.via == CANCELLED:
+            if saved.was_cancelled:
                 self.is_withdrawn = True
                 step.scope.suspend()
         else:
