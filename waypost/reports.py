@@ -25,7 +25,7 @@ from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.masking import MASK, Mask
 from waypost.runs.models import Checkpoint, Run, Step, Wait
-from waypost.runs.state import blobs, secrets, under_way, waits
+from waypost.runs.state import blobs, failures, secrets, under_way, waits
 from waypost.runs.text import without_credentials
 from waypost.tools.llm import transcripts
 from waypost.tools.models import Effect
@@ -148,7 +148,7 @@ def run_report(run: Run) -> Report:
 
 
 def steps_of(run: Run) -> QuerySet[Step]:
-    return run.steps.select_related("checkpoint").defer("inputs", "checkpoint__output").order_by("id")
+    return failures.listed(run.steps.order_by("id"))
 
 
 def effects_of(run: Run) -> QuerySet[Effect]:
@@ -177,7 +177,7 @@ def step_report(step: Step) -> Report:
         "kind": step.kind,
         "status": step.status,
         "failures": step.failures,
-        "error": step.last_error or None,
+        "error": failures.last_error_of(step) or None,
         "via": (checkpoint.via or None) if checkpoint else None,
         "started_at": moment(step.started_at),
         "ended_at": moment(step.ended_at),

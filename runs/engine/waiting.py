@@ -64,12 +64,12 @@ def block_before_deadline(step: LiveStep, due: datetime) -> Wait:
     return step.add_wait(Reason.BUDGET_EXCEEDED, detail, topic=run_meter(run.id), cap="duration")
 
 
-def deadline(step: LiveStep, timeout: timedelta | None) -> datetime | None:
+def deadline(step: LiveStep, timeout: timedelta | None, took: float = 0) -> datetime | None:
     """Inside a journal transaction. Counted from the call's first pass, however often it is replayed."""
     due = step.saved.due_at if step.saved else None
     if due is None and timeout is not None:
         due = step.journal.now + timeout
-    step.open(due_at=due)
+    step.open(due_at=due, took=took)
     return due
 
 

@@ -5,11 +5,13 @@ import pytest
 
 from tests.support.model_server import Answer, calls
 from tests.support.troubles import queries, signed_in, text
-from waypost import Message, agent, ask, each, generate, tool
+from waypost import Message, agent, ask, each, generate, reports, tool
 from waypost.approvals.models import Request
 from waypost.console import turns
 from waypost.console.ops import run_tabs
 from waypost.patterns import tool_loop
+from waypost.runs.masking import MASK
+from waypost.runs.models import Run, Step
 from waypost.tools.models import Passage
 
 
@@ -65,6 +67,7 @@ def test_a_tool_loop_reads_like_a_chat_with_each_message_once(sandbox, model, vi
     page = viewer.get(f"/runs/{run.id}/?tab=conversation")
     assert "<b>late" not in page.text
     assert "hush" not in page.text + viewer.get(f"/runs/{run.id}/?tab=checkpoints").text
+    assert "hush" not in str([reports.checkpoint_report(step) for step in Step.objects.all()])
     said = text(page)
     in_order(
         said,
@@ -156,3 +159,23 @@ def test_repairs_and_reworded_replies_are_told_once_in_a_fixed_number_of_queries
     )
     assert [said.count(f"Question {number}?") for number in range(3)] == [1, 1, 1]
     assert len(queries(viewer, short)) == len(queries(viewer, long))
+
+
+def test_a_rejected_call_says_why_everywhere_and_an_answer_is_shown_masked(sandbox, model, viewer):
+    @tool(approval=True, secret=["card"])
+    def pay(card: str) -> None: ...
+
+    @agent
+    def pays():
+        return ask(tool_loop("Pay.", [pay]))
+
+    model.script += [calls(("pay", {"card": "hush-card-4242"})), "What now?"]
+    run = sandbox.run(pays)
+    run.reject(reason="hush-card-4242 is <b>stolen")
+    run.answer("Block hush-card-4242.")
+
+    chat, timeline = (viewer.get(f"/runs/{run.id}/{tab}") for tab in ("?tab=conversation", ""))
+    in_order(text(chat), "decide (turn 1)", "pay not made", "rejected", "What now?", "answered", f"Block {MASK}.")
+    assert f"rejected pay: {MASK} is &lt;b&gt;stolen" in timeline.text and "hush" not in chat.text + timeline.text
+    (error,) = filter(None, (step["error"] for step in reports.run_report(Run.objects.get())["steps"]))
+    assert error.endswith(f"rejected pay: {MASK} is <b>stolen")

@@ -3,13 +3,14 @@
 import asyncio
 import io
 import re
+from contextlib import suppress
 
 import pytest
 from django.core.management import call_command
 
 from tests.support.troubles import signed_in, text
 from waypost import agent, reports, step, tool
-from waypost.console.ops.words import call_in_words
+from waypost.display.keys import call_in_words
 from waypost.runs.models import Event, Step
 
 
@@ -17,7 +18,10 @@ from waypost.runs.models import Event, Step
     ("key", "words"),
     [
         ("task#0[2]/pay#0", "pay (task 2)"),
-        ("task#0[2]/task:langgraph#0[0]/each#0[north]/thread#0[1]/pay#3", "pay #3 (task 2.0 / north / thread 1)"),
+        ("task#0[2]/task#0[0]/thread#0[1]/pay#0", "pay (task 2.0 / thread 1)"),
+        ("task#0[2]/task:langgraph#0[0]/each#0[north]/thread#0[1]/pay#3", "pay #3 (task 2 / north / thread 1)"),
+        ("task:langgraph#0[4]/task:langchain_core#0[0]/model.request#0", "model.request"),
+        ("graph#0[0a1b2c3d4e5f]/loop:chat#1[3]/pay#0", "pay (turn 3)"),
         ("each:subtask#0[2]/pay#0[!fallback]/wire#0", "wire (2 / fallback)"),
     ],
 )
@@ -56,7 +60,33 @@ def test_a_cancelled_call_reads_as_cancelled_and_a_resume_names_its_task(sandbox
     page = text(viewer.get(f"/runs/{run.id}/steps/{cancelled.id}/"))
     assert "pay task 0 cancelled" in page and "skipped" not in page
     call_command("show", run.id, stdout=(shown := io.StringIO()))
-    assert re.search(r"task#0\[0]/pay#0 +cancelled\n", shown.getvalue()) and "skipped" not in shown.getvalue()
+    assert re.search(r"pay \(task 0\) +task#0\[0]/pay#0 +cancelled\n", shown.getvalue())
+    assert re.search("asyncio.timeout#0 +not reached", shown.getvalue()) and "skipped" not in shown.getvalue()
     assert Event.objects.get(kind="resume.continued").key == "task#0[1]/pay#0"
     for task in ("task#0[0]/", "task#0[1]/"):
         assert reports.checkpoint_report(Step.objects.get(key=f"{task}look#0"))["next_action"] == f"Call {task}pay#0."
+
+
+def test_each_timer_is_drawn_as_a_wait_from_when_it_was_set(sandbox):
+    @step
+    async def dawdle() -> None:
+        await asyncio.sleep(0.3)
+
+    @agent
+    async def naps():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(60):
+                await asyncio.gather(asyncio.sleep(3600), dawdle())
+
+    run, viewer = sandbox.run(naps), signed_in("viewer")
+
+    def timers():
+        rows = viewer.get(f"/runs/{run.id}/").context["timeline"].rows
+        return {row.step.name: (row.state, [box.kind for box in row.boxes]) for row in rows if row.step.kind != "step"}
+
+    assert timers() == dict.fromkeys(("asyncio.timeout", "asyncio.sleep"), ("waiting", ["waiting"]))
+    assert Step.objects.get(kind="timeout").started_at < Step.objects.get(name="dawdle").ended_at
+    sandbox.advance(61)
+    assert timers()["asyncio.timeout"] == ("verified", ["waiting"])
+    call_command("show", run.id, stdout=(shown := io.StringIO()))
+    assert re.search("asyncio.timeout#0 +ran out", shown.getvalue())

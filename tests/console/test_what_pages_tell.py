@@ -223,7 +223,7 @@ def test_a_sentence_keeps_what_no_button_does():
     run = "1f0e2d3c-0000-4000-8000-000000000000"
     signal = f"It waits for the signal go, which `waypost signal {run} go` sends."
     assert for_a_page(signal) == signal.replace(run, run[:8])
-    assert for_a_page("tool each#0[a b]/loop#1[3]/shop.pay#2 failed.") == "tool shop.pay #2 (a b / 3) failed."
+    assert for_a_page("tool each#0[a b]/loop#1[3]/shop.pay#2 failed.") == "tool shop.pay #2 (a b / turn 3) failed."
 
 
 def test_a_decision_and_its_effect_are_exported_with_sentence_amount_link_and_approver(sandbox, admin):

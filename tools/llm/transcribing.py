@@ -7,9 +7,10 @@ that is trimmed or edited still shares nearly all its stretches with the one bef
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 from pydantic_ai.messages import (
@@ -32,12 +33,14 @@ from waypost.runs import codec
 from waypost.runs.database import prepared
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.parameters import masked
+from waypost.runs.declarations.secrets import masked_in
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.masking import MASK, diagnostic
 from waypost.runs.models import Charge
 from waypost.tools.llm import transcripts, wire
 from waypost.tools.llm.catalog import Entry
 from waypost.tools.llm.client import Request
+from waypost.tools.llm.question import sendable_name
 from waypost.tools.llm.values import INVALID_JSON
 
 # A stretch ends at one passage in four, which keeps a request's list shortest, and at the latest with this many.
@@ -89,12 +92,15 @@ class Transcriber:
         self._memory: Memory = step.session.memo.setdefault("transcripts", Memory())
         self._new: dict[str, dict[str, Any]] = {}
         self._id: int | None = None
+        self._offered = {
+            tool.name: self._declared_for(tool.name, tool.parameters_json_schema.get("properties", ()))
+            for tool in request.parameters.function_tools
+        }
         self._asked = self._prepare(request) if named.row.transcripts else None
 
     def _prepare(self, request: Request) -> dict[str, Any]:
         """Before the transaction, which holds the provider's lock."""
         step, said = self._step, list(said_in(request.messages))
-        self._offered = [name for tool in request.parameters.function_tools for name in self._secret_in(tool.name)]
         earlier = self._earlier = self._start_of(said)
         self._conversation = Conversation(said, [list(level) for level in earlier.levels])
         for one in said[len(earlier.said) :]:
@@ -122,7 +128,8 @@ class Transcriber:
             self._write(REPLIED, {"id": self._id, "thinking": next(iter(thinking), None), "reply": answer})
 
     def secret_arguments(self, response: ModelResponse) -> list[str]:
-        return sorted({name for call in response.tool_calls for name in self._secret_in(call.tool_name)})
+        calls = ((call.tool_name, wire.arguments_in(call.args_as_json_str())) for call in response.tool_calls)
+        return sorted({secret for call in calls for secret in self._secret_in(*call)})
 
     def committed(self) -> None:
         if self._id is None:
@@ -163,11 +170,24 @@ class Transcriber:
 
     def _message(self, said: Said) -> dict[str, Any]:
         message: dict[str, Any] = {"role": said.role, "text": said.text}
-        if said.role == "assistant" and said.text[:1] == "{" and any(f'"{one}"' in said.text for one in self._offered):
+        secrets = chain.from_iterable(self._offered.values())
+        if said.role == "assistant" and said.text[:1] == "{" and any(f'"{one}"' in said.text for one in secrets):
             message["text"] = MASK  # A repair quotes a call's arguments as text.
+        if said.answers and self._declared:
+            message["text"] = self._result(said.text, said.answers[0])
         if said.calls:
             message["calls"] = [self._call(*call) for call in said.calls]
         return message | dict(zip(("call_id", "name"), said.answers or (), strict=False))
+
+    def _result(self, text: str, call_id: str) -> str:
+        """The refusal of a call may quote its arguments, and the run learns only the secrets of calls that it makes."""
+        name, given = self._calls_by_id.get(call_id, ("", ""))
+        secret = self._secret_in(name, arguments := wire.arguments_in(given))
+        return masked_in(text, arguments, secret and [*secret, INVALID_JSON])
+
+    @cached_property
+    def _calls_by_id(self) -> dict[str, tuple[str, str]]:
+        return {id: (name, given) for one in self._conversation.said for id, name, given in one.calls}
 
     def _call(self, id: str, name: str, text: str) -> dict[str, Any]:
         """The fingerprint is that of the step which carries the call out, and is never shown."""
@@ -176,7 +196,7 @@ class Transcriber:
             fingerprint = codec.fingerprint(arguments)
         except codec.Unstorable:
             arguments, fingerprint = {INVALID_JSON: text}, ""
-        secret = self._secret_in(name)
+        secret = self._secret_in(name, arguments)
         shown = masked(arguments, secret and [*secret, INVALID_JSON])
         return {"id": id, "name": name, "arguments": shown, "fingerprint": fingerprint}
 
@@ -189,19 +209,29 @@ class Transcriber:
         return {"tools": tools, "output_schema": output and output.json_schema} if tools or output else None
 
     def _schema(self, tool: Any) -> dict[str, Any]:
-        schema, secret = tool.parameters_json_schema, self._secret_in(tool.name)
+        schema, secret = tool.parameters_json_schema, self._offered.get(tool.name, ())
         fields = schema.get("properties", {})
         hidden = {name: fields[name] | {"default": MASK} for name in secret if "default" in fields.get(name, ())}
         return schema | {"properties": fields | hidden} if hidden else schema
 
-    def _secret_in(self, called: str) -> list[str]:
-        return [secret for name, secret in self._declared_secrets if transcripts.may_name(called, name)]
+    def _secret_in(self, called: str, arguments: Collection[str]) -> list[str]:
+        return self._offered.get(called) or self._declared_for(called, arguments)
+
+    def _declared_for(self, called: str, parameters: Collection[str]) -> list[str]:
+        """A framework may give a tool any name. If nothing is declared under that, its parameters tell."""
+        meant = [one for one in self._declared if transcripts.may_name(called, one.name)]
+        if meant:
+            return [secret for one in meant for secret in one.secret]
+        tools = (one for one in self._declared if one.kind == "tool")
+        alike = (one for one in tools if one.parameters.extras or one.parameters.named.keys() >= {*parameters})
+        found = [secret for one in alike for secret in one.secret if secret in parameters]
+        is_another = found and any(called == sendable_name(one.name) for one in registry.everything("tool"))
+        return [] if is_another else found
 
     @cached_property
-    def _declared_secrets(self) -> list[tuple[str, str]]:
-        """Left out here, since the console may not have the code that declares them."""
-        declared = (*registry.everything("tool"), *registry.agents())
-        return [(one.name, secret) for one in declared for secret in getattr(one, "secret", ())]
+    def _declared(self) -> list[Any]:
+        """Those with secrets. They are left out here, since the console may not have the code that declares them."""
+        return [one for one in (*registry.everything("tool"), *registry.agents()) if getattr(one, "secret", ())]
 
 
 def _stored(body: Any) -> str:

@@ -13,6 +13,7 @@ from django.db.models import Q, QuerySet
 from django.urls import reverse
 
 from waypost.approvals.models import Request
+from waypost.display.keys import LIBRARYS_SCOPE
 from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.models import Charge, Step
 from waypost.tools.llm import transcripts
@@ -25,16 +26,28 @@ MOST_STEPS = 5000
 
 
 @dataclass
+class Asked:
+    request: Request
+    answer: Any
+
+
+@dataclass
 class Call:
     name: str
     arguments: Any
     fingerprint: str
     step: Step | None = None
-    requests: list[Request] = field(default_factory=list)
+    requests: list[Asked] = field(default_factory=list)
 
     @property
     def was_changed(self) -> bool:
         return self.step is not None and self.step.fingerprint != self.fingerprint
+
+    @property
+    def was_turned_down(self) -> bool:
+        has_failed = self.step is not None and self.step.status == Step.Status.FAILED and not self.step.failures
+        refusals = (Request.Status.REJECTED, Request.Status.EXPIRED)
+        return has_failed and any(one.request.status in refusals for one in self.requests)
 
 
 @dataclass
@@ -44,7 +57,7 @@ class Turn:
     text: str
     calls: list[Call]
     # What the agent's own code asked of people after it.
-    requests: list[Request] = field(default_factory=list)
+    requests: list[Asked] = field(default_factory=list)
 
     @property
     def was_used(self) -> bool:
@@ -56,7 +69,10 @@ class Origin:
     turn: Turn
     # With none, the agent's own code made the call, and this is only the model's last turn before it.
     call: Call | None
-    address: str
+
+    @property
+    def address(self) -> str:
+        return address(self.turn.transcript)
 
 
 def load(run_id: UUID, rows: Sequence[Transcript]) -> list[Turn]:
@@ -87,10 +103,11 @@ def pair(run_id: UUID, turns: Sequence[Turn], within: Q) -> None:
             max(found, key=lambda one: (in_line(one[0].step.key, step.key), one[0].step.id))[1].step = step
         else:
             unpaired.append(step)
-    # The agent's code may have converted the arguments, or added to them.
+    # The agent's code may have converted the arguments or added to them, and a framework may have renamed the tool.
     for step in unpaired if any(call.step is None for _, call in open_calls) else ():
         if before := last_before(turns, step):
-            for call in [call for call in before.calls if _may_answer(step, before, call)][:1]:
+            named = [call for call in before.calls if _may_answer(step, before, call)]
+            for call in (named or [call for call in before.calls if _is_renamed(step, before, call)])[:1]:
                 call.step = step
 
 
@@ -114,7 +131,7 @@ def origin_of(request: Request) -> Origin | None:
     pair(run_id, turns, Q(id__lte=step.id))
     asking = ((turn, call) for turn in turns for call in turn.calls if call.step == step)
     turn, call = next(asking, (last_before(turns, step), None))
-    return Origin(turn, call, address(turn.transcript)) if turn else None
+    return Origin(turn, call) if turn else None
 
 
 def address(row: Transcript) -> str:
@@ -135,7 +152,14 @@ def _may_answer(step: Step, turn: Turn, call: Call) -> bool:
     return call.step is None and turn.step.id < step.id and transcripts.may_name(call.name, name)
 
 
+def _is_renamed(step: Step, turn: Turn, call: Call) -> bool:
+    """A framework makes the very calls that its model asks for, whereas an agent's own code might make another."""
+    is_frameworks = turn.step.name.endswith(".request")
+    return is_frameworks and call.step is None and bool(call.arguments) and call.fingerprint == step.fingerprint
+
+
 def in_line(key: str, other: str) -> bool:
     """Whether one call was made in the other's branch or turn, or in one around it."""
-    one, two = (each[: each.rfind("]/") + 1] for each in (key, other))
+    own = (LIBRARYS_SCOPE.sub("", each) for each in (key, other))
+    one, two = (each[: each.rfind("]/") + 1] for each in own)
     return one.startswith(two) or two.startswith(one)

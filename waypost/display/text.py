@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
+from waypost.display.keys import call_in_words
 from waypost.runs import durations
-from waypost.runs.models.step import CANCELLED
+from waypost.runs.models.step import CANCELLED, TIMEOUT
 
 LAST_ROWS = 20
 
@@ -77,13 +78,13 @@ def run_lines(run: dict[str, Any]) -> Iterator[str]:
     if run["forks"]:
         yield f"Forks     {', '.join(fork[:8] for fork in run['forks'])}"
     calls = [(one["step"], durations.in_words(timedelta(seconds=one["seconds"]))) for one in run["under_way"]]
-    yield from _section("Under way", ("KEY", "FOR"), calls, None)
+    yield from _calls("Under way", ("KEY", "FOR"), calls, None)
     yield from _section("Waits", ("REASON", "DETAIL"), [(one["reason"], one["detail"]) for one in run["waits"]])
     steps = [
         (one["key"], _state_of(one), one["via"] if one["via"] != CANCELLED else "", one["failures"] or "", one["error"])
         for one in run["steps"]
     ]
-    yield from _section("Steps", ("KEY", "STATUS", "VIA", "FAILURES", "LAST ERROR"), steps)
+    yield from _calls("Steps", ("KEY", "STATUS", "VIA", "FAILURES", "LAST ERROR"), steps)
     charges = [_charge_row(one) for one in run["charges"]]
     yield from _section("Charges", ("STEP", "WHAT", "OUTCOME", "TOKENS", "COST"), charges)
     yield from _would_have(run["effects"]) if run["observe"] else effect_lines("Effects", run["effects"])
@@ -93,7 +94,18 @@ def run_lines(run: dict[str, Any]) -> Iterator[str]:
     yield from _section("Approvals", ("ID", "STATUS", "WHAT"), approvals)
 
 
+def _calls(
+    title: str, header: Sequence[str], rows: Sequence[Sequence[Any]], most: int | None = LAST_ROWS
+) -> Iterator[str]:
+    """Each row starts with a key. Those of tasks, branches and turns are hard to read, but commands take them."""
+    if any("]/" in row[0] for row in rows):
+        header, rows = ("CALL", *header), [(call_in_words(row[0]), *row) for row in rows]
+    return _section(title, header, rows, most)
+
+
 def _state_of(step: dict[str, Any]) -> str:
+    if step["kind"] == TIMEOUT and step["ended_at"]:
+        return "not reached" if step["via"] == CANCELLED else "ran out"
     return CANCELLED if step["via"] == CANCELLED else in_words(step["status"])
 
 

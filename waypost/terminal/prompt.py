@@ -12,16 +12,20 @@ from uuid import UUID
 from waypost import reports
 from waypost.approvals import decisions, roles
 from waypost.approvals.models import Request
+from waypost.console import turns
 from waypost.display.text import compact, printable
 from waypost.json_input import parse_json
+from waypost.runs import conf
 from waypost.runs.codec import schemas
 from waypost.runs.errors import Refused
+from waypost.runs.state import secrets
 
 LOOK_UP_SECONDS = 0.2
 CHOICES = {
     Request.Kind.APPROVAL.value: ("approve", "edit", "reject", "leave"),
     Request.Kind.QUESTION.value: ("answer", "decline", "leave"),
 }
+YES_OR_NO = dict.fromkeys(("yes", "y", "true"), True) | dict.fromkeys(("no", "n", "false"), False)
 LONGEST_LINE = 65_536
 
 
@@ -38,7 +42,7 @@ class Prompt:
         self._meanwhile = meanwhile
 
     def decide(self, request: Request) -> None:
-        self._say("\n".join(["", *_lines(reports.request_report(request))]))
+        self._say("\n".join(["", *_lines(reports.request_report(request)), *_models_words(request)]))
         # What was typed before the request was shown is no decision on it.
         termios.tcflush(0, termios.TCIFLUSH)
         try:
@@ -78,6 +82,9 @@ class Prompt:
 
     def _user(self, request: Request, *, approving: bool) -> Any:
         """Whoever may not decide this request is not assumed for the next try."""
+        if not roles.holders(roles.REVIEWER).exists():
+            command = f"{conf.program()} adduser NAME --role reviewer"
+            raise Refused(f"A decision needs a user who reviews, and there is none. In another terminal: `{command}`.")
         name, self.reviewer = self.reviewer or self._read(request, "Your user name: "), None
         user = roles.user_named(name)
         if problem := decisions.obstacle(request, user, approving=approving):
@@ -119,14 +126,22 @@ def _answer(typed: str, schema: dict[str, Any]) -> Any:
     try:
         return parse_json(typed, "The answer")
     except Refused:
-        return {"yes": True, "no": False}.get(typed.lower(), typed) if schema.get("type") == "boolean" else typed
+        return YES_OR_NO.get(typed.lower(), typed) if schema.get("type") == "boolean" else typed
+
+
+def _models_words(request: Request) -> Iterator[str]:
+    if (origin := turns.origin_of(request)) and origin.call and origin.turn.text:
+        words = secrets.mask(request.run_id).text(origin.turn.text)
+        yield printable(f"  A model asked for this, and said: {compact(words, 500)}")
 
 
 def _lines(request: reports.Report) -> Iterator[str]:
     if request["kind"] == Request.Kind.QUESTION:
         yield f"Question {request['id']}"
-        yield f"  {request['summary']}"
-        if request["answer_schema"].get("type") != "string" or "enum" in request["answer_schema"]:
+        yield from (f"  {line}" for line in request["summary"].splitlines())
+        if request["answer_schema"].get("type") == "boolean":
+            yield "  The answer is yes or no."
+        elif request["answer_schema"].get("type") != "string" or "enum" in request["answer_schema"]:
             yield f"  The answer must fit {compact(request['answer_schema'])}"
         return
     yield f"{request['tool']} needs approval (request {request['id']})"

@@ -44,8 +44,8 @@ class Timer(Call):
 
     def record(self) -> LiveStep:
         """Inside a journal transaction."""
-        step = self.unfinished[0]
-        waiting.deadline(step, timedelta(seconds=self.when - time.monotonic()))
+        step, now = self.unfinished[0], time.monotonic()
+        waiting.deadline(step, timedelta(seconds=self.when - now), took=now - self.made_at)
         return step
 
     def _ring(self, scope: Scope) -> None:

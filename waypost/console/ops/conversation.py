@@ -71,7 +71,7 @@ def _place_requests(run: Run, around: list[Turn], within: Q) -> None:
     for request in requests:
         key = turns.call_key(request)
         if place := calls.get(key) or (key in steps and turns.last_before(around, steps[key])):
-            place.requests.append(request)
+            place.requests.append(turns.Asked(request, request.answer and stored.hint(request.answer)))
 
 
 def _exchange(turn: Turn, earlier: list[Turn], unfolded: transcripts.Unfolding) -> Exchange:

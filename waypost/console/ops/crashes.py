@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from django.db.models import Case, Exists, OuterRef, Q, Subquery, When
 
-from waypost.console.ops.words import call_in_words
+from waypost.display.keys import call_in_words
 from waypost.runs.models import Event, Run, Step, Wait
 
 KINDS = {"run.crashed": "Crashed", "run.interrupted": "Interrupted"}

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from waypost.console.ops.words import call_in_words
+from waypost.display.keys import call_in_words
 from waypost.runs.models import Event
 from waypost.runs.models.step import CANCELLED
 

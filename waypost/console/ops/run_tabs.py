@@ -18,7 +18,7 @@ from waypost.runs.control.explain import explanations
 from waypost.runs.database import clock
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.models import BlobUse, Charge, Checkpoint, Run, Step
-from waypost.runs.state import blobs
+from waypost.runs.state import blobs, failures
 from waypost.tools.effects import ledger
 from waypost.tools.llm import transcripts
 from waypost.tools.models import Effect
@@ -62,8 +62,7 @@ def _with_runs(rows: QuerySet) -> QuerySet:
 
 
 def _steps(run: Run) -> QuerySet[Step]:
-    steps = run.steps.select_related("checkpoint").order_by("id")
-    return steps.defer("inputs", "checkpoint__output", "checkpoint__context")
+    return failures.listed(run.steps.order_by("id")).defer("checkpoint__context")
 
 
 def _troubled(run: Run) -> QuerySet[Step]:

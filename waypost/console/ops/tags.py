@@ -8,6 +8,7 @@ from django.utils.safestring import SafeString, mark_safe
 
 from waypost.console.ops import budget, narration, words
 from waypost.console.tags import badge, moment
+from waypost.display import keys
 from waypost.display.characters import visible
 from waypost.runs import conf
 from waypost.runs.budgets import dollars
@@ -23,8 +24,8 @@ register = template.Library()
 register.filter("reason_title", words.reason_title)
 register.filter("reason_advice", lambda reason: words.REASONS[reason][1])
 register.filter("via", lambda name: narration.VIA.get(name, ""))
-register.filter("branch", words.branch_of)
-register.filter("call_in_words", words.call_in_words)
+register.filter("branch", keys.branch_of)
+register.filter("call_in_words", keys.call_in_words)
 register.filter("for_a_page", words.for_a_page)
 register.filter("headline", narration.headline)
 register.filter("facts", narration.facts)

@@ -16,10 +16,12 @@ from waypost.console.tags import duration
 from waypost.runs.models import Event, Run, Status, Step, Wait
 from waypost.runs.models.step import CANCELLED, TIMEOUT
 from waypost.runs.state import under_way
+from waypost.runs.state.failures import last_error_of
 
 # The step's own page has the rest.
 ATTEMPTS_SHOWN, WAITS_SHOWN, MARKS_SHOWN, STATUS_CHANGES_READ = 5, 12, 50, 2000
 
+TIMERS = ("sleep", TIMEOUT)
 FAILURES = ["attempt.failed", "attempt.timed_out"]
 MARKS = Q(kind__in=["run.paused", "run.resumed", "run.moved", "run.stopping"]) | Q(
     kind="resume.continued", data__cause=Run.Cause.CRASH
@@ -136,8 +138,12 @@ def _step_row(
         for wait, span in zip(waits, waited, strict=True)
     ]
     worked = without(whole, waited + idle) or ([] if waits else [whole])
+    if step.kind in TIMERS and not any(wait.blocks for wait in waits):
+        # Only the timer that wakes the run has a wait.
+        boxes, worked = [scale.box(whole, "waiting", f"{reason_title('timer')}: {duration(length([whole]))}")], []
+        state = "waiting" if step.ended_at is None else state
     boxes += [scale.box(span, step.status, f"Worked {duration(length([span]))}") for span in worked[-WAITS_SHOWN:]]
-    text = _waiting(open_wait) if open_wait else _outcome(step)
+    text = _waiting(open_wait) if open_wait else "" if state == "waiting" else _outcome(step)
     attempts = [_attempt(event, scale) for event in failures]
     boxes += [attempt.box for attempt in attempts]
     return Row(step.started_at, state, boxes, text, duration(length([whole])), step, attempts)
@@ -155,6 +161,8 @@ def _outcome(step: Step) -> str:
     is_cancelled = checkpoint is not None and checkpoint.via == CANCELLED
     if step.kind == TIMEOUT and checkpoint:
         return "Not reached" if is_cancelled else "Ran out"
+    if not step.last_error and (error := last_error_of(step)):
+        return error
     if step.status != Step.Status.VERIFIED and not is_cancelled:
         return step.get_status_display().capitalize()
     return narration.VIA.get(checkpoint.via, "") if checkpoint else ""

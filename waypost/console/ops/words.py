@@ -1,10 +1,10 @@
-"""The words that operators read for reasons, calls, counts and the engine's sentences."""
+"""The words that operators read for reasons, counts and the engine's sentences."""
 
 import re
 
-ID = re.compile(r"\b([0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b")
+from waypost.display.keys import ID, call_in_words
+
 KEY = re.compile(r"(?<![\w.:-])(?:[\w.:-]+#\d+\[[^\]]*\]/)*[\w.:-]+#\d+(?:@\d*)?(?![\w-])")
-SCOPE = re.compile(r"(?:(?<![^/])(task|thread)(?::\w+)?#0)?\[!?([^\]]*)\]/")
 # The engine writes for the command line too. These are its commands that the console has a button or a page for.
 PROGRAM = r"(?:waypost|\./manage\.py)"
 RESOLVE = r"`resolve [^`]*`(?: or `--did-not-happen`)?"
@@ -49,28 +49,6 @@ def reason_title(reason: str) -> str:
 
 def plural(count: int, noun: str, nouns: str = "") -> str:
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
-
-
-def branch_of(key: str) -> str:
-    """Where in the run a call was made: the labels of its branches and turns, and "task 0.2" for a task in a task."""
-    labels: list[str] = []
-    was_task = False
-    for kind, label in SCOPE.findall(key):
-        if was_task and kind:
-            labels[-1] += f".{label}"
-        else:
-            labels.append(f"{kind} {label}".strip() if kind else label)
-        was_task = bool(kind)
-    return " / ".join(labels)
-
-
-def call_in_words(key: str) -> str:
-    """Such as "pay #2 (north)" for the key "each#0[north]/pay#2"."""
-    last = key.rpartition("]/")[2]
-    name, _, rest = last.rpartition("#") if "#" in last else (last, "", "")
-    count, _, turn = rest.partition("@")
-    words = ID.sub(r"\1", name.replace("undo:", "undo of ")) + (f" #{count}" if count.strip("0") else "")
-    return words + (f", turn {turn}" if turn else "") + (f" ({branch})" if (branch := branch_of(key)) else "")
 
 
 def for_a_page(sentence: str) -> str:
