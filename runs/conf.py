@@ -126,9 +126,9 @@ def _timeouts(values: Values) -> dict[str, Any]:
     return beyond_a_lease | {"WAYPOST_LEASE_SECONDS": lease, "WAYPOST_STEP_TIMEOUT_SECONDS": step}
 
 
-def require_django(what: str) -> None:
+def require_django(what: str, how: str = HOW_TO_SET_UP) -> None:
     if not (apps.models_ready and apps.is_installed("waypost")):
-        raise ImproperlyConfigured(f"{what} needs Django set up with Waypost's apps and settings. {HOW_TO_SET_UP}")
+        raise ImproperlyConfigured(f"{what} needs Django set up with Waypost's apps and settings. {how}")
 
 
 def is_standalone() -> bool:

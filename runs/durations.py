@@ -32,4 +32,5 @@ def in_words(duration: timedelta) -> str:
         if seconds >= 2 * size or seconds == size:
             count = round(seconds / size)
             return f"{count} {unit}{'' if count == 1 else 's'}"
-    return f"{round(seconds, 1):g} second{'' if seconds == 1 else 's'}"
+    seconds = round(seconds, 1)
+    return f"{seconds:g} second{'' if seconds == 1 else 's'}"

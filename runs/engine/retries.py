@@ -2,8 +2,10 @@
 
 import traceback
 from datetime import timedelta
+from itertools import dropwhile
 from typing import Any, NoReturn
 
+from waypost.runs import blame
 from waypost.runs.durations import in_words
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.errors import OutcomeUnknown, Refused, Retry, describe
@@ -51,7 +53,10 @@ def count_failure(step: LiveStep, error: BaseException, took: float = 0) -> None
 
 
 def frames_of(error: BaseException) -> str:
-    return "".join(traceback.format_tb(error.__traceback__)[-8:])
+    """From the author's own code on. Of a long one, the start has their line and the end has the cause."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = list(dropwhile(lambda one: blame.is_ours(one.filename) or one.filename.startswith(blame.LIBRARIES), frames))
+    return "".join(traceback.format_list(own[:-8][:4] + (own or frames)[-8:]))
 
 
 def failures_in_round(step: LiveStep) -> int:

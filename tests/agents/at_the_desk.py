@@ -1,12 +1,13 @@
 """For the `run` command."""
 
 import asyncio
+import json
 import os
 import subprocess
 from decimal import Decimal
 from pathlib import Path
 
-from waypost import Rejected, agent, aio, ask, sleep, spawn, step, tool
+from waypost import Rejected, agent, aio, ask, current_run, sleep, spawn, step, tool
 from waypost.connectors import Http
 
 
@@ -35,7 +36,7 @@ def counter(amount: Decimal) -> list:
     return [*paid, ask("How many?", int), ask("Which code?")]
 
 
-@tool(timeout=1)
+@tool(timeout=3)
 def post_after_a_look(url: str) -> str:
     note = "as written"
     breakpoint()
@@ -102,3 +103,16 @@ async def hurried() -> list:
         return [*both, await asyncio.wait_for(send(Decimal(9)), 3)]
     except TimeoutError:
         return [*both, "too late"]
+
+
+@step
+async def stumble() -> None:
+    if current_run().attempt < 3:
+        json.loads("{")
+
+
+@agent
+async def clumsy() -> None:
+    await stumble()
+    if ask("Sure?", bool):
+        {}["missing"]

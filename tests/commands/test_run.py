@@ -119,6 +119,22 @@ def test_an_async_agent_is_debugged_and_its_timeout_withdraws_the_prompt(run):
     assert reports.run_report(root())["result"] == ["sent 2", "Ada", "too late"]
 
 
+def test_a_newcomer_gets_each_traceback_once_and_is_told_how_to_become_a_reviewer(run):
+    terminal = run("clumsy")
+    terminal.expect(
+        r'last\):\n  File ".*at_the_desk.py", line \d+, in stumble\n    json.loads(?s:.*?)\nJSONDecodeError'
+    )
+    terminal.expect("(?s)yes or no.*to others: ", "a")
+    terminal.expect("(?s)`waypost adduser NAME --role reviewer`.*to others: ")
+    make_user("ann", "reviewer")
+    terminal.type("a\n")
+    terminal.expect("user name: ", "ann")
+    terminal.expect("Answer: ", "Y")
+    terminal.expect(r'last\):\n  File ".*at_the_desk.py", line \d+, in clumsy\n(?s:.*?)\nKeyError')
+
+    assert (terminal.exit_code(), terminal.output.count("Traceback")) == (3, 2)
+
+
 def test_no_way_of_leaving_loses_or_repeats_anything(run, cluster, tmp_path):
     make_user("ann", "reviewer")
     terminal = run("writer", f"folder={tmp_path}")

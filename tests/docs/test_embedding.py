@@ -93,6 +93,7 @@ def settings_file(tmp_path):
 def test_a_script_submits_once_django_is_set_up(python):
     early = python("-c", SCRIPT.replace("django.setup()", ""))
     assert "submit needs Django set up" in early.stderr and "call django.setup()" in early.stderr
+    assert "pytest_plugins = " in python("-c", "from waypost.testing import calling").stderr
     done = python("-c", SCRIPT)
     assert (done.stderr, done.stdout.strip()) == ("", str(Run.objects.get().id))
 

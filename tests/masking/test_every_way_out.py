@@ -84,7 +84,7 @@ COMMANDS = {
     "fork": ["{run}"],
 }
 SHOW_NO_RUN = {"adduser", "demo", "hold", "mcp", "prune", "retire", "token", "up", "waypost", "web", "worker"}
-NEED_WORKERS = {"crashtest", "doctor"}
+NEED_WORKERS = {"crashtest", "doctor", "run"}
 
 
 def quoting(value):

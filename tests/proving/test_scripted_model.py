@@ -86,9 +86,21 @@ def test_a_function_answers_calls_that_run_side_by_side(sandbox):
         return await asyncio.gather(*map(aio.generate, "xyz"))
 
     assert sandbox.run(gathering).result == list("XYZ")
+
+    async def doubling(asked):
+        await asyncio.sleep(0)
+        return asked.last * 2
+
+    sandbox.model.otherwise(doubling)
+    assert sandbox.run(gathering).result == ["xx", "yy", "zz"]
     sandbox.model.otherwise(lambda asked: pytest.fail("no more"))
     with pytest.raises(pytest.fail.Exception, match="no more"):
         sandbox.run(gathering)
+
+
+def test_a_tool_is_no_answer(sandbox):
+    with pytest.raises(UsageError, match=r"calling\(pay, "):
+        sandbox.model.says(tool(name="pay")(lambda: None))
 
 
 def test_an_exception_is_a_failed_request(sandbox):
@@ -144,7 +156,8 @@ def test_it_answers_a_pydantic_ai_agent(sandbox, output, answer):
 
 def test_it_stands_in_only_with_a_script_and_only_in_its_sandbox(db):
     with Sandbox() as sandbox:
-        assert "There is no model named" in sandbox.run(asking("Hello.")).explanation
+        with pytest.raises(AssertionError, match=r"There is no model named.*sandbox\.model\.says"):
+            _ = sandbox.run(asking("Hello.")).result
         with pytest.raises(UsageError, match="has no script"):
             _ = sandbox.model.requests
         sandbox.model.says()

@@ -13,7 +13,7 @@ from waypost.runs.control.explain import explanation, needs_a_person
 from waypost.runs.declarations import registry
 from waypost.runs.engine.execution import execute
 from waypost.runs.models import Run, Status
-from waypost.runs.state import lifecycle
+from waypost.runs.state import lifecycle, secrets
 from waypost.runs.worker import recovery, sweeper
 from waypost.terminal.host import TerminalHost
 from waypost.terminal.prompt import LOOK_UP_SECONDS, Prompt
@@ -32,6 +32,7 @@ class Driver:
         self._say = say
         self._prompt = Prompt(say, self._work, reviewer) if os.isatty(0) else None
         self._shown = ""
+        self._tracebacks: set[str] = set()
 
     def drive(self) -> bool:
         """False if it was stopped."""
@@ -69,6 +70,7 @@ class Driver:
             sweep()
             if not (run := self._claim()):
                 return False
+        earlier = run.events.order_by("id").values_list("id", flat=True).last() or 0
         self.host.is_working = True
         try:
             execute(run, self.host)
@@ -76,7 +78,17 @@ class Driver:
             self.host.is_working = False
         # If the pass could not release it, the keeper would renew its lease for ever.
         recovery.revoke(run.id, run.epoch, recovery.Loss.PROCESS_DIED)
+        self._show_tracebacks(run, earlier)
         return True
+
+    def _show_tracebacks(self, run: Run, after: int) -> None:
+        """Each once, however often its step is tried."""
+        for data in (
+            run.events.filter(id__gt=after, data__has_key="traceback").order_by("id").values_list("data", flat=True)
+        ):
+            if data["traceback"] and (trace := f"{data['traceback']}{data['error']}") not in self._tracebacks:
+                self._tracebacks.add(trace)
+                self._say(f"Traceback (most recent call last):\n{secrets.mask(run.id).text(trace)}")
 
     def _claim(self) -> Run | None:
         served = [(agent.name, agent.version) for agent in registry.agents()]

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 __all__ = ["CrashReport", "CrashtestFailed", "Sandbox", "SandboxRun", "calling", "crashtest"]
 
+_FOR_PYTEST = 'For pytest, put pytest_plugins = ["waypost.testing.plugin"] in conftest.py.'
 _HOMES = {
     "CrashReport": "crash.report",
     "CrashtestFailed": "crash.report",
@@ -27,5 +28,5 @@ def __getattr__(name: str) -> Any:
     # On first use, because the plugin and crashtest's workers import this package before Django is set up.
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    conf.require_django(f"{__name__}.{name}")
+    conf.require_django(f"{__name__}.{name}", f"{_FOR_PYTEST} {conf.HOW_TO_SET_UP}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -29,6 +29,7 @@ from waypost.runs.worker import sweeper
 from waypost.testing.replaying import replay
 from waypost.testing.scripted_model import ScriptedModel
 from waypost.tools.effects import resolving
+from waypost.tools.llm import catalog
 
 # Given a request as `approvals --json` shows it: True approves, a dict approves with that edit, text rejects with
 # that reason, and None leaves it waiting.
@@ -177,7 +178,9 @@ class SandboxRun:
     def result(self) -> Any:
         run = self._row
         if run.status != Status.SUCCEEDED or run.result is None:
-            raise AssertionError(f"The run has no result: it is {run.status}. {self.explanation}")
+            lacks_model = run.waits.filter(closed_at=None, topic=catalog.TOPIC).exists()
+            advice = " A test can script the model, with sandbox.model.says()." * lacks_model
+            raise AssertionError(f"The run has no result: it is {run.status}. {self.explanation}{advice}")
         return codec.decode_loosely(blobs.unpack(run.result), registry.agent(run.agent, run.version).returns)
 
     @property

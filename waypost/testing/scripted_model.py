@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import threading
 from collections import deque
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_jsonable_python
 
 from waypost.patterns.toolbox import FINAL_ANSWER
-from waypost.runs import context
+from waypost.runs import awaiting, context
 from waypost.runs.declarations.definitions import definition_of
 from waypost.runs.errors import UsageError, describe
 from waypost.runs.models import Reason
@@ -81,13 +82,13 @@ class ScriptedModel:
 
     def says(self, *answers: Any) -> None:
         """Adds answers, each for one request."""
-        self.remaining += answers
+        self.remaining += map(_checked, answers)
         self._is_scripted = True
         self.take_over(self._is_open)
 
     def otherwise(self, answer: Any) -> None:
         """The answer to each request for which `says` has none left."""
-        self._otherwise = [answer]
+        self._otherwise = [_checked(answer)]
         self.says()
 
     @property
@@ -130,6 +131,7 @@ class ScriptedModel:
                     f"{asked.last!r:.500}. Add one with sandbox.model.says()."
                 )
             answer = answers[0](asked) if callable(answers[0]) else answers[0]
+            answer = awaiting.finish(answer, own_loop=False) if inspect.isawaitable(answer) else answer
             if not isinstance(answer, Exception):
                 return _response(_as_message(answer, request.parameters, number), asked, max_tokens)
         except context.Interrupt:
@@ -138,6 +140,12 @@ class ScriptedModel:
             self._failures.append(error)
             context.session().halt(Reason.ERROR, f"The test's script failed: {describe(error)}")
         raise answer
+
+
+def _checked(answer: Any) -> Any:
+    if found := definition_of(answer):
+        raise UsageError(f"To have the model ask for {found}, give calling({found.name}, ...) as the answer.")
+    return answer
 
 
 def _as_asked(model: str, request: Request) -> Asked:
