@@ -16,6 +16,8 @@ from waypost.runs.guard import writes
 from waypost.runs.models.step import UNVISITED
 
 FALLBACK_SCOPE = "[!fallback]/"
+# In a session's memo: a framework's adapter that is to be told the name and key of each call.
+ON_CALL = "on call"
 
 
 class Awaited(Protocol):
@@ -77,6 +79,8 @@ class Scope:
         self.counts[name] = count + 1
         self.last_key = key
         self.order.made.append(key)
+        if tell := self.session.memo.get(ON_CALL):
+            tell(name, key)
         return key
 
     def check(self) -> None:

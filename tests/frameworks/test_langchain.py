@@ -27,7 +27,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
-from langgraph.types import Command, Send
+from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic import BaseModel
 
 import waypost
@@ -184,6 +184,40 @@ def test_an_interrupt_is_answered_through_ask(sandbox, model):
     run.answer("approve")
 
     assert (run.result, paid) == ("Done.", ["paid"])
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+@pytest.mark.parametrize(
+    ("again", "options", "stopped"),
+    [("interrupt", {}, True), ("retry", {}, True), ("interrupt", {"once": lambda: 1}, False), ("edge", {}, False)],
+)
+def test_a_node_that_runs_again_repeats_no_write(sandbox, way, again, options, stopped):
+    paid, tries = [], []
+    pay = waypost.tool(name="pay", **options)(lambda: paid.append("paid"))
+
+    def node(state):
+        pay()
+        tries.append(1)
+        if again == "retry" and len(tries) == 1:
+            raise ConnectionError
+        return {"messages": [("ai", interrupt("Go on?") if again == "interrupt" else "yes")]}
+
+    builder = StateGraph(MessagesState).add_node(node, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    builder.add_edge(START, "node")
+    builder.add_conditional_edges(
+        "node", lambda state: "node" if again == "edge" and len(state["messages"]) < 3 else []
+    )
+
+    def work():
+        own = builder.compile(InMemorySaver())
+        start = own.invoke if way == "invoke" else lambda *arguments: asyncio.run(own.ainvoke(*arguments))
+        if "__interrupt__" in start(GO, THREAD):
+            start(Command(resume="yes"), THREAD)
+
+    run = sandbox.run(waypost.agent(work))
+
+    assert (run.status, len(paid)) == ("blocked" if stopped else "succeeded", 1 + (again == "edge")), run.explanation
+    assert ("would call pay a second time" in run.explanation) == stopped
 
 
 class Jokes(TypedDict):

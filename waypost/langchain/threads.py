@@ -11,6 +11,7 @@ from uuid import UUID
 from langchain_core.runnables import ensure_config
 
 from waypost.frameworks.places import refuse, step_name
+from waypost.langchain import reruns
 from waypost.runs import awaiting, codec, context
 from waypost.runs.engine.coroutines.threads import Threads
 from waypost.runs.engine.scope import Scope
@@ -53,6 +54,7 @@ def _started() -> dict[UUID | None, _Runnable]:
 def note_start(run: UUID, parent: UUID | None, tags: Sequence[str], metadata: Mapping[str, Any]) -> None:
     namespace, branch = metadata.get("langgraph_checkpoint_ns", ""), _keyed(tags)
     if namespace != _started().get(parent, _Runnable()).namespace and "langgraph_path" in metadata:
+        reruns.note_start(namespace)
         step, (_, name, *call) = metadata["langgraph_step"], metadata["langgraph_path"]
         # A checkpointer's steps count on from earlier runs.
         first = context.session().memo.setdefault("first steps of graphs", {}).setdefault(parent, step)
