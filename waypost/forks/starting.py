@@ -3,6 +3,7 @@
 from django.db import transaction
 
 from waypost.forks import copying, cuts, family
+from waypost.runs.database import prepared
 from waypost.runs.errors import Refused
 from waypost.runs.models import Reason, Run, Wait
 from waypost.runs.state import events, lifecycle, waits
@@ -12,6 +13,7 @@ from waypost.tools.models import Effect
 NOT_STARTED = waits.halting_key("fork")
 TOPIC = "fork"
 STARTS_PER_SWEEP = 50
+ANY_WAITING = "SELECT 1 FROM waypost_wait WHERE closed_at IS NULL AND reason = %s AND topic = %s LIMIT 1"
 
 
 @transaction.atomic
@@ -85,6 +87,8 @@ def _begin(fork: Run, owner: Run, key: str | None) -> None:
 
 def start_ready() -> None:
     """In every sweep."""
+    if not prepared.rows(ANY_WAITING, [Reason.SETTLING.value, TOPIC]):
+        return
     waiting = Wait.objects.filter(closed_at=None, reason=Reason.SETTLING, topic=TOPIC)
     for wait in waiting.order_by("?")[:STARTS_PER_SWEEP]:
         with transaction.atomic():
