@@ -18,6 +18,7 @@ def refusal(response):
     return response.status_code, response.json()["detail"]
 
 
+@pytest.mark.slow
 def test_a_submitted_run_reads_as_show_prints_it(sandbox, operator):
     made = operator.post("/runs", {"agent": "squares", "input": {"count": 3}})
     assert (made.status_code, made.json()["status"], made.json()["submitted_by"]) == (201, "queued", "operator")
@@ -33,6 +34,7 @@ def test_a_submitted_run_reads_as_show_prints_it(sandbox, operator):
     assert "4242" not in str([one["arguments"] for one in lists["effects"] + lists["approvals"]])
 
 
+@pytest.mark.slow
 def test_the_document_names_every_field_and_charges_come_in_pages(sandbox, operator):
     @tool(cost="0.25")
     def print_letter(): ...
@@ -132,6 +134,7 @@ def test_a_bad_list_parameter_is_named(operator, query):
     assert (status, detail.partition(":")[0]) == (422, *query)
 
 
+@pytest.mark.slow
 def test_a_page_costs_the_same_queries_whatever_its_size(sandbox, operator):
     run = sandbox.run(refunds, {"amounts": list(range(6))})
     for _ in range(5):

@@ -139,6 +139,7 @@ def test_the_tokens_of_a_deactivated_user_are_listed(waypost):
     assert [token["status"] for token in waypost.json("token", "list", "leaver")] == ["suspended"]
 
 
+@pytest.mark.slow
 def test_a_run_is_edited_answered_paused_and_signalled_to_its_end(waypost, sandbox):
     make_user("reviewer", "reviewer")
     run = sandbox.run("pays")

@@ -82,6 +82,7 @@ def test_a_result_keeps_its_digits(admin, sandbox, returns, expected):
     assert run.result == expected
 
 
+@pytest.mark.slow
 def test_a_half_filled_setting_is_refused_at_each_field_that_it_is_about(admin):
     finance = Group.objects.create(name="finance")
     for model, typed, marked in [
@@ -109,6 +110,7 @@ def test_the_command_adds_no_namesake_either(admin, monkeypatch):
             call_command("adduser", *arguments, "--role=viewer")
 
 
+@pytest.mark.slow
 def test_a_mistyped_name_is_warned_of_and_a_right_one_is_not(admin):
     rule = {"tool": desk.settle_bill.__name__, "operator": ">", "value": "5"}
     schedule = {"cron": "0 7 * * *", "enabled": ""}
@@ -132,6 +134,7 @@ def test_a_model_that_is_anothers_fallback_is_not_deleted(admin):
     assert LanguageModel.objects.get(name="main").fallback == spare
 
 
+@pytest.mark.slow
 def test_deactivating_ends_sessions_and_tokens_for_good_and_a_new_password_lifts_the_lock(admin):
     rita, hers, other = make_user("rita", "viewer"), Client(), signed_in("viewer")
     hers.force_login(rita)

@@ -95,6 +95,7 @@ def test_a_tool_loop_reads_like_a_chat_with_each_message_once(sandbox, model, vi
         assert "was deleted" in text(viewer.get(address))
 
 
+@pytest.mark.slow
 def test_a_request_leads_to_the_turn_that_asked_for_it(sandbox, model, viewer, monkeypatch):
     monkeypatch.setattr(turns, "PER_PAGE", 2)
     monkeypatch.setattr(run_tabs, "TABS", [replace(tab, per_page=2) for tab in run_tabs.TABS])
@@ -142,6 +143,7 @@ def test_a_request_leads_to_the_turn_that_asked_for_it(sandbox, model, viewer, m
     assert run.status == "waiting"
 
 
+@pytest.mark.slow
 def test_repairs_and_reworded_replies_are_told_once_in_a_fixed_number_of_queries(sandbox, model, viewer):
     @agent
     def counts(times: int):

@@ -120,6 +120,7 @@ def test_text_stays_text_and_hidden_characters_are_shown(as_reviewer, sandbox):
         assert "U+202E" in html
 
 
+@pytest.mark.slow
 def test_an_edit_shows_its_difference_first_and_then_on_the_new_request(as_reviewer, run, sandbox):
     edit = f"{address()}edit/"
     data = filled(as_reviewer.get(edit).context["form"], amount="99.50", urgent="true", due="2030-01-31")
@@ -225,6 +226,7 @@ def test_a_bad_selection_decides_nothing(as_reviewer, run, data, told):
     assert not Decision.objects.exists()
 
 
+@pytest.mark.slow
 def test_a_selection_tells_what_needs_another_approver_and_leads_back_to_its_filters(sandbox, as_reviewer):
     add_rule("any", 0)
     add_rule("large", 1000, approvers=2)

@@ -130,6 +130,7 @@ def test_next_follows_the_order_of_the_inbox_and_goes_round(as_reviewer, three):
     assert after("Middle") == request_for("Small").id
 
 
+@pytest.mark.slow
 def test_pages_take_the_same_number_of_queries_however_much_they_show(as_reviewer, reviewer, sandbox):
     def fill(count):
         sandbox.run(bills, {"items": [bill(f"Payee {count} {n}") for n in range(count)]})
@@ -161,6 +162,7 @@ def follow(client, answer, link):
     return found and client.get(f"/inbox/{unescape(found[1])}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("typed", "count"), [("", 7), ("bills", 4)])
 @pytest.mark.usefixtures("short_pages")
 def test_paging_meets_every_request_once_in_each_order_and_both_ways(as_reviewer, sandbox, monkeypatch, typed, count):
@@ -191,6 +193,7 @@ def test_the_next_page_passes_over_nothing_when_rows_above_are_decided(as_review
     assert titles(follow(as_reviewer, first, "next")) == ["Pay Müller"]
 
 
+@pytest.mark.slow
 def test_search_finds_what_a_row_shows_however_it_is_typed_also_after_an_upgrade(as_reviewer, sandbox):
     @agent
     def deep(levels: int):
@@ -232,6 +235,7 @@ def test_search_finds_what_a_row_shows_however_it_is_typed_also_after_an_upgrade
     check()
 
 
+@pytest.mark.slow
 def test_a_value_that_becomes_a_secret_later_is_no_longer_found(as_reviewer, sandbox):
     @agent
     def late():

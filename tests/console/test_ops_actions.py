@@ -27,6 +27,7 @@ def resolve(client, verdicts, url="/effects/", attempt=1):
     return client.post(url, form, follow=True)
 
 
+@pytest.mark.slow
 def test_all_runs_blocked_by_one_cause_are_listed_and_resumed_with_a_reason(troubles, sandbox, operator):
     runs, other = [troubles.exhausted(), troubles.exhausted()], troubles.changed()
     listed = operator.get("/runs/do/resume/?blocked_by=retries_exhausted").text
@@ -62,6 +63,7 @@ def test_one_refusal_in_a_bulk_action_is_told_and_holds_up_no_other(troubles, op
     assert blocked.status == "queued"
 
 
+@pytest.mark.slow
 def test_accepting_goes_on_with_the_recorded_value_but_not_past_a_change_that_was_not_seen(troubles, sandbox, operator):
     too_early = clock.now().isoformat()
     run = troubles.changed()
@@ -74,6 +76,7 @@ def test_accepting_goes_on_with_the_recorded_value_but_not_past_a_change_that_wa
     assert run.result == 10
 
 
+@pytest.mark.slow
 def test_pause_cancel_and_undo_say_who_and_why(troubles, sandbox, operator):
     paused, cancelled, undone = (troubles.resting(order) for order in "PCU")
     assert "1 action already went out" in text(operator.get(f"/runs/do/undo/?run={undone.id}"))
@@ -94,6 +97,7 @@ def test_an_unknown_effect_is_shown_with_its_key_and_arguments_but_not_its_secre
         assert "4242" not in text(page).replace(key, "").replace(run.id[:8], "")
 
 
+@pytest.mark.slow
 def test_several_effects_are_resolved_at_once_each_in_its_own_way(troubles, sandbox, operator):
     happened, did_not, unsure = (troubles.unknown(order) for order in "HDU")
     troubles.world.up = True
@@ -121,6 +125,7 @@ def test_a_doubtful_resolution_changes_nothing(troubles, operator, verdict, resu
     assert message in text(answer) and "Asked the bank" in answer.text
 
 
+@pytest.mark.slow
 def test_a_form_left_open_cannot_speak_for_a_later_attempt(troubles, sandbox, operator):
     run = troubles.unknown()
     resolve(operator, {run: ("did_not_happen", "")})
@@ -137,6 +142,7 @@ def test_a_viewer_sees_an_effect_but_cannot_resolve_it(troubles):
     assert Effect.objects.get().status == "unknown"
 
 
+@pytest.mark.slow
 def test_an_admin_raises_a_cap_for_several_runs_and_they_go_on(troubles, sandbox):
     runs, admin = [troubles.over_budget(), troubles.over_budget()], signed_in("admin")
     assert "Steps 2 of 2" in text(admin.get(f"/runs/{runs[0].id}/"))
@@ -158,6 +164,7 @@ def test_a_longer_duration_is_written_as_people_write_it(troubles):
     assert (row.deadline - row.created_at).days == 400
 
 
+@pytest.mark.slow
 def test_the_hold_stops_writes_and_shows_on_every_page_until_it_is_lifted(troubles, sandbox):
     admin, viewer = signed_in("admin"), signed_in("viewer")
     admin.post("/hold/", {"way": "hold", "reason": "Bank migration"})
@@ -185,6 +192,7 @@ def test_a_form_left_open_does_not_lift_a_later_hold(db):
     assert Hold.objects.get().reason == "Suspected fraud"
 
 
+@pytest.mark.slow
 def test_a_resolution_that_comes_back_for_its_reason_still_names_the_attempt_that_was_seen(troubles, sandbox, operator):
     run = troubles.unknown()
     resolve(operator, {run: ("did_not_happen", "")})

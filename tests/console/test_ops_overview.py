@@ -28,6 +28,7 @@ def add_worker(host, silent_for):
     Worker.objects.create(host=host, pid=1, concurrency=4, serves=["syncing@1", "syncing@2"], **times)
 
 
+@pytest.mark.slow
 def test_unknown_effects_come_first_and_people_are_kept_apart_from_what_is_broken(troubles, sandbox, viewer):
     @agent
     def asking():
@@ -57,6 +58,7 @@ def test_it_warns_while_no_worker_is_alive(viewer):
     assert "No worker is alive" not in text(viewer.get("/overview/"))
 
 
+@pytest.mark.slow
 def test_a_duplicate_is_loud_until_an_operator_has_checked_it_and_again_at_the_next(troubles, viewer):
     run, loud = troubles.resting(), "may have happened twice"
     late._report(effect := Effect.objects.get(), "attempt 1 landed late")

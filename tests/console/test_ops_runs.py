@@ -28,6 +28,7 @@ def listed(client, query=""):
     return [str(run.id) for run, _ in client.get(f"/runs/?{query}").context["runs"]]
 
 
+@pytest.mark.slow
 def test_the_list_filters_by_what_is_in_the_address(troubles, viewer):
     exhausted, unknown, resting = troubles.exhausted(key="nightly"), troubles.unknown(), troubles.resting()
     assert listed(viewer) == [resting.id, unknown.id, exhausted.id]
@@ -45,6 +46,7 @@ def test_a_bad_filter_is_named_and_lists_nothing(troubles, viewer, query):
     assert 'role="alert"' in page.text
 
 
+@pytest.mark.slow
 def test_paging_meets_every_run_once_even_where_they_were_submitted_at_the_same_instant(troubles, viewer, monkeypatch):
     monkeypatch.setattr(run_list, "PAGE", 2)
     runs = [troubles.resting(), troubles.exhausted(), troubles.resting(), troubles.resting(), troubles.resting()]
@@ -101,6 +103,7 @@ def test_any_scale_runs_forwards_and_stays_inside_the_width(seconds):
     assert all(end <= hole[0] or start >= hole[1] for start, end in without(whole, idle) for hole in idle)
 
 
+@pytest.mark.slow
 def test_ten_thousand_steps_open_in_pages_with_as_many_queries_as_ten(troubles, sandbox, viewer):
     url = f"/runs/{sandbox.run('counting', {'count': 10}).id}/"
     few = {tab: len(queries(viewer, f"{url}?tab={tab}")) for tab in ("timeline", "checkpoints")}
@@ -117,6 +120,7 @@ def test_ten_thousand_steps_open_in_pages_with_as_many_queries_as_ten(troubles, 
     Step.objects.filter(name="more").delete()
 
 
+@pytest.mark.slow
 def test_what_an_agent_wrote_stays_text_on_every_page_of_its_run(sandbox, viewer):
     @step
     def echo(words: str) -> Artifact:
@@ -194,6 +198,7 @@ def test_plan_versions_are_listed_newest_first_with_the_reason_for_each(sandbox,
     assert said.index("Version 2") < said.index("Version 1")
 
 
+@pytest.mark.slow
 def test_a_run_with_a_damaged_journal_still_opens(troubles, viewer):
     run = troubles.resting()
     Checkpoint.objects.update(output=b"\xff not JSON")

@@ -18,6 +18,7 @@ def admin(db):
     return signed_in("admin")
 
 
+@pytest.mark.slow
 def test_a_schedule_shows_its_ticks_and_belongs_to_whoever_chose_what_it_runs(admin, sandbox):
     page = text(save(admin, Schedule, **NIGHTLY))
     assert page.count("02:30 JST") == 5 and "No live worker serves squares" in page

@@ -69,6 +69,7 @@ def test_in_production_only_the_health_check_answers_plain_http(production, clie
     assert secure.cookies["csrftoken"]["secure"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("extra", "code", "told"),
     [({}, 0, "no issues (0 silenced)"), ({"WAYPOST_DEBUG": "true"}, 2, "WAYPOST_PRODUCTION refuses it")],

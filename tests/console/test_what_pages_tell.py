@@ -75,6 +75,7 @@ def exported(client, address):
     return b"".join(client.get(f"/audit/export.{address}").streaming_content).decode("utf-8-sig")
 
 
+@pytest.mark.slow
 def test_each_ancestor_covers_all_below_it_and_nothing_beside(family, troubles, admin):
     stranger = troubles.unknown("elsewhere")
     for run in family:
@@ -153,6 +154,7 @@ def step_page(client, step):
     return words(client.get(f"/runs/{step.run_id}/steps/{step.id}/"))
 
 
+@pytest.mark.slow
 def test_a_crash_counts_for_each_step_that_it_cut_short_and_a_guess_is_called_one(troubles, sandbox, admin):
     run = crash(sandbox, recovery.Loss.PROCESS_DIED, [f"each:double#0[{n}]/double#0" for n in range(2)])
     for step in run.steps.all():
@@ -212,6 +214,7 @@ def test_a_step_shows_its_cost_and_a_model_the_price_that_it_has(sandbox, model_
     assert re.search(r"gpt-5-mini \$[\d.]+ in, \$[\d.]+ out, as published", page) and "home-made No known price" in page
 
 
+@pytest.mark.slow
 def test_no_banner_has_a_key_or_a_command_beside_its_button(troubles, admin):
     runs = [troubles.unknown(), troubles.exhausted(), troubles.changed(), troubles.over_budget()]
     for address in ("/runs/", *(f"/runs/{run.id}/" for run in runs), f"/runs/do/cancel/?run={runs[0].id}"):
@@ -241,6 +244,7 @@ def test_a_decision_and_its_effect_are_exported_with_sentence_amount_link_and_ap
     assert admin.get("/audit/?q=nothing+credit").context["entries"] == []
 
 
+@pytest.mark.slow
 def test_days_and_the_times_in_sentences_are_the_viewers_and_a_bad_zone_means_utc(troubles, admin):
     run = troubles.resting()
     due = Step.objects.get(run=run.id, due_at__isnull=False).due_at

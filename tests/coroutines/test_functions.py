@@ -55,6 +55,7 @@ def test_a_modules_client_serves_every_run(sandbox, receiver):
     assert loops[-1] is loops[-2] and receiver.booked == {"a": 2}
 
 
+@pytest.mark.slow
 def test_every_option_is_awaited(play, sandbox, receiver):
     asked = set()
 

@@ -92,6 +92,7 @@ def start(sandbox, receiver):
     return lambda how: sandbox.run(pays_twice, {"how": how})
 
 
+@pytest.mark.slow
 def test_a_backup_holds_a_whole_installation_but_a_bare_restore_repeats_what_came_after_it(start, back_up, receiver):
     blind, searchable, approved = start("blind"), start("searchable"), start("approved")
     approved.signal("go")
@@ -208,6 +209,7 @@ def test_a_step_that_writes_is_not_let_out_on_a_guess(sandbox, receiver):
     assert (run.status, receiver.booked) == ("succeeded", {"new": 1})
 
 
+@pytest.mark.slow
 def test_a_key_is_sent_again_only_while_the_receiver_can_still_have_it(sandbox, start, back_up, receiver):
     receiver.honours_keys = True
     run = start("keyed")

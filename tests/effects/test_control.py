@@ -94,6 +94,7 @@ def test_undo_goes_newest_first_across_the_tree_and_reports_what_it_could_not_un
     assert "2 effects were not undone (book, mail)" in run.explanation
 
 
+@pytest.mark.slow
 def test_an_undo_that_a_child_has_tried_is_passed_over_by_its_parent(sandbox, work, world):
     @agent
     def parent():
@@ -106,6 +107,7 @@ def test_an_undo_that_a_child_has_tried_is_passed_over_by_its_parent(sandbox, wo
     assert (run.status, world[5:]) == ("cancelled", ["undo flight", "undo car", "undo hotel"])
 
 
+@pytest.mark.slow
 def test_an_operator_can_pass_over_a_tool_that_is_gone(sandbox, work, world, monkeypatch):
     run = sandbox.run(work)
     monkeypatch.delitem(registry._definitions, ("tool", "mail"))
@@ -138,6 +140,7 @@ def test_a_cancel_on_either_side_of_the_intent_leaves_nothing_done(sandbox, work
     assert (sandbox.run(work).status, world) == ("cancelled", expected)
 
 
+@pytest.mark.slow
 def test_an_undo_with_an_unknown_outcome_is_not_repeated_on_a_guess(sandbox, work, world, monkeypatch):
     run = sandbox.run(work)
     at(monkeypatch, "after_call", "undo:", lambda: 1 / 0)

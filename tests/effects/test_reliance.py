@@ -139,6 +139,7 @@ def test_a_run_that_is_running_during_the_undo_neither_acts_nor_succeeds(sandbox
     assert (second.reason, shop.world) == ("effect_conflict", ["bill", "reversal"])
 
 
+@pytest.mark.slow
 def test_nothing_is_asked_about_a_run_that_was_undone_itself_or_a_tool_with_no_undo(sandbox, shop):
     @tool(once=lambda: "hello")
     def greet(): ...

@@ -33,6 +33,7 @@ def fail(kind, card):
     raise kind(f"no such card: {card}")
 
 
+@pytest.mark.slow
 def test_an_undo_does_not_show_it(sandbox):
     @tool
     def refund(original, result): ...

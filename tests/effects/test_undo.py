@@ -39,6 +39,7 @@ def test_an_undo_waits_for_an_answer_that_is_still_to_come(sandbox, where, answe
     assert ("1 effect was not undone" in run.explanation) == (answer == "none")
 
 
+@pytest.mark.slow
 def test_an_undo_that_is_out_of_attempts_can_be_passed_over(sandbox):
     undone = []
 

@@ -73,6 +73,7 @@ def test_an_absent_from_a_look_up_that_began_before_the_deadline_does_not_count(
     assert (run.result, len(receiver.requests)) == ("booking-1", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "lookup",
     [lambda call: None, lambda call: 1 / 0, lambda call: False, None],
@@ -102,6 +103,7 @@ def test_resends_that_never_get_an_answer_block_whatever_the_policy_says(sandbox
     assert run.result == "booking-1"
 
 
+@pytest.mark.slow
 def test_the_fallback_is_reached_once_every_attempt_is_proven_absent(sandbox, receiver, pay_with):
     RetryPolicy.objects.update(max_attempts=2)
     receiver.script.extend(["lose", "lose"])

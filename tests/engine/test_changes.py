@@ -303,6 +303,7 @@ def test_a_resume_is_logged_in_order_and_timed(sandbox):
     assert Event.objects.get(kind="resume.continued").key == "wait_for:go#0"
 
 
+@pytest.mark.slow
 def test_a_dry_run_says_what_would_be_reused_looked_up_and_redone_and_writes_nothing(sandbox):
     calls = []
 

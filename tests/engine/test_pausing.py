@@ -142,6 +142,7 @@ def test_the_console_lifts_only_a_pause_that_its_page_showed(troubles, sandbox):
     assert troubles.world.sent == ["H"]
 
 
+@pytest.mark.slow
 def test_no_undo_overrides_a_childs_pause_unseen(family, sandbox):
     operator, form = signed_in("operator"), {"run": family.id, "reason": "Wrong month"}
     operating.pause(row("top"), note="Looking")

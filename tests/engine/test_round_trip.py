@@ -144,6 +144,7 @@ def holding(inner):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(st.recursive(st.sampled_from(LEAVES) | st.frozensets(keys, max_size=3), holding, max_leaves=6))
 def test_a_value_comes_back_as_it_was_with_its_annotation_and_without(value):

@@ -107,6 +107,7 @@ def test_a_row_that_was_written_before_an_error_is_found_and_not_repeated(sandbo
     assert Event.objects.filter(kind="effect.lookup", data__finding="found").count() == 4
 
 
+@pytest.mark.slow
 def test_a_new_file_is_left_for_the_next_run_which_posts_nothing_twice(sandbox, office, tmp_path):
     first = sandbox.run("reconcile", office.input)
     (office.inbox / "7-new.xml").write_bytes(ubl("7"))
@@ -118,6 +119,7 @@ def test_a_new_file_is_left_for_the_next_run_which_posts_nothing_twice(sandbox, 
     assert [row["file"] for row in rows(office.out)[4:]] == ["7-new.xml"]
 
 
+@pytest.mark.slow
 def test_rows_that_another_database_posted_are_not_posted_or_asked_about_again(sandbox, office, tmp_path):
     approve_all(sandbox.run("reconcile", office.input))
     elsewhere = office.out.rename(tmp_path / "elsewhere.csv")  # No `once` identity has this path.
@@ -131,6 +133,7 @@ def test_rows_that_another_database_posted_are_not_posted_or_asked_about_again(s
     assert [row["file"] for row in rows(elsewhere)[4:]] == ["7-new.xml"]
 
 
+@pytest.mark.slow
 def test_rows_that_someone_removed_are_reported_and_not_posted_again(sandbox, office):
     approve_all(sandbox.run("reconcile", office.input))
     office.out.unlink()
@@ -138,6 +141,7 @@ def test_rows_that_someone_removed_are_reported_and_not_posted_again(sandbox, of
     assert (result.posted, len(result.missing_from_out), office.out.exists()) == (0, 4, False)
 
 
+@pytest.mark.slow
 def test_another_invoice_under_a_posted_name_blocks_the_next_run(sandbox, office):
     approve_all(sandbox.run("reconcile", office.input))
     (office.inbox / "4-amount.xml").write_bytes(ubl("40", "5"))
@@ -193,6 +197,7 @@ def test_a_new_order_blocks_only_if_an_invoice_names_it(sandbox, office):
     assert "PO-7" in run.explanation.partition("has changed")[2]
 
 
+@pytest.mark.slow
 def test_an_order_that_changes_while_invoices_are_read_blocks_until_it_is_put_back(sandbox, office, monkeypatch):
     original = office.orders.read_text()
 
@@ -218,6 +223,7 @@ def test_saving_the_same_orders_in_another_layout_does_not_block(sandbox, office
     assert approve_all(run).findings == FINDINGS
 
 
+@pytest.mark.slow
 def test_orders_out_folders_and_hidden_files_in_the_inbox_are_not_invoices(sandbox, office):
     office.orders, office.out = office.orders.rename(office.inbox / "orders.csv"), office.inbox / "out.csv"
     (office.inbox / "done").mkdir()
@@ -227,6 +233,7 @@ def test_orders_out_folders_and_hidden_files_in_the_inbox_are_not_invoices(sandb
         assert (result.findings, result.skipped_folders, len(rows(office.out))) == (FINDINGS, ["done"], 4)
 
 
+@pytest.mark.slow
 def test_a_name_that_is_not_utf_8_is_posted_in_printable_form(sandbox, office):
     try:
         (office.inbox / os.fsdecode(b"=caf\xe9.xml")).write_bytes(ubl("8", "10000"))
@@ -266,6 +273,7 @@ def test_a_bad_recipient_is_refused_at_submission(sandbox, office):
         sandbox.run("reconcile", office.input | {"mail_to": "accounts"})
 
 
+@pytest.mark.slow
 def test_a_mail_server_that_is_down_is_tried_again(sandbox, office, settings, mailoutbox):
     working = settings.EMAIL_BACKEND
     with socket.socket() as not_listening:

@@ -15,6 +15,7 @@ def original(sandbox, model, clerk, pay):  # noqa: F811
     return run
 
 
+@pytest.mark.slow
 def test_a_model_that_pays_in_another_order_repeats_nothing(sandbox, model, original, paid):  # noqa: F811
     first, second, _ = (one["key"] for one in original.report["steps"] if one["kind"] == "model")
     model.script += [payments("cat"), "Again."]

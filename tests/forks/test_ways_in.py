@@ -51,6 +51,7 @@ def clerk(sandbox, shop):
     return clerk
 
 
+@pytest.mark.slow
 def test_explain_tells_what_a_fork_would_do_and_show_compares_afterwards(sandbox, shop, clerk):
     original = sandbox.run(clerk, {"name": "b"})
     plan, _ = command("fork", original.id[:8], "--from", "generate#0", "--explain", "--json")
@@ -85,6 +86,7 @@ def test_undo_lists_the_writes_and_undoes_them(sandbox, shop):
     assert (report["undoes"], len(report["effects"]), len(shop.undone)) == (run.id, 3, 3)
 
 
+@pytest.mark.slow
 def test_rehearse_says_same_or_shows_the_first_write_that_would_differ(sandbox, shop, clerk):
     originals = [sandbox.run(clerk, {"name": name}) for name in "ab"]
     before, paid, reads = [run.report for run in originals], list(shop.paid), list(shop.reads)
@@ -108,6 +110,7 @@ def test_rehearse_says_same_or_shows_the_first_write_that_would_differ(sandbox, 
     assert not Run.objects.filter(ended_at=None).exists()
 
 
+@pytest.mark.slow
 def test_rehearse_takes_waits_and_decisions_from_the_record(sandbox, shop):
     question, shop.needs_approval = "Which?", 1
 
@@ -196,6 +199,7 @@ def test_a_reviewer_sees_what_the_whole_family_has_sent(sandbox, shop, client):
     assert "<dd>3 actions" in client.get(reverse("waypost:approval", args=[asked["id"]])).text
 
 
+@pytest.mark.slow
 def test_the_api_forks_and_undoes(sandbox, shop):
     operator, run = Caller("olga", "operator"), sandbox.run(shop.payroll)
     wrong = operator.post(f"/runs/{run.id}/fork", {"from_step": "pay#9"})

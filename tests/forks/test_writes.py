@@ -30,6 +30,7 @@ def test_an_equal_write_is_reused_and_what_came_before_the_cut_is_copied(sandbox
     assert (fork.report["forked_from"], original.report["forks"], unreached(fork)) == (original.id, [fork.id], [])
 
 
+@pytest.mark.slow
 def test_a_changed_write_asks_with_old_beside_new_and_one_no_longer_made_can_be_undone(sandbox, shop):
     original = sandbox.run(shop.payroll)
     shop.amounts = {"a": 1, "b": 20}
@@ -74,6 +75,7 @@ def test_each_write_is_used_once_and_a_further_one_follows_the_ordinary_rules(sa
     assert original.fork("pay#1").result == shop.paid == ["a=1", "a=1", "a=1", "b=1"]
 
 
+@pytest.mark.slow
 def test_forks_of_forks_answer_for_the_whole_family(sandbox, shop):
     original = sandbox.run(shop.payroll)
     shop.amounts["b"] = 20
@@ -89,6 +91,7 @@ def test_forks_of_forks_answer_for_the_whole_family(sandbox, shop):
     assert shop.paid == ["a=1", "b=2", "c=3", "b=20"]
 
 
+@pytest.mark.slow
 def test_a_second_fork_cancels_the_first_and_no_approval_carries_over(sandbox, shop):
     shop.amounts["c"] = 300
     original = sandbox.run(shop.payroll)
@@ -105,6 +108,7 @@ def test_a_second_fork_cancels_the_first_and_no_approval_carries_over(sandbox, s
     assert (third.reason, shop.paid) == ("approval", ["a=1", "b=2", "c=300"])
 
 
+@pytest.mark.slow
 def test_a_write_that_a_reviewer_edited_goes_by_what_the_agent_gave(sandbox, shop):
     amount = 900
 
@@ -123,6 +127,7 @@ def test_a_write_that_a_reviewer_edited_goes_by_what_the_agent_gave(sandbox, sho
     assert shop.paid == ["a=50"]
 
 
+@pytest.mark.slow
 def test_every_call_of_a_renamed_tool_asks_in_later_forks_too(sandbox, shop):
     @tool
     def transfer(name: str, amount: int) -> str:
@@ -141,6 +146,7 @@ def test_every_call_of_a_renamed_tool_asks_in_later_forks_too(sandbox, shop):
     assert (fork.reason, fork.fork().reason, shop.paid) == ("approval", "approval", ["a=1", "b=1", "a"])
 
 
+@pytest.mark.slow
 def test_what_a_fallback_wrote_stands_for_the_call_that_fell_back(sandbox, shop):
     RetryPolicy.objects.update(max_attempts=1)
     down, amount = {"b"}, 1
@@ -164,6 +170,7 @@ def test_what_a_fallback_wrote_stands_for_the_call_that_fell_back(sandbox, shop)
     assert (original.fork("first_choice#1").reason, shop.paid) == ("approval", ["first a", "b=1"])
 
 
+@pytest.mark.slow
 def test_once_and_atomic_writes_are_reused_and_notes_stay_with_the_family(sandbox):
     posted, amount = [], 5
 
@@ -189,6 +196,7 @@ def test_once_and_atomic_writes_are_reused_and_notes_stay_with_the_family(sandbo
     assert (original.fork("post_bill#0").reason, posted) == ("effect_conflict", [1])
 
 
+@pytest.mark.slow
 def test_a_repeatable_write_is_made_again_once_something_has_differed(sandbox):
     states, middle = [], "open"
 
@@ -212,6 +220,7 @@ def test_a_repeatable_write_is_made_again_once_something_has_differed(sandbox):
     assert (original.fork("set_state#0").status, states[4:]) == ("succeeded", ["open", "closed"])
 
 
+@pytest.mark.slow
 def test_a_step_that_writes_asks_first_and_a_rejection_keeps_the_earlier_result(sandbox, receiver):
     what = "rent"
 
@@ -255,6 +264,7 @@ def test_a_step_that_release_0_1_0_ran_unwatched_asks_before_it_writes(sandbox, 
     assert (fork.status, receiver.booked) == ("succeeded", {"rent": 2})
 
 
+@pytest.mark.slow
 def test_a_tool_that_holds_the_agents_variables_is_not_reused_once_something_has_differed(sandbox, shop):
     @agent
     def work():
@@ -285,6 +295,7 @@ def test_an_undone_write_moves_the_cut_and_is_made_anew(sandbox, shop):
     assert shop.worked_out == list("abcbc")
 
 
+@pytest.mark.slow
 def test_undoing_what_a_fork_relies_on_asks_first_and_then_stops_it(sandbox, shop):
     @agent
     def patient():
@@ -302,6 +313,7 @@ def test_undoing_what_a_fork_relies_on_asks_first_and_then_stops_it(sandbox, sho
     assert shop.paid == ["a=1", "b=2"] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ended", [True, False])
 def test_the_undo_of_a_fork_takes_in_what_it_took_over(sandbox, shop, ended):
     shop.amounts["c"], shop.needs_approval = 3, 100 if ended else 3
@@ -370,6 +382,7 @@ def test_a_write_in_doubt_refuses_the_fork_until_it_is_resolved(sandbox, outcome
     assert (run.fork("wire#0").result, calls) == ("w1", [1])
 
 
+@pytest.mark.slow
 def test_a_family_is_pruned_as_one(sandbox, shop):
     def prune():
         list(pruning.prune_runs(clock.now() - timedelta(days=90)))

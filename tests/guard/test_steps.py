@@ -144,6 +144,7 @@ def test_the_authors_own_word_ends_the_step(sandbox, web, error, ending):
     assert (run.status, statuses(run)) == ending and len(web.seen) == 1
 
 
+@pytest.mark.slow
 def test_a_plain_fallback_may_not_write(sandbox, web):
     run = start(sandbox, lambda: 1 / 0, fallback=lambda: with_urllib(web.url, {}))
     assert "the fallback of step charge#0" in run.explanation and web.seen == []

@@ -151,6 +151,7 @@ def test_unreachable_servers_of_the_users_own_are_named_without_their_passwords(
         assert not installation.pid("redis")
 
 
+@pytest.mark.slow
 def test_web_processes_that_start_together_agree_on_one_secret_key(tmp_path):
     script = "import sys, pathlib, waypost.local.home as h; print(h.Home(pathlib.Path(input())).ensure_secret_key())"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

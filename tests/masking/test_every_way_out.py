@@ -278,6 +278,7 @@ def test_no_way_out_shows_a_secret(planted, deliver, export, collector, web, mai
     )
 
 
+@pytest.mark.slow
 def test_no_account_of_a_fork_shows_a_secret(planted, sandbox, model_server):
     original, admin, told = Run.objects.get(agent="shop"), signed_in("admin"), {}
     resolving.happened(Effect.objects.get(status="unknown"), None)
@@ -309,6 +310,7 @@ def test_no_account_of_a_fork_shows_a_secret(planted, sandbox, model_server):
     assert masked >= {"explain", "confirmation", "compare False []", "compare/ False", "rehearse"}
 
 
+@pytest.mark.slow
 def test_a_search_confirms_no_secret(planted):
     viewer, pending = signed_in("viewer"), Request.objects.get(status="pending")
 

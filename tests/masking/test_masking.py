@@ -127,6 +127,7 @@ def test_a_fallback_tool_has_the_same_secret_under_its_own_name(sandbox):
     assert run.approvals[0]["arguments"] == {"amount": 5, "code": MASK}
 
 
+@pytest.mark.slow
 def test_a_list_takes_no_query_for_each_row(troubles):
     viewer, counts = signed_in("viewer"), []
     for order in "AB":

@@ -186,6 +186,7 @@ def test_token_caps_count_the_worst_case_and_a_steps_repairs(sandbox, model_serv
     assert (run.result, len(model_server.requests)) == (["One.", "Two."], 3)
 
 
+@pytest.mark.slow
 def test_the_cap_on_steps_holds_across_a_tree(sandbox):
     policy(max_steps=50)
 

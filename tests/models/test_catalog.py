@@ -169,6 +169,7 @@ def test_only_an_admin_raises_a_cap_by_command(sandbox, model_server):
     assert command("budget", run.id, "--json")["caps"][0]["used"] == "0.001"
 
 
+@pytest.mark.slow
 def test_a_limit_that_is_lifted_by_command_frees_those_who_wait(sandbox, model_server):
     service = model_server.add_model().service_name
     model_server.respond = "Hi."

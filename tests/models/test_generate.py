@@ -94,6 +94,7 @@ def test_an_answer_that_waits_for_its_repair_is_not_bought_again(sandbox, model_
     assert [turn.text for turn in model_server.requests[2].messages[:2]] == ["Count.", "three"]
 
 
+@pytest.mark.slow
 def test_an_answer_that_never_passes_verify_blocks_or_goes_to_the_fallback(sandbox, model_server):
     model_server.add_model()
     model_server.respond = {"response": 41}

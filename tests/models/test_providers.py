@@ -66,6 +66,7 @@ def test_an_empty_account_or_a_bad_key_parks_all_runs_for_an_operator(
     assert (statuses(), attempts_used()) == ({("succeeded", ""): 3}, 0)
 
 
+@pytest.mark.slow
 def test_a_suspended_provider_is_probed_less_and_less_often_and_its_runs_go_on_by_themselves(sandbox, model_server):
     model_server.add_model()
     model_server.respond = Failure(429, "No quota.", "insufficient_quota")
@@ -158,6 +159,7 @@ def test_one_call_alone_gets_the_fallback_of_an_overloaded_model(sandbox, model_
     assert (run.result, attempts_used()) == ("spare-model", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [Retry("Not this one.", after=5), AccountRefused("Not this one.")])
 def test_a_tool_call_that_alone_is_turned_away_ends_by_its_own_policy(sandbox, error):
     @tool(provider="bank")
@@ -200,6 +202,7 @@ def test_throttling_is_waited_out_by_everyone_with_no_attempt_used(sandbox, mode
     assert (statuses(), attempts_used()) == ({("succeeded", ""): 2}, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("retry_after", ["soon", "-5", "nan", "0"])
 def test_throttling_with_no_usable_time_backs_off(sandbox, model_server, retry_after):
     model_server.add_model()
@@ -257,6 +260,7 @@ def test_a_server_that_is_not_there_costs_nothing_and_the_fallback_stands_in(san
     assert Event.objects.filter(kind="model.fallback").count() == 1
 
 
+@pytest.mark.slow
 def test_a_request_that_alone_breaks_the_server_uses_its_own_attempts_and_stops_nobody(sandbox, model_server):
     model_server.add_model()
     model_server.respond = Failure(500)
@@ -283,6 +287,7 @@ def test_an_overflow_goes_to_a_larger_fallback_and_then_to_the_agent(sandbox, mo
     assert [request.model for request in model_server.requests] == ["default-model", "large-model"]
 
 
+@pytest.mark.slow
 def test_no_minute_holds_more_calls_than_the_rate_limit_and_none_overtakes(sandbox):
     Provider.objects.create(name="maps", max_per_minute=3)
     served = []
@@ -305,6 +310,7 @@ def test_no_minute_holds_more_calls_than_the_rate_limit_and_none_overtakes(sandb
     assert all(60 <= (later - earlier).total_seconds() < 90 for earlier, later in zip(starts, starts[3:], strict=False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("declared", [{"read_only": True}, {}])
 def test_a_tool_is_throttled_and_suspended_like_a_model(sandbox, declared):
     errors = [Retry("Busy.", after=30)] * 7 + [AccountRefused("No credit.")]
@@ -345,6 +351,7 @@ def test_throttling_does_not_clear_the_doubt_about_an_earlier_attempt(sandbox):
     assert (run.reason, errors) == ("effect_unknown", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("error", "state"), [(ConnectionRefusedError(), "down"), (KeyError("bug"), "ok")])
 def test_network_errors_in_tools_open_the_breaker_and_bugs_do_not(sandbox, error, state):
     @tool(read_only=True, provider="maps")

@@ -110,6 +110,7 @@ def test_each_providers_wording_of_an_overflow_is_one(sandbox, model_server, pro
     assert "too long for the model" in sandbox.run(one_question).explanation and outcomes() == ["overflow"]
 
 
+@pytest.mark.slow
 def test_the_answer_to_a_prompt_that_the_server_cut_is_not_used(sandbox, model_server):
     large = model_server.add_model("large", "ollama", context_size=200_000)
     model_server.add_model(provider="ollama", input_price=1, fallback=large)

@@ -64,6 +64,7 @@ def test_show_gives_what_the_model_saw_with_its_repairs_and_what_they_took(sandb
     assert [shown[name] for name in ("requests", "input_tokens", "output_tokens", "cost")] == [3, 300, 30, "0.0009"]
 
 
+@pytest.mark.slow
 def test_an_adapters_requests_are_kept_too(sandbox, model_server):
     model_server.add_model(provider="anthropic")
     model_server.script += [Answer(calls=[("look", {"n": 0})], thinking="Hm."), calls(("look", {"n": 1})), "Done."]
@@ -138,6 +139,7 @@ def test_a_repair_quotes_no_secret_argument(sandbox, model):
     assert ("hush" in model.requests[-1].text, "hush" in json.dumps(shown), len(shown["repairs"])) == (True, False, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("off", "kept"), [("default", []), ("spare", ["default", "default", "default"])])
 def test_a_model_that_keeps_none_passes_that_on_to_its_fallback(sandbox, model, off, kept):
     model.add_model(fallback=model.add_model("spare"))
@@ -171,6 +173,7 @@ def chatting(turns, shape=lambda history: history, rest_at=None):
     return chats
 
 
+@pytest.mark.slow
 def test_deleting_them_changes_no_run_and_a_copy_outlasts_a_pruned_one(sandbox, model):
     model.respond = lambda request: f"answer {request.number}"
     run = sandbox.run(chatting(24, rest_at=20))
@@ -210,6 +213,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 def test_ten_times_the_turns_take_about_ten_times_the_storage(sandbox, shape):
     """Without the engine and a model, which take far longer. WAYPOST_TEST_TURNS=200 with -s gives the docs' figures."""

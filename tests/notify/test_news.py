@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import pytest
 from django.contrib.auth.models import Group, User
 from django.db import connection
 from django.urls import reverse
@@ -41,6 +42,7 @@ def test_a_request_is_told_once_with_a_link_and_without_its_secret(sandbox, deli
     assert f"\nhttps://waypost.example.com/approvals/{run.approvals[0]['id']}/\n" in mail.get_content()
 
 
+@pytest.mark.slow
 def test_200_requests_make_one_digest(sandbox, deliver, paying, team, mail_server, hook, web):
     Channel.objects.update(quiet_time=timedelta(minutes=10))
     sandbox.run(paying, {"count": 150})
@@ -56,6 +58,7 @@ def test_200_requests_make_one_digest(sandbox, deliver, paying, team, mail_serve
     assert b"SECRET" not in web.seen[0].body
 
 
+@pytest.mark.slow
 def test_a_steady_trickle_does_not_put_the_digest_off_for_ever(sandbox, deliver, paying, hook, web):
     Channel.objects.update(quiet_time=timedelta(minutes=10))
     for _ in range(23):
@@ -138,6 +141,7 @@ def test_every_reason_for_a_block_but_a_pause_is_news_and_no_wait_is(sandbox, de
     assert [item["reason"] for item in heard(web)] == [reason for reason in BLOCKED_REASONS if reason != "paused"]
 
 
+@pytest.mark.slow
 def test_a_failed_probe_is_no_news_whatever_the_provider_says(sandbox, deliver, model_server, hook, web):
     model_server.add_model()
     model_server.respond = lambda request: Failure(429, f"No quota (request {request.number}).", "insufficient_quota")
@@ -220,6 +224,7 @@ def test_a_notice_does_not_stand_in_the_way_of_pruning(sandbox, deliver, paying,
     assert ([item["run"] for item in heard(web)], Notice.objects.count()) == ([kept.id], 0)
 
 
+@pytest.mark.slow
 def test_admins_hear_once_of_each_cap_that_reaches_80_percent(sandbox, deliver, mail_server, hook, web):
     Channel.objects.create(name="people", to_people=True)
     person("admin", "admin")

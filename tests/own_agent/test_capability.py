@@ -60,6 +60,7 @@ class Refund(BaseModel):
     amount: Decimal
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asked_by", ["requires_approval", "metadata", "rule", "waypost.tool", "raising", "model"])
 def test_of_three_refunds_the_approved_and_the_edited_one_run_once_each(sandbox, model, asked_by):
     paid = []
@@ -157,6 +158,7 @@ def test_an_edit_passes_the_tools_own_checks(sandbox, model):
     assert "At most 100." in model.requests[1].last
 
 
+@pytest.mark.slow
 def test_a_plain_tool_that_breaks_is_not_repeated_unless_it_only_reads(sandbox, model):
     attempts = []
 

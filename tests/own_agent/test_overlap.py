@@ -39,6 +39,7 @@ def test_runs_in_turn_or_side_by_side_get_their_own_results(sandbox, model, how)
     assert (run.result, len(model.requests)) == (names, 2)
 
 
+@pytest.mark.slow
 def test_calls_have_the_keys_that_the_first_release_gave_them(sandbox, model):
     async def delegate(name: str) -> list[str]:
         return [result.output for result in await asyncio.gather(clerk().run(name), clerk().run(name.upper()))]

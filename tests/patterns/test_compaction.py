@@ -58,6 +58,7 @@ def test_compaction_at_any_position_leaves_a_sound_history_that_lists_every_acti
     assert model.malformed == []
 
 
+@pytest.mark.slow
 def test_a_small_model_gets_a_context_that_fits_it(sandbox, model):
     model.add_model(context_size=3200)
     model.respond = Worker()
@@ -67,6 +68,7 @@ def test_a_small_model_gets_a_context_that_fits_it(sandbox, model):
     assert max(len(request.text) for request in model.requests) < 3200 * 3
 
 
+@pytest.mark.slow
 def test_a_summary_that_frees_nothing_blocks_the_run_until_the_model_is_larger(sandbox, model):
     model.add_model(context_size=3200)
     model.respond = Worker(summary="Words. " * 2000)

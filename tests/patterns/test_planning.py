@@ -53,6 +53,7 @@ def planner_requests(model):
     return [request for request in model.requests if request.model == "planner-model"]
 
 
+@pytest.mark.slow
 def test_a_replan_writes_only_the_tail_and_reruns_no_finished_step(sandbox, model, booked):
     model.script += [steps("Book a train.", "Book a hotel.", "Book dinner there."), *booking("train")]
     model.script += [calls(("book", {"what": "deposit"}), ("pay", {})), report("The hotel is full.", "diverged")]
@@ -70,6 +71,7 @@ def test_a_replan_writes_only_the_tail_and_reruns_no_finished_step(sandbox, mode
     assert all(part in model.requests[-1].text for part in ("Step 2 of the plan", "train is booked", "Ghent"))
 
 
+@pytest.mark.slow
 def test_a_stored_plan_serves_other_data_with_no_planner_call(sandbox, model, booked):
     model.script += [steps("Book a hotel.", tools=["fly"]), steps("Book a hotel."), *booking("Ghent"), *booking("Graz")]
     [plan] = versions(sandbox.run(travel := trip(booked)))
@@ -94,6 +96,7 @@ def test_each_version_waits_for_a_reviewer_who_may_edit_or_reject_it(sandbox, mo
     assert "Too dear" in run.explanation
 
 
+@pytest.mark.slow
 def test_a_step_that_goes_nowhere_is_replanned_only_so_often(sandbox, model, booked):
     model.respond = lambda request: steps("Try.") if request.model == "planner-model" else "Hmm."
     stale = Plan("Arrange a trip.", (PlanStep("Sail.", ("boat",)),))
@@ -105,6 +108,7 @@ def test_a_step_that_goes_nowhere_is_replanned_only_so_often(sandbox, model, boo
     assert len(reasons) == 3 and "needs boat" in reasons[1] and "same turns" in reasons[2]
 
 
+@pytest.mark.slow
 def test_the_planner_hears_how_much_a_diverged_step_did(sandbox, model, booked):
     @tool
     def book(what: str) -> str:
@@ -122,6 +126,7 @@ def test_the_planner_hears_how_much_a_diverged_step_did(sandbox, model, booked):
     assert orders[-1] in text and "In all: book 60 times." in text
 
 
+@pytest.mark.slow
 def test_resolving_a_timed_out_call_does_not_change_the_replay(sandbox, model, booked):
     @tool(timeout=5)
     def book(what: str) -> str | Pending:

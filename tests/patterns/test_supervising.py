@@ -1,11 +1,14 @@
 import json
 
+import pytest
+
 from tests.support.model_server import calls
 from waypost import Artifact, Fail, agent, tool
 from waypost.patterns import Report, forget, remember, specialist, supervise, tool_loop
 from waypost.runs.models import Run
 
 
+@pytest.mark.slow
 def test_a_specialist_gets_its_brief_and_tools_and_nothing_of_its_supervisor(sandbox, model):
     model.add_model("junior")
 

@@ -47,6 +47,7 @@ def work(paid):
     return work
 
 
+@pytest.mark.slow
 def test_a_pruned_tree_leaves_its_identity_and_its_decisions_but_no_payload(sandbox, work, paid):
     sandbox.run(work, {"invoice": "a"}).approve(edit={"payee": "another private name"})
     sandbox.advance(timedelta(days=89))
