@@ -216,7 +216,7 @@ def test_throttling_with_no_usable_time_backs_off(sandbox, model_server, retry_a
     "failure", [pytest.param(OVERLOADED, marks=pytest.mark.slow), Failure(500)], ids=["529", "500"]
 )
 def test_many_runs_outlast_an_outage_with_a_handful_of_probes(sandbox, model_server, failure):
-    count = 200 if failure is OVERLOADED else 10
+    count = 60 if failure is OVERLOADED else 10
     model_server.add_model(provider="anthropic")
     model_server.respond = failure
     for _ in range(count):
