@@ -293,3 +293,16 @@ def test_the_cut_may_lie_at_any_call_of_async_tasks(sandbox):
         fork = original.fork(call["key"])
         sandbox.advance(120)
         assert fork.result == sorted(paid) == list("abc"), call["key"]
+
+
+def test_a_plain_call_that_waited_in_one_task_may_run_ahead_of_what_is_copied_in_another(sandbox, shop):
+    async def pay(name, amount):
+        return shop.pay(name, amount)
+
+    @agent
+    async def work():
+        return await asyncio.gather(pay("a", 100), pay("b", 1))
+
+    fork = sandbox.run(work).fork().fork()
+    fork.approve()
+    assert (fork.result, shop.paid) == (["a=100", "b=1"], ["b=1", "a=100"])
