@@ -142,9 +142,13 @@ def run_report(run: Run) -> Report:
         "approvals": request_reports(list(run.requests.order_by("created_at"))),
         "charges": each(charge_report, run.charges.order_by("id")),
         "forks": [str(fork) for fork in family.forks_of(run).values_list("id", flat=True)],
-        "unreached": each(effect_report, family.unreached(run)) if run.is_final else [],
+        "unreached": each(effect_report, unreached_by(run)),
         "children": [str(child) for child in run.children.order_by("created_at").values_list("id", flat=True)],
     }
+
+
+def unreached_by(run: Run) -> QuerySet[Effect]:
+    return family.unreached(run) if run.is_final else Effect.objects.none()
 
 
 def steps_of(run: Run) -> QuerySet[Step]:

@@ -23,6 +23,7 @@ ROUTES = {
     "GET /runs/{id}/steps": ("viewer", None),
     "GET /runs/{id}/waits": ("viewer", None),
     "GET /runs/{id}/effects": ("viewer", None),
+    "GET /runs/{id}/unreached": ("viewer", None),
     "GET /runs/{id}/charges": ("viewer", None),
     "GET /artifacts/{digest}": ("viewer", None),
     "GET /approvals": ("viewer", None),

@@ -30,7 +30,8 @@ def test_a_submitted_run_reads_as_show_prints_it(sandbox, operator):
     lists = {name: operator.everything(f"/runs/{run.id}/{name}", limit=1) for name in ("steps", "waits", "effects")}
     lists["approvals"] = operator.everything("/approvals", run=run.id, limit=1)
     assert all(lists.values())
-    assert operator.get(f"/runs/{run.id}").json() | lists | {"children": [], "charges": []} == run.report
+    empty = {name: [] for name in ("children", "charges", "forks", "unreached")}
+    assert operator.get(f"/runs/{run.id}").json() | lists | empty == run.report
     assert "4242" not in str([one["arguments"] for one in lists["effects"] + lists["approvals"]])
 
 

@@ -89,6 +89,7 @@ def test_a_branch_that_waits_costs_the_others_nothing(sandbox, shop):
     assert sorted(shop.paid) == fork.result
 
 
+@pytest.mark.slow
 def test_the_cut_may_lie_at_any_call_of_nested_loops(sandbox, shop):
     def inner(state):
         name, lines = state
@@ -115,6 +116,7 @@ def test_the_cut_may_lie_at_any_call_of_nested_loops(sandbox, shop):
     assert len(paid) == 6
 
 
+@pytest.mark.slow
 def test_the_cut_may_lie_in_a_child_and_children_keep_their_ids(sandbox, shop):
     @agent
     def boss():
@@ -267,6 +269,7 @@ def test_a_crash_while_it_is_made_leaves_the_original_as_it_was(sandbox, shop, m
     assert (Run.objects.count(), original.reason, len(original.approvals)) == (1, "approval", 1)
 
 
+@pytest.mark.slow
 def test_the_cut_may_lie_at_any_call_of_async_tasks(sandbox):
     paid = []
 

@@ -204,11 +204,13 @@ def test_the_api_forks_and_undoes(sandbox, shop):
     operator, run = Caller("olga", "operator"), sandbox.run(shop.payroll)
     wrong = operator.post(f"/runs/{run.id}/fork", {"from_step": "pay#9"})
     assert (wrong.status_code, "The nearest: pay#" in wrong.json()["detail"]) == (422, True)
+    del shop.amounts["c"]
     made = operator.post(f"/runs/{run.id}/fork", {"from_step": "pay#1", "reason": "again"})
     fork = made.json()
     assert (made.status_code, fork["forked_from"], made["Location"].endswith(fork["id"])) == (201, run.id, True)
     assert operator.post(f"/runs/{fork['id']}/undo").status_code == 409
     sandbox.settle()
+    assert [one["reference"] for one in operator.everything(f"/runs/{fork['id']}/unreached")] == ["c=3"]
     assert operator.post(f"/runs/{fork['id']}/undo").json()["undoes"] == fork["id"]
     sandbox.settle()
-    assert shop.undone == shop.paid[::-1] == ["c=3", "b=2", "a=1"]
+    assert (shop.paid, shop.undone) == (["a=1", "b=2", "c=3"], ["b=2", "a=1"])

@@ -115,6 +115,12 @@ def list_effects(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> 
     return pages.by_age(reports.effects_of(_run(id)), query, partial(reports.each, reports.effect_report))
 
 
+@router.get("/runs/{id}/unreached", response=reading(shapes.page_of(shapes.Effect)))
+def list_unreached(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> HttpResponse:
+    """Of a fork that has ended: the earlier runs' writes that stand, and that it did not make."""
+    return pages.by_age(reports.unreached_by(_run(id)), query, partial(reports.each, reports.effect_report))
+
+
 @router.get("/runs/{id}/charges", response=reading(shapes.page_of(shapes.Charge)))
 def list_charges(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> HttpResponse:
     """Each request to a model and each attempt of a paid tool, oldest first."""
