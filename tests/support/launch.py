@@ -24,10 +24,13 @@ WAYPOST = (sys.executable, "-P", "-m", "waypost")
 
 def eventually(condition, seconds=90):
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
+    while True:
+        asked = time.monotonic()
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, f"Still not true after {seconds} s."
-        time.sleep(0.05)
-    return result
+        # A condition that runs a command would otherwise take a whole core from what it waits for.
+        time.sleep(min(max(time.monotonic() - asked, 0.05), 2))
 
 
 def alive(pid):
