@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 import traceback
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 
@@ -80,6 +81,12 @@ def load() -> None:
             importlib.import_module(module)
         except Exception as error:
             raise Refused(_load_failure(module, error)) from error
+
+
+def load_if_possible() -> None:
+    """For the console, the API and commands, which work without the agents' code, and say and check more with it."""
+    with suppress(Refused):
+        load()
 
 
 def _load_failure(module: str, error: Exception) -> str:

@@ -1,7 +1,6 @@
 """Undoing an action that other runs have reused, through `once` or as forks: ask first, and then stop those runs."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import pairwise
 
 from django.db import transaction
@@ -11,7 +10,6 @@ from waypost.runs import conf
 from waypost.runs.control.operating import UNDO_QUESTION, must_stand_still
 from waypost.runs.database import sql
 from waypost.runs.declarations import registry
-from waypost.runs.errors import Refused
 from waypost.runs.models import Reason, Run, Status
 from waypost.runs.state import events, lifecycle, waits
 from waypost.runs.text import sentence
@@ -28,8 +26,7 @@ def at_stake(run: Run) -> list[Reuse]:
     untried = _by_outsiders(run).filter(warned=False, effect__status=Effect.Status.DONE, effect__undo=None)
     if found := list(untried.exclude(effect__tool_version=UNREGISTERED)):
         # Without the code, any tool may have an undo.
-        with suppress(Refused):
-            registry.load()
+        registry.load_if_possible()
     return [one for one in found if (tool := resuming.tool_of(one.effect)) is None or tool.undo]
 
 

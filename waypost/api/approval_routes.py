@@ -1,7 +1,6 @@
 """Routes that list and decide approval requests and questions."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
@@ -46,8 +45,7 @@ def approve(request: HttpRequest, id: UUID, body: shapes.Approval = shapes.Appro
     """Gives the request that now stands: a new one after an edit, and pending while it needs more votes."""
     if body.edit is not None:
         # With the code an edit is checked more closely. Without it, the stored schema serves.
-        with suppress(Refused):
-            registry.load()
+        registry.load_if_possible()
     return _decide(request, id, lambda asked: decisions.approve(asked, request.user, note=body.reason, edit=body.edit))
 
 

@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 from waypost import reports
@@ -10,7 +9,6 @@ from waypost.approvals import decisions, roles
 from waypost.approvals.models import Request
 from waypost.management.base import WaypostCommand
 from waypost.runs.control import lookup
-from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.runs.models import Terminal, Worker
 from waypost.runs.state import routing
@@ -34,11 +32,6 @@ class DecidingCommand(WaypostCommand):
             self.emit(reports.request_reports(decided), lambda: _lines(decided))
         if refusals:
             raise Refused("\n".join(refusals))
-
-    def load_tools_if_possible(self) -> None:
-        """With the code an edit is checked more closely. Without it, the stored schema serves."""
-        with suppress(Refused):
-            registry.load()
 
 
 def _lines(requests: list[Request]) -> Iterator[str]:

@@ -25,6 +25,7 @@ from waypost.console.ops.numbers import DurationField, written
 from waypost.console.tags import admin_url
 from waypost.display.characters import visible
 from waypost.runs import codec
+from waypost.runs.declarations import registry
 from waypost.runs.models import Event
 from waypost.runs.models.policies import DEFAULT
 from waypost.runs.state import events, policies
@@ -216,6 +217,7 @@ class Audited(admin.ModelAdmin):
             # A form that failed has already written into its instance.
             row = self.get_queryset(request).get(pk=edited.pk)
             history = Event.objects.filter(run=None, key=self._key(row)).order_by("-id")[:HISTORY_SHOWN]
+            registry.load_if_possible()  # Warnings compare the row with what the code declares.
             context |= {"row": row, "events": history, "warnings": self.warnings(row)} | self.aside(row)
         return super().render_change_form(request, context | {"pages": self}, *args, **options)
 

@@ -7,7 +7,6 @@ from itertools import accumulate
 from typing import Any
 
 from waypost.console.admin.audited import PolicyAdmin
-from waypost.console.ops import stored
 from waypost.console.ops.words import plural
 from waypost.runs.durations import in_words
 from waypost.runs.models import RetryPolicy
@@ -54,7 +53,6 @@ class RetryPolicyAdmin(PolicyAdmin):
         return ", ".join(sorted(policy.error_names)) or "Every error"
 
     def warnings(self, row: RetryPolicy) -> list[str]:
-        stored.load_definitions()
         known = set(_class_names(BaseException)) if row.error_names else set()
         return [
             f"The console knows no exception class named {name}, so this policy may never retry it."

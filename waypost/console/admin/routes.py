@@ -1,7 +1,6 @@
 """Which workers run which agent."""
 
 from waypost.console.admin.audited import Audited
-from waypost.console.ops import stored
 from waypost.runs import conf
 from waypost.runs.declarations import registry
 from waypost.runs.models import Route, Worker
@@ -15,7 +14,6 @@ class RouteAdmin(Audited):
     list_display = ("agent", "pool", "max_running")
 
     def warnings(self, row: Route) -> list[str]:
-        stored.load_definitions()
         found = []
         if registry.find("agent", row.agent) is None:
             found.append(f"The console knows no agent named {row.agent}, so this route may never apply.")

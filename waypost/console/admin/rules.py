@@ -5,7 +5,6 @@ from django.contrib import admin
 from waypost.approvals import fields, roles
 from waypost.approvals.models import Rule
 from waypost.console.admin.audited import Audited
-from waypost.console.ops import stored
 from waypost.console.ops.words import plural
 from waypost.runs import conf
 from waypost.runs.declarations import registry
@@ -51,7 +50,6 @@ class RuleAdmin(Audited):
 
 
 def _unknown_names(rule: Rule) -> str:
-    stored.load_definitions()
     every = list(registry.everything("tool"))
     if not (tools := [one for one in every if rule.tool in (one.name, Rule.ANY_TOOL)]) and rule.tool != Rule.ANY_TOOL:
         known = ", ".join(sorted({one.name for one in every})) or "none"

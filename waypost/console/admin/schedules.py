@@ -13,7 +13,6 @@ from django.http import HttpRequest
 from django.utils.crypto import salted_hmac
 
 from waypost.console.admin.audited import Audited
-from waypost.console.ops import stored
 from waypost.console.tags import ago
 from waypost.json_input import parse_json
 from waypost.runs.database import clock
@@ -58,7 +57,7 @@ class ScheduleAdmin(Audited):
 
     def snapshot(self, row: Schedule) -> dict[str, str]:
         """Every viewer reads the audit trail. It shows that a secret changed, by a hash that none can check."""
-        stored.load_definitions()
+        registry.load_if_possible()
         shown = copy(row)
         shown.input = row.input | {
             name: f"{MASK} {salted_hmac(__name__, repr(row.input[name]), algorithm='sha256').hexdigest()[:8]}"
@@ -83,7 +82,6 @@ class ScheduleAdmin(Audited):
         return schedule.trouble or ("On" if schedule.enabled else "Off")
 
     def warnings(self, row: Schedule) -> list[str]:
-        stored.load_definitions()
         if not row.enabled and registry.find("agent", row.agent) is None:  # One that is on is refused for that.
             return [f"The console knows no agent named {row.agent}, so this schedule cannot be turned on."]
         return [trouble] if (trouble := firing.trouble(row)) else []

@@ -6,7 +6,6 @@ from django.contrib import admin
 from django.http import HttpRequest
 
 from waypost.console.admin.audited import Audited
-from waypost.console.ops import stored
 from waypost.console.tags import badge
 from waypost.runs.budgets import dollars
 from waypost.runs.declarations import registry
@@ -61,7 +60,6 @@ class ProviderAdmin(Audited):
     def warnings(self, row: Provider) -> list[str]:
         if row.state != Provider.State.OK:
             return [f"{row.get_state_display()}: {row.detail}"]
-        stored.load_definitions()
         named = {getattr(tool, "provider", None) for tool in registry.everything("tool")}
         named |= {model.service_name for model in LanguageModel.objects.select_related("service")}
         if row.name in named or Charge.objects.filter(provider=row.name).exists():

@@ -23,6 +23,7 @@ from waypost.console.ops.words import plural
 from waypost.console.rendering import render
 from waypost.json_input import number_as_typed
 from waypost.runs.database import clock
+from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.runs.models import Event, Wait
 from waypost.runs.state import events
@@ -167,7 +168,7 @@ def _record(case: Case, actor: str, note: str) -> bool:
 
 def _result(effect: Effect, text: str) -> Any:
     """A reference such as 10452 stays text for a tool that returns text."""
-    stored.load_definitions()
+    registry.load_if_possible()
     tool = resuming.tool_of(effect)
     if text and tool and tool.returns in (str, str | None) and not text.startswith('"'):
         return text

@@ -9,6 +9,7 @@ from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 from waypost.console import tree
 from waypost.console.ops import stored
 from waypost.runs.control import operating
+from waypost.runs.declarations import registry
 from waypost.runs.models import Run
 from waypost.tools.definitions import UNREGISTERED
 from waypost.tools.effects import resuming
@@ -30,7 +31,7 @@ def preview(runs: Sequence[Run], *, undo: bool) -> dict[str, Any]:
     }
     if not undo:
         return context
-    stored.load_definitions()
+    registry.load_if_possible()
     inherited = Reuse.objects.filter(run__in=attached, how=Reuse.How.INHERITED).values_list("effect", flat=True)
     whose = Q(run__in=attached) | Q(id__in=list(inherited) if any(run.first_id for run in runs) else ())
     return context | fates(Effect.objects.filter(whose, status__in=WENT_OUT, undoes=None).exclude(status="undone"))

@@ -15,6 +15,7 @@ from waypost.console.ops.words import for_a_page
 from waypost.console.rendering import render
 from waypost.display.forks import what_becomes_of
 from waypost.forks import comparing, family, starting, undoing
+from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run
 from waypost.runs.state import secrets
@@ -43,7 +44,7 @@ def fork(request: HttpRequest, id: UUID) -> HttpResponse:
         if not (step.isascii() and step.isdecimal() and len(step) < 19):
             raise Http404
         key = get_object_or_404(run.steps.only("key"), id=step).key
-    stored.load_definitions()
+    registry.load_if_possible()
     try:
         if form.is_valid():
             new = starting.fork(run, key, observe="observe" in request.POST, **_credit(request, form))
@@ -96,7 +97,7 @@ def compare(request: HttpRequest, id: UUID) -> HttpResponse:
 
 def undo(request: HttpRequest, id: UUID) -> HttpResponse:
     run, form, unreached = _run(id), ReasonForm(posted(request)), "unreached" in request.GET
-    stored.load_definitions()
+    registry.load_if_possible()
     try:
         if form.is_valid():
             new = undoing.undo(run, unreached=unreached, **_credit(request, form))

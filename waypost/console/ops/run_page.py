@@ -12,7 +12,7 @@ from django.views.decorators.http import require_safe
 from waypost.approvals.models import Request
 from waypost.console import tree
 from waypost.console.counting import count
-from waypost.console.ops import actions, forks, run_tabs, stored, stuck
+from waypost.console.ops import actions, forks, run_tabs, stuck
 from waypost.console.rendering import render
 from waypost.runs.control.explain import explanation
 from waypost.runs.control.operating import OWN_PAUSE, UNDO_QUESTION
@@ -86,7 +86,7 @@ def _is_key(text: str) -> bool:
 
 
 def _permissions(run: Run) -> dict[str, Any]:
-    stored.load_definitions()
+    registry.load_if_possible()
     agent = registry.find("agent", run.agent, run.version)
     declared = grants.declared(run, agent if isinstance(agent, AgentDefinition) else None)
     limits = [tools for tools in (declared, grants.granted(run, declared)) if tools is not None]

@@ -2,12 +2,9 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any
 
-from waypost.runs.declarations import registry
 from waypost.runs.declarations.parameters import masked
-from waypost.runs.errors import Refused
 from waypost.runs.state import blobs
 from waypost.tools.models import Effect
 
@@ -31,9 +28,3 @@ def hint(stored: Stored, secret: Iterable[str] = ()) -> Any:
 def arguments_of(effects: Sequence[Effect]) -> list[Any]:
     values = blobs.readable_all([effect.arguments for effect in effects])
     return [bounded(masked(value, effect.secret)) for effect, value in zip(effects, values, strict=True)]
-
-
-def load_definitions() -> None:
-    """The console works without the agents' code, and says more with it."""
-    with suppress(Refused):
-        registry.load()

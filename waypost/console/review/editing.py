@@ -1,6 +1,5 @@
 """Editing a call's arguments: a form, then the difference, then a new request."""
 
-from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -55,8 +54,7 @@ def _not_editable(asked: Request) -> str:
 
 def _preview(asked: Request, edit: dict[str, Any]) -> dict[str, Any]:
     # With the tool's code an edit is checked more closely, and described anew. Without it, the stored schema serves.
-    with suppress(Refused):
-        registry.load()
+    registry.load_if_possible()
     arguments = codec.readable(decisions.edited_arguments(asked, edit))
     if not (found := list(changes(asked.shown_arguments, masked(arguments, asked.secret)))):
         raise Refused("Nothing is changed. To approve the call as it is, go back to the request.")

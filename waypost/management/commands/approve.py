@@ -4,6 +4,7 @@ from typing import Any
 from waypost.approvals import decisions
 from waypost.json_input import parse_json
 from waypost.management.deciding import DecidingCommand
+from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 
 
@@ -22,5 +23,6 @@ class Command(DecidingCommand):
             changes = parse_json(edit, "--edit")
             if len(ids) > 1 or not isinstance(changes, dict):
                 raise Refused('--edit takes one request, and a JSON object of arguments such as {"amount": 40}.')
-            self.load_tools_if_possible()
+            # With the code an edit is checked more closely. Without it, the stored schema serves.
+            registry.load_if_possible()
         self.decide(ids, user, lambda request, by: decisions.approve(request, by, note=reason, edit=changes))

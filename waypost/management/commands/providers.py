@@ -63,8 +63,7 @@ def _names_in_use() -> set[str]:
     models: list[LanguageModel | None] = list(LanguageModel.objects.select_related("service"))
     with suppress(Refused):
         models.append(catalog.from_environment())
-    with suppress(Refused):
-        registry.load()
+    registry.load_if_possible()
     of_tools = {getattr(tool, "provider", None) for tool in registry.everything("tool")}
     return {model.service_name for model in models if model} | {name for name in of_tools if name}
 

@@ -1,12 +1,10 @@
 from argparse import ArgumentParser
-from contextlib import suppress
 from typing import Any
 
 from waypost import reports
 from waypost.json_input import parse_json
 from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
 from waypost.runs.declarations import registry
-from waypost.runs.errors import Refused
 from waypost.tools.effects import resolving
 
 
@@ -28,8 +26,7 @@ class Command(WaypostCommand):
             line = f"Effect {effect.handle} did not happen. Its run may send it again."
         else:
             # With the tool's code at hand, the result is checked now and not when the run wakes.
-            with suppress(Refused):
-                registry.load()
+            registry.load_if_possible()
             result = parse_json(options["happened"], "--happened", keep_zeros=True)
             effect = resolving.happened(effect, result, **credit)
             line = f"Effect {effect.handle} happened. Its run goes on with that result."
