@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 
@@ -13,7 +13,7 @@ def dropped_fields(given: Any, built: Any, path: str = "") -> Iterator[str]:
     if isinstance(given, list | tuple) and isinstance(built, list | tuple | deque):
         for index, (old, new) in enumerate(zip(given, built, strict=False)):
             yield from dropped_fields(old, new, f"{path}.{index}")
-    elif isinstance(given, dict) and (kept := _kept(given, built)) is not None:
+    elif isinstance(given, dict) and (kept := by_given_key(given, built)) is not None:
         for key, value in given.items():
             place = f"{path}.{key}".removeprefix(".")
             if key in kept:
@@ -22,7 +22,7 @@ def dropped_fields(given: Any, built: Any, path: str = "") -> Iterator[str]:
                 yield f"{place[:200]}: there is no such field (there is: {', '.join(map(str, kept)) or 'none'})"
 
 
-def _kept(given: dict[Any, Any], built: Any) -> dict[Any, Any] | None:
+def by_given_key(given: Mapping[Any, Any], built: Any) -> dict[Any, Any] | None:
     """What was built, by each key that could have given it. None if it has no fields."""
     cls: Any = type(built)
     if isinstance(built, dict):

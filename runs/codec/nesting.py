@@ -7,9 +7,19 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, TypeVar
 
+from waypost.runs.codec.dropped import by_given_key
+
 T = TypeVar("T")
 
 COLLECTIONS = (list, tuple, set, frozenset, deque)
+
+
+def parts(value: Any) -> Iterator[Any]:
+    """A plain value, and then all that is in it, at any depth. Keys are not parts."""
+    yield value
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from parts(item)
 
 
 def instances(value: Any, kind: type[T]) -> list[T]:
@@ -57,17 +67,8 @@ def empty_paths(given: Any, built: Any, place: str = "") -> Iterator[str]:
         for index, (old, new) in enumerate(zip(given, built, strict=False)):
             yield from empty_paths(old, new, f"{place}.{index}")
     elif isinstance(given, Mapping):
-        for key, new in _by_given_key(given, built).items():
+        for key, new in (by_given_key(given, built) or {}).items():
             yield from empty_paths(given.get(key), new, f"{place}.{key}")
-
-
-def _by_given_key(given: Mapping[Any, Any], built: Any) -> Mapping[Any, Any]:
-    if isinstance(built, Mapping):
-        # Keys may have been converted, and then they are still in order.
-        return built if built.keys() <= given.keys() else dict(zip(given, built.values(), strict=False))
-    declared = getattr(type(built), "__pydantic_fields__", {})
-    aliases = {field.alias: getattr(built, name, None) for name, field in declared.items() if field.alias}
-    return _fields(built) | aliases
 
 
 def _fields(value: Any) -> dict[str, Any]:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from waypost.runs.codec import nesting
+
 
 def problem(schema: dict[str, Any], value: Any) -> str:
     """What is wrong with the value, naming the field; empty if nothing is."""
@@ -16,7 +18,8 @@ def problem(schema: dict[str, Any], value: Any) -> str:
 
     checker = extend(validator_for(schema, default=Draft202012Validator), {"pattern": _check_pattern})
     stand_ins: dict[str, str] = {}
-    prepared = _prepared(schema, set(_names(value)), stand_ins)
+    names = {name for part in nesting.parts(value) if isinstance(part, dict) for name in part}
+    prepared = _prepared(schema, names, stand_ins)
     # An empty registry, so that a `$ref` to an address is never fetched.
     error = best_match(checker(prepared, registry=Registry()).iter_errors(value))
     if error is None:
@@ -64,10 +67,3 @@ def _prepared(part: Any, names: set[str], stand_ins: dict[str, str]) -> Any:
         elif keyword != "$schema":
             prepared[keyword] = item if keyword in ("const", "enum") else _prepared(item, names, stand_ins)
     return prepared
-
-
-def _names(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        yield from value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _names(item)

@@ -43,11 +43,7 @@ def named_in(data: bytes, schemas: Sequence[Any] | None = None) -> list[Artifact
 
 
 def _look_alikes(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict) and value.keys() >= FIELD_TYPES.keys():
-        yield value
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _look_alikes(item)
+    return (part for part in nesting.parts(value) if isinstance(part, dict) and part.keys() >= FIELD_TYPES.keys())
 
 
 def require_stored(artifacts: Sequence[Artifact]) -> None:

@@ -1,11 +1,12 @@
 """The values of a call's secret arguments, and errors that quote them. Importable before Django is set up."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from waypost.runs import codec
+from waypost.runs.codec import nesting
 from waypost.runs.errors import message_of, reword
 from waypost.runs.masking import Mask
 
@@ -18,7 +19,8 @@ def values_of(arguments: Mapping[str, Any], secret: Collection[str]) -> set[str]
     found: set[str] = set()
     for name in secret:
         with suppress(codec.Unstorable):
-            found.update(_leaves(codec.plain(codec.to_tree(arguments.get(name)))))
+            parts = nesting.parts(codec.plain(codec.to_tree(arguments.get(name))))
+            found.update(str(part) for part in parts if not isinstance(part, dict | list | bool | None))
     return found
 
 
@@ -44,11 +46,3 @@ class MaskingErrors(AbstractContextManager[None]):
             message = message_of(error)
             if (text := masked_in(message, self.arguments, self.secret)) != message:
                 reword(error, text)
-
-
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    elif value is not None and not isinstance(value, bool):
-        yield str(value)

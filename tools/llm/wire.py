@@ -21,6 +21,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import ModelRequestParameters
 
+from waypost.runs.codec import nesting
 from waypost.runs.errors import UsageError
 from waypost.runs.values import Artifact
 from waypost.tools.llm.values import INVALID_JSON, Message, ToolRequest, short_hash
@@ -72,11 +73,7 @@ def schemas_of(parameters: ModelRequestParameters) -> list[Any]:
 
 
 def texts_in(content: Any) -> Iterator[str]:
-    if isinstance(content, str):
-        yield content
-    elif isinstance(content, list | tuple | dict):
-        for item in content.values() if isinstance(content, dict) else content:
-            yield from texts_in(item)
+    return (part for part in nesting.parts(content) if isinstance(part, str))
 
 
 def user_content(prompt: Sequence[str | Artifact]) -> Any:
