@@ -10,11 +10,12 @@ from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Self
 
 from waypost.runs import codec
+from waypost.runs.codec.keeping import number
 from waypost.runs.declarations import decorated
 from waypost.runs.declarations.definitions import ATTRIBUTE, StepDefinition, definition_of
 from waypost.runs.declarations.parameters import Arguments, takes
@@ -164,11 +165,8 @@ class ToolDefinition(StepDefinition):
     def cost_of(self, arguments: Arguments) -> Decimal:
         """In US dollars, for one attempt."""
         given = self.ask(self.cost, arguments) if callable(self.cost) else self.cost or 0
-        try:
-            if 0 <= (cost := Decimal(str(given))) <= MOST_COST:
-                return cost
-        except InvalidOperation:
-            pass
+        if (cost := number(str(given))) is not None and 0 <= cost <= MOST_COST:
+            return cost
         raise ValueError(f"cost= of {self} must be an amount of US dollars from 0 up, not {given!r:.60}.")
 
     def reason_for_approval(self, arguments: Arguments) -> str:

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 from datetime import timedelta
-from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from django.db import transaction
 
 from waypost.runs.budgets import caps
 from waypost.runs.budgets.caps import CAPS, COST, Amount, Cap
+from waypost.runs.codec.keeping import number
 from waypost.runs.durations import LONGEST
 from waypost.runs.errors import Refused
 from waypost.runs.models import BudgetPolicy, Meter, Reason, Run, Wait
@@ -51,12 +51,9 @@ def _amount(name: str, limit: Any) -> Amount:
     if name not in CAPS:
         raise Refused(f"There is no cap named {name!r}. The caps are: {', '.join(CAPS)}.")
     largest = int(LONGEST.total_seconds()) if name == "duration" else LARGEST
-    try:
-        amount = Decimal(str(limit))
-        if 0 < amount <= largest and (CAPS[name] == COST or amount == int(amount)):
-            return caps.rounded_up(amount) if CAPS[name] == COST else int(amount)
-    except InvalidOperation:
-        pass
+    amount = number(str(limit))
+    if amount is not None and 0 < amount <= largest and (CAPS[name] == COST or amount == int(amount)):
+        return caps.rounded_up(amount) if CAPS[name] == COST else int(amount)
     kind = "an amount of US dollars" if CAPS[name] == COST else f"a whole number of {CAPS[name]}"
     raise Refused(f"{name} takes {kind} above zero and up to {largest:,}, not {limit!r:.40}.")
 

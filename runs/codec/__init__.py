@@ -56,6 +56,14 @@ def decode_loosely(data: bytes, annotation: Any = Any) -> Any:
     return decode(without_details(data))
 
 
+def fits(tree: Any, annotation: Any) -> bool:
+    try:
+        from_tree(tree, annotation)
+    except Mismatch:
+        return False
+    return True
+
+
 def without_details(data: bytes) -> bytes:
     return dump(bare(load(data))) if DETAILS in data else data
 

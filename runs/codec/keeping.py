@@ -4,12 +4,14 @@ import dataclasses
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from waypost.runs.codec.typed import Mismatch
+
 NUMBERS = (int, float, Decimal)
 COLLECTIONS = (list, tuple, set, frozenset)
 
 
 def kept(stored: Any, built: Any) -> Any:
-    """The values of `stored` in the types of `built`. Raises ValueError if a number cannot be had in its type."""
+    """The values of `stored` in the types of `built`. Raises Mismatch if a number cannot be had in its type."""
     if built is stored:
         return built
     if isinstance(stored, dict) and (dataclasses.is_dataclass(built) or hasattr(built, "__pydantic_fields_set__")):
@@ -22,7 +24,7 @@ def kept(stored: Any, built: Any) -> Any:
         return stored if _types_in(stored) == _types_in(built) else built
     if type(built) in NUMBERS and (given := number(stored)) is not None and given != number(built):
         if number(same := type(built)(given)) != given:
-            raise ValueError(f"{stored} would become {built}")
+            raise Mismatch(f"{stored} would become {built}")
         return same
     return built
 

@@ -54,7 +54,7 @@ def from_tree(tree: Any, annotation: Any = Any) -> Any:
 
 def as_stored(tree: Any, annotation: Any) -> Any:
     """Like `from_tree`, for a value that is past its validators: they check it, and do not convert it again."""
-    return _Restoring(tree, annotation).whole(lambda value: _kept(value, typed.fitted(value, annotation)))
+    return _Restoring(tree, annotation).whole(lambda value: keeping.kept(value, typed.fitted(value, annotation)))
 
 
 class _Restoring:
@@ -183,7 +183,7 @@ def _ours_or_plain(cls: type, content: Any) -> Any:
 def _build(cls: type, fields: dict[str, Any]) -> Any:
     built = typed.validate(fields["root"] if getattr(cls, "__pydantic_root_model__", False) else fields, cls)
     # A validator or __post_init__ that converts (euros to cents, say) has already run once on these values.
-    return _kept(fields, built)
+    return keeping.kept(fields, built)
 
 
 def _build_exactly(cls: Any, fields: dict[str, Any]) -> Any:
@@ -194,13 +194,6 @@ def _build_exactly(cls: Any, fields: dict[str, Any]) -> Any:
         if name in not_taken or (fields[name] is None) != (getattr(built, name, None) is None):
             classes.assign(built, name, fields[name])
     return built
-
-
-def _kept(stored: Any, built: Any) -> Any:
-    try:
-        return keeping.kept(stored, built)
-    except ValueError as error:
-        raise Mismatch(str(error)) from None
 
 
 def _paths(tree: Any, node: int, path: str = "") -> Iterator[str]:

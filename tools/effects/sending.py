@@ -174,8 +174,8 @@ def _restamp(action: Action, before: Effect | None) -> bool:
 
 
 def _commit_result(action: Action, attempt: Attempt, outcome: dict[str, Any]) -> None:
-    step, tool = action.step, action.tool
-    if tool.verify or tool.once or action.undoes or not _fits(outcome["result"], tool.returns):
+    step, tool, result = action.step, action.tool, outcome["result"]
+    if tool.verify or tool.once or action.undoes or result is None or not codec.fits(codec.load(result), tool.returns):
         # The effect is recorded before anything else gets a chance to go wrong.
         step.journal.transaction(lambda: ledger.finish(Effect.objects.get(id=action.key), outcome, ""))
         action.reload()
@@ -189,13 +189,3 @@ def _commit_result(action: Action, attempt: Attempt, outcome: dict[str, Any]) ->
         reference=outcome["reference"],
         done=json.dumps(clean_json(facts)),
     )
-
-
-def _fits(result: bytes | None, annotation: Any) -> bool:
-    if result is None:
-        return False
-    try:
-        codec.decode(result, annotation)
-    except codec.Mismatch:
-        return False
-    return True

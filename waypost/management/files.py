@@ -29,7 +29,7 @@ class Files:
             options = [part for part in parts if part is not types.NoneType]
             if len(options) == 1:
                 return self.read_in(value, options[0], place)
-            wants_file = Artifact in options and isinstance(value, str) and not fits(value, hint)
+            wants_file = Artifact in options and isinstance(value, str) and not codec.fits(value, hint)
             return self._read(value, place) if wants_file else value
         if isinstance(value, str):
             return self._read(value, place) if hint is Artifact else value
@@ -58,14 +58,6 @@ class Files:
         artifact = artifact_of(content, os.path.basename(path))
         self.contents[artifact.digest] = content
         return artifact
-
-
-def fits(value: Any, hint: Any) -> bool:
-    try:
-        codec.from_tree(value, hint)
-    except codec.Mismatch:
-        return False
-    return True
 
 
 def _field_hints(hint: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from waypost.json_input import parse_json
-from waypost.management.files import Files, fits
+from waypost.management.files import Files
 from waypost.runs import codec, limits
 from waypost.runs.codec import nesting
 from waypost.runs.control import submission
@@ -72,14 +72,14 @@ def _interpret(text: str, hint: Any) -> Any:
         return int(text)  # The check below would import pydantic.
     if hint in (date, datetime, date | None, datetime | None) and text.isdecimal():
         raise Refused(f"{text} would be read as seconds since 1970. Write a date with hyphens, as in 2030-01-31.")
-    if hint is not Any and fits(text, hint):
+    if hint is not Any and codec.fits(text, hint):
         return text
     try:
         value = parse_json(text, "")
     except Refused:
         return text
     names_a_file = Artifact in (hint, *get_args(hint)) and not isinstance(value, dict | list | str | None)
-    return text if names_a_file and not fits(codec.to_tree(value), hint) else value
+    return text if names_a_file and not codec.fits(codec.to_tree(value), hint) else value
 
 
 def _absolute(path: Path) -> Path:

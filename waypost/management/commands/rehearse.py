@@ -1,7 +1,7 @@
 import signal
 import sys
 from argparse import ArgumentParser
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from typing import Any
 
 from waypost import fork_reports
@@ -9,6 +9,7 @@ from waypost.display import forks
 from waypost.forks import rehearsing
 from waypost.management.base import WaypostCommand
 from waypost.runs.budgets import caps
+from waypost.runs.codec import keeping
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run
@@ -70,9 +71,6 @@ def _try(original: Run, most_cost: Decimal, options: dict[str, Any]) -> dict[str
 
 
 def _dollars(typed: str) -> Decimal:
-    try:
-        if 0 <= (amount := Decimal(typed.strip().removeprefix("$"))) <= MOST_DOLLARS:
-            return caps.rounded_up(amount)
-    except InvalidOperation:
-        pass
+    if (amount := keeping.number(typed.strip().removeprefix("$"))) is not None and 0 <= amount <= MOST_DOLLARS:
+        return caps.rounded_up(amount)
     raise Refused(f"--budget must be an amount of US dollars, such as 2.50, not {typed!r:.60}.")
