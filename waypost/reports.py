@@ -106,9 +106,9 @@ def _summary(run: Run, explained: str) -> Report:
     }
 
 
-def run_details(run: Run, open_waits: Sequence[Wait] | None = None) -> Report:
+def run_details(run: Run) -> Report:
     """All but the lists, which can be long."""
-    report = _summary(run, explanation(run, open_waits)) | {
+    report = _summary(run, explanation(run)) | {
         "input": masked(blobs.readable(run.input), run.secret),
         "result": blobs.readable(run.result),
         "under_way": [_call_report(call) for call in under_way.of(run)],
@@ -133,10 +133,9 @@ def _with_unrecorded(steps: list[Report], calls: list[Report]) -> list[Report]:
 
 
 def run_report(run: Run) -> Report:
-    open_waits = list(waits.open_for(run.id).order_by("id"))
-    details = run_details(run, open_waits)
+    details = run_details(run)
     return details | {
-        "waits": each(wait_report, open_waits),
+        "waits": each(wait_report, waits.open_for(run.id).order_by("id")),
         "steps": _with_unrecorded(each(step_report, steps_of(run)), details["under_way"]),
         "effects": each(effect_report, effects_of(run)),
         "approvals": request_reports(list(run.requests.order_by("created_at"))),

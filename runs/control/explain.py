@@ -9,7 +9,7 @@ from django.utils.text import capfirst
 
 from waypost.runs.database import sql
 from waypost.runs.models import BLOCKED_REASONS, Reason, Run, Status, Terminal, Wait, Worker
-from waypost.runs.state import routing, secrets, waits
+from waypost.runs.state import routing, secrets
 from waypost.runs.text import sentence
 
 # For each of these runs, one blocked run that it waits for, itself or through its children.
@@ -30,21 +30,17 @@ def served_now() -> set[str]:
     return {entry for serves in Worker.objects.alive().values_list("serves", flat=True) for entry in serves}
 
 
-def _in_terminals(runs: Sequence[Run], served: Collection[str]) -> dict[UUID, set[str]]:
-    """What is served for each run that no worker would serve, but a `run` command does."""
-    unserved = [run for run in runs if not run.is_final and f"{run.agent}@{run.version}" not in served]
-    kept = Terminal.objects.in_bulk({run.tree_id for run in unserved})
-    return {run.id: {f"{run.agent}@{run.version}"} for run in unserved if run.tree_id in kept}
-
-
-def explanations(runs: Sequence[Run]) -> dict[UUID, str]:
+def explanations(runs: Sequence[Run], served: Collection[str] | None = None) -> dict[UUID, str]:
     """For a list of runs, in a fixed number of queries."""
-    served, by_run = served_now(), defaultdict(list)
-    parked = [run.id for run in runs if _has_waits_to_tell(run)]
+    served, by_run = served_now() if served is None else served, defaultdict(list)
+    parked = [run.id for run in runs if run.paused or run.status in (Status.WAITING, Status.BLOCKED)]
     for wait in Wait.objects.filter(run_id__in=parked, closed_at=None).defer("data").order_by("id"):
         by_run[wait.run_id].append(wait)
     pools, below = routing.pools(), _blocked_below(parked)
-    kept = _in_terminals(runs, served)
+    # A `run` command serves its own tree, where no worker would.
+    unserved = [run for run in runs if not run.is_final and f"{run.agent}@{run.version}" not in served]
+    terminals = Terminal.objects.in_bulk({run.tree_id for run in unserved})
+    kept = {run.id: {f"{run.agent}@{run.version}"} for run in unserved if run.tree_id in terminals}
     said = {
         run.id: _explain(run, by_run[run.id], kept.get(run.id, served), pools.get(run.agent), below.get(run.id))
         for run in runs
@@ -53,16 +49,10 @@ def explanations(runs: Sequence[Run]) -> dict[UUID, str]:
     return {id: masks[id].text(text) for id, text in said.items()}
 
 
-def explanation(run: Run, open_waits: Sequence[Wait] | None = None, served: Collection[str] | None = None) -> str:
+def explanation(run: Run, served: Collection[str] | None = None) -> str:
     if run.is_final:
         return secrets.mask(run.id).text(_explain(run, (), (), None, None))
-    served = served_now() if served is None else served
-    served = _in_terminals([run], served).get(run.id, served)
-    if open_waits is None:
-        open_waits = list(waits.open_for(run.id).order_by("id")) if _has_waits_to_tell(run) else []
-    pool = None if f"{run.agent}@{run.version}" in served else routing.pools().get(run.agent)
-    below = _blocked_below([run.id]) if any(wait.reason == Reason.CHILDREN for wait in open_waits) else {}
-    return secrets.mask(run.id).text(_explain(run, open_waits, served, pool, below.get(run.id)))
+    return explanations([run], served)[run.id]
 
 
 def needs_a_person(run: Run) -> bool:
@@ -73,10 +63,6 @@ def needs_a_person(run: Run) -> bool:
     reasons = set(Wait.objects.filter(run__in=tree, closed_at=None).values_list("reason", flat=True))
     waits_for_person = not reasons.isdisjoint([*BLOCKED_REASONS, Reason.APPROVAL])
     return waits_for_person and reasons.isdisjoint([Reason.RETRY, Reason.SETTLING])
-
-
-def _has_waits_to_tell(run: Run) -> bool:
-    return run.paused or run.status in (Status.WAITING, Status.BLOCKED)
 
 
 def _blocked_below(run_ids: list[UUID]) -> dict[UUID, str]:

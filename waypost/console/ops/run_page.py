@@ -36,7 +36,7 @@ def run_page(request: HttpRequest, id: UUID) -> HttpResponse:
     effects, members = run_tabs.effects_of(run), tree.of(run.id)
     context = {
         "run": run,
-        "explanation": explanation(run, open_waits),
+        "explanation": explanation(run),
         "under_way": [(call.key, timezone.now() + clock.offset - call.since) for call in under_way.of(run)],
         "waits": sorted(open_waits, key=lambda wait: not wait.blocks)[:WAITS_SHOWN],
         "more_waits": max(len(open_waits) - WAITS_SHOWN, 0),
