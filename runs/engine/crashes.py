@@ -5,7 +5,6 @@ from typing import NoReturn
 from django.db.models import Max
 
 from waypost.runs.engine.session import Session
-from waypost.runs.errors import Refused
 from waypost.runs.models import Reason, RetryPolicy
 from waypost.runs.state import policies
 
@@ -21,10 +20,7 @@ def stop_loop_at_start(session: Session) -> None:
 def stop_loop_at_call(session: Session, key: str, retry: str | None) -> None:
     """With no progress since the crashes, the first unfinished call is the one that they happened in."""
     if session.run.crashes and not session.made_progress:
-        try:
-            policy = session.journal.read(lambda: policies.named(RetryPolicy, retry))
-        except Refused:
-            policy = RetryPolicy()
+        policy = session.journal.read(lambda: policies.retry_or_built_in(retry))
         if session.run.crashes >= policy.max_crashes:
             _block(session, session.run.crashed_in or key)
 

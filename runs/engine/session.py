@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Coroutine
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any, NoReturn
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections
@@ -18,7 +18,7 @@ from waypost.runs.engine.watch import Activity, Host
 from waypost.runs.guard import database, hooks
 from waypost.runs.masking import Mask
 from waypost.runs.models import Reason, Run, Wait
-from waypost.runs.state import blobs, secrets, waits
+from waypost.runs.state import blobs, secrets
 from waypost.runs.text import sentence
 
 SLICE_SECONDS = 10.0
@@ -150,11 +150,6 @@ class Session:
             place.misuse = Halt()
         self.halt(
             Reason.ERROR, f"{sentence(problem)} It was stopped before that. After the fix, an operator can resume."
-        )
-
-    def open_wait(self, key: str, reason: str, detail: str, *, due_at: datetime | None = None, **data: Any) -> None:
-        self.waits[key] = self.journal.transaction(
-            lambda: waits.add(self.run.id, key, reason, detail, due_at=due_at, **data)
         )
 
     def unpack(self, stored: bytes | memoryview) -> bytes:

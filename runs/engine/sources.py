@@ -1,6 +1,6 @@
 """Reads sources again after a wait or a crash, so that a run never acts on data that has changed under it."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 from waypost.runs import codec, conf, context
 from waypost.runs.control import operating
@@ -14,9 +14,9 @@ from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.saved_steps import SavedStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Session
-from waypost.runs.errors import DoNotRetry, Refused, describe
+from waypost.runs.errors import DoNotRetry, describe
 from waypost.runs.guard.writes import forbidden
-from waypost.runs.models import Reason, RetryPolicy, Run, Step
+from waypost.runs.models import Reason, Run, Step
 from waypost.runs.state import blobs, events, policies, waits
 
 UNREADABLE = "unreadable"
@@ -127,24 +127,23 @@ def _block_on(session: Session, results: list[tuple[str, str, str] | None]) -> N
 
 
 def _retry_unless_spent(session: Session, source: SourceDefinition, saved: SavedStep, error: BaseException) -> None:
+    def count_failure() -> None:
+        Step.objects.filter(run=session.run, key=saved.key).update(failures=saved.failures + 1)
+        session.forget_timeout(saved.key)
+
     if session.dry_run:
         return
-    try:
-        policy = session.journal.read(lambda: policies.named(RetryPolicy, source.retry))
-    except Refused:
-        policy = RetryPolicy()
-    _set_failures(session, saved, saved.failures + 1)
-    failures = saved.failures - saved.failures_forgiven
-    if failures < policy.max_attempts:
-        _wait_to_read_again(session, saved, error, policy, failures)
-
-
-def _wait_to_read_again(
-    session: Session, saved: SavedStep, error: BaseException, policy: RetryPolicy, failures: int
-) -> NoReturn:
+    policy = session.journal.read(lambda: policies.retry_or_built_in(source.retry))
+    session.journal.transaction(count_failure)
+    saved.failures += 1
+    if (failures := saved.failures - saved.failures_forgiven) >= policy.max_attempts:
+        return
     delay = policy.jittered_delay_after(failures)
     detail = f"Source {saved.key} could not be read again ({describe(error)}). The next try is in {in_words(delay)}."
-    session.open_wait(waits.halting_key(Reason.RETRY), Reason.RETRY, detail, due_at=session.journal.now + delay)
+    key, due_at = waits.halting_key(Reason.RETRY), session.journal.now + delay
+    session.waits[key] = session.journal.transaction(
+        lambda: waits.add(session.run.id, key, Reason.RETRY, detail, due_at=due_at)
+    )
     session.end_pass(Halt())
 
 
@@ -152,12 +151,3 @@ def _note_recovery(session: Session, saved: SavedStep) -> None:
     if saved.failures > saved.failures_forgiven and not session.dry_run:
         rows = Step.objects.filter(run=session.run, key=saved.key)
         session.journal.transaction(lambda: rows.update(failures_forgiven=saved.failures))
-
-
-def _set_failures(session: Session, saved: SavedStep, failures: int) -> None:
-    def write() -> None:
-        Step.objects.filter(run=session.run, key=saved.key).update(failures=failures)
-        session.forget_timeout(saved.key)
-
-    session.journal.transaction(write)
-    saved.failures = failures

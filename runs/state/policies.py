@@ -18,3 +18,11 @@ def named(model: type[P], name: str | None) -> P:
         return rows.get_or_create(name=DEFAULT)[0]
     known = ", ".join(sorted({DEFAULT, *rows.values_list("name", flat=True)}))
     raise Refused(f"There is no {model._meta.verbose_name} named {name!r} (there is: {known}). An admin can add it.")
+
+
+def retry_or_built_in(name: str | None) -> RetryPolicy:
+    """For recovery, which must go on though the policy has been deleted."""
+    try:
+        return named(RetryPolicy, name)
+    except Refused:
+        return RetryPolicy()

@@ -10,8 +10,8 @@ from waypost.runs.declarations.parameters import Arguments
 from waypost.runs.engine import retries, steps
 from waypost.runs.engine.interrupts import PASS_THROUGH
 from waypost.runs.engine.session import Session
-from waypost.runs.errors import DoNotRetry, Refused, describe
-from waypost.runs.models import Reason, RetryPolicy, Wait
+from waypost.runs.errors import DoNotRetry, describe
+from waypost.runs.models import Reason, Wait
 from waypost.runs.state import policies, waits
 from waypost.runs.text import clean
 from waypost.tools.definitions import ToolDefinition
@@ -169,7 +169,7 @@ def _conclude(
         rows.update(lookups=effect.lookups + 1)
         soon = now + timedelta(seconds=2 ** min(effect.lookups, 8))
         return _wait(effect, min(soon, effect.quiet_at) if finding else effect.quiet_at)
-    policy, fruitless = _policy(tool), effect.fruitless_lookups + 1
+    policy, fruitless = policies.retry_or_built_in(tool.retry if tool else None), effect.fruitless_lookups + 1
     if finding and fruitless < policy.max_attempts:
         rows.update(fruitless_lookups=fruitless)
         return _wait(effect, now + policy.jittered_delay_after(fruitless))
@@ -189,10 +189,3 @@ def _wait(effect: Effect, until: datetime) -> Wait:
         f"The run looks at it again by itself at {clock.in_words(until)}."
     )
     return waits.add(effect.run_id, effect.step_key, Reason.SETTLING, detail, topic=effect.key, due_at=until)
-
-
-def _policy(tool: ToolDefinition | None) -> RetryPolicy:
-    try:
-        return policies.named(RetryPolicy, tool.retry if tool else None)
-    except Refused:
-        return RetryPolicy()
