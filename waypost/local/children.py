@@ -7,7 +7,6 @@ import signal
 import socket
 import sys
 import time
-from typing import IO
 
 from django.db import Error, connection
 
@@ -31,9 +30,6 @@ class Task(Python):
 
     def __init__(self, home: Home) -> None:
         super().__init__(home, "task")
-
-    def begin(self, arguments: list[str], output: IO[str]) -> None:
-        self.run_module("waypost", *arguments, stdout=output)
 
 
 class Worker(Python):

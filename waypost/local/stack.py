@@ -17,7 +17,7 @@ from waypost.local.postgres import Postgres
 from waypost.local.process import Process
 from waypost.local.redis import Redis, client_for
 from waypost.local.reloading import Reloader
-from waypost.local.supervisor import TICK_SECONDS, StopSignals, describe_end, keep_running, say
+from waypost.local.supervisor import TICK_SECONDS, StopSignals, Watched, describe_end, say
 from waypost.runs import conf
 
 READY_SECONDS = 120.0
@@ -57,7 +57,7 @@ class Stack:
     def run_command(self, *arguments: str) -> str:
         """Returns what it printed. In a new process, because ours read its settings before the servers had ports."""
         with tempfile.TemporaryFile("w+") as output:
-            self.task.begin(list(arguments), output)
+            self.task.run_module("waypost", *arguments, stdout=output)
             self._wait_for(lambda: not self.task.running)
             self.task.stop()
             if self.task.exit_code == 2:
@@ -74,7 +74,13 @@ class Stack:
             child.start() if self.reloader and child is self.worker else self._start(child)
             self._wait_until_ready(child)
         say(f"\nWaypost is ready at {self.web.url}\n{notes}\nCtrl-C stops it and keeps the data.\n")
-        keep_running(self._started, self.signals, self.reloader.tend if self.reloader else lambda: None)
+        watched = [Watched(process) for process in self._started]
+        while not self.signals.received():
+            for each in watched:
+                each.tend()
+            if self.reloader:
+                self.reloader.tend()
+            time.sleep(TICK_SECONDS)
 
     def _take_over(self) -> None:
         orphans = [

@@ -3,7 +3,6 @@
 import signal
 import sys
 import time
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from types import FrameType
@@ -70,15 +69,6 @@ class Watched:
             except (SetupError, OSError, psycopg.Error) as error:
                 say(str(error))
             self.started_at, self.restart_at = time.monotonic(), None
-
-
-def keep_running(processes: Sequence[Process], signals: StopSignals, also: Callable[[], None]) -> None:
-    watched = [Watched(process) for process in processes]
-    while not signals.received():
-        for each in watched:
-            each.tend()
-        also()
-        time.sleep(TICK_SECONDS)
 
 
 def describe_end(process: Process) -> str:

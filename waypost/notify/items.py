@@ -1,7 +1,6 @@
 """Events as news: what each says, where it leads, and whether anybody still has to act."""
 
 import json
-import logging
 import re
 from collections import defaultdict
 from contextlib import suppress
@@ -26,8 +25,6 @@ BLOCKED, FAILED = "run.blocked", "run.failed"
 ARGUMENT_BYTES = 4000
 # What may differ in the same block: the names that do exist, and a provider's words, which often hold a time or an id.
 ASIDE = re.compile(r" \(there is: [^)]*\)|(?<= refuses the account) \(.*\)", re.DOTALL)
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -135,11 +132,8 @@ def _of_run(event: Event, run: Run, effect: Effect | None, is_blocked: bool, mas
 
 
 def _arguments(call: Request | Effect) -> dict[str, Any]:
-    try:
-        found = blobs.readable(call.arguments)
-    except (blobs.BlobDamaged, ValueError):
-        logger.warning("The arguments of %s are damaged, so its notification goes without them.", call)
-        return {}
+    """Empty if they are damaged: the notification goes without them."""
+    found = blobs.readable(call.arguments)
     return found if isinstance(found, dict) else {}
 
 

@@ -70,18 +70,7 @@ def tool_loop(
 
     Raises StepFailed with the error_type MaxTurns or Repeating if it does not come to an end.
     """
-    return ToolLoop(
-        task,
-        tools,
-        model=model,
-        instructions=instructions,
-        constraints=constraints,
-        output=output,
-        max_turns=max_turns,
-        max_repeats=max_repeats,
-        window=window,
-        max_tokens=max_tokens,
-    ).answer()
+    return ToolLoop(**locals()).answer()
 
 
 @dataclass

@@ -13,6 +13,7 @@ from waypost.approvals.models import Request
 from waypost.console import tree
 from waypost.console.counting import count
 from waypost.console.ops import actions, forks, run_tabs, stuck
+from waypost.console.ops.words import ID
 from waypost.console.rendering import render
 from waypost.runs.control.explain import explanation
 from waypost.runs.control.operating import OWN_PAUSE, UNDO_QUESTION
@@ -74,15 +75,8 @@ def _stuck_effects(open_waits: list[Wait]) -> set[str]:
     return {
         wait.topic
         for wait in open_waits
-        if wait.reason in ("effect_unknown", "settling", "verification", "error", "tool") and _is_key(wait.topic)
+        if wait.reason in ("effect_unknown", "settling", "verification", "error", "tool") and ID.fullmatch(wait.topic)
     }
-
-
-def _is_key(text: str) -> bool:
-    try:
-        return str(UUID(text)) == text
-    except ValueError:
-        return False
 
 
 def _permissions(run: Run) -> dict[str, Any]:

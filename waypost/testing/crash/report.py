@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from waypost.display import text
+from waypost.display.text import in_words
 
 SHOWN = 3
 
@@ -78,10 +79,6 @@ class CrashtestFailed(AssertionError):
         cause = "This release" if report.failures[0].fault == "saved_reference" else "A fault"
         super().__init__(f"{cause} changed what {report.agent} did.\n{report}")
         self.report = report
-
-
-def in_words(name: str) -> str:
-    return name.replace("_", " ")
 
 
 def _cells(row: Row) -> Iterator[tuple[str, str, str, str]]:

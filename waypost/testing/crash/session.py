@@ -14,6 +14,7 @@ from django.conf import settings
 from django.db import OperationalError
 from django.db.models import Model
 
+from waypost.display.text import in_words
 from waypost.runs import codec
 from waypost.runs.control import submission
 from waypost.runs.database import clock
@@ -27,7 +28,7 @@ from waypost.testing.crash import judging, outcome, saved, windows
 from waypost.testing.crash.comparison import Comparison
 from waypost.testing.crash.launcher import Launcher
 from waypost.testing.crash.outcome import Outcome
-from waypost.testing.crash.report import CrashReport, Row, in_words
+from waypost.testing.crash.report import CrashReport, Row
 from waypost.testing.crash.responder import Script
 from waypost.testing.crash.trial import Setup, Trial, replay_later
 from waypost.testing.crash.windows import Window
