@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -66,14 +67,12 @@ class Values:
         """The value is never echoed: it may hold a password."""
         if not (value := self.text(name)):
             return ""
-        try:
+        with suppress(ValueError):
             parts = urlsplit(value)
             if "," not in parts.netloc.rpartition("@")[2]:  # PostgreSQL accepts a list of hosts.
                 _ = parts.port
             if parts.scheme in schemes:
                 return value
-        except ValueError:
-            pass
         raise ImproperlyConfigured(f"{name} must look like {example}, with special characters percent-encoded.")
 
     def site(self, name: str, default: str) -> str:

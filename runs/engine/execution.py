@@ -205,10 +205,9 @@ def _block_on_error(session: Session, error: BaseException) -> NoReturn:
 
 def _end(session: Session, ending: Ending | None) -> None:
     run = lifecycle.lock(session.run.id)
-    if run.stop != session.run.stop and run.stop != Run.Stop.DEADLINE:
-        # Cancelled at the last moment. Whoever did it was told so, and may have asked for an undo.
-        lifecycle.release(run, Run.Cause.WAIT, woken=True, **_totals(session))
-    elif ending and run.paused and any(wait.needs_acceptance for wait in waits.load_open(run.id)):
+    # Cancelled at the last moment. Whoever did it was told so, and may have asked for an undo.
+    is_cancelled = run.stop != session.run.stop and run.stop != Run.Stop.DEADLINE
+    if is_cancelled or (ending and run.paused and any(wait.needs_acceptance for wait in waits.load_open(run.id))):
         lifecycle.release(run, Run.Cause.WAIT, woken=True, **_totals(session))
     elif ending is None:
         lifecycle.end_stopped(run, **_totals(session))

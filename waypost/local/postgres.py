@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -119,12 +120,10 @@ class Postgres(Server):
         lock = self.data / "postmaster.pid"
         if not lock.exists():
             return
-        try:
+        with suppress(ValueError, FileNotFoundError, psutil.NoSuchProcess):
             owner = psutil.Process(abs(int(lock.read_text().partition("\n")[0])))
             if owner.name().startswith("post") and owner.status() != psutil.STATUS_ZOMBIE and self._is_served_by(owner):
                 return
-        except (ValueError, FileNotFoundError, psutil.NoSuchProcess):
-            pass
         lock.unlink(missing_ok=True)
 
     def _is_served_by(self, process: psutil.Process) -> bool:

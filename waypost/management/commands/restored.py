@@ -1,4 +1,5 @@
 from argparse import ArgumentParser
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -56,9 +57,7 @@ class Command(WaypostCommand):
 
 
 def _moment(text: str) -> datetime:
-    try:
+    with suppress(ValueError):
         if (moment := datetime.fromisoformat(text)).tzinfo and moment.year >= 2000:
             return moment
-    except ValueError:
-        pass
     raise Refused(f"--taken-at must be a time with its zone, as in 2030-01-31T02:00Z, not {text!r}.")
