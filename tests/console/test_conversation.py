@@ -78,7 +78,7 @@ def test_a_tool_loop_reads_like_a_chat_with_each_message_once(sandbox, model, vi
     )
     assert [said.count(part) for part in ("She is owed it.", "Result of look", "Tools: ")] == [1, 4, 1]
 
-    step = page.context["exchanges"][-1].step
+    step = page.context["shown_turns"][-1].step
     in_order(
         text(viewer.get(f"/runs/{run.id}/steps/{step.id}/")),
         "What the model saw",

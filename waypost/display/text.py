@@ -10,6 +10,7 @@ from typing import Any
 from waypost.display.keys import call_in_words
 from waypost.runs import durations
 from waypost.runs.models.step import CANCELLED, TIMEOUT
+from waypost.runs.text import shortened
 
 LAST_ROWS = 20
 
@@ -28,7 +29,7 @@ def printable(line: str) -> str:
 
 def compact(value: Any, limit: int | None = None) -> str:
     text = json.dumps(value, ensure_ascii=False)
-    return text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
+    return text if limit is None else shortened(text, limit)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]], indent: str = "") -> Iterator[str]:

@@ -8,6 +8,7 @@ from waypost.console.admin.audited import Audited
 from waypost.console.tags import ago
 from waypost.notes.models import Note
 from waypost.runs import codec
+from waypost.runs.text import shortened
 
 
 class NoteAdmin(Audited):
@@ -24,7 +25,7 @@ class NoteAdmin(Audited):
 
     @admin.display(description="Text")
     def excerpt(self, note: Note) -> str:
-        return note.text if len(note.text) <= 140 else note.text[:139] + "…"
+        return shortened(note.text, 140)
 
     def kept_for(self, note: Note) -> str:
         return f"Run {str(note.run_id)[:8]}" if note.run_id else f"Agent {note.agent}" if note.agent else str(note.user)

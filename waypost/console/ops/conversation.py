@@ -24,7 +24,7 @@ SUMMARY = "summary"
 
 
 @dataclass
-class Exchange:
+class ShownTurn:
     step: Step
     turn: Turn
     # Each is first a passage's digest, and then its body.
@@ -45,7 +45,7 @@ class Exchange:
 
 def context(run: Run, page: Page) -> dict[str, Any]:
     if not page:
-        return {"exchanges": []}
+        return {"shown_turns": []}
     start, rows = max(page.start_index() - 1 - turns.REACH, 0), transcripts.of(run.id).select_related("charge")
     around = turns.load(run.id, window := list(rows[start : page.end_index() + turns.REACH]))
     reaches_end = start + len(window) >= page.paginator.count
@@ -55,9 +55,9 @@ def context(run: Run, page: Page) -> dict[str, Any]:
     wanted = {row.id for row in page}
     shown = [(place, turn) for place, turn in enumerate(around) if turn.transcript.id in wanted]
     unfolded = transcripts.unfolding(run.id, [turn.transcript for turn in around])
-    exchanges = [_exchange(turn, around[:place], unfolded) for place, turn in shown]
-    _read(run.id, exchanges)
-    return {"exchanges": exchanges}
+    shown_turns = [_shown_turn(turn, around[:place], unfolded) for place, turn in shown]
+    _read(run.id, shown_turns)
+    return {"shown_turns": shown_turns}
 
 
 def _place_requests(run: Run, around: list[Turn], within: Q) -> None:
@@ -74,29 +74,29 @@ def _place_requests(run: Run, around: list[Turn], within: Q) -> None:
             place.requests.append(turns.Asked(request, request.answer and stored.hint(request.answer)))
 
 
-def _exchange(turn: Turn, earlier: list[Turn], unfolded: transcripts.Unfolding) -> Exchange:
+def _shown_turn(turn: Turn, earlier: list[Turn], unfolded: transcripts.Unfolding) -> ShownTurn:
     row, messages = turn.transcript, unfolded(turn.transcript)
-    exchange = Exchange(turn.step, turn, said=messages, thinking=row.thinking)
+    shown = ShownTurn(turn.step, turn, said=messages, thinking=row.thinking)
     before, end = _continued(turn, earlier, messages, unfolded)
     # Instructions and tools are shown where they change.
     known = before.transcript if before else earlier[-1].transcript if earlier else None
-    exchange.instructions = None if known and known.instructions == row.instructions else row.instructions
-    exchange.tools = None if known and known.tools == row.tools else row.tools
+    shown.instructions = None if known and known.instructions == row.instructions else row.instructions
+    shown.tools = None if known and known.tools == row.tools else row.tools
     if before:
-        was, exchange.is_repeat = before.transcript, before.step == turn.step
-        sent = unfolded(was if exchange.is_repeat else _first_request(before, earlier))
+        was, shown.is_repeat = before.transcript, before.step == turn.step
+        sent = unfolded(was if shown.is_repeat else _first_request(before, earlier))
         # Nearly every history only grows, and then need not be counted.
         kept = len(sent) if messages[: len(sent)] == sent else 0
         seen = Counter([*sent[kept:], *filter(None, (was.thinking, was.reply))])
         new = list((Counter(messages[kept:end]) - seen).elements())
-        if exchange.is_repeat:
-            exchange.said = new
+        if shown.is_repeat:
+            shown.said = new
         else:
-            exchange.rewritten, exchange.said = new[:MESSAGES_SHOWN], messages[end:]
-            exchange.dropped = (Counter(sent[kept:]) - Counter(messages[kept:])).total()
-    exchange.not_shown = max(len(exchange.said) - MESSAGES_SHOWN, 0)
-    exchange.said = exchange.said[exchange.not_shown :]
-    return exchange
+            shown.rewritten, shown.said = new[:MESSAGES_SHOWN], messages[end:]
+            shown.dropped = (Counter(sent[kept:]) - Counter(messages[kept:])).total()
+    shown.not_shown = max(len(shown.said) - MESSAGES_SHOWN, 0)
+    shown.said = shown.said[shown.not_shown :]
+    return shown
 
 
 def _continued(
@@ -125,10 +125,10 @@ def _nearness(one: Turn, other: Turn) -> int:
     return commonprefix([one.step.key, other.step.key]).count("]/")  # noqa: RUF071
 
 
-def _read(run_id: UUID, exchanges: list[Exchange]) -> None:
-    wanted = [(one.instructions, one.tools, one.thinking, *one.said, *one.rewritten) for one in exchanges]
+def _read(run_id: UUID, shown_turns: list[ShownTurn]) -> None:
+    wanted = [(one.instructions, one.tools, one.thinking, *one.said, *one.rewritten) for one in shown_turns]
     found = transcripts.bodies(run_id, (digest for digests in wanted for digest in digests))
-    for one in exchanges:
+    for one in shown_turns:
         one.instructions, one.tools, one.thinking = map(found.get, (one.instructions, one.tools, one.thinking))
         one.said, one.rewritten = (
             [bounded(found.get(digest, transcripts.GONE)) for digest in digests]

@@ -6,6 +6,7 @@ from typing import Any
 from waypost.display.keys import call_in_words
 from waypost.runs.models import Event
 from waypost.runs.models.step import CANCELLED
+from waypost.runs.text import shortened
 
 VIA = {
     "fallback": "By its fallback",
@@ -117,5 +118,4 @@ def _change(kind: str, label: str, was: str, now: str) -> tuple[str, str]:
 
 
 def _short(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 500 else text[:499] + "…"
+    return shortened(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 500)
