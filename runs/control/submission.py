@@ -56,7 +56,10 @@ def submit(
     if key is not None:
         require_label(key, "A run's key")
         if earlier := Run.objects.filter(agent=agent.name, key=key).first():
-            return _same_submission(earlier, agent, arguments, observe, policy)
+            same = _same_submission(earlier, agent, arguments, observe, policy)
+            # A caller who was told that it had failed might submit the same work under a new key.
+            forks = Run.objects.filter(first_id=same.id, observe=observe, rehearsal=False)
+            return forks.order_by("created_at").last() or same
     try:
         with transaction.atomic():
             actor = user.get_username() if user else ""
