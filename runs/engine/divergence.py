@@ -4,6 +4,8 @@ From the first difference on no branch starts new work, but replay goes on, so t
 all the differences at once.
 """
 
+import shlex
+
 from django.db.models import Q
 
 from waypost.runs.engine.saved_steps import SavedStep
@@ -91,6 +93,9 @@ def block_if_any(session: Session) -> None:
     if not found:
         return
     more = f" {len(found) - SHOWN} more calls differ." if len(found) > SHOWN else ""
+    if session.run.forked_from:
+        again = f"fork {session.run.short_id} --from {shlex.quote(found[0].keys[0])}"
+        more += f" It is a fork: `{again}` makes that call as the code now has it, and repeats no write unasked."
     session.halt(
         Reason.CODE_CHANGED,
         " ".join(one.description for one in found[:SHOWN])

@@ -417,3 +417,37 @@ def test_an_observing_fork_leaves_its_family_alone(sandbox, shop):
     assert (original.reason, shop.paid) == ("approval", ["a=1", "b=2"])
     original.cancel(undo=True)
     assert shop.undone == ["b=2", "a=1"]
+
+
+def test_a_payment_that_moves_to_another_tool_of_the_original_asks(sandbox, shop):
+    @tool
+    def wire(name: str, amount: int) -> None:
+        shop.paid.append(f"{name} by wire")
+
+    ways = {"a": wire, "b": shop.pay}
+
+    @agent
+    def work():
+        for name, way in ways.items():
+            way(name, 1)
+
+    original = sandbox.run(work)
+    ways["b"] = wire
+    fork = original.fork("pay#0")
+    assert (shop.paid, [side["(tool)"] for side in sides(*fork.approvals)]) == (["a by wire", "b=1"], ["pay", "wire"])
+
+
+def test_a_copied_write_that_the_code_now_makes_later_is_not_repeated_unasked(sandbox, shop):
+    names = "a"
+
+    @agent
+    def work():
+        return [shop.pay(name, 1) for name in names]
+
+    original, names = sandbox.run(work), "ba"
+    fork = original.fork()
+    assert f"`fork {fork.id[:8]} --from 'pay#0'`" in fork.explanation
+    fork.resume(accept=True)
+    assert (shop.paid, fork.reason) == (["a=1"], "approval")
+    (again := fork.fork("pay#0")).approve()
+    assert (shop.paid, again.result) == (["a=1", "b=1"], ["b=1", "a=1"])

@@ -32,6 +32,9 @@ RESTORED = (
     "This run is a fork of one that was restored from a backup, and may have made this write without a record of it."
 )
 UNWATCHED = "This run is a fork. Release 0.1.0 ran this step before, and kept no record of what it wrote then."
+DISPLACED = "This run is a fork, and has a copy of this very write at another step. If you approve, it happens again."
+# A call whose other arguments an operator has accepted is marked with their fingerprint.
+ACCEPTED = f"{codec.FINGERPRINT_FORMAT}:"
 
 
 @dataclass(frozen=True)
@@ -169,12 +172,12 @@ class Writes:
 
     def _rival(self, step: LiveStep) -> Call | None:
         """The write of the family that this call most likely stands in for, of those that the tree has not matched."""
-        if not any(self._unmatched(step.name)):
+        if not any(self._unmatched(step)):
             return None
         self._spent |= step.journal.read(self._spent_by_now)
         here = self._place_of(step)
         return min(
-            self._unmatched(step.name),
+            self._unmatched(step),
             key=lambda call: (call.name != step.name, call.fingerprint != step.fingerprint, call.place != here),
             default=None,
         )
@@ -183,16 +186,27 @@ class Writes:
         undone = family.effects(self._root).filter(status=Effect.Status.UNDONE)
         return family.used_by(self._root.id) | set(undone.values_list("id", flat=True))
 
-    def _unmatched(self, name: str) -> Iterator[Call]:
-        """A tool that a run never called may be any of that run's under a new name."""
-        strangers = {tree for tree, tools in self._tools_of.items() if name not in tools}
-        for one in list(self._by_name) if strangers else [name]:
-            for call in self._by_name.get(one, ()):
-                if call.effect not in self._spent and (one == name or call.tree in strangers):
+    def _unmatched(self, step: LiveStep) -> Iterator[Call]:
+        """Another tool's write counts too if it has these arguments, or if its run never called this tool."""
+        strangers = {tree for tree, tools in self._tools_of.items() if step.name not in tools}
+        for name, calls in self._by_name.items():
+            for call in (
+                calls if strangers or name == step.name else self._by_arguments.get((name, step.fingerprint), ())
+            ):
+                may_be_it = name == step.name or call.tree in strangers or call.fingerprint == step.fingerprint
+                if may_be_it and call.effect not in self._spent:
                     yield call
+
+    @cached_property
+    def _displaced(self) -> set[tuple[str, str]]:
+        """The calls whose recorded result went to one with other arguments, so that the code may yet make them."""
+        saved = list(self._session.saved.values())
+        return {(one.name, one.fingerprint) for one in saved if any(mark.startswith(ACCEPTED) for mark in one.marks)}
 
     def needs(self, step: LiveStep) -> list[Need]:
         """Why a person must approve a write that was not reused."""
+        if (step.name, step.fingerprint) in self._displaced:
+            return [Need(DISPLACED)]
         if (call := self._rival(step)) is None or self._is_repeat(step):
             is_unwatched = step.kind != "tool" and step.name in self._unwatched
             return [Need(RESTORED)] if self._is_doubted else [Need(UNWATCHED)] if is_unwatched else []
@@ -231,7 +245,8 @@ class Writes:
         }
 
     def may_doubt(self, step: LiveStep) -> bool:
-        return self._is_doubted or step.name in self._unwatched or any(self._unmatched(step.name))
+        is_displaced = (step.name, step.fingerprint) in self._displaced
+        return self._is_doubted or is_displaced or step.name in self._unwatched or any(self._unmatched(step))
 
     def has_equal(self, step: LiveStep) -> bool:
         return bool(self._equal(step))
