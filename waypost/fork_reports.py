@@ -160,6 +160,7 @@ def rehearsal_report(rehearsal: Run, left: Sequence[Wait], *, compare_results: b
         "verdict": verdict,
         "difference": difference,
         "cause": cause,
+        "unsteady_steps": [] if verdict == "same" else [mask.text(name) for name in comparing.unsteady_steps(every)],
         "ending": ending,
         "detail": None
         if rehearsal.status == Status.SUCCEEDED

@@ -16,7 +16,7 @@ from waypost.runs.engine.interrupts import PASS_THROUGH
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import FALLBACK_SCOPE, Scope
 from waypost.runs.errors import DoNotRetry, Fail, Rejected, Skip, StepFailed, TimedOut, UsageError, describe, message_of
-from waypost.runs.guard.writes import forbidden
+from waypost.runs.guard.writes import ASKED_MODEL, forbidden
 from waypost.runs.models import Reason, RetryPolicy
 from waypost.runs.state import seam
 
@@ -84,6 +84,8 @@ def perform(
         except BaseException as failure:
             error = failure
         else:
+            if ASKED_MODEL in place.memo:
+                step.context[ASKED_MODEL] = True
             if writes:
                 writes.after_return(value)
             if output is not None:

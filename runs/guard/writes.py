@@ -42,6 +42,9 @@ HARMLESS = (
     "pdb.",
 )
 
+# In the memo of a call, and then in the context of its checkpoint: it asked a model through a client of its own.
+ASKED_MODEL = "asked_model"
+
 logger = logging.getLogger(__name__)
 
 
@@ -76,6 +79,8 @@ def is_watched() -> bool:
 def notice(kind: Kind, what: str) -> Write | None:
     """None if this write is nobody's concern."""
     place = context.place()
+    if kind is Kind.MODEL and isinstance(place, context.InCall):
+        place.memo[ASKED_MODEL] = True
     if not is_watched() or (isinstance(place, context.InCall) and kind in (Kind.LOCAL, Kind.MODEL)):
         return None
     # Looking at frames raises audit events of its own.

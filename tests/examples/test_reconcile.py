@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from tests.examples.invoices import SUPPLIER, rows, ubl
+from tests.forks.test_ways_in import command
 from waypost.approvals.models import Request
 from waypost.examples import demo
 from waypost.examples.reconcile import accounting, review
@@ -299,3 +300,10 @@ def test_the_demo_leaves_approvals_waiting_and_can_be_seeded_again(sandbox, tmp_
         [(file, use)] = artifacts.with_uses(list(artifacts.in_plain(asked.evidence)))
         assert use and file.name == asked.shown_arguments["finding"]["invoice"]["file"]
         assert file.read() == (demo.SAMPLES / "inbox" / file.name).read_bytes()
+
+
+def test_a_rehearsal_of_unchanged_code_passes_though_the_queue_has_grown(sandbox, office, mailoutbox):
+    approve_all(sandbox.run("reconcile", office.input))
+    before = office.out.read_bytes()
+    assert "PASSED: reconcile, 1 same" in command("rehearse", "reconcile")[0]
+    assert (office.out.read_bytes(), len(mailoutbox)) == (before, 1)

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from contextlib import suppress
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -14,8 +15,9 @@ from django.urls import reverse
 from tests.api.conftest import Caller
 from tests.guard.clients import with_urllib
 from tests.support.in_process import make_user
-from waypost import agent, ask, generate, now, sleep, source, spawn, step, tool, wait_for
-from waypost.runs.models import Event, Run, Step
+from waypost import TimedOut, agent, ask, generate, now, sleep, source, spawn, step, tool, wait_for
+from waypost.runs.guard import writes
+from waypost.runs.models import BudgetPolicy, Event, Run, Step
 from waypost.tools.models import LanguageModel
 
 
@@ -131,11 +133,11 @@ def test_rehearse_takes_waits_and_decisions_from_the_record(sandbox, shop):
 
 
 def test_rehearse_lets_an_async_agents_time_pass_and_stops_a_step_that_now_writes(sandbox, shop, receiver):
-    writes = False
+    posts = False
 
     @step
     def report() -> None:
-        if writes:
+        if posts:
             with_urllib(receiver.url, {"what": "report", "key": "report"})
 
     @tool(approval=True)
@@ -151,7 +153,7 @@ def test_rehearse_lets_an_async_agents_time_pass_and_stops_a_step_that_now_write
     sandbox.run(work)
     sandbox.advance(4000)
     assert "PASSED: work, 1 same" in command("rehearse", "work")[0]
-    writes = True
+    posts = True
     told, code = command("rehearse", "work")
     assert (code, "this run only observes" in told, receiver.requests, shop.paid) == (1, True, [], ["a=1"])
 
@@ -214,3 +216,61 @@ def test_the_api_forks_and_undoes(sandbox, shop):
     assert operator.post(f"/runs/{fork['id']}/undo").json()["undoes"] == fork["id"]
     sandbox.settle()
     assert (shop.paid, shop.undone) == (["a=1", "b=2", "c=3"], ["b=2", "a=1"])
+
+
+def test_the_originals_key_gives_its_newest_fork(sandbox, shop):
+    original = sandbox.run(shop.payroll, key="May")
+    newest = original.fork().fork()
+    original.fork(observe=True)
+    assert sandbox.run(shop.payroll, key="May").id == newest.id
+
+
+def test_rehearse_takes_declared_reads_from_the_record_unless_they_asked_a_model(sandbox, shop):
+    @step(read_only=True)
+    def unpaid() -> str:
+        return "" if shop.paid else "a"
+
+    @step(read_only=True)
+    def judge(name: str) -> int:
+        writes.see(writes.Kind.MODEL, "sends a POST")
+        return shop.amounts[name]
+
+    @agent
+    def work():
+        return [shop.pay(name, judge(name)) for name in unpaid()]
+
+    sandbox.run(work)
+    assert command("rehearse", "work")[1] == 0
+    shop.amounts["a"] = 5
+    report, code = command("rehearse", "work", "--json")
+    assert (code, report["runs"][0]["unsteady_steps"]) == (1, ["judge"])
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+def test_in_a_rehearsal_a_child_that_was_late_is_late_again(sandbox, shop, cancels):
+    @agent
+    def slow():
+        shop.pay("a", 1), sleep(5000), shop.pay("b", 1)
+
+    @agent
+    def work():
+        child = spawn(slow)
+        try:
+            child.result(timeout=100)
+        except TimedOut:
+            shop.pay("c", 1)
+        return child.cancel() if cancels else child.result()
+
+    sandbox.run(work)
+    sandbox.advance(6000)
+    assert "PASSED: work, 1 same" in command("rehearse", "work")[0]
+
+
+def test_rehearse_keeps_a_raised_cap_and_leaves_out_a_run_that_was_stopped(sandbox, shop):
+    BudgetPolicy.objects.update(max_steps=1)
+    raised, stopped = (sandbox.run(shop.payroll, {"names": name}) for name in "ab")
+    command("budget", raised.id, "--raise", "steps=2")
+    sandbox.settle()
+    sandbox.advance(timedelta(days=400))
+    assert (raised.status, stopped.reason) == ("succeeded", "deadline")
+    assert "PASSED: payroll, 1 same" in command("rehearse", "payroll")[0]

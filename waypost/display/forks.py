@@ -1,5 +1,6 @@
 """The reports of forks and rehearsals as text for a terminal."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,7 +8,6 @@ from waypost.display.text import compact, effect_lines, table
 from waypost.runs import conf
 
 Report = dict[str, Any]
-OTHER_ANSWER = ("step", "other outcome")
 AGAIN = {
     "signal": "gets the signal that the original got",
     "ask": "keeps its answer until the first difference",
@@ -86,14 +86,18 @@ def rehearsal_lines(report: Report) -> Iterator[str]:
             if run["cause"]:
                 yield "  It began to differ at"
                 yield from pair_lines(run["cause"], "  ")
-            if (first := run["cause"] or run["difference"]) and (first["kind"], first["change"]) == OTHER_ANSWER:
-                yield f"  If it reads data that has moved on, `--keep {first['name']}` takes it from the record."
             if run["ending"]["old"] != run["ending"]["new"]:
                 yield "  The end"
                 yield from ending_lines(run["ending"], "  ")
             yield f"  All of it: `{conf.program()} show {run['rehearsal'][:8]} --compare`"
         if run["detail"] and run["verdict"] != "same":
             yield f"  {run['detail']}"
+    if names := list(dict.fromkeys(name for run in report["runs"] for name in run["unsteady_steps"])):
+        yield f"These steps did not give what they gave before for the same arguments: {', '.join(names)}."
+        yield (
+            "If one reads data that has moved on, the clock or chance, take it from the record: declare it "
+            f"read_only=True, or add `{shlex.join(word for name in names for word in ('--keep', name))}`."
+        )
     verdicts = [run["verdict"] for run in report["runs"]]
     tally = ", ".join(f"{verdicts.count(one)} {one}" for one in dict.fromkeys(verdicts)) or "no past run to try"
     yield f"{'PASSED' if report['ok'] else 'FAILED'}: {report['agent']}, {tally}. It spent ${report['cost']}."

@@ -125,6 +125,13 @@ def from_first_difference(found: list[Pair]) -> list[Pair]:
     return found[next((number for number, pair in enumerate(found) if pair.change != Change.SAME), len(found)) :]
 
 
+def unsteady_steps(found: list[Pair]) -> list[str]:
+    """The names of the steps that got their old arguments, and gave something else or failed to finish."""
+    both = [(pair.old, pair.new) for pair in found if pair.old and pair.new and pair.call.kind == "step"]
+    other = (new.name for old, new in both if old.fingerprint == new.fingerprint and old.output != new.output)
+    return list(dict.fromkeys(other))
+
+
 def first_other_act(found: list[Pair], acts: set[str]) -> Pair | None:
     """The first call, of those with these names, that one run makes more often than the other. Order does not count."""
     acting = [pair for pair in found if pair.call.name in acts]

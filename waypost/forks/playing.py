@@ -12,12 +12,15 @@ from waypost.forks import copying
 from waypost.forks.writes import Writes
 from waypost.runs import codec
 from waypost.runs.database import sql
+from waypost.runs.declarations import registry
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.session import Session
 from waypost.runs.engine.watch import Host
+from waypost.runs.errors import TimedOut
+from waypost.runs.guard.writes import ASKED_MODEL
 from waypost.runs.models import Reason, Run, Step
 from waypost.runs.models.step import CANCELLED, COPIED_FROM, WROTE
-from waypost.runs.state import lifecycle, waits
+from waypost.runs.state import blobs, lifecycle, waits
 
 REHEARSED = waits.halting_key("rehearsal")
 # What the world or a person gave the original. A rehearsal takes it from the record.
@@ -80,7 +83,7 @@ class ForkPass:
 
     def asleep_since(self, step: LiveStep) -> datetime | None:
         """Time that the original has waited is not waited again, unless something new has happened before it."""
-        return self._same_so_far(step, "started_at")
+        return None if self._session.run.rehearsal else self._same_so_far(step, "started_at")
 
     def take_from_record(self, step: LiveStep) -> None:
         """In a rehearsal. Finishes the call as an equal one of the original ended, if it is not one that is tried."""
@@ -95,10 +98,15 @@ class ForkPass:
 
     def _recorded(self, step: LiveStep) -> Step | None:
         found = self._records.get((step.name, step.fingerprint), {})
-        if not found:
+        if not found or (step.kind == "child" and self._is_awaiting(step)):
             return None
         id = found.pop(step.key if step.key in found else next(iter(found)))
         return Step.objects.select_related("checkpoint").filter(id=id, checkpoint__isnull=False).first()
+
+    def _is_awaiting(self, step: LiveStep) -> bool:
+        """A child goes as far as it can first, since its parent may cancel it next."""
+        child = step.name.partition(":")[2]
+        return self._session.run.children.filter(first_id__startswith=child, ended_at=None).exists()
 
     @cached_property
     def _records(self) -> dict[tuple[str, str], dict[str, int]]:
@@ -107,10 +115,15 @@ class ForkPass:
         used = set(self._session.run.steps.values_list("checkpoint__context__recorded_as", flat=True))
         records: dict[tuple[str, str], dict[str, int]] = {}
         rows = self._originals(ended_at__isnull=False).order_by("id")
-        for id, key, kind, name, fingerprint, marks in rows.values_list(
-            "id", "key", "kind", "name", "fingerprint", "marks"
+        # A child that was late is early here, since it does not wait.
+        failed = rows.filter(kind="child", status=Step.Status.FAILED).values_list("id", "checkpoint__output")
+        late = {id for id, output in failed if blobs.readable(output)["error"] == TimedOut.__name__}
+        for id, key, kind, name, fingerprint, marks, asked_model in rows.values_list(
+            "id", "key", "kind", "name", "fingerprint", "marks", f"checkpoint__context__{ASKED_MODEL}"
         ):
-            if key not in used and (kind in GIVEN or WROTE in marks or (name in kept and kind in ("step", "model"))):
+            is_read = kind == "step" and not asked_model and getattr(registry.find(kind, name), "read_only", False)
+            is_kept = name in kept and kind in ("step", "model")
+            if key not in used and (kind in GIVEN or WROTE in marks or id in late or is_read or is_kept):
                 records.setdefault((name, fingerprint), {})[key] = id
         return records
 

@@ -27,10 +27,11 @@ PASSING = (Reason.RETRY, Reason.PROVIDER, Reason.SETTLING, Reason.TIMER)
 
 
 def past_runs(agent: str, last: int) -> list[Run]:
-    """Newest first. One that was repaired by a fork is left to that fork."""
+    """Newest first. One that was repaired is left to its fork, and one that was stopped has no end to compare."""
     forks = Run.objects.filter(first_id=OuterRef("id"), observe=False).exclude(forked_from=None)
     later = Run.objects.filter(first_id=OuterRef("first_id"), observe=False, created_at__gt=OuterRef("created_at"))
     ended = Run.objects.filter(agent=agent, status__in=[Status.SUCCEEDED, Status.FAILED], observe=False)
+    ended = ended.exclude(reason__in=[Reason.DEADLINE, Reason.BUDGET_EXCEEDED])
     return list(ended.filter(~Exists(forks), ~Exists(later)).defer("result").order_by("-created_at")[:last])
 
 
@@ -56,7 +57,8 @@ def rehearse(
     with transaction.atomic():
         run = starting.create(original, observe=True, rehearsal=True, depth=0, detached=False)
         events.log(run.id, "run.forked", original=original.id, observe=True)
-        Meter.objects.create(key=run_meter(run.id), run=run, max_cost=most_cost)
+        raised = Meter.objects.filter(run=original).values_list("raised", flat=True).first() or {}
+        Meter.objects.create(key=run_meter(run.id), run=run, max_cost=most_cost, raised=raised)
         playing.keep_from_workers(run)
     try:
         with _keeping_leases(run):
@@ -75,10 +77,10 @@ def _play(root: Run, host: playing.RehearsalHost, until: float) -> None:
         if run := _take_next(root):
             execute(run, host)
             continue
-        passing = _open_waits(root).filter(reason__in=PASSING)
+        passing = _open_waits(root).filter(Q(reason__in=PASSING) | Q(reason=Reason.CHILDREN, due_at__isnull=False))
         if not passing.exists():
             return
-        if not passing.exclude(reason=Reason.TIMER).exists():
+        if not passing.exclude(reason__in=[Reason.TIMER, Reason.CHILDREN]).exists():
             _let_time_pass(root, passing)
         if not _wake(passing.filter(due_at__lte=clock.expression())):
             time.sleep(0.2)

@@ -95,13 +95,14 @@ def list_inbox(inbox: Path, ignore: list[Path]) -> folder.Listing:
     return folder.scan(inbox, ignore=ignore)
 
 
-# Steps change nothing outside, so one that was interrupted is simply run again.
-@step(name="reconcile.check_queue")
+# Steps change nothing outside, so one that was interrupted is simply run again. `rehearse` takes those that are
+# read_only from the record, since the files have moved on, and tries the others.
+@step(name="reconcile.check_queue", read_only=True)
 def check_queue(out: Path) -> Path:
     return accounting.check(out)
 
 
-@step(name="reconcile.read_queue")
+@step(name="reconcile.read_queue", read_only=True)
 def read_queue(out: Path) -> set[str]:
     return accounting.marks(out)
 
@@ -121,7 +122,7 @@ def match_invoices(invoices: list[Invoice], orders: Orders) -> list[Finding]:
     return matching.match(invoices, orders)
 
 
-@step(name="reconcile.confirm_orders")
+@step(name="reconcile.confirm_orders", read_only=True)
 def confirm_orders(orders: Path, findings: list[Finding]) -> None:
     """Reading the invoices can take long, and nothing has watched the orders meanwhile."""
     try:
