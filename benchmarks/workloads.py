@@ -28,7 +28,8 @@ def step(system: System, sizes: Sizes) -> Figures:
 
 
 def guard(system: System, sizes: Sizes) -> Figures:
-    return {"guard": milliseconds_each(system, "steps_later", sizes.steps)}
+    """In many short rounds, since the machine drifts by more than the guard costs."""
+    return {"guard": milliseconds_each(system, "steps", sizes.steps // 5)}
 
 
 def async_step(system: System, sizes: Sizes) -> Figures:
@@ -150,7 +151,7 @@ class Workload:
 # Waiting leaves its runs behind, so those that compare systems come before it.
 WORKLOADS = {
     "step": Workload(step, 9, ("waypost", "dbos", "langgraph", "floor")),
-    "guard": Workload(guard, 21, ("waypost", "unguarded")),
+    "guard": Workload(guard, 301, ("waypost", "unguarded")),
     "async_step": Workload(async_step, 15, ("waypost",)),
     "gathered": Workload(gathered, 1, ("waypost",)),
     "throughput": Workload(throughput, 3, ("waypost", "dbos", "dbos_polling", "langgraph")),

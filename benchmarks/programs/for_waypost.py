@@ -1,5 +1,4 @@
 import asyncio
-import time
 
 from benchmarks import marks
 from benchmarks.marks import work
@@ -39,12 +38,6 @@ def steps(tag: str, count: int, size: int = 0) -> None:
     for number in range(count):
         nothing(tag, number, size)
     mark(tag, "end")
-
-
-@agent
-def steps_later(tag: str, count: int) -> None:
-    time.sleep(0.3)  # Until the command that submitted it has exited.
-    steps(tag, count)
 
 
 @agent

@@ -1,6 +1,9 @@
 """Waypost as installed: default settings, the `worker` command, and the functions that its commands call."""
 
+import json
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -30,14 +33,7 @@ class Waypost(System):
         self.runs: dict[str, str] = {}
 
     def submit(self, program: str, tag: str, **arguments: Any) -> None:
-        if program == "steps_later":  # As `Unguarded` must, so that both find the machine in the same state.
-            self._submit_by_command(program, tag, **arguments)
-        else:
-            self.runs[tag] = waypost.submit(program, {"tag": tag, **arguments}).id
-
-    def _submit_by_command(self, program: str, tag: str, **arguments: Any) -> None:
-        pairs = (f"{name}={value}" for name, value in arguments.items())
-        self.run_waypost(self.name, "submit", program, f"tag={tag}", *pairs)
+        self.runs[tag] = waypost.submit(program, {"tag": tag, **arguments}).id
 
     def is_idle(self) -> bool:
         if stuck := self.ask("SELECT reason FROM waypost_run WHERE status IN ('blocked', 'failed') LIMIT 1"):
@@ -96,5 +92,13 @@ class Unguarded(Waypost):
     def start(self) -> None:
         self.migrate(self.name)
         self.start_worker("waypost", "worker")
+        command, environment = [sys.executable, "-m", "benchmarks.submitter"], self.environment(self.name)
+        self._submitter = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, text=True)
 
-    submit = Waypost._submit_by_command
+    def submit(self, program: str, tag: str, **arguments: Any) -> None:
+        print(json.dumps([program, {"tag": tag, **arguments}]), file=self._submitter.stdin, flush=True)
+
+    def stop(self) -> None:
+        if hasattr(self, "_submitter"):
+            self._submitter.communicate()
+        super().stop()
