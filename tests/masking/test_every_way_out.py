@@ -41,6 +41,7 @@ from waypost import (
 from waypost.api import tokens
 from waypost.approvals import roles
 from waypost.approvals.models import Request
+from waypost.forks import rehearsing
 from waypost.runs.models import BlobUse, RetryPolicy, Run, Step
 from waypost.runs.state import events
 from waypost.telemetry import logs
@@ -279,7 +280,7 @@ def test_no_way_out_shows_a_secret(planted, deliver, export, collector, web, mai
 
 
 @pytest.mark.slow
-def test_no_account_of_a_fork_shows_a_secret(planted, sandbox, model_server):
+def test_no_account_of_a_fork_shows_a_secret(planted, sandbox, model_server, monkeypatch):
     original, admin, told = Run.objects.get(agent="shop"), signed_in("admin"), {}
     resolving.happened(Effect.objects.get(status="unknown"), None)
     told["explain"] = command("fork", original.id, "--from=generate#0", "--explain")
@@ -295,7 +296,8 @@ def test_no_account_of_a_fork_shows_a_secret(planted, sandbox, model_server):
         for page in ("compare/", "compare/?page=2", "?tab=effects", "?tab=conversation"):
             told[f"{page} {observe}"] = admin.get(f"/runs/{made.id}/{page}").text
     SandboxRun(sandbox, made.id).answer("hush-answered")
-    sandbox.advance(timedelta(days=400))  # Past its deadline, since only a run that has ended is rehearsed.
+    sandbox.advance(timedelta(days=400))
+    monkeypatch.setattr(rehearsing, "past_runs", lambda *_: [Run.objects.get(id=made.id)])  # Its deadline ended it.
     model_server.respond = Answer("Once more.", [("pay", {"card": PIN, "payee": CARD})])
     Step.objects.filter(name="charge").update(fingerprint="of other arguments")
     told["rehearse"], told["rehearse --json"] = command("rehearse", "shop"), command("rehearse", "shop", "--json")

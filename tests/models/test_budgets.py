@@ -5,7 +5,6 @@ from decimal import Decimal
 
 import pytest
 from django.db import connection
-from django.test.utils import CaptureQueriesContext
 
 from tests.support.model_server import HANG_UP, Answer
 from waypost import (
@@ -309,16 +308,16 @@ def test_plain_steps_and_tools_cost_no_query_for_budgets(sandbox, max_steps, ext
 
     @agent(policy="capped")
     def plain():
-        with CaptureQueriesContext(connection) as queries:
+        queries = []
+        with connection.execute_wrapper(lambda execute, sql, *rest: queries.append(sql) or execute(sql, *rest)):
             for number in range(50):
                 think(number)
                 act(number)
-        counts.append(
-            sum(bool(re.search("waypost_(meter|charge|budgetpolicy|provider)", one["sql"])) for one in queries)
-        )
+        counts.append(sum(bool(re.search("waypost_(meter|charge|budgetpolicy|provider)", one)) for one in queries))
 
     counts = []
-    assert sandbox.run(plain).status == "succeeded" and counts[0] == extra
+    run = sandbox.run(plain)
+    assert run.status == "succeeded" and counts[0] == extra, run.explanation
 
 
 def test_a_context_size_that_is_set_too_low_does_not_shrink_the_reservation(sandbox, model_server):
