@@ -16,6 +16,8 @@ COPIED_FROM = "copied_from"
 CANCELLED = "cancelled"
 # The mark of a call that finished after its task had been cancelled and had gone on without it.
 ABANDONED = "abandoned"
+# The mark of a rehearsed call for which its original asked a person, and which would now go out unasked.
+UNASKED = "unasked"
 # The kind of an asyncio timeout. It gets its row late, if at all.
 TIMEOUT = "timeout"
 

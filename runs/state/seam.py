@@ -47,6 +47,9 @@ class Fork(Protocol[C]):
     def take_from_record(self, step: C) -> None:
         """In a rehearsal. It may finish the step."""
 
+    def was_asked_for(self, step: C) -> bool:
+        """Whether the outcome that it has just taken from the record was one that needed approval."""
+
     def child_fields(self, key: str, arguments: dict[str, Any], *, is_keyed: bool) -> dict[str, Any]: ...
 
     def child_created(self, child: Run) -> None: ...

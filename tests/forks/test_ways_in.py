@@ -125,7 +125,10 @@ def test_rehearse_takes_waits_and_decisions_from_the_record(sandbox, shop):
     sandbox.advance(3600)
     run.signal("go", 1), run.answer("this"), run.approve(edit={"amount": 7})
     assert command("rehearse", "patient")[1] == 0
-    shop.amounts["a"] = 5
+    shop.needs_approval = 100
+    told, code = command("rehearse", "patient")
+    assert (code, "pay#0: no longer needs approval" in told) == (1, True), told
+    shop.amounts["a"], shop.needs_approval = 5, 1
     told, code = command("rehearse", "patient")
     assert (code, "`--keep work_out`" in told, command("rehearse", "patient", "--keep", "work_out")[1]) == (1, True, 0)
     question = "Why?"

@@ -46,6 +46,8 @@ def call_tool(
     if tool.secret:
         step.note_secrets(tool.parameters.with_defaults(arguments))
     if step.finished:
+        if scope.session.run.rehearsal:
+            observing.note_if_unasked(Action(step, tool, arguments))
         return step.outcome(delivery.annotation(step, tool))
     grants.require(scope.session, tool.name)
     tool.require_findable_options()

@@ -6,7 +6,8 @@ from waypost.runs import codec, context
 from waypost.runs.engine import steps
 from waypost.runs.errors import UsageError
 from waypost.runs.guard.writes import forbidden
-from waypost.runs.state import blobs
+from waypost.runs.models.step import UNASKED
+from waypost.runs.state import blobs, seam
 from waypost.runs.text import clean
 from waypost.tools.effects import approval, delivery, once, renaming
 from waypost.tools.effects.action import Action
@@ -37,6 +38,15 @@ def simulate(action: Action) -> Any:
     step.on_finish = lambda: action.add_effect(Effect.Status.SIMULATED, needed_approval=bool(needs), note=note)
     step.finish(output, via="simulated")
     return step.conclude(delivery.annotation(step, tool))
+
+
+def note_if_unasked(action: Action) -> None:
+    """In a rehearsal, whose record may hold a rejection that nobody would now get to give."""
+    step = action.step
+    if seam.above.fork(step.session).was_asked_for(step):
+        action.tool = action.tool.in_force(step.session, step.key)
+        if not approval.needs(action):
+            step.mark(UNASKED)
 
 
 def _already_done(action: Action) -> bytes | None:

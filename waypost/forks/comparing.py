@@ -13,12 +13,13 @@ from waypost.runs.control import lookup
 from waypost.runs.database import sql
 from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.models import Run, Step
-from waypost.runs.models.step import COPIED_FROM
+from waypost.runs.models.step import COPIED_FROM, UNASKED
 from waypost.runs.state import blobs
 
 CALLS = f"""
 SELECT coalesce(run.first_id, run.id), step.key, step.id, run.id, kind, name, step.status, fingerprint, md5(output),
-       coalesce(via, ''), coalesce(context ? '{COPIED_FROM}', false), coalesce(step.ended_at, started_at)
+       coalesce(via, ''), coalesce(context ? '{COPIED_FROM}', false), coalesce(step.ended_at, started_at),
+       '{UNASKED}' = ANY(marks)
 FROM waypost_run AS run JOIN waypost_step AS step ON run_id = run.id LEFT JOIN waypost_checkpoint ON step_id = step.id
 WHERE run.id = ANY(%s) AND step.key !~ '{cuts.UNDO_KEY}' AND kind NOT IN ('turn', 'loop')
 ORDER BY coalesce(step.ended_at, started_at), step.id"""
@@ -37,12 +38,14 @@ class Call(NamedTuple):
     via: str
     is_copy: bool
     at: datetime
+    is_unasked: bool
 
 
 class Change(StrEnum):
     SAME = "same"
     ARGUMENTS = "other arguments"
     OUTCOME = "other outcome"
+    UNASKED = "no longer needs approval"
     NEW = "new"
     NOT_MADE = "not made"
 
@@ -65,6 +68,8 @@ class Pair:
             return Change.NEW if old is None else Change.NOT_MADE
         if old.fingerprint != new.fingerprint:
             return Change.ARGUMENTS
+        if new.is_unasked:
+            return Change.UNASKED
         return Change.SAME if self.ends_alike else Change.OUTCOME
 
     @property
@@ -133,12 +138,13 @@ def unsteady_steps(found: list[Pair]) -> list[str]:
 
 
 def first_other_act(found: list[Pair], acts: set[str]) -> Pair | None:
-    """The first call, of those with these names, that one run makes more often than the other. Order does not count."""
+    """The first call with one of these names that one run makes more often, in any order, or that is now unasked."""
     acting = [pair for pair in found if pair.call.name in acts]
     old = Counter((pair.old.name, pair.old.fingerprint) for pair in acting if pair.old)
     new = Counter((pair.new.name, pair.new.fingerprint) for pair in acting if pair.new)
     for pair in acting:
         sides = [(call.name, call.fingerprint) for call in (pair.old, pair.new) if call]
-        if pair.change not in (Change.SAME, Change.OUTCOME) and any(old[side] != new[side] for side in sides):
+        is_other = pair.change not in (Change.SAME, Change.OUTCOME) and any(old[side] != new[side] for side in sides)
+        if is_other or (pair.new and pair.new.is_unasked):
             return pair
     return None

@@ -8,6 +8,7 @@ from uuid import uuid5
 
 from django.db.models import QuerySet
 
+from waypost.approvals.models import Request
 from waypost.forks import copying
 from waypost.forks.writes import Writes
 from waypost.runs import codec
@@ -95,6 +96,13 @@ class ForkPass:
         step.context |= {COPIED_FROM: str(old.run_id)} | old.checkpoint.context | {"recorded_as": old.key}
         step.finish(self._session.unpack(old.checkpoint.output), status=old.status, via=old.checkpoint.via)
         self._session.back_in_agent_code()
+
+    def was_asked_for(self, step: LiveStep) -> bool:
+        # A fork asks for reasons of its own too.
+        asked = Request.objects.filter(run=self._session.run.forked_from, run__first_id=None)
+        return "recorded_as" in step.context and step.journal.read(
+            asked.filter(step_key=step.context["recorded_as"]).exists
+        )
 
     def _recorded(self, step: LiveStep) -> Step | None:
         found = self._records.get((step.name, step.fingerprint), {})
