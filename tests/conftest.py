@@ -14,7 +14,6 @@ pytest_plugins = [
     "tests.support.mail_server",
     "tests.support.model_server",
     "tests.support.pgbouncer",
-    "tests.support.receiver",
     "tests.support.servers",
     "tests.support.sharing",
     "tests.support.tiers",

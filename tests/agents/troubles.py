@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 from tests.agents.payments import pay_searchable
-from tests.support.launch import alive
 from tests.support.receiver import post, search
 from waypost import StepFailed, agent, each, now, step, tool, wait_for
+from waypost.local.process import identity_of
 
 
 def note(folder, name):
@@ -145,7 +145,7 @@ def start_programs(folder: str, then: str) -> list[int]:
         pids.write_text(" ".join(map(str, [os.getpid(), shell.pid, *below])))
         if then:
             WAYS[then](60)
-    return [pid for pid in map(int, pids.read_text().split()) if alive(pid)]
+    return [pid for pid in map(int, pids.read_text().split()) if identity_of(pid)]
 
 
 @agent

@@ -14,6 +14,7 @@ def benchmarks(*arguments):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_every_workload_runs_on_waypost_and_the_floor():
     result = benchmarks("--smoke", "--no-peers", "--json")
     assert result.returncode == 0, result.stderr

@@ -1,5 +1,7 @@
 """The example on real workers that keep being killed."""
 
+import pytest
+
 from tests.examples.invoices import rows, ubl
 from tests.support.in_process import make_user
 from tests.support.launch import eventually
@@ -7,6 +9,7 @@ from waypost.runs.engine.faults import Point
 from waypost.runs.models import Event
 
 
+@pytest.mark.exhaustive
 def test_ten_kills_leave_each_posting_in_the_queue_once(cluster, office):
     small, large = [f"small-{n:02}.xml" for n in range(12)], [f"large-{n}.xml" for n in range(4)]
     for name in small + large:

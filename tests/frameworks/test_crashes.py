@@ -24,6 +24,7 @@ def respond(request):
     return calls(("Verdict", {"fine": True})) if "Verdict" in request.tools else {"fine": True}
 
 
+@pytest.mark.exhaustive
 def test_the_frameworks_programs_end_the_same_after_a_crash(model_server, tmp_path):
     model_server.add_model()
     model_server.respond = respond

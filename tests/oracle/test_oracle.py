@@ -58,6 +58,7 @@ def test_no_family_of_forks_acts_twice_unless_a_person_approved_that(faults_in, 
     ("rule", "reverted"),
     [("_unmatched", lambda *_: ()), ("_take", lambda self, call, _: not self._spent.add(call.effect))],
 )
+@pytest.mark.exhaustive
 def test_it_catches_a_fork_that_breaks_a_rule(faults_in, monkeypatch, rule, reverted):
     monkeypatch.setattr(Writes, rule, reverted)
     assert any("nobody approved" in fault for fault in faults_in(range(300), FamilyLife))
@@ -86,6 +87,7 @@ def every_error(branches, errors):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.exhaustive
 def test_it_catches_a_fault_whose_fix_is_taken_out(faults_in, receiver, monkeypatch, owner, fix, reverted, needs):
     seeds = (seed for seed in range(1000) if repr(needs) in str(Life(seed, receiver, None).program))
     with monkeypatch.context() as patch:

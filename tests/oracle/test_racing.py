@@ -48,6 +48,7 @@ def test_no_family_of_async_forks_acts_twice_unless_a_person_approved_that(fault
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_it_catches_a_replay_that_ignores_the_order_of_commits(faults_in, monkeypatch):
     monkeypatch.setattr(Call, "place", lambda call, position: None)
     assert next(faults_in(range(500)))

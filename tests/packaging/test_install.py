@@ -53,7 +53,7 @@ def test_what_the_dockerfile_is_given_builds_the_same_wheel(wheel, tmp_path):
     assert contents(next(tmp_path.glob("*.whl"))) == contents(wheel)
 
 
-@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
+@pytest.mark.parametrize("source", ["from_wheel", pytest.param("from_git", marks=pytest.mark.exhaustive)])
 def test_an_installed_waypost_runs_the_demo_with_its_pages_styled(source, request, installation):
     use(program := request.getfixturevalue(source), installation)
     assert package_files(next(program.parents[1].glob("lib/*/site-packages"))) == package_files(CHECKOUT)

@@ -22,6 +22,7 @@ TABLES = (
 
 @pytest.mark.django_db(transaction=True)
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_ten_times_the_turns_take_ten_times_the_storage_and_no_more_to_resume(sandbox, model, monkeypatch):
     turns = int(os.environ.get("WAYPOST_TEST_TURNS", 0))
     if not turns:

@@ -12,6 +12,7 @@ from waypost import agent, tool, wait_for
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_small_chaos_run_duplicates_nothing_loses_nothing_and_leaves_no_run_stuck():
     command = [sys.executable, "-m", "benchmarks.chaos", "--effects=42", "--faults=6"]
     with subprocess.Popen(command, cwd=ROOT, env=clean_environment(), stdout=subprocess.PIPE) as chaos:

@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 import redis
 
 from benchmarks.cloning import clone
@@ -21,6 +22,7 @@ from waypost.runs.state import broker, celery_app, lifecycle
 BACKLOG = celery_app.LONGEST_QUEUE + 50
 
 
+@pytest.mark.exhaustive
 def test_a_backlog_floods_no_broker_and_goes_after_an_approved_run_and_past_unserved_ones(cluster, receiver):
     worker = cluster.load("tests.agents.payments").start_worker()
     approved = cluster.wait(submit(payments, {"url": receiver.url, "how": "approved"}), "waiting", "approval")

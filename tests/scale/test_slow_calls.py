@@ -4,6 +4,7 @@ import threading
 from datetime import timedelta
 
 import psutil
+import pytest
 
 from tests.agents import troubles
 from tests.agents.spending import one_question
@@ -23,6 +24,7 @@ def footprint(worker):
     return memory, sql.rows(CONNECTIONS)[0][0]
 
 
+@pytest.mark.exhaustive
 def test_two_hundred_slow_calls_fit_one_worker_and_outlast_a_neighbour_that_hangs(cluster, model_server, tmp_path):
     RetryPolicy.objects.update(max_attempts=1, first_delay=timedelta(0), when_exhausted="raise")
     answering = threading.Event()

@@ -8,8 +8,6 @@ from collections import Counter, deque
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import pytest
-
 from waypost import ABSENT, DoNotRetry, Retry, idempotency_key
 
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -90,11 +88,3 @@ def search(call):
     """A look-up for a tool with a `url` parameter."""
     with _opener.open(f"{call.arguments['url']}/{call.key}", timeout=60) as response:
         return json.load(response) or ABSENT
-
-
-@pytest.fixture
-def receiver():
-    with Receiver() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()

@@ -23,12 +23,13 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: it needs processes, a browser, an install or half a second of work")
+    config.addinivalue_line("markers", "exhaustive: it proves at length what other tests cover, or it tests a test")
     if config.option.quick:
         config.option.markexpr = f"({config.option.markexpr}) and not slow" if config.option.markexpr else "not slow"
 
 
 def pytest_itemcollected(item):
-    if SLOW_FIXTURES.intersection(item.fixturenames):
+    if SLOW_FIXTURES.intersection(item.fixturenames) or item.get_closest_marker("exhaustive"):
         item.add_marker(pytest.mark.slow)
 
 

@@ -10,6 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.support.receiver import Receiver
+
 
 @dataclass
 class Seen:
@@ -89,3 +91,12 @@ def closed_port():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False) as server:
         server.socket.bind(("127.0.0.1", 0))
         yield server.socket.getsockname()[1]
+
+
+@pytest.fixture
+def receiver():
+    """Here, since workers import its own module, and would then import pytest too."""
+    with Receiver() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()

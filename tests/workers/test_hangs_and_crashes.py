@@ -104,12 +104,12 @@ def test_a_program_that_a_timed_out_call_started_is_ended_with_it(cluster, tmp_p
     ("killed", "then"),
     [
         ("executor", "sleep"),
-        ("supervisor", "sleep"),
+        pytest.param("supervisor", "sleep", marks=pytest.mark.exhaustive),
         ("supervisor", "gil"),
         ("reaper", "gil"),
         ("supervisor executor", "sleep"),
-        ("supervisor reaper", "sleep"),
-        ("group", "sleep"),
+        pytest.param("supervisor reaper", "sleep", marks=pytest.mark.exhaustive),
+        pytest.param("group", "sleep", marks=pytest.mark.exhaustive),
     ],
 )
 def test_no_program_of_a_crashed_call_runs_beside_its_retry(cluster, tmp_path, killed, then):
