@@ -43,10 +43,10 @@ def main() -> None:
 
 def _kinds(*, peers: bool) -> list[type[System]]:
     from benchmarks.systems.on_floor import Floor
-    from benchmarks.systems.on_waypost import Unguarded, Waypost
+    from benchmarks.systems.on_waypost import Waypost
 
     if not peers:
-        return [Waypost, Unguarded, Floor]
+        return [Waypost, Floor]
     try:
         for package in PEER_PACKAGES:
             version(package)
@@ -55,7 +55,7 @@ def _kinds(*, peers: bool) -> list[type[System]]:
     from benchmarks.systems.on_dbos import Dbos, PollingDbos
     from benchmarks.systems.on_langgraph import LangGraph
 
-    return [Waypost, Unguarded, Dbos, PollingDbos, LangGraph, Floor]
+    return [Waypost, Dbos, PollingDbos, LangGraph, Floor]
 
 
 def run(names: list[str], kinds: list[type[System]], *, smoke: bool) -> dict[str, Any]:

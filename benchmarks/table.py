@@ -43,7 +43,7 @@ class Row:
 def rows(sizes: Sizes) -> Iterator[Row]:
     yield Row("step", "Time per no-op step", "ms", ("step", "dbos"), "DBOS", 0.6)
     yield Row("tool", "Time per writing tool call, intent included", "ms", ("step", "dbos"), "a DBOS step", 1.3)
-    yield Row("guard", "Time per no-op step, with the guard", "ms", ("guard", "unguarded"), "without it", 1.05)
+    yield Row("guard", "Time per no-op step, with the guard", "ms", ("unguarded", "waypost"), "without it", 1.05)
     yield Row("async_step", "Time per no-op async step", "ms", ("plain_step", "waypost"), "a plain step", 1.2)
     for name, most in (("threads", 30), ("connections", 15)):
         yield Row(f"gathered_{name}", f"Worker {name}, with {sizes.gathered:,} gathered steps", "", at_most=most)

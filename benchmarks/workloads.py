@@ -28,8 +28,10 @@ def step(system: System, sizes: Sizes) -> Figures:
 
 
 def guard(system: System, sizes: Sizes) -> Figures:
-    """In many short rounds, since the machine drifts by more than the guard costs."""
-    return {"guard": milliseconds_each(system, "steps", sizes.steps // 5)}
+    """In one worker and in short turns, since two processes, or two moments, differ by more than the guard costs."""
+    programs = {"guard": "steps", "unguarded": "steps_unguarded"}
+    order = random.sample(list(programs), 2)
+    return {name: milliseconds_each(system, programs[name], sizes.steps // 5) for name in order}
 
 
 def async_step(system: System, sizes: Sizes) -> Figures:
@@ -151,7 +153,7 @@ class Workload:
 # Waiting leaves its runs behind, so those that compare systems come before it.
 WORKLOADS = {
     "step": Workload(step, 9, ("waypost", "dbos", "langgraph", "floor")),
-    "guard": Workload(guard, 301, ("waypost", "unguarded")),
+    "guard": Workload(guard, 301, ("waypost",)),
     "async_step": Workload(async_step, 15, ("waypost",)),
     "gathered": Workload(gathered, 1, ("waypost",)),
     "throughput": Workload(throughput, 3, ("waypost", "dbos", "dbos_polling", "langgraph")),

@@ -2,6 +2,7 @@ import asyncio
 
 from benchmarks import marks
 from benchmarks.marks import work
+from benchmarks.programs.unguarded import unguarded
 from waypost import agent, generate, step, tool, unchecked, wait_for
 
 
@@ -38,6 +39,12 @@ def steps(tag: str, count: int, size: int = 0) -> None:
     for number in range(count):
         nothing(tag, number, size)
     mark(tag, "end")
+
+
+@agent
+def steps_unguarded(tag: str, count: int) -> None:
+    with unguarded():
+        steps(tag, count)
 
 
 @agent

@@ -1,9 +1,6 @@
 """Waypost as installed: default settings, the `worker` command, and the functions that its commands call."""
 
-import json
 import os
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -75,30 +72,3 @@ class Waypost(System):
         self.site.marks.take("parked", "next")
         wait_until(self.is_idle)
         return self.ask("SELECT count(*) FROM waypost_run WHERE agent = 'parked' AND status = 'waiting'")
-
-
-class Unguarded(Waypost):
-    """A second worker, on a database of its own."""
-
-    name = "unguarded"
-
-    def environment(self, database: str) -> dict[str, str]:
-        own_queues = self.site.redis.url.rpartition("/")[0] + "/1"
-        return super().environment(database) | {
-            "WAYPOST_AGENTS": "benchmarks.programs.unguarded",
-            "REDIS_URL": own_queues,
-        }
-
-    def start(self) -> None:
-        self.migrate(self.name)
-        self.start_worker("waypost", "worker")
-        command, environment = [sys.executable, "-m", "benchmarks.submitter"], self.environment(self.name)
-        self._submitter = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, text=True)
-
-    def submit(self, program: str, tag: str, **arguments: Any) -> None:
-        print(json.dumps([program, {"tag": tag, **arguments}]), file=self._submitter.stdin, flush=True)
-
-    def stop(self) -> None:
-        if hasattr(self, "_submitter"):
-            self._submitter.communicate()
-        super().stop()
