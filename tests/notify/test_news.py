@@ -37,7 +37,8 @@ def test_a_request_is_told_once_with_a_link_and_without_its_secret(sandbox, deli
     deliver()
     deliver(3600)
     (mail,) = mail_server.kept
-    assert mail["Subject"].strip() == "[Waypost] Decision needed in paying: Pay Example Bolts at ••••••"
+    # Python 3.13.0 doubles the space at which it folds a header.
+    assert " ".join(mail["Subject"].split()) == "[Waypost] Decision needed in paying: Pay Example Bolts at ••••••"
     assert "pay with payee: Example Bolts, iban: ••••••\n" in mail.get_content()
     assert f"\nhttps://waypost.example.com/approvals/{run.approvals[0]['id']}/\n" in mail.get_content()
 
