@@ -1,16 +1,12 @@
 """Generated programs meet generated faults. WAYPOST_TEST_PROGRAMS=FIRST:END runs other seeds than the first 200."""
 
 import os
-from datetime import timedelta
 
 import pytest
-from django.db import transaction
 
 from tests.oracle.family import FamilyLife
 from tests.oracle.life import Life
-from tests.support.in_process import make_user
 from waypost.forks.writes import Writes
-from waypost.runs.database import clock, sql
 from waypost.runs.engine import branching, children, divergence, loops
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
@@ -18,25 +14,6 @@ from waypost.tools.effects.step_writes import StepWrites
 
 FIRST, END = map(int, os.environ.get("WAYPOST_TEST_PROGRAMS", "0:200").split(":"))
 BATCH = 50
-
-
-@pytest.fixture
-def faults_in(sandbox, receiver):
-    # Rows that earlier tests rolled back would slow every query.
-    sql.rows("SET CONSTRAINTS ALL IMMEDIATE; TRUNCATE waypost_run CASCADE; SET CONSTRAINTS ALL DEFERRED")
-    reviewer = make_user("reviewer", "reviewer")
-
-    def faults_in(seeds, kind=Life):
-        for seed in seeds:
-            life, clock.offset = kind(seed, receiver, reviewer), timedelta(0)
-            with transaction.atomic():
-                try:
-                    life.live()
-                except Exception as error:
-                    yield f"{error!r} in {life}"
-                transaction.set_rollback(True)
-
-    return faults_in
 
 
 @pytest.mark.slow

@@ -71,6 +71,15 @@ def help_on(run, command):
     call_command(*(str(ids.get(word, word)) for word in shlex.split(command)))
 
 
+def start_worker(cluster, release, url, world, model_server):
+    return cluster.load(f"tests.release.{release.name}.agents").start_worker(
+        DATABASE_URL=url,
+        WAYPOST_TEST_WORLD=str(world),
+        OPENAI_BASE_URL=model_server.base_url(),
+        OPENAI_API_KEY="none",
+    )
+
+
 def wait_until_nothing_moves():
     due = Q(waits__closed_at=None, waits__due_at__lte=clock.expression(timedelta(minutes=1)))
     moving = Run.objects.filter(Q(status__in=["running", "queued"]) | Q(reason="version_missing") | due)
@@ -95,12 +104,7 @@ def test_every_run_of_a_release_comes_to_its_end_and_repeats_nothing(release, cl
         runs = Run.objects.filter(parent=None)
         assert {run.key: standing(run) for run in runs.all()} == {key: case[0] for key, case in frozen.CASES.items()}
 
-        worker = cluster.load(f"tests.release.{release.name}.agents").start_worker(
-            DATABASE_URL=url,
-            WAYPOST_TEST_WORLD=str(world),
-            OPENAI_BASE_URL=model_server.base_url(),
-            OPENAI_API_KEY="none",
-        )
+        worker = start_worker(cluster, release, url, world, model_server)
         try:
             wait_until_nothing_moves()
             for key, (_, command, _, _) in frozen.CASES.items():
@@ -130,12 +134,7 @@ def test_a_fork_of_any_run_of_a_release_repeats_nothing(release, cluster, model_
         for run in Run.objects.filter(parent=None):
             with suppress(Refused):  # Its write is in doubt.
                 forks[run.key] = starting.fork(run, run.steps.order_by("id").values_list("key", flat=True)[1:].first())
-        worker = cluster.load(f"tests.release.{release.name}.agents").start_worker(
-            DATABASE_URL=url,
-            WAYPOST_TEST_WORLD=str(world),
-            OPENAI_BASE_URL=model_server.base_url(),
-            OPENAI_API_KEY="none",
-        )
+        worker = start_worker(cluster, release, url, world, model_server)
         try:
             wait_until_nothing_moves()
         finally:
