@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from functools import partial, reduce
-from itertools import accumulate
 from operator import or_
 from typing import Any
 from uuid import UUID
@@ -12,7 +11,7 @@ from django.db.models import Q
 from waypost.approvals.models import Request
 from waypost.runs import codec
 from waypost.runs.engine import saved_steps
-from waypost.runs.engine.scope import FALLBACK_SCOPE
+from waypost.runs.engine.scope import FALLBACK_SCOPE, with_callers
 from waypost.runs.engine.session import Session
 from waypost.runs.errors import TimedOut
 from waypost.runs.models import Checkpoint, Reason, Step
@@ -93,16 +92,11 @@ def _edits_and_effects(run_id: UUID, checkpoints: list[Checkpoint]) -> tuple[dic
         reduce(or_, fell_back, Q(step_key__in=keys)), run=run_id, status=Request.Status.APPROVED
     )
     for request in approved.exclude(replaces=None).order_by("created_at"):
-        edits |= dict.fromkeys(_callers(request.step_key), request.shown_arguments)
+        edits |= dict.fromkeys(with_callers(request.step_key), request.shown_arguments)
     for effect in Effect.objects.filter(reduce(or_, fell_back, Q(id__in=ids)), run=run_id).defer("arguments", "result"):
-        for key in _callers(effect.step_key):
+        for key in with_callers(effect.step_key):
             effects[key].append(effect)
     return edits, effects
-
-
-def _callers(key: str) -> list[str]:
-    """The call, and each that it is the fallback of."""
-    return list(accumulate(key.split(FALLBACK_SCOPE), lambda outer, inner: outer + FALLBACK_SCOPE + inner))
 
 
 def _acted(effect: Effect, error: object) -> bool:

@@ -31,11 +31,12 @@ def plan_report(run: Run, from_step: str | None, *, observe: bool = False) -> Re
         for part, _ in copying.parts(original, cut)
         for key in part.steps.values_list("key", flat=True)
     }
-    steps = Step.objects.filter(run__in=family.tree_ids(original.id)).exclude(key__regex=cuts.UNDO_KEY).order_by("id")
+    tree = family.tree_ids(original.id)
+    steps = Step.objects.filter(run__in=tree).exclude(key__regex=cuts.UNDO_KEY).order_by("id")
     rows = steps.exclude(kind__in=("turn", "loop")).values_list("id", "run", "key", "kind", "name")
     later = [(id, kind, name) for id, run_id, key, kind, name in rows if (run_id, key) not in copied]
     models = [id for id, kind, _ in later if kind == "model"]
-    reused = Reuse.objects.filter(run__in=family.tree_ids(original.id)).values_list("effect", "run", "step_key")
+    reused = Reuse.objects.filter(run__in=tree).values_list("effect", "run", "step_key")
     inherited = {effect for effect, *call in reused if tuple(call) in copied}
     effects = list(family.standing(original).defer("result"))
     writing = {effect.tool for effect in effects}

@@ -11,7 +11,6 @@ from typing import Any
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 
 from waypost.approvals.models import Decision, Request
 from waypost.forks import family
@@ -19,7 +18,6 @@ from waypost.runs import codec
 from waypost.runs.budgets import spend
 from waypost.runs.control.explain import explanation, explanations
 from waypost.runs.control.next_action import next_action
-from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.declarations.parameters import masked
@@ -120,7 +118,7 @@ def run_details(run: Run) -> Report:
 
 
 def _call_report(call: under_way.Call) -> Report:
-    seconds = max((timezone.now() + clock.offset - call.since).total_seconds(), 0)
+    seconds = max(call.age.total_seconds(), 0)
     return {"step": call.key, "name": call.name, "since": moment(call.since), "seconds": round(seconds, 1)}
 
 

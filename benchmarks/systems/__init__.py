@@ -74,10 +74,7 @@ class System:
         return os.environ | {"DATABASE_URL": self.site.database(database)}
 
     def migrate(self, database: str) -> None:
-        self.run_waypost(database, "migrate", "-v", "0")
-
-    def run_waypost(self, database: str, *arguments: str) -> None:
-        command = [sys.executable, "-m", "waypost", *arguments]
+        command = [sys.executable, "-m", "waypost", "migrate", "-v", "0"]
         subprocess.run(command, env=self.environment(database), check=True, stdout=subprocess.DEVNULL)
 
     def start_worker(self, *arguments: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from itertools import accumulate
 from typing import Any, NoReturn, Protocol
 
 from waypost.runs import blame, context, limits
@@ -18,6 +19,11 @@ from waypost.runs.models.step import UNVISITED
 FALLBACK_SCOPE = "[!fallback]/"
 # In a session's memo: a framework's adapter that is to be told the name and key of each call.
 ON_CALL = "on call"
+
+
+def with_callers(key: str) -> list[str]:
+    """The keys of the calls that fell back to this one, outermost first, and then its own."""
+    return list(accumulate(key.split(FALLBACK_SCOPE), lambda outer, inner: outer + FALLBACK_SCOPE + inner))
 
 
 class Awaited(Protocol):

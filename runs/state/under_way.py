@@ -1,9 +1,12 @@
 """The calls that workers are in. A step has no row until it ends, so this comes from their supervisors' reports."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 from uuid import UUID
 
+from django.utils import timezone
+
+from waypost.runs.database import clock
 from waypost.runs.models import Run, Status, Worker
 
 
@@ -11,6 +14,10 @@ class Call(NamedTuple):
     key: str
     # When this worker began it.
     since: datetime
+
+    @property
+    def age(self) -> timedelta:
+        return timezone.now() + clock.offset - self.since
 
     @property
     def name(self) -> str:

@@ -119,7 +119,7 @@ def _keeping_leases(root: Run) -> Iterator[None]:
 
     def renew() -> None:
         try:
-            while not over.wait(lease.total_seconds() / 5):
+            while not over.wait(conf.heartbeat_seconds()):
                 family.tree(root.id).filter(status=Status.RUNNING).update(lease_until=clock.expression(lease))
         finally:
             connection.close()

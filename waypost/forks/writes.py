@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 from uuid import UUID
 
@@ -14,7 +13,7 @@ from waypost.forks import family
 from waypost.runs import codec
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.engine.live_step import LiveStep
-from waypost.runs.engine.scope import FALLBACK_SCOPE
+from waypost.runs.engine.scope import with_callers
 from waypost.runs.engine.session import Session
 from waypost.runs.masking import MASK
 from waypost.runs.models import Checkpoint, Reason, Status, Step, Wait
@@ -65,13 +64,13 @@ class Writes:
         # A restore from a backup may have lost some of what such a run wrote.
         self._is_doubted = any(run.lost_from and run.status != Status.SUCCEEDED for run in runs.values())
         effects = list(family.standing(self._root).filter(run__in=runs).values_list("id", "run", "step_key", "tool"))
-        keys = {key for _, _, own, _ in effects for key in _callers(own)}
+        keys = {key for _, _, own, _ in effects for key in with_callers(own)}
         rows = Step.objects.filter(run__in=runs, key__in=keys).values_list(
             "run", "key", "name", "fingerprint", "status"
         )
         steps = {(run, key): rest for run, key, *rest in rows}
         for effect, run_id, own, tool in effects:
-            for key in _callers(own):
+            for key in with_callers(own):
                 name, fingerprint, status = steps.get((run_id, key), (tool, None, ""))
                 run, is_verified = runs[run_id], status == Step.Status.VERIFIED
                 call = Call(
@@ -257,10 +256,6 @@ class Writes:
             if call.is_verified and not step.finished:
                 step.decide(lambda call=call: self._take_locked(call, step, again=False))  # type: ignore[misc]
                 self._spent.add(call.effect)
-
-
-def _callers(key: str) -> list[str]:
-    return list(accumulate(key.split(FALLBACK_SCOPE), lambda outer, inner: outer + FALLBACK_SCOPE + inner))
 
 
 def _has_open_undo(effect: Effect) -> bool:

@@ -6,7 +6,6 @@ from uuid import UUID
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
-from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from waypost.approvals.models import Request
@@ -17,7 +16,6 @@ from waypost.console.ops.words import ID
 from waypost.console.rendering import render
 from waypost.runs.control.explain import explanation
 from waypost.runs.control.operating import OWN_PAUSE, UNDO_QUESTION
-from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.engine import grants
@@ -38,7 +36,7 @@ def run_page(request: HttpRequest, id: UUID) -> HttpResponse:
     context = {
         "run": run,
         "explanation": explanation(run),
-        "under_way": [(call.key, timezone.now() + clock.offset - call.since) for call in under_way.of(run)],
+        "under_way": [(call.key, call.age) for call in under_way.of(run)],
         "waits": sorted(open_waits, key=lambda wait: not wait.blocks)[:WAITS_SHOWN],
         "more_waits": max(len(open_waits) - WAITS_SHOWN, 0),
         "only_wait": open_waits[0] if len(open_waits) == 1 else None,
