@@ -18,6 +18,15 @@ class Done(Generic[T]):
 
 
 @dataclass(frozen=True)
+class Signal:
+    """For `submit` to send. The same name, key and payload are sent once."""
+
+    name: str
+    payload: Any = None
+    key: str | None = None
+
+
+@dataclass(frozen=True)
 class RunInfo:
     id: str
     agent: str

@@ -11,7 +11,7 @@ from waypost.approvals.fields import Fixed
 from waypost.notes import Notes
 from waypost.runs.context import unchecked
 from waypost.runs.errors import ChildFailed, DoNotRetry, Fail, Refused, Rejected, Retry, Skip, StepFailed, TimedOut
-from waypost.runs.values import Artifact, Done, Recorded
+from waypost.runs.values import Artifact, Done, Recorded, Signal
 from waypost.tools.llm.values import Message, ToolRequest, ToolSpec
 from waypost.tools.values import ABSENT, AccountRefused, Pending, ToolCall
 
@@ -33,6 +33,7 @@ __all__ = [
     "Refused",
     "Rejected",
     "Retry",
+    "Signal",
     "Skip",
     "StepFailed",
     "TimedOut",

@@ -8,6 +8,7 @@ from waypost._inside import agent_definition
 from waypost.runs import conf, context
 from waypost.runs.awaiting import off_loop
 from waypost.runs.errors import UsageError
+from waypost.runs.values import Signal
 
 
 @dataclass(frozen=True)
@@ -31,16 +32,22 @@ def submit(
     user: Any = None,
     policy: str | None = None,
     observe: bool = False,
+    signal: Signal | None = None,
 ) -> Submitted:
-    """Starts a run, or returns the one that has this key and input. Raises Refused for bad input."""
+    """Starts a run, or returns the one that has this key and input. Raises Refused for bad input.
+
+    A `signal` goes to the key's open run, and starts one if there is none.
+    """
     _require_outside_or_in_tool("submit", "Use spawn")
     from waypost.approvals import roles
-    from waypost.runs.control import submission
+    from waypost.runs.control import addressing
 
     submitter = roles.user_named(user) if isinstance(user, str) else user
     if not getattr(submitter, "is_authenticated", True):  # A visitor's `request.user`.
         submitter = None
-    run = submission.submit(agent_definition(agent), input, key=key, user=submitter, observe=observe, policy=policy)
+    run = addressing.submit(
+        agent_definition(agent), input, key=key, user=submitter, observe=observe, policy=policy, signal=signal
+    )
     return Submitted(str(run.id), run.agent, str(run.status))
 
 

@@ -1,6 +1,7 @@
 """Delivers signals to runs."""
 
 from typing import Any
+from uuid import UUID
 
 from django.db import transaction
 
@@ -14,23 +15,33 @@ from waypost.runs.state import blobs, events, lifecycle, waits
 from waypost.runs.text import require_label
 
 
-@transaction.atomic
-def send(run: Run, name: str, payload: Any = None, *, key: str | None = None, actor: str = "") -> bool:
-    """Queues the signal. Returns False if one with this key was already sent."""
-    require_label(name, "A signal's name")
+def encoded(payload: Any) -> bytes:
     try:
-        data = codec.encode(payload, limits.INPUT_BYTES)
+        return codec.encode(payload, limits.INPUT_BYTES)
     except codec.Unstorable as error:
         raise Refused(f"The payload cannot be stored: {error}.") from None
+
+
+def require_same(earlier: Signal, data: bytes) -> None:
+    if blobs.readable(earlier.payload) != codec.readable(data):
+        raise Refused(f"Signal {earlier.name} was already sent with the key {earlier.key!r} and another payload.")
+
+
+@transaction.atomic
+def send(
+    run: Run, name: str, payload: Any = None, *, key: str | None = None, actor: str = "", address: UUID | None = None
+) -> bool:
+    """Queues the signal. Returns False if one with this key was already sent."""
+    require_label(name, "A signal's name")
+    data = encoded(payload)
     run = lifecycle.lock(run.id)
     if key is not None and (earlier := run.signals.filter(name=name, key=require_label(key, "A signal's key")).first()):
-        if blobs.readable(earlier.payload) != codec.readable(data):
-            raise Refused(f"Signal {name} was already sent with the key {key!r} and another payload.")
+        require_same(earlier, data)
         return False
     if run.is_final or run.stop:
         # Whoever was told this run's id knows nothing of its forks.
         if fork := Run.objects.filter(first_id=run.known_id, observe=run.observe, ended_at=None, stop="").first():
-            return send(fork, name, payload, key=key, actor=actor)
+            return send(fork, name, payload, key=key, actor=actor, address=address)
         raise Refused(f"Run {run.id} {'has ended' if run.is_final else 'is stopping'}, so it takes no more signals.")
     listeners = list(waits.open_for(run.id).filter(reason=Reason.SIGNAL, topic=name))
     # Signals that nobody reads must not shut out the one that the run is waiting for.
@@ -42,7 +53,7 @@ def send(run: Run, name: str, payload: Any = None, *, key: str | None = None, ac
         raise Refused(f"The payload is not what the run expects of signal {name}. {problems[0]}.")
     artifacts.admit(run.id, artifacts.named_in(data, expected or None))
     Signal.objects.create(
-        run=run, name=name, key=key or "", payload=blobs.pack(run.id, data), sent_at=clock.expression()
+        run=run, name=name, key=key or "", payload=blobs.pack(run.id, data), sent_at=clock.expression(), address=address
     )
     events.log(run.id, "signal.sent", actor=actor, name=name)
     lifecycle.wake(run, listeners, "signalled")

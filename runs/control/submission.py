@@ -50,12 +50,16 @@ def submit(
     observe: bool = False,
     policy: str | None = None,
     checked: bool = False,
+    generation: int = 0,
 ) -> Run:
-    """A new run, or the one that this agent already has under this key. `checked` input is from `checked_input`."""
+    """A new run, or the one that this agent already has under this key. `checked` input is from `checked_input`.
+
+    A run of an earlier `generation` does not count, and so loses the key to the new one.
+    """
     arguments = dict(given or {}) if checked else checked_input(agent, given)
     if key is not None:
         require_label(key, "A run's key")
-        if earlier := Run.objects.filter(agent=agent.name, key=key).first():
+        if (earlier := holder(agent.name, key)) and earlier.generation >= generation:
             same = _same_submission(earlier, agent, arguments, observe, policy)
             # A caller who was told that it had failed might submit the same work under a new key.
             forks = Run.objects.filter(first_id=same.id, observe=observe, rehearsal=False)
@@ -63,13 +67,19 @@ def submit(
     try:
         with transaction.atomic():
             actor = user.get_username() if user else ""
-            run = create(agent, arguments, policy, actor=actor, key=key or "", submitted_by=user, observe=observe)
+            keyed = {"key": key or "", "generation": generation}
+            run = create(agent, arguments, policy, actor=actor, submitted_by=user, observe=observe, **keyed)
             artifacts.admit(run.id, artifacts_in(arguments))
     except IntegrityError:
-        if key is None:
+        if key is None or (rival := holder(agent.name, key)) is None or rival.generation < generation:
             raise
-        return _same_submission(Run.objects.get(agent=agent.name, key=key), agent, arguments, observe, policy)
+        return _same_submission(rival, agent, arguments, observe, policy)
     return run
+
+
+def holder(agent: str, key: str) -> Run | None:
+    """The latest of the runs that have had this key."""
+    return Run.objects.filter(agent=agent, key=key).order_by("generation").last()
 
 
 def create(

@@ -13,6 +13,7 @@ from django.db import connection
 
 from waypost.runs import blame, codec, context
 from waypost.runs.context import logged
+from waypost.runs.control import addressing
 from waypost.runs.declarations import options, registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.engine import children, coroutines, crashes, divergence, faults, resume, retries
@@ -214,6 +215,9 @@ def _end(session: Session, ending: Ending | None) -> None:
     else:
         result = None if ending.result is None else blobs.pack(run.id, ending.result)
         lifecycle.end(run, ending.status, ending.reason, ending.detail, result=result, **_totals(session))
+        # Most runs read no signal, and save the query.
+        if (run.key or run.first_id) and any(saved.kind in ("signal", "turn") for saved in session.saved.values()):
+            addressing.start_next_if_unread(run, session.agent)
 
 
 def _park(session: Session, *, handing_back: bool) -> None:

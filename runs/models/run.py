@@ -29,6 +29,8 @@ class Run(models.Model):
     agent = models.TextField()
     version = models.IntegerField()
     key = models.TextField(blank=True, default="")
+    # How many runs have had that key before it.
+    generation = models.IntegerField(default=0, db_default=0)
     input = models.BinaryField()
     input_fingerprint = models.TextField()
     # The parameters of its input that are never shown.
@@ -108,7 +110,9 @@ class Run(models.Model):
 
     class Meta:
         constraints = (
-            models.UniqueConstraint(fields=["agent", "key"], condition=~Q(key=""), name="wp_run_key_unique"),
+            models.UniqueConstraint(
+                fields=["agent", "key", "generation"], condition=~Q(key=""), name="wp_run_key_unique"
+            ),
             models.UniqueConstraint(
                 fields=["agent", "slot"], condition=Q(slot__isnull=False), name="wp_run_slot_unique"
             ),

@@ -12,9 +12,16 @@ class Signal(models.Model):
     sent_at = models.DateTimeField()
     # The key of the `wait_for` that took it, or that turned it down for its schema.
     consumed_by = models.TextField(blank=True, default="")
+    # Of one that was sent to a key, not to a run's id: a hash of that key with its agent.
+    address = models.UUIDField(null=True, blank=True)
 
     class Meta:
         constraints = (
             models.UniqueConstraint(fields=["run", "name", "key"], condition=~Q(key=""), name="wp_signal_once"),
         )
-        indexes = (models.Index(fields=["run", "name", "id"], condition=Q(consumed_by=""), name="wp_signal_backlog"),)
+        indexes = (
+            models.Index(fields=["run", "name", "id"], condition=Q(consumed_by=""), name="wp_signal_backlog"),
+            models.Index(
+                fields=["address", "name", "key"], condition=Q(address__isnull=False), name="wp_signal_by_key"
+            ),
+        )

@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 
 from tests.agents.front_desk import awaits_check, awaits_go, refunds, squares
 from tests.effects.test_reliance import Shop
-from waypost import agent, ask, submit, tool
+from waypost import agent, ask, submit, tool, wait_for
 from waypost.runs.database import clock
 from waypost.runs.models import BudgetPolicy, Event, Run
 
@@ -229,3 +229,18 @@ def test_every_route_refuses_a_query_parameter_that_it_does_not_take(sandbox, op
     assert operator.get("/runs", status=["failed"] * 1001).status_code == 422
     assert (operator.post("/agents?x=1").status_code, operator.get("/nothing", x=1).status_code) == (405, 404)
     assert (Run.objects.count(), run.status) == (1, "waiting")
+
+
+def test_a_submission_sends_its_signal_to_the_run_with_its_key(sandbox, operator):
+    agent(name="listener")(lambda: [wait_for("message", int), wait_for("message", int)])
+
+    def post(payload, signal_key=None, key="c-1"):
+        signal = {"name": "message", "payload": payload, "key": signal_key}
+        response = operator.post("/runs", {"agent": "listener", "key": key, "signal": signal})
+        sandbox.settle()
+        return response
+
+    first = post(1, "m-1").json()["id"]
+    assert [one.status_code for one in (post(2, "m-1"), post("two"), post(2, key=None))] == [409, 422, 422]
+    assert post(1, "m-1").json()["id"] == post(2).json()["id"] == first != post(3).json()["id"]
+    assert operator.get(f"/runs/{first}").json()["result"] == [1, 2]

@@ -345,3 +345,15 @@ def test_a_date_without_hyphens_is_not_taken_for_a_unix_time(db):
 
     with pytest.raises(CommandError, match="Write a date with hyphens"):
         call_command("submit", "remind", "when=20300101")
+
+
+def test_submit_sends_a_signal_to_the_run_with_its_key(waypost):
+    agent(name="listener")(lambda: [wait_for("message"), wait_for("message")])
+    line = ("submit", "listener", "--key", "c-1", "--signal")
+    ids = {waypost.json(*line, 'message="a=1"', "--signal-key", "m-1")["id"] for _ in range(2)}
+    ids.add(waypost.json(*line, "message")["id"])
+
+    assert [waypost.json("show", id)["result"] for id in ids] == [["a=1", None]]
+    assert "own quotes" in waypost(*line, "message=Hello")[2]
+    assert "one --signal" in waypost(*line, "a", "--signal", "b")[2]
+    assert "goes with --signal" in waypost("submit", "listener", "--signal-key", "m-2")[2]

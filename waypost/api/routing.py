@@ -36,11 +36,11 @@ def found(rows: QuerySet[M], id: UUID, what: str) -> M:
 
 
 @contextmanager
-def refusing(status: int | Callable[[], int]) -> Iterator[None]:
+def refusing(status: int | Callable[[], int], kind: type[Refused] = Refused) -> Iterator[None]:
     """Gives a refusal that status. A function is asked only after the refusal."""
     try:
         yield
-    except Refused as error:
+    except kind as error:
         raise Problem(status if isinstance(status, int) else status(), error) from None
 
 

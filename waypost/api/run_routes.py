@@ -17,10 +17,11 @@ from waypost.api.routing import found, load_agents, reading, refusing, reply, wr
 from waypost.approvals import roles
 from waypost.display.downloads import download
 from waypost.forks import cuts, starting, undoing
-from waypost.runs.control import artifacts, operating, signals, submission
+from waypost.runs.control import addressing, artifacts, operating, signals, submission
 from waypost.runs.declarations import registry
 from waypost.runs.models import BudgetPolicy, Run, Status
 from waypost.runs.state import blobs, policies, secrets, waits
+from waypost.runs.values import Signal
 from waypost.tools.effects import resolving
 from waypost.tools.models import Effect
 
@@ -74,9 +75,17 @@ def submit_run(request: HttpRequest, body: shapes.Submission, header: shapes.Lab
         arguments = submission.checked_input(agent, body.input)
         artifacts.require_stored(submission.artifacts_in(arguments))
         policies.named(BudgetPolicy, body.policy or agent.policy)
-    with refusing(409):
-        run = submission.submit(
-            agent, arguments, key=key, user=request.user, observe=body.observe, policy=body.policy, checked=True
+    signal = Signal(body.signal.name, body.signal.payload, body.signal.key) if body.signal else None
+    with refusing(409), refusing(422, addressing.BadSignal):
+        run = addressing.submit(
+            agent,
+            arguments,
+            key=key,
+            user=request.user,
+            observe=body.observe,
+            policy=body.policy,
+            checked=True,
+            signal=signal,
         )
     return _created(run)
 

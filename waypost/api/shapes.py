@@ -18,19 +18,22 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
+class Signal(Body):
+    name: Label
+    payload: Any = None
+    key: Label | None = Field(
+        default=None, description="The same name, key and payload are sent once. Another payload is refused"
+    )
+
+
 class Submission(Body):
     agent: Label
     input: dict[str, Any] = Field(default={}, description="The agent's arguments, by name")
     key: Label | None = Field(default=None, description="The same key and input give the same run")
     observe: bool = Field(default=False, description="Read for real, but write nothing and ask nobody")
     policy: Label | None = Field(default=None, description="A budget policy in place of the agent's own; for admins")
-
-
-class Signal(Body):
-    name: Label
-    payload: Any = None
-    key: Label | None = Field(
-        default=None, description="The same name, key and payload are sent once. Another payload is refused"
+    signal: Signal | None = Field(
+        default=None, description="Sent to the open run with this key, which is started if there is none"
     )
 
 

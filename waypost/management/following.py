@@ -8,10 +8,11 @@ from django.db import transaction
 
 from waypost.approvals import roles
 from waypost.management import inputs
-from waypost.runs.control import submission, terminals
+from waypost.runs.control import addressing, terminals
 from waypost.runs.declarations import registry
 from waypost.runs.models import Run, Status
 from waypost.runs.state import blobs
+from waypost.runs.values import Signal
 
 NEEDS_A_PERSON = 3
 
@@ -23,7 +24,7 @@ def add_submission_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--observe", action="store_true", help="read for real, but write nothing and ask nobody")
 
 
-def submit(options: dict[str, Any], *, terminal: str = "") -> Run:
+def submit(options: dict[str, Any], *, terminal: str = "", signal: Signal | None = None) -> Run:
     agent = registry.agent(options["agent"])
     given, files = inputs.read_input(agent, options["pairs"], options["input"])
     user = roles.user_named(options["user"]) if options["user"] else None
@@ -31,7 +32,7 @@ def submit(options: dict[str, Any], *, terminal: str = "") -> Run:
     with transaction.atomic() if files or terminal else nullcontext():
         for content in files.values():
             blobs.save(None, content)
-        run = submission.submit(agent, given, user=user, checked=True, **chosen)
+        run = addressing.submit(agent, given, signal=signal, user=user, checked=True, **chosen)
         if terminal:
             terminals.keep(run, terminal)
     return run

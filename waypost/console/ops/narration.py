@@ -27,6 +27,7 @@ SENTENCES = {
     "run.forked": "Forked from run {original}",
     "run.copied": "Copied {steps} steps of its original",
     "run.superseded": "Re-run as {fork}",
+    "signal.passed_on": "Its unread signals went to run {next}",
     "run.undo_ordered": "Ordered an undo, which run {undo} makes",
     "run.paused": "Paused",
     "run.resumed": "Resumed",

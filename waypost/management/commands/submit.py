@@ -7,12 +7,15 @@ from django.db import OperationalError, connection
 
 from waypost import reports
 from waypost.display import text
+from waypost.json_input import parse_json
 from waypost.management import following, inputs
 from waypost.management.base import WaypostCommand
 from waypost.runs.control.explain import explanation, needs_a_person
 from waypost.runs.declarations import registry
+from waypost.runs.errors import Refused
 from waypost.runs.models import Run, Status, Worker
 from waypost.runs.state import routing
+from waypost.runs.values import Signal
 
 POLL_SECONDS = 0.2
 
@@ -25,11 +28,18 @@ class Command(WaypostCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         inputs.add_input_arguments(parser)
         following.add_submission_arguments(parser)
+        parser.add_argument(
+            "--signal",
+            action="append",
+            metavar="NAME=JSON",
+            help="send this to the open run with that --key, and start one if there is none",
+        )
+        parser.add_argument("--signal-key", metavar="K", help="the same signal with the same key is sent once")
         parser.add_argument("--wait", action="store_true", help="follow the run until it ends or needs a person")
 
     def handle(self, **options: Any) -> None:
         registry.load()
-        run = following.submit(options)
+        run = following.submit(options, signal=_signal(options["signal"], options["signal_key"]))
         if not run.is_final and not Worker.objects.serving(run.agent, run.version).exists():
             command = routing.worker_command(routing.pools().get(run.agent))
             self.note(f"No live worker serves {run.agent}. The run is saved, and starts when one does: {command}.")
@@ -56,6 +66,17 @@ class Command(WaypostCommand):
             if line != shown:
                 self.note(shown := line)
             time.sleep(POLL_SECONDS)
+
+
+def _signal(given: list[str] | None, key: str | None) -> Signal | None:
+    if not given:
+        if key is not None:
+            raise Refused("--signal-key goes with --signal.")
+        return None
+    if given[1:]:
+        raise Refused("A submission takes one --signal. Submit again for the next.")
+    name, equals, payload = given[0].partition("=")
+    return Signal(name, parse_json(payload, "The payload") if equals else None, key)
 
 
 def _progress_line(run: Run) -> str:
