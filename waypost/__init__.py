@@ -1,6 +1,6 @@
 """Waypost's public names. They can be imported before Django is set up."""
 
-from waypost._building import block, call_tool, last_call, recorded, tool_spec
+from waypost._building import block, call_tool, first, last_call, recorded, tool_spec
 from waypost._decorators import agent, source, step, tool
 from waypost._generating import generate, model_info
 from waypost._hosting import extend_settings
@@ -48,6 +48,7 @@ __all__ = [
     "current_run",
     "each",
     "extend_settings",
+    "first",
     "fork",
     "generate",
     "idempotency_key",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from waypost.runs import codec, context
 from waypost.runs.awaiting import off_loop
@@ -12,6 +12,8 @@ from waypost.runs.errors import Refused, UsageError
 from waypost.runs.values import Recorded
 from waypost.tools.definitions import ToolDefinition
 from waypost.tools.llm.values import ToolSpec, spec_of
+
+T = TypeVar("T")
 
 
 def tool_spec(function: Callable[..., Any]) -> ToolSpec:
@@ -44,6 +46,18 @@ def call_tool(tool: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     from waypost import _decorated_tool
 
     return _decorated_tool.call(scope, tool, definition, typed, arguments)
+
+
+@off_loop
+def first(branches: Mapping[str, Callable[[], T]]) -> tuple[str, T]:
+    """In a loop: runs the branches in order, and returns the name and result of the first that ends.
+
+    One that has to wait stays open, and goes on when a later `first` of that loop is given its name again.
+    """
+    scope = context.scope("first")
+    from waypost.runs.engine import racing
+
+    return racing.first(scope, branches)
 
 
 def last_call() -> str:

@@ -9,7 +9,7 @@ from waypost.runs.state import under_way, waits
 # A supervisor works a call's start out from two clocks.
 LEEWAY = timedelta(seconds=0.2)
 # Records that the engine makes for itself.
-NOT_CALLS = ("turn", "loop", "skip", TIMEOUT)
+NOT_CALLS = ("turn", "loop", "skip", "first", TIMEOUT)
 
 
 def next_action(step: Step) -> str:

@@ -30,7 +30,7 @@ def each(
     # Other threads could not see the transaction that an in-process test may run in.
     if concurrency == 1 or len(branches) < 2 or scope.session.dry_run or connection.in_atomic_block:
         for branch, inner in zip(branches, scopes, strict=True):
-            _run(branch, inner) if concurrency == 1 else context.apart(_run, branch, inner)
+            run(branch, inner) if concurrency == 1 else context.apart(run, branch, inner)
     else:
         _run_side_by_side(scope, branches, scopes, concurrency)
     scope.session.check()
@@ -45,7 +45,7 @@ def scope_name(construct: str, function: object) -> str:
     return f"{construct}:{definition.name}" if definition else construct
 
 
-def _run(branch: Branch, scope: Scope) -> None:
+def run(branch: Branch, scope: Scope) -> None:
     branch.attempt(lambda: scope.run(lambda: _recording_skips(scope, branch.work)))
 
 
@@ -68,7 +68,7 @@ def _run_side_by_side(scope: Scope, branches: list[Branch], scopes: list[Scope],
         try:
             with session.host.thread(session.run):
                 session.back_in_agent_code()
-                context.apart(_run, branch, inner)
+                context.apart(run, branch, inner)
         except BaseException as error:
             branch.error = error
         finally:

@@ -5,6 +5,7 @@ A turn that also changes something else cannot be left out. From the first such 
 
 import copy
 import dataclasses
+import json
 import typing
 from collections.abc import Callable
 from functools import partial
@@ -14,17 +15,18 @@ from django.db.models import F
 
 from waypost.runs import codec
 from waypost.runs.declarations.parameters import Parameters
-from waypost.runs.engine import branching, coroutines
+from waypost.runs.engine import branching, coroutines, racing
 from waypost.runs.engine.branches import scope_name
 from waypost.runs.engine.live_step import LiveStep
-from waypost.runs.engine.scope import Scope
+from waypost.runs.engine.scope import OpenBranches, Scope
 from waypost.runs.engine.session import Divergence
 from waypost.runs.engine.surroundings import digest
 from waypost.runs.errors import UsageError
 from waypost.runs.models import Run, Step
+from waypost.runs.models.step import LEFT_OPEN
 from waypost.runs.values import Done
 
-CHECKED = {"changed": "only its state"}
+CHECKED: dict[str, Any] = {"changed": "only its state"}
 LOST_CHANGES = "lost changes"
 
 
@@ -41,6 +43,8 @@ def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: in
         if turn.saved and turn.saved.via == "done":
             return turn.outcome(result_type)
         state = turn.outcome(state_type)
+    kept = OpenBranches(json.loads(scope.session.saved[last].versions).get(LEFT_OPEN, {}) if last else {})
+    racing.set_apart(scope, kept)
     # Release 0.1.0 did not look, so the turns that it finished may have changed anything.
     unchecked_turn = last if last and scope.session.saved[last].versions == "{}" else None
     surroundings = partial(digest, function, scope.session.agent.function)
@@ -49,6 +53,7 @@ def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: in
     while max_turns is None or done < max_turns:
         done += 1
         (inner,) = scope.nest(key, [str(done)])
+        inner.open_branches, kept.ended = kept, []
         try:
             value = inner.run(partial(_turn, function, state))
         finally:
@@ -56,10 +61,13 @@ def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: in
             if unchecked_turn and after and after != before:
                 _note_lost_changes(scope, unchecked_turn)
         is_done = isinstance(value, Done)
+        if is_done:
+            racing.require_none_begun(scope, kept, key)
         annotation = result_type if is_done else state_type
         output, state = _stored(value.value if is_done else value, annotation, f"{key}@{done}")
         if after and after == before:
-            turn = LiveStep(scope, "turn", "turn", start, key=f"{key}@{done}", versions=CHECKED)
+            versions = CHECKED | ({LEFT_OPEN: dict(kept.prefixes)} if kept.prefixes else {})
+            turn = LiveStep(scope, "turn", "turn", start, key=f"{key}@{done}", versions=versions)
             turn.go_live()
             state, last = _finish_turn(turn, inner, last, output, annotation, "done" * is_done), turn.key
         else:
@@ -120,11 +128,14 @@ def _annotations(function: Callable[[Any], Any], state: Any) -> tuple[Any, Any]:
 
 
 def _finish_turn(turn: LiveStep, inner: Scope, previous: str | None, output: bytes, annotation: Any, via: str) -> Any:
-    session = turn.session
+    session, kept = turn.session, inner.open_branches
+    assert kept is not None
+    over, still_open = (inner.prefix, *kept.ended), tuple(kept.prefixes.values())
     behind = [
         saved
         for key, saved in list(session.saved.items())
-        if (key == previous or key.startswith(inner.prefix)) and saved.finished and key not in inner.unvisited
+        if key == previous or (key.startswith(over) and not key.startswith(still_open))
+        if saved.finished and key not in inner.unvisited
     ]
 
     def fold() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, NoReturn, Protocol
 
@@ -38,6 +39,16 @@ class Awaited(Protocol):
     def missed(self, keys: set[str]) -> set[str]: ...
 
 
+@dataclass
+class OpenBranches:
+    """The branches of `first` that a loop carries from turn to turn. Each keeps the keys of the turn that began it."""
+
+    prefixes: dict[str, str]
+    # The prefixes of those that this pass has found waiting, and of those that have ended in this turn.
+    entered: set[str] = field(default_factory=set)
+    ended: list[str] = field(default_factory=list)
+
+
 class Scope:
     on_write = staticmethod(writes.refuse_in_agent_code)
 
@@ -58,6 +69,10 @@ class Scope:
         self.counts: dict[str, int] = {}
         self.call: Awaited | None = parent.call if parent else None
         self.is_view = False
+        # In a turn of a loop.
+        self.open_branches: OpenBranches | None = None
+        # In a branch of `first`, whose wait holds up nothing around it.
+        self.waits_alone = False
         # Whether its code may be running on an event loop.
         self.has_loop = False
         self.memo: dict[str, Any] = {}
@@ -103,7 +118,7 @@ class Scope:
         """The scopes around it cannot go on either, though their other branches can."""
         for scope in self.lineage():
             scope.suspended = True
-            if scope.is_view:
+            if scope.is_view or scope.waits_alone:
                 break
         raise Suspend
 

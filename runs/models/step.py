@@ -12,6 +12,8 @@ WROTE = "wrote"
 ANY_ARGUMENTS = "any arguments"
 # In the context of a copied checkpoint: the run that made the call.
 COPIED_FROM = "copied_from"
+# In the `versions` of a loop's turn: the prefixes of the branches that it left open, by name.
+LEFT_OPEN = "open branches"
 # The `via` of a call that was withdrawn because its task was cancelled.
 CANCELLED = "cancelled"
 # The mark of a call that finished after its task had been cancelled and had gone on without it.

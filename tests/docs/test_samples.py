@@ -21,6 +21,7 @@ from waypost.notify import courier, dispatch
 from waypost.notify.models import Channel
 from waypost.runs.database import clock
 from waypost.runs.declarations import registry
+from waypost.testing import SandboxRun
 from waypost.tools.connectors.mcp import server as mcp
 
 REFUND = calls(("shop_refund", {"order": "A-2", "amount": 100}))
@@ -214,6 +215,18 @@ def test_each_pattern_comes_to_its_answer(load, sandbox, model):
     model.script += ["Guten Tag."]
     assert sandbox.run(samples.assistant, {"message": "Hello."}, user=make_user("owner")).result == "Guten Tag."
     assert "Answers in German" in model.requests[-1].text
+
+
+@pytest.mark.page("conversations.md")
+def test_a_support_chat_answers_while_its_refund_waits(load, sandbox, model, web):
+    samples = load(chat=web.url)
+    model.script += [REFUND, "I have asked.", "It is refunded."]
+    run = SandboxRun(sandbox, samples.on_message("bakery", "Broken.", "m-1"))
+    sandbox.settle()
+    assert len(web.seen) == 1
+    run.approve()
+
+    assert [one.json["text"] for one in web.seen] == ["I have asked.", "It is refunded."]
 
 
 @pytest.mark.page("frameworks.md")

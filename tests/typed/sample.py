@@ -11,6 +11,7 @@ from waypost import (
     agent,
     aio,
     ask,
+    first,
     generate,
     source,
     spawn,
@@ -18,7 +19,7 @@ from waypost import (
     tool,
     wait_for,
 )
-from waypost.patterns import supervise, tool_loop
+from waypost.patterns import conversation, supervise, tool_loop
 
 
 @dataclass
@@ -70,6 +71,8 @@ def clerk(chosen_at_run_time: Any) -> Invoice:
     assert_type(tool_loop("?", [pay], max_turns=3), str)
     assert_type(tool_loop("?", [pay], output=Invoice), Invoice)
     assert_type(supervise("?", [manager], output=list[int]), list[int])
+    assert_type(first({"a": lambda: len("a")}), tuple[str, int])
+    conversation([pay], lambda reply: assert_type(reply.text, str), idle=60, window=8)
     assert_type(spawn(manager).result(), int)
     assert_type(spawn("manager"), Child[Any])
     return assert_type(read("a"), Invoice)
@@ -100,3 +103,4 @@ async def mistakes() -> None:
     generate("?", modle="cheap")  # type: ignore
     await aio.generate("?", max_tokens="many")  # type: ignore
     tool_loop("?", [pay], turns=3)  # type: ignore
+    conversation([pay], print, output=Invoice)  # type: ignore

@@ -17,8 +17,8 @@ SAMPLE = Path(__file__).with_name("sample.py")
 CHECKOUT = SAMPLE.parents[2]
 # Following every import would check Django and pydantic-ai too, which takes minutes.
 FOLLOWED = """
-waypost waypost._decorators waypost._generating waypost._inside waypost.aio waypost.patterns.* waypost.runs.awaiting
-waypost.runs.durations waypost.runs.values waypost.tools.values waypost.tools.llm.values
+waypost waypost._building waypost._decorators waypost._generating waypost._inside waypost.aio waypost.patterns.*
+waypost.runs.awaiting waypost.runs.durations waypost.runs.values waypost.tools.values waypost.tools.llm.values
 """
 MYPY = """
 [mypy]

@@ -18,7 +18,7 @@ from waypost.runs.engine import grants
 from waypost.runs.engine.order import PLACE
 from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.models import BlobUse, Run, Signal, Step
-from waypost.runs.models.step import ANY_ARGUMENTS, COPIED_FROM
+from waypost.runs.models.step import ANY_ARGUMENTS, COPIED_FROM, LEFT_OPEN
 from waypost.runs.state import blobs, events, lifecycle
 from waypost.tools.llm import transcripts
 from waypost.tools.models import Effect, Reuse
@@ -183,13 +183,17 @@ def _copy(part: Part, new: Run) -> int:
 def _unfolded(part: Part) -> list[int]:
     """The steps that were folded away by a turn that is not copied, so that replay must come to them again."""
     folded = list(part.steps.filter(folded=True).values_list("id", "key", "kind"))
-    turns = set(part.steps.filter(kind="turn").values_list("key", flat=True)) if folded else set()
+    turns = dict(part.steps.filter(kind="turn").values_list("key", "versions")) if folded else {}
+    # By loop, the branches that its last copied turn left open. The turns that began them did not fold them.
+    in_order = sorted(turns, key=lambda turn: int(turn.rpartition("@")[2]))
+    left_open = {turn.rpartition("@")[0]: tuple(turns[turn].get(LEFT_OPEN, {}).values()) for turn in in_order}
 
     def stays(key: str, kind: str) -> bool:
         loop, _, number = key.rpartition("@")
         if kind == "turn" and f"{loop}@{int(number) + 1}" in turns:
             return True
-        return any(f"{key[: found.start()]}@{found[1]}" in turns for found in IN_A_TURN.finditer(key))
+        around = ((key[: found.start()], found[1]) for found in IN_A_TURN.finditer(key))
+        return any(f"{loop}@{number}" in turns and not key.startswith(left_open[loop]) for loop, number in around)
 
     return [id for id, key, kind in folded if not stays(key, kind)]
 

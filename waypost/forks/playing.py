@@ -25,7 +25,7 @@ from waypost.runs.state import blobs, lifecycle, waits
 
 REHEARSED = waits.halting_key("rehearsal")
 # What the world or a person gave the original. A rehearsal takes it from the record.
-GIVEN = ("tool", "source", "now", "sleep", "signal", "ask", "block")
+GIVEN = ("tool", "source", "now", "sleep", "signal", "ask", "block", "first")
 
 HAS_DIFFERED = """
 SELECT 1 FROM waypost_run AS run JOIN waypost_step AS new ON new.run_id = run.id

@@ -3,16 +3,19 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from waypost import (
     Artifact,
     Done,
     Message,
+    Recorded,
     Refused,
     StepFailed,
+    ToolRequest,
     current_run,
     each,
     generate,
@@ -99,10 +102,13 @@ class ToolLoop:
         self._instructions = joined(self.instructions, section("Constraints", bullets(constraints)))
         self._toolbox = Toolbox(self.tools, self.specialists, self.output)
         ending = f"call {FINAL_ANSWER}" if self._toolbox.typed else "give your answer"
-        self._context = Context(self.task, self.plan, reminder=f"Call a tool, or {ending} if you are done.")
+        self._context = self._new_context(reminder=f"Call a tool, or {ending} if you are done.")
         overhead = len(self._instructions) + len(repr(self._toolbox.specs))
         self._compactor = Compactor(self._context, self.model, self.window, overhead)
         self.state = State(artifacts=list(self.artifacts))
+
+    def _new_context(self, reminder: str) -> Context:
+        return Context(self.task, self.plan, reminder)
 
     def answer(self) -> Any:
         self.state = state = loop(self._turn, self.state)
@@ -136,13 +142,18 @@ class ToolLoop:
         if self._is_answer(said):
             state.turns.append(turn)
             return Done(state)
-        loop_key = turn[0].rpartition("[")[0]
-        # A branch each, so that a call that waits for a person holds up no other.
-        turn += each(said.calls, lambda request: self._toolbox.carry_out(request, state, loop_key))
+        turn += self._carry_out(said, turn[0], state)
         state.turns.append(turn)
         state.count += 1
         self._take_stock(state, said, turn[1:])
         return Done(state) if state.stopped else state
+
+    def _carry_out(self, said: Message, said_key: str, state: State) -> list[str]:
+        """A branch each, so that a call that waits for a person holds up no other."""
+        return each(said.calls, lambda request: self._call(request, state, said_key)())
+
+    def _call(self, request: ToolRequest, state: State, said_key: str) -> Callable[[], str]:
+        return partial(self._toolbox.carry_out, request, state, loop_key=said_key.rpartition("[")[0])
 
     def _ask(self, state: State) -> Message:
         self._compactor.compact_if_due(state)
@@ -176,8 +187,7 @@ class ToolLoop:
     def _take_stock(self, state: State, said: Message, keys: list[str]) -> None:
         self._context.load(state)
         replies = [self._context.record(key) for key in keys]
-        found = wording.artifacts_in([reply.json for reply in replies if reply.error is None])
-        state.artifacts = list(dict.fromkeys([*state.artifacts, *found]))[-ARTIFACTS_KEPT:]
+        self._keep_artifacts(state, replies)
         if {tool_spec(memory.remember).name, tool_spec(memory.forget).name} & {
             one.name for one in replies if one.acted
         }:
@@ -188,8 +198,15 @@ class ToolLoop:
         signature = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:10]
         if state.note_signature(signature, self.max_repeats):
             state.stopped = "Repeating"
-        elif state.count >= self.max_turns:
+        elif self._turns_taken(state) >= self.max_turns:
             state.stopped = "MaxTurns"
+
+    def _turns_taken(self, state: State) -> int:
+        return state.count
+
+    def _keep_artifacts(self, state: State, replies: list[Recorded]) -> None:
+        found = wording.artifacts_in([reply.json for reply in replies if reply.error is None])
+        state.artifacts = list(dict.fromkeys([*state.artifacts, *found]))[-ARTIFACTS_KEPT:]
 
     def _recall(self, state: State) -> None:
         for scope in current_run().memory:

@@ -125,7 +125,7 @@ def _read(arguments: dict[str, Any], state: State, loop_key: str) -> None:
     turn = reference.removeprefix(f"{loop_key}[").partition("]")[0]
     is_earlier = reference.startswith(f"{loop_key}[") and turn.isdecimal() and float(turn) <= state.count
     found = recorded([reference]).get(reference) if is_earlier else None
-    if found is None or found.kind not in ("tool", "child"):
+    if found is None or found.kind not in ("tool", "child", "signal"):
         raise Refused("There is no result or artifact with that reference.")
     return note_reading(reference, offset)
 
