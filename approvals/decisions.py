@@ -7,7 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
-from waypost.approvals import fields, requests, roles, rules
+from waypost.approvals import fields, requests, roles, rules, tenant_grants
 from waypost.approvals.models import Decision, Request
 from waypost.runs import codec, conf, limits
 from waypost.runs.codec import schemas
@@ -45,6 +45,8 @@ def obstacle(request: Request, user: Any, *, approving: bool = True) -> str:
     name = user.get_username()
     if not roles.has_role(user, roles.REVIEWER):
         return f"{name} does not have the reviewer role."
+    if not tenant_grants.covers(user, request.tenant):
+        return f"This request is for {tenant_grants.in_words([request.tenant])}, where {name} has no role."
     if not requirements_met_by(request, user):
         groups = sorted({need["group"] for need in request.requirements if need["group"]} | set(request.escalated_to))
         return f"This request is for {' or '.join(groups)}, and {name} is not a member."
@@ -222,7 +224,7 @@ def _replace(run: Run, old: Request, user: Any, arguments: bytes, note: str) -> 
     secrets.add(run.tree_id, values_of(codec.readable(arguments), old.secret))
     _vote(old, user, Decision.Verdict.EDIT, note)
     requests.close(old, Request.Status.EDITED, actor=user.get_username())
-    needs = rules.needs_after_edit(old.requirements, old.tool, codec.readable(arguments))
+    needs = rules.needs_after_edit(old.requirements, old.tool, codec.readable(arguments), old.tenant)
     # A group that was called in stands in for every rule, and was not called in for a new one.
     is_for_the_same = {need.rule for need in needs} <= {need["rule"] for need in old.requirements}
     # The old sentence and amount would describe another call.

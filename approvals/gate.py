@@ -26,7 +26,7 @@ RULES_FRESH_SECONDS = 0.25
 def rules_for(session: Session, tool: str, *, writes: bool) -> list[Rule]:
     loaded_at, loaded = session.memo.get("rules", (float("-inf"), []))
     if time.monotonic() > loaded_at + RULES_FRESH_SECONDS:
-        loaded = session.journal.read(rules.enabled)
+        loaded = session.journal.read(lambda: rules.enabled(session.run.tenant))
         session.memo["rules"] = time.monotonic(), loaded
     return rules.for_tool(loaded, tool, writes=writes)
 

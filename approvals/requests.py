@@ -27,6 +27,7 @@ def create(run: Run, step_key: str, tool: str, arguments: bytes, needs: list[rul
     deadlines = [(now + after, action, group) for after, action, group in rules.deadlines(needs)]
     request = Request(
         run=run,
+        tenant=run.tenant,
         step_key=step_key,
         tool=tool,
         arguments=blobs.pack(run.id, arguments),

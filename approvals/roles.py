@@ -5,10 +5,11 @@ from typing import Any
 from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
 from django.core.exceptions import ObjectDoesNotExist
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, Q, QuerySet
 
 from waypost.runs import conf
 from waypost.runs.errors import Refused
+from waypost.runs.models import Tenant
 from waypost.runs.text import clean
 
 VIEWER, REVIEWER, OPERATOR, ADMIN = ROLES = ("viewer", "reviewer", "operator", "admin")
@@ -29,7 +30,9 @@ def groups_of(user: Any) -> set[str]:
     if not (user.is_authenticated and user.is_active):
         return set()
     if not hasattr(user, "_waypost_groups"):
-        names = set(user.groups.values_list("name", flat=True)) - set(ROLES)
+        # Asked along, so that an installation with no tenants spends no query on them.
+        found = dict(user.groups.values_list("name", Exists(Tenant.objects.all())))
+        names, user._waypost_among_tenants = set(found) - set(ROLES), any(found.values())
         names |= {GROUPS[ADMIN]} if user.is_superuser else set()
         user._waypost_groups = names | {role for role, group in GROUPS.items() if group in names}
     return user._waypost_groups
@@ -37,6 +40,11 @@ def groups_of(user: Any) -> set[str]:
 
 def has_role(user: Any, role: str) -> bool:
     return not groups_of(user).isdisjoint(ROLES if role == VIEWER else (role, ADMIN))
+
+
+def is_confined(user: Any) -> bool:
+    """Whether a grant decides where their roles count: there are tenants, and they are no admin."""
+    return has_role(user, VIEWER) and not has_role(user, ADMIN) and user._waypost_among_tenants
 
 
 def holders(role: str = VIEWER) -> QuerySet[Any]:

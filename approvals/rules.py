@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
+from django.db.models import Q
+
 from waypost.approvals import conditions
 from waypost.approvals.models import Rule
 from waypost.runs import conf
@@ -27,10 +29,11 @@ class Need:
         return {"why": self.why, "rule": self.rule, "group": self.group, "approvers": self.approvers}
 
 
-def enabled() -> list[Rule]:
+def enabled(tenant: str) -> list[Rule]:
     if not prepared.rows("SELECT FROM waypost_rule WHERE enabled LIMIT 1"):
         return []
-    return list(Rule.objects.filter(enabled=True).select_related("group", "escalate_to").order_by("id"))
+    applying = Rule.objects.filter(Q(tenant=None) | Q(tenant=tenant), enabled=True)
+    return list(applying.select_related("group", "escalate_to").order_by("id"))
 
 
 def for_tool(rules: Iterable[Rule], tool: str, *, writes: bool = True) -> list[Rule]:
@@ -41,9 +44,9 @@ def needs(rules: Iterable[Rule], arguments: Any) -> list[Need]:
     return [_need(rule, why) for rule in rules if (why := _why(rule, arguments))]
 
 
-def needs_after_edit(requirements: list[dict[str, Any]], tool: str, arguments: Any) -> list[Need]:
+def needs_after_edit(requirements: list[dict[str, Any]], tool: str, arguments: Any, tenant: str) -> list[Need]:
     """All that the call needed before, and what the rules ask of its new values."""
-    new = needs(for_tool(enabled(), tool), arguments)
+    new = needs(for_tool(enabled(tenant), tool), arguments)
     asked_anew = {(need.rule, need.group, need.approvers) for need in new}
     named = Rule.objects.filter(name__in=[old["rule"] for old in requirements]).select_related("group", "escalate_to")
     terms = {rule.name: _need(rule, "") for rule in named}

@@ -12,6 +12,11 @@ from benchmarks.systems import System, wait_until
 from waypost.examples.scripted_model import Completions, serving
 
 DECISIONS = 5
+RUN_LENGTH = """
+SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY extract(epoch FROM ended_at - event.at))
+FROM waypost_run AS run JOIN waypost_event AS event ON run_id = run.id AND data ->> 'status' = 'running'
+WHERE tenant = 'busy' AND status = 'succeeded'
+"""
 
 
 def crowd(system: System, sizes: Sizes) -> Figures:
@@ -106,6 +111,35 @@ def _seconds_to_act(system: System, tag: str, decide: Any) -> float:
     started = time.monotonic()
     decide()
     return system.site.marks.take(tag, "next") - started
+
+
+def tenants(system: System, sizes: Sizes) -> Figures:
+    """Medians. The backlog is made of SQL copies, and what is left of it afterwards is ended."""
+    from django.db import transaction
+
+    import waypost
+    from benchmarks.cloning import clone
+    from waypost.runs.database import clock
+    from waypost.runs.models import Run, Tenant
+
+    def milliseconds_to_start() -> float:
+        time.sleep(sizes.rest_seconds)
+        tag, started = new_tag(), time.monotonic()
+        waypost.submit("steps", {"tag": tag, "count": 1}, tenant="quiet")
+        reached = system.site.marks.take(tag, "first")
+        system.site.marks.take(tag, "end")
+        return 1000 * (reached - started)
+
+    Tenant.objects.bulk_create([Tenant(name="busy"), Tenant(name="quiet")])
+    idle = median(milliseconds_to_start() for _ in range(2 * sizes.crowd_rounds))
+    with transaction.atomic():
+        clone(waypost.submit("one_step", tenant="busy").id, sizes.tenant_backlog - 1)
+    wait_until(Run.objects.filter(tenant="busy", status="succeeded").exists)
+    behind = median(milliseconds_to_start() for _ in range(2 * sizes.crowd_rounds))
+    Run.objects.filter(tenant="busy", status="queued").update(status="cancelled", ended_at=clock.expression())
+    wait_until(system.is_idle)
+    length = 1000 * system.ask(RUN_LENGTH)
+    return {"tenant_idle": idle, "tenant_length": length, "tenant_behind": behind, "tenant_allowed": 2 * idle + length}
 
 
 class SlowModel(Completions):

@@ -20,6 +20,7 @@ class Sizes:
     crowd_rounds: int = 9
     gathered: int = 1000
     backlog: int = 50_000
+    tenant_backlog: int = 10_000
     # Long enough for a worker to fall idle, or to sweep a few times.
     rest_seconds: float = 0.15
     watch_seconds: float = 3
@@ -37,6 +38,7 @@ TINY = Sizes(
     crowd_rounds=1,
     gathered=5,
     backlog=10,
+    tenant_backlog=10,
     rest_seconds=0,
     watch_seconds=0.1,
 )

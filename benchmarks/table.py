@@ -73,6 +73,10 @@ def rows(sizes: Sizes) -> Iterator[Row]:
     yield Row("backlog_seconds", f"Draining {sizes.backlog:,} queued runs of one step", "s")
     yield Row("backlog_broker", "Most messages in the broker meanwhile", "", at_most=200)
     yield Row("backlog_decision", "Decision to next step meanwhile, slowest of five", "ms")
+    yield Row("tenant_idle", "A tenant's submit to first step, idle", "ms")
+    yield Row("tenant_length", "Length of one run of another tenant's backlog", "ms")
+    title = f"That submit to first step, behind {sizes.tenant_backlog:,} queued runs of the other"
+    yield Row("tenant_behind", title, "ms", ("tenant_allowed", "waypost"), "twice idle plus that length", 1)
     for task in ("sweep", "claim", "inbox", "run_list", "overview"):
         title, small = task.replace("_", " ").capitalize(), sizes.waiting // 10
         yield Row(f"{task}_small", f"{title}, {small:,} runs waiting", "ms")

@@ -167,6 +167,7 @@ WORKLOADS = {
     "waiting": Workload(waiting, 1, ("waypost", "dbos")),
     "slow_calls": Workload(scale.slow_calls, 1, ("waypost",)),
     "backlog": Workload(scale.backlog, 1, ("waypost",)),
+    "tenants": Workload(scale.tenants, 1, ("waypost",)),
     "crowd": Workload(scale.crowd, 1, ("waypost",)),
     "search": Workload(scale.search, 1, ("waypost",)),
 }

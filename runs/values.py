@@ -38,6 +38,8 @@ class RunInfo:
     tools: frozenset[str] | None = None
     # The scopes of memory that its agent declares.
     memory: tuple[str, ...] = ()
+    tenant: str | None = None
+    labels: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)

@@ -200,7 +200,7 @@ def progress(done: int, total: int | None = None) -> None:
 
 @off_loop
 def current_run() -> RunInfo:
-    """The run's id, agent and submitter, and the current attempt. Outside a run the id is empty."""
+    """The run's id, agent, submitter, tenant and labels, and the current attempt. Outside a run the id is empty."""
     place = context.place()
     attempt = place.attempt if isinstance(place, context.InCall) else 1
     if (session := context.session()) is None:
@@ -210,7 +210,8 @@ def current_run() -> RunInfo:
     from waypost.runs.engine import grants
 
     submitter, tools = user.get_username() if user else None, grants.offered(session)
-    return RunInfo(str(run.known_id), run.agent, submitter, attempt, run.observe, tools, session.agent.memory)
+    memory, tenant, labels = session.agent.memory, run.tenant or None, dict(run.labels)
+    return RunInfo(str(run.known_id), run.agent, submitter, attempt, run.observe, tools, memory, tenant, labels)
 
 
 def idempotency_key() -> str:

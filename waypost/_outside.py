@@ -1,13 +1,14 @@
 """What ordinary Django code calls. Each takes part in the caller's transaction."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 from waypost._inside import agent_definition
-from waypost.runs import conf, context
+from waypost.runs import conf, context, tenancy
 from waypost.runs.awaiting import off_loop
-from waypost.runs.errors import UsageError
+from waypost.runs.errors import Refused, UsageError
 from waypost.runs.values import Signal
 
 
@@ -33,20 +34,34 @@ def submit(
     policy: str | None = None,
     observe: bool = False,
     signal: Signal | None = None,
+    tenant: str | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Submitted:
     """Starts a run, or returns the one that has this key and input. Raises Refused for bad input.
 
     A `signal` goes to the key's open run, and starts one if there is none.
     """
     _require_outside_or_in_tool("submit", "Use spawn")
-    from waypost.approvals import roles
+    from waypost.approvals import roles, tenant_grants
     from waypost.runs.control import addressing
 
     submitter = roles.user_named(user) if isinstance(user, str) else user
     if not getattr(submitter, "is_authenticated", True):  # A visitor's `request.user`.
         submitter = None
+    if tenant is not None and not tenant:
+        raise Refused(f"tenant= is {tenant!r}. Give a tenant's name, or None for a run that has no tenant.")
+    if (own := _own_tenant()) and tenant not in (None, own):
+        raise Refused(f"A run of the tenant {own} can submit runs only for that tenant.")
     run = addressing.submit(
-        agent_definition(agent), input, key=key, user=submitter, observe=observe, policy=policy, signal=signal
+        agent_definition(agent),
+        input,
+        key=key,
+        user=submitter,
+        observe=observe,
+        policy=policy,
+        signal=signal,
+        tenant=tenant_grants.for_submission(submitter, own or tenant),
+        labels=labels,
     )
     return Submitted(str(run.id), run.agent, str(run.status))
 
@@ -63,7 +78,8 @@ def fork(
 
     registry.load()
     actor = user.get_username() if hasattr(user, "get_username") else user or ""
-    new = starting.fork(lookup.run(getattr(run, "id", run)), from_step, observe=observe, actor=actor, note=reason)
+    with _within_own_tenant():
+        new = starting.fork(lookup.run(getattr(run, "id", run)), from_step, observe=observe, actor=actor, note=reason)
     return Submitted(str(new.id), new.agent, str(new.status))
 
 
@@ -73,7 +89,8 @@ def signal(run: Any, name: str, payload: Any = None, key: str | None = None) -> 
     _require_outside_or_in_tool("signal", "Call it from a tool")
     from waypost.runs.control import lookup, signals
 
-    return signals.send(lookup.run(getattr(run, "id", run)), name, payload, key=key)
+    with _within_own_tenant():
+        return signals.send(lookup.run(getattr(run, "id", run)), name, payload, key=key)
 
 
 @off_loop
@@ -84,7 +101,18 @@ def complete(key: str, result: Any = None) -> bool:
     from waypost.tools.effects import resolving
 
     registry.load()
-    return resolving.complete(key, result)
+    with _within_own_tenant():
+        return resolving.complete(key, result)
+
+
+def _own_tenant() -> str:
+    """Of the run whose tool is calling, if any."""
+    return session.run.tenant if (session := context.session()) else ""
+
+
+def _within_own_tenant() -> AbstractContextManager[None]:
+    """A tool may have an id from a model or a customer, which must not lead to another tenant's run."""
+    return tenancy.limited_to([own] if (own := _own_tenant()) else None)
 
 
 def _require_outside_or_in_tool(what: str, advice: str) -> None:

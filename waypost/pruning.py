@@ -30,7 +30,7 @@ UNRESOLVED = [*OPEN, Effect.Status.PENDING]
 DECISIONS = """
 SELECT run.id, event.at, event.key, event.actor,
        jsonb_strip_nulls((event.data - 'detail') || jsonb_build_object(
-           'event', event.kind, 'run', run.id, 'agent', run.agent,
+           'event', event.kind, 'run', run.id, 'agent', run.agent, 'tenant', nullif(run.tenant, ''),
            'digest', request.digest, 'amount', request.amount::text, 'currency', nullif(request.currency, '')))::text
 FROM waypost_event AS event JOIN waypost_run AS run ON run.id = event.run_id
 LEFT JOIN waypost_request AS request ON request.id = (event.data ->> 'request')::uuid
@@ -38,10 +38,16 @@ WHERE event.run_id = ANY(%s) AND event.actor <> '' AND event.kind NOT IN ('signa
 ORDER BY event.id
 """
 # Only a named use makes a blob a download, so the runs that still hold an artifact take its name over.
+# Never another tenant's, which has only to mention a digest to hold it.
 PASS_ON_NAMES = """
 UPDATE waypost_blobuse AS heir SET name = gone.name, media_type = gone.media_type FROM waypost_blobuse AS gone
 WHERE gone.run_id = ANY(%s) AND gone.name <> '' AND heir.blob_id = gone.blob_id AND heir.run_id <> ALL(%s)
-  AND NOT EXISTS (SELECT FROM waypost_blobuse WHERE blob_id = heir.blob_id AND name <> '' AND run_id <> ALL(%s))
+  AND (SELECT tenant FROM waypost_run WHERE id = heir.run_id) = (SELECT tenant FROM waypost_run WHERE id = gone.run_id)
+  AND NOT EXISTS (
+    SELECT FROM waypost_blobuse JOIN waypost_run AS run ON run.id = run_id
+    WHERE blob_id = heir.blob_id AND name <> '' AND run_id <> ALL(%s)
+      AND tenant = (SELECT tenant FROM waypost_run WHERE id = heir.run_id)
+  )
 """
 DELETE_JOURNAL = (
     "DELETE FROM waypost_checkpoint USING waypost_step WHERE step_id = waypost_step.id AND run_id = ANY(%s)",

@@ -32,7 +32,7 @@ Report = dict[str, Any]
 
 # The fields that hold what a run's code, a model or a person gave, and so may quote a secret.
 FREE = {"key", "name", "step", "input", "inputs", "output", "result", "arguments", "error", "detail", "reference"}
-FREE |= {"note", "summary", "evidence", "answer", "decisions", "next_action", "transcript", "under_way"}
+FREE |= {"note", "summary", "evidence", "answer", "decisions", "next_action", "transcript", "under_way", "labels"}
 # In a model's response, or in the copy of it that a message holds as text.
 PROVIDER_URL = re.compile(r'("provider_url\\?": \\?")([^"\\]+)')
 
@@ -90,6 +90,8 @@ def _summary(run: Run, explained: str) -> Report:
         "agent": run.agent,
         "version": run.version,
         "key": run.key or None,
+        "tenant": run.tenant or None,
+        "labels": run.labels,
         "status": str(run.status),
         "reason": str(run.reason) or None,
         "explanation": explained,
@@ -269,6 +271,7 @@ def _request_report(
     report = {
         "id": str(request.id),
         "run": str(request.run_id),
+        "tenant": request.tenant or None,
         "tool": request.tool,
         "arguments": arguments,
         "due": moment(request.due_at),

@@ -12,7 +12,7 @@ from waypost.notify.dispatch import Dispatcher
 from waypost.runs.budgets import charging, raising, steps
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.session import Session
-from waypost.runs.models import BudgetPolicy, Run
+from waypost.runs.models import BudgetPolicy, Run, Tenant
 from waypost.runs.state import seam
 from waypost.schedules import firing
 from waypost.telemetry import logs
@@ -80,5 +80,6 @@ class Wiring(seam.Above[Session, LiveStep]):
 def connect() -> None:
     seam.above = Wiring()
     post_save.connect(raising.policy_changed, sender=BudgetPolicy)
+    post_save.connect(raising.tenant_changed, sender=Tenant)
     post_save.connect(queue.limits_changed, sender=Provider)
     post_save.connect(catalog.model_changed, sender=LanguageModel)

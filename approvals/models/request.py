@@ -9,6 +9,8 @@ from django.db.models import F, Q
 
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.models import Run
+from waypost.runs.models.scoping import Scoped
+from waypost.runs.models.tenant import tenant_name
 from waypost.runs.state import blobs
 
 
@@ -30,6 +32,8 @@ class Request(models.Model):
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     run = models.ForeignKey(Run, models.PROTECT, related_name="requests")
+    # Its run's, so that a tenant's inbox needs no join.
+    tenant = tenant_name()
     step_key = models.TextField()
     kind = models.TextField(choices=Kind, default=Kind.APPROVAL)
     status = models.TextField(choices=Status, default=Status.PENDING)
@@ -64,6 +68,8 @@ class Request(models.Model):
     expires_at = models.DateTimeField(null=True, blank=True)
     closed_at = models.DateTimeField(null=True, blank=True)
 
+    objects = Scoped()
+
     class Meta:
         constraints = (
             models.UniqueConstraint(
@@ -93,6 +99,16 @@ class Request(models.Model):
             ),
             GinIndex(
                 fields=["escalated_to"], condition=Q(status="pending"), fastupdate=False, name="wp_request_called_in"
+            ),
+            models.Index(
+                fields=["tenant", "due_at", "created_at"],
+                condition=Q(status="pending") & ~Q(tenant=""),
+                name="wp_request_tenant_inbox",
+            ),
+            models.Index(
+                fields=["tenant", "-closed_at"],
+                condition=Q(closed_at__isnull=False) & ~Q(tenant=""),
+                name="wp_request_tenant_decided",
             ),
             models.Index(fields=["-closed_at"], condition=Q(closed_at__isnull=False), name="wp_request_decided"),
             # Apart, since a decider's name is common in the one and absent from the other.

@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models import Q
 
 from waypost.approvals import conditions
+from waypost.runs.models.tenant import tenant_choice
 
 
 class Rule(models.Model):
@@ -21,6 +22,7 @@ class Rule(models.Model):
 
     name = models.CharField(max_length=100, unique=True)
     enabled = models.BooleanField(default=True)
+    tenant = tenant_choice("rules", "Empty means every run, whatever its tenant.")
     tool = models.CharField(max_length=100, help_text="A tool's name, or * for every tool that writes.")
     argument = models.CharField(
         max_length=200, blank=True, default="", help_text="Such as amount or invoice.total. Empty means every call."

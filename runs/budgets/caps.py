@@ -27,6 +27,7 @@ CAPS = {
     "duration": SECONDS,
 }
 SMALLEST = Decimal("1e-9")
+OF_TENANT = "tenant "
 
 # The no-op update locks a meter that exists.
 LOCK_METERS = """
@@ -57,6 +58,8 @@ class Cap:
     meter: str
     raised: bool = False
     renews_at: datetime | None = None
+    # An agent's day or month, met by a tenant's run: what is used of it tells of other tenants.
+    is_shared: bool = False
 
     @property
     def unit(self) -> str:
@@ -79,6 +82,11 @@ class Member:
     id: UUID
     agent: str
     policy_id: int
+    tenant: str
+
+
+# By id, and a tenant's under the tenant's name.
+Policies = dict[int | str, BudgetPolicy]
 
 
 def rounded_up(cost: Decimal) -> Decimal:
@@ -97,27 +105,32 @@ def dollars(amount: Amount) -> str:
 
 def lineage(run: Run) -> list[Member]:
     """From the root down to this run."""
-    members, parent = [Member(run.id, run.agent, run.policy_id)], run.parent_id
+    members, parent = [Member(run.id, run.agent, run.policy_id, run.tenant)], run.parent_id
     while parent:
         agent, policy, above = Run.objects.values_list("agent", "policy_id", "parent_id").get(id=parent)
-        members.insert(0, Member(parent, agent, policy))
+        members.insert(0, Member(parent, agent, policy, run.tenant))
         parent = above
     return members
 
 
-def _periods(agent: str, now: datetime) -> dict[str, tuple[str, datetime]]:
+def _periods(owner: str, now: datetime, kind: str = "") -> dict[str, tuple[str, datetime]]:
     """The meter of each periodic cap, and when the next one starts."""
     today = now.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     next_month = (today.replace(day=1) + timedelta(days=32)).replace(day=1)
     return {
-        "cost_per_day": (f"day {today:%Y-%m-%d} {agent}", today + timedelta(days=1)),
-        "cost_per_month": (f"month {today:%Y-%m} {agent}", next_month),
+        "cost_per_day": (f"{kind}day {today:%Y-%m-%d} {owner}", today + timedelta(days=1)),
+        "cost_per_month": (f"{kind}month {today:%Y-%m} {owner}", next_month),
     }
 
 
+def tenant_periods(tenant: str, now: datetime) -> dict[str, tuple[str, datetime]]:
+    return _periods(tenant, now, OF_TENANT) if tenant else {}
+
+
 def meter_keys(members: list[Member], now: datetime) -> list[str]:
-    """A call counts for its run, every ancestor, and the day and month of each of their agents."""
+    """A call counts for its run, every ancestor, and the day and month of their tenant and each of their agents."""
     periodic = {key for member in members for key, _ in _periods(member.agent, now).values()}
+    periodic |= {key for key, _ in tenant_periods(members[0].tenant, now).values()}
     return sorted(periodic | {run_meter(member.id) for member in members})
 
 
@@ -131,16 +144,21 @@ def steps_in(owner: UUID, asking: UUID | None = None) -> tuple[int, int]:
     return done, granted
 
 
-def policies_of(members: list[Member]) -> dict[int, BudgetPolicy]:
+def policies_of(members: list[Member]) -> Policies:
     found = prepared.select(BudgetPolicy, "id = ANY(%s)", [[member.policy_id for member in members]])
-    return {policy.id: policy for policy in found}
+    policies: Policies = {policy.id: policy for policy in found}
+    if tenant := members[0].tenant:
+        own = prepared.select(BudgetPolicy, "id = (SELECT policy_id FROM waypost_tenant WHERE name = %s)", [tenant])
+        policies.update((tenant, policy) for policy in own)
+    return policies
 
 
-def binding(
-    members: list[Member], policies: dict[int, BudgetPolicy], meters: dict[str, Meter], now: datetime
-) -> Iterator[Cap]:
+def binding(members: list[Member], policies: Policies, meters: dict[str, Meter], now: datetime) -> Iterator[Cap]:
     """Outermost first. The use of `steps` and `tokens_per_step` is not on a meter, and is left at zero."""
     seen: set[object] = set()
+    if (tenant := members[0].tenant) in policies:
+        for name, (key, renews_at) in tenant_periods(tenant, now).items():
+            yield _cap(name, f" of tenant {tenant}", members[-1], policies[tenant], key, meters, renews_at)
     for member in members:
         policy = policies[member.policy_id]
         # A child under the policy of an ancestor shares that ancestor's caps, and has no second set.
@@ -150,7 +168,8 @@ def binding(
                 yield _cap(name, whose, member, policy, run_meter(member.id), meters)
         if (policy.id, member.agent) not in seen:
             for name, (key, renews_at) in _periods(member.agent, now).items():
-                yield _cap(name, f" of agent {member.agent}", member, policy, key, meters, renews_at)
+                cap = _cap(name, f" of agent {member.agent}", member, policy, key, meters, renews_at)
+                yield replace(cap, is_shared=True) if tenant else cap
         seen |= {policy.id, (policy.id, member.agent)}
 
 

@@ -66,6 +66,7 @@ def reserve(step: LiveStep, cost: Decimal, tokens: int = 0, **fields: Any) -> Ch
     return Charge.objects.create(
         run_id=run.id,
         agent=run.agent,
+        tenant=run.tenant,
         step_key=step.key,
         attempt=step.attempt,
         epoch=run.epoch,
@@ -148,9 +149,8 @@ def left_for(step: LiveStep) -> dict[str, Any]:
     """What a checkpoint records: the room under the tightest cap on money, and on tokens. None is no cap."""
     members, now = members_of(step.session), step.journal.now
     meters = Meter.objects.in_bulk(caps.meter_keys(members, now))
-    bound = [
-        cap for cap in caps.binding(members, caps.policies_of(members), meters, now) if cap.name != "tokens_per_step"
-    ]
+    binding = caps.binding(members, caps.policies_of(members), meters, now)
+    bound = [cap for cap in binding if cap.name != "tokens_per_step" and not cap.is_shared]
     cost, tokens = (
         min((cap.left for cap in bound if cap.unit == unit and cap.left is not None), default=None)
         for unit in (COST, TOKENS)
@@ -162,11 +162,12 @@ def _warn_if_crossed(charge: Charge, before: dict[str, Meter], cost: Decimal, to
     """Only the charge that crosses the line logs it, so it is said once. `before` holds its meters, locked."""
     if not (cost or tokens) or charge.run_id is None:
         return
-    members = caps.lineage(Run.objects.only("agent", "policy", "parent").get(id=charge.run_id))
+    members = caps.lineage(Run.objects.only("agent", "policy", "parent", "tenant").get(id=charge.run_id))
     for cap in caps.binding(members, caps.policies_of(members), before, charge.at):
         if cap.limit is None or cap.unit not in (COST, TOKENS) or cap.name == "tokens_per_step":
             continue
         used = cap.used + (cost if cap.unit == COST else tokens)
         if cap.used < WARNING_SHARE * cap.limit <= used:
-            detail = f"{cap.label} has reached {cap.show(used)} of {cap.show(cap.limit)} (policy {cap.policy})."
+            share = f"{WARNING_SHARE:.0%} of its cap" if cap.is_shared else f"{cap.show(used)} of {cap.show(cap.limit)}"
+            detail = f"{cap.label} has reached {share} (policy {cap.policy})."
             events.log(charge.run_id, "budget.warning", charge.step_key, cap=cap.name, detail=detail)

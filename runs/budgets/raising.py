@@ -11,7 +11,7 @@ from waypost.runs.budgets.caps import CAPS, COST, Amount, Cap
 from waypost.runs.codec.keeping import number
 from waypost.runs.durations import LONGEST
 from waypost.runs.errors import Refused
-from waypost.runs.models import BudgetPolicy, Meter, Reason, Run, Wait
+from waypost.runs.models import BudgetPolicy, Meter, Reason, Run, Tenant, Wait
 from waypost.runs.state import events, lifecycle, waits
 
 LARGEST = 10**12 - 1
@@ -19,7 +19,7 @@ LARGEST = 10**12 - 1
 
 @transaction.atomic
 def raise_cap(run: Run, name: str, limit: Any, *, actor: str = "", note: str = "") -> Cap:
-    """For this run's tree alone, or for its agent's current day or month. `duration` is in seconds.
+    """For this run's tree alone, or for its agent's or tenant's current day or month. `duration` is in seconds.
 
     Where the run and an ancestor both have such a cap, it is the one that stops the run, else the nearest.
     """
@@ -72,3 +72,11 @@ def policy_changed(instance: BudgetPolicy, created: bool, **_: Any) -> None:
     if not created:
         with transaction.atomic():
             waits.schedule(Wait.objects.filter(reason=Reason.BUDGET_EXCEEDED, data__policy=instance.id))
+
+
+def tenant_changed(instance: Tenant, created: bool, **_: Any) -> None:
+    """As for a policy, since it may have been given another."""
+    if not created:
+        own = Wait.objects.filter(topic__startswith=caps.OF_TENANT, topic__endswith=f" {instance.name}")
+        with transaction.atomic():
+            waits.schedule(own.filter(reason=Reason.BUDGET_EXCEEDED))

@@ -48,6 +48,10 @@ def _evidence(step: LiveStep, short: Shortfall) -> str:
     assert cap.limit is not None
     reserved = f" and {cap.show(cap.reserved)} reserved" if cap.reserved else ""
     need = "one more" if cap.unit == STEPS else f"up to {cap.show(short.needed)}"
+    if cap.is_shared:
+        return (
+            f"{cap.label}, which all tenants share, has too little left (policy {cap.policy}), and {step} needs {need}."
+        )
     return (
         f"{cap.label} is capped at {cap.show(cap.limit)} ({'raised above ' * cap.raised}policy {cap.policy}), "
         f"with {cap.show(cap.used)} used{reserved}, and {step} needs {need}."

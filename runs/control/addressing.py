@@ -37,7 +37,7 @@ def submit(
         raise Refused(f'signal= takes a Signal, as in Signal("message", "Hello"), not {signal!r:.60}.')
     if (key := options.get("key")) is None:
         raise BadSignal("A submission with a signal needs a key, by which the next signal finds the same run.")
-    find = partial(submission.holder, agent.name, require_label(key, "A run's key"))
+    find = partial(submission.holder, agent.name, require_label(key, "A run's key"), options.get("tenant", ""))
     actor = user.get_username() if (user := options.get("user")) else ""
     observe = bool(options.get("observe"))
     with transaction.atomic():
@@ -68,7 +68,7 @@ def start_next_if_unread(ended: Run, agent: AgentDefinition) -> None:
     unread = _unread(ended).filter(address__isnull=False)
     if (holder := _holder_behind(ended)) and unread.filter(Exists(read)).exists():
         arguments = agent.parameters.restore(blobs.unpack(ended.input))
-        like = {"submitted_by_id": ended.submitted_by_id, "observe": ended.observe}
+        like = ended.whose | {"observe": ended.observe}
         new = submission.create(agent, arguments, ended.policy.name, **like, **_next_key(holder))
         artifacts.admit(new.id, submission.artifacts_in(arguments))
         _move(unread, ended, new)
@@ -97,7 +97,8 @@ def _lock_holder(find: Callable[[], Run | None], start: Callable[[], Run]) -> tu
 def _holder_behind(run: Run) -> Run | None:
     """The run itself or its original, if that still has a key and this run acts for it."""
     first = Run.objects.defer(*lifecycle.BULKY).filter(id=run.known_id, observe=run.observe).exclude(key="").first()
-    return first if first and not run.rehearsal and submission.holder(first.agent, first.key) == first else None
+    is_held = first and not run.rehearsal and submission.holder(first.agent, first.key, first.tenant) == first
+    return first if is_held else None
 
 
 def _next_key(holder: Run) -> dict[str, Any]:
@@ -106,7 +107,7 @@ def _next_key(holder: Run) -> dict[str, Any]:
 
 def _address(holder: Run, *, observe: bool) -> UUID:
     """What was sent only to be observed is kept apart, so that no run acts on it."""
-    return uuid5(UUID(int=0), json.dumps([holder.agent, holder.key, observe]))
+    return uuid5(UUID(int=0), json.dumps([holder.agent, holder.key, holder.tenant, observe]))
 
 
 def _sent_before(address: UUID, signal: values.Signal, *, observe: bool) -> Run | None:

@@ -5,9 +5,10 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import BooleanField, Exists, OuterRef, Q
+from django.db.models.expressions import RawSQL
 
-from waypost.runs import codec, conf
+from waypost.runs import codec, conf, tenancy
 from waypost.runs.codec import nesting
 from waypost.runs.database import sql
 from waypost.runs.errors import Refused
@@ -18,6 +19,10 @@ from waypost.runs.values import Artifact
 FIELD_TYPES = {"digest": str, "size": int, "name": str, "media_type": str}
 # The lock keeps pruning away until the caller's transaction has recorded its use.
 SIZES = "SELECT digest, length(data) FROM waypost_blob WHERE digest = ANY(%s) FOR KEY SHARE"
+IN_PRUNED_RESULT = """EXISTS (
+    SELECT FROM (SELECT once_tenant AS tenant, result FROM waypost_effect WHERE run_id IS NULL) AS kept
+    WHERE {visible} AND position(convert_to(waypost_blob.digest, 'UTF8') IN result) > 0
+)"""
 
 
 def is_file(value: Any) -> bool:
@@ -51,13 +56,21 @@ def require_stored(artifacts: Sequence[Artifact]) -> None:
     for one in artifacts:
         require_label(one.name, "An artifact's name")
         require_label(one.media_type, "A media type")
-        if one.digest not in sizes:
+        if one.digest not in sizes or _is_hidden(one.digest):
             raise Refused(
                 f"The artifact {one.name!r} is not stored: nothing has the digest {one.digest!r:.70}. "
                 f"Store its bytes with Artifact.create, or give `{conf.program()} submit` the file's path."
             )
         if one.size != sizes[one.digest]:
             raise Refused(f"The artifact {one.name!r} gives a wrong size: it has {sizes[one.digest]:,} bytes.")
+
+
+def _is_hidden(digest: str) -> bool:
+    """Whether only other tenants have it. Bytes that were stored outside any run are nobody's yet."""
+    if (visible := tenancy.visible()) is None or is_artifact(digest):
+        return False
+    foreign = BlobUse._base_manager.filter(blob=digest).exclude(run__tenant__in=visible)
+    return Blob.objects.filter(Q(Exists(foreign)) | Q(pinned=True), digest=digest).exists()
 
 
 def admit(run_id: UUID | None, artifacts: Sequence[Artifact]) -> None:
@@ -74,7 +87,10 @@ def admit(run_id: UUID | None, artifacts: Sequence[Artifact]) -> None:
 def is_artifact(digest: str) -> bool:
     """Other blobs are large values of the journal, in which secret arguments are not masked."""
     named = BlobUse.objects.filter(blob=OuterRef("digest")).exclude(name="")
-    return Blob.objects.filter(Q(Exists(named)) | Q(pinned=True), digest=clean(digest)).exists()
+    pinned = Q(pinned=True)
+    if not tenancy.sees_all():
+        pinned &= Q(RawSQL(IN_PRUNED_RESULT.format(visible=tenancy.condition()), [], output_field=BooleanField()))
+    return Blob.objects.filter(Q(Exists(named)) | pinned, digest=clean(digest)).exists()
 
 
 def with_uses(artifacts: Sequence[Artifact]) -> list[tuple[Artifact, BlobUse | None]]:

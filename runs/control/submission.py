@@ -14,8 +14,9 @@ from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.declarations.secrets import masked_in, values_of
 from waypost.runs.errors import Refused
+from waypost.runs.labels import checked as checked_labels
 from waypost.runs.models import BudgetPolicy, Run
-from waypost.runs.state import blobs, lifecycle, policies, secrets
+from waypost.runs.state import blobs, lifecycle, policies, secrets, tenants
 from waypost.runs.text import require_label
 from waypost.runs.values import Artifact
 
@@ -49,37 +50,42 @@ def submit(
     user: Any = None,
     observe: bool = False,
     policy: str | None = None,
+    tenant: str = "",
+    labels: Mapping[str, str] | None = None,
     checked: bool = False,
     generation: int = 0,
 ) -> Run:
-    """A new run, or the one that this agent already has under this key. `checked` input is from `checked_input`.
+    """A new run, or the one that this agent and tenant have under this key. `checked` input is from `checked_input`.
 
     A run of an earlier `generation` does not count, and so loses the key to the new one.
     """
     arguments = dict(given or {}) if checked else checked_input(agent, given)
+    labels = checked_labels(labels)
+    if tenant:
+        tenants.named(tenant)
     if key is not None:
         require_label(key, "A run's key")
-        if (earlier := holder(agent.name, key)) and earlier.generation >= generation:
-            same = _same_submission(earlier, agent, arguments, observe, policy)
+        if (earlier := holder(agent.name, key, tenant)) and earlier.generation >= generation:
+            same = _same_submission(earlier, agent, arguments, observe, policy, labels)
             # A caller who was told that it had failed might submit the same work under a new key.
             forks = Run.objects.filter(first_id=same.id, observe=observe, rehearsal=False)
             return forks.order_by("created_at").last() or same
     try:
         with transaction.atomic():
             actor = user.get_username() if user else ""
-            keyed = {"key": key or "", "generation": generation}
+            keyed = {"key": key or "", "generation": generation, "tenant": tenant, "labels": labels}
             run = create(agent, arguments, policy, actor=actor, submitted_by=user, observe=observe, **keyed)
             artifacts.admit(run.id, artifacts_in(arguments))
     except IntegrityError:
-        if key is None or (rival := holder(agent.name, key)) is None or rival.generation < generation:
+        if key is None or (rival := holder(agent.name, key, tenant)) is None or rival.generation < generation:
             raise
-        return _same_submission(rival, agent, arguments, observe, policy)
+        return _same_submission(rival, agent, arguments, observe, policy, labels)
     return run
 
 
-def holder(agent: str, key: str) -> Run | None:
+def holder(agent: str, key: str, tenant: str) -> Run | None:
     """The latest of the runs that have had this key."""
-    return Run.objects.filter(agent=agent, key=key).order_by("generation").last()
+    return Run.objects.filter(agent=agent, key=key, tenant=tenant).order_by("generation").last()
 
 
 def create(
@@ -109,7 +115,12 @@ def create(
 
 
 def _same_submission(
-    run: Run, agent: AgentDefinition, arguments: dict[str, Any], observe: bool, policy: str | None
+    run: Run,
+    agent: AgentDefinition,
+    arguments: dict[str, Any],
+    observe: bool,
+    policy: str | None,
+    labels: dict[str, str],
 ) -> Run:
     taken = f"The key {run.key!r} already belongs to run {run.id}"
     if run.observe != observe:
@@ -117,6 +128,8 @@ def _same_submission(
     # Only one that is asked for: a deploy may change the agent's own between a submission and its retry.
     if policy and policies.named(BudgetPolicy, policy).id != run.policy_id:
         raise Refused(f"{taken}, which has the budget policy {run.policy.name!r}, not {policy!r}.")
+    if labels and labels != run.labels:
+        raise Refused(f"{taken}, which has other labels.")
     if run.input_fingerprint != codec.fingerprint(arguments):
         parameters = agent.parameters
         new = parameters.completed(arguments)

@@ -85,7 +85,7 @@ def spawn(
             depth=parent.depth + 1,
             detached=detach,
             observe=parent.observe,
-            submitted_by_id=parent.submitted_by_id,
+            **parent.whose,
             **tools,
             **(fork.child_fields(step.key, arguments, is_keyed=key is not None) if fork else {}),
         )

@@ -8,6 +8,7 @@ from waypost.runs.models.secret import SecretValue
 from waypost.runs.models.signal import Signal
 from waypost.runs.models.states import BLOCKED_REASONS, FINAL, WAITING_REASONS, Reason, Status
 from waypost.runs.models.step import Checkpoint, Step
+from waypost.runs.models.tenant import Tenant
 from waypost.runs.models.terminal import Terminal
 from waypost.runs.models.wait import Wait
 from waypost.runs.models.worker import Worker

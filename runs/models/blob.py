@@ -2,6 +2,7 @@ from django.db import models
 from django.db.models import Q
 
 from waypost.runs.models.run import Run
+from waypost.runs.models.scoping import Scoped
 
 
 class Blob(models.Model):
@@ -21,6 +22,8 @@ class BlobUse(models.Model):
     name = models.TextField(blank=True, default="")
     media_type = models.TextField(blank=True, default="")
     size = models.BigIntegerField()
+
+    objects = Scoped()
 
     class Meta:
         constraints = (

@@ -7,6 +7,8 @@ from django.db.models import Q
 
 from waypost.runs.models.policies import money_field
 from waypost.runs.models.run import Run
+from waypost.runs.models.scoping import Scoped
+from waypost.runs.models.tenant import tenant_name
 
 
 def run_meter(run_id: UUID) -> str:
@@ -14,12 +16,12 @@ def run_meter(run_id: UUID) -> str:
 
 
 class Meter(models.Model):
-    """Running totals that caps are checked against: of a run and its descendants, or of an agent's day or month.
+    """Running totals that caps are checked against: of a run and its descendants, or of a day or month.
 
     Meters are locked after runs and providers, in the order of their keys.
     """
 
-    # "run ID", "day 2030-01-31 AGENT" or "month 2030-01 AGENT".
+    # "run ID", "day 2030-01-31 AGENT", "month 2030-01 AGENT", or one of those two as "tenant day 2030-01-31 NAME".
     key = models.TextField(primary_key=True)
     run = models.OneToOneField(Run, models.CASCADE, null=True, blank=True, related_name="meter")
     cost = money_field(db_default=Decimal(0))
@@ -70,6 +72,7 @@ class Charge(models.Model):
     # Spend outlives a pruned run.
     run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="charges", db_index=False)
     agent = models.TextField()
+    tenant = tenant_name()
     step_key = models.TextField()
     attempt = models.PositiveIntegerField()
     # A reservation whose run has moved past this epoch has lost its worker.
@@ -99,6 +102,8 @@ class Charge(models.Model):
     at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True, blank=True)
 
+    objects = Scoped()
+
     class Meta:
         constraints = (
             models.CheckConstraint(
@@ -111,6 +116,7 @@ class Charge(models.Model):
             models.Index(fields=["run", "step_key"], name="wp_charge_by_step"),
             models.Index(fields=["run", "name", "id"], name="wp_charge_by_name"),
             models.Index(fields=["at"], name="wp_charge_by_time"),
+            models.Index(fields=["tenant", "at"], condition=~Q(tenant=""), name="wp_charge_by_tenant"),
             models.Index(fields=["provider", "at"], name="wp_charge_by_provider"),
             models.Index(fields=["provider"], condition=Q(status="reserved"), name="wp_charge_under_way"),
         )

@@ -4,6 +4,7 @@ from django.db import models
 from django.db.models import Q
 
 from waypost.runs.models.run import Run
+from waypost.runs.models.scoping import Scoped
 from waypost.runs.text import without_credentials
 
 
@@ -17,6 +18,8 @@ class Event(models.Model):
     key = models.TextField(blank=True, db_default="")
     actor = models.TextField(blank=True, db_default="")
     data = models.JSONField(default=dict, blank=True)
+
+    objects = Scoped()
 
     class Meta:
         indexes = (

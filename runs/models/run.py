@@ -1,13 +1,17 @@
 import uuid
+from typing import Any
 
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
+from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
 
 from waypost.runs.models.constraints import CheckOnChange
 from waypost.runs.models.policies import BudgetPolicy
+from waypost.runs.models.scoping import Scoped
 from waypost.runs.models.states import BLOCKED_REASONS, FAILED_REASONS, FINAL, WAITING_REASONS, Reason, Status
+from waypost.runs.models.tenant import tenant_name
 
 
 class Run(models.Model):
@@ -31,6 +35,8 @@ class Run(models.Model):
     key = models.TextField(blank=True, default="")
     # How many runs have had that key before it.
     generation = models.IntegerField(default=0, db_default=0)
+    tenant = tenant_name()
+    labels = models.JSONField(default=dict, db_default={}, blank=True)
     input = models.BinaryField()
     input_fingerprint = models.TextField()
     # The parameters of its input that are never shown.
@@ -93,6 +99,8 @@ class Run(models.Model):
     lease_until = models.DateTimeField(null=True, blank=True)
     # Where a route limits the agent: which of its places this run holds while it is running.
     slot = models.IntegerField(null=True, blank=True)
+    # The same, where its tenant has a limit.
+    tenant_slot = models.IntegerField(null=True, blank=True)
 
     # Since its last finished step: crashes with the process to itself, and crashes that may be a neighbour's.
     crashes = models.IntegerField(default=0)
@@ -108,10 +116,17 @@ class Run(models.Model):
     journal_seconds = models.FloatField(default=0)
     resume_seconds = models.FloatField(default=0)
 
+    objects = Scoped()
+
     class Meta:
         constraints = (
             models.UniqueConstraint(
-                fields=["agent", "key", "generation"], condition=~Q(key=""), name="wp_run_key_unique"
+                fields=["agent", "key", "tenant", "generation"], condition=~Q(key=""), name="wp_run_key_unique"
+            ),
+            models.UniqueConstraint(
+                fields=["tenant", "tenant_slot"],
+                condition=Q(tenant_slot__isnull=False),
+                name="wp_run_tenant_slot_unique",
             ),
             models.UniqueConstraint(
                 fields=["agent", "slot"], condition=Q(slot__isnull=False), name="wp_run_slot_unique"
@@ -141,7 +156,7 @@ class Run(models.Model):
         )
         indexes = (
             models.Index(
-                fields=["agent", "version", "isolated", "priority", "changed_at"],
+                fields=["agent", "version", "isolated", "tenant", "priority", "changed_at"],
                 condition=Q(status="queued"),
                 name="wp_run_queue",
             ),
@@ -150,7 +165,28 @@ class Run(models.Model):
             models.Index(fields=["agent", "status", "reason", "-created_at"], name="wp_run_by_agent"),
             models.Index(fields=["-created_at"], name="wp_run_newest"),
             models.Index(fields=["first_id"], condition=Q(first_id__isnull=False), name="wp_run_forks"),
+            # Partial, so that a run with no key, no labels and no tenant pays for none of these.
+            models.Index(fields=["-created_at", "key"], condition=~Q(key=""), name="wp_run_keyed"),
+            GinIndex(
+                fields=["labels"],
+                opclasses=["jsonb_path_ops"],
+                condition=~Q(labels={}),
+                gin_pending_list_limit=128,
+                name="wp_run_labels",
+            ),
+            models.Index(
+                fields=["status", "reason", "tenant", "-created_at"],
+                condition=~Q(tenant=""),
+                name="wp_run_tenant_by_status",
+            ),
+            models.Index(fields=["tenant", "-created_at"], condition=~Q(tenant=""), name="wp_run_tenant_newest"),
+            models.Index(fields=["tenant", "agent"], condition=~Q(tenant=""), name="wp_run_tenant_agents"),
         )
+
+    @property
+    def whose(self) -> dict[str, Any]:
+        """The fields that every run made from this one inherits."""
+        return {"submitted_by_id": self.submitted_by_id, "tenant": self.tenant, "labels": self.labels}
 
     def __str__(self) -> str:
         return f"{self.agent} {self.short_id}"

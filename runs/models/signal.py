@@ -12,7 +12,7 @@ class Signal(models.Model):
     sent_at = models.DateTimeField()
     # The key of the `wait_for` that took it, or that turned it down for its schema.
     consumed_by = models.TextField(blank=True, default="")
-    # Of one that was sent to a key, not to a run's id: a hash of that key with its agent.
+    # Of one that was sent to a key, not to a run's id: a hash of that key with its agent and tenant.
     address = models.UUIDField(null=True, blank=True)
 
     class Meta:

@@ -3,6 +3,7 @@ from django.db import models
 from django.db.models import Q
 
 from waypost.runs.models.run import Run
+from waypost.runs.models.scoping import Scoped
 
 # The mark of a step that the code no longer makes, once an operator has accepted that.
 UNVISITED = "unvisited"
@@ -54,6 +55,8 @@ class Step(models.Model):
     started_at = models.DateTimeField()
     due_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
+
+    objects = Scoped()
 
     class Meta:
         constraints = (

@@ -28,32 +28,54 @@ OPEN_CHILDREN = "SELECT FROM waypost_run WHERE parent_id = %(run)s AND ended_at 
 IS_OURS = """coalesce(coalesce(root_id, id) = %(tree)s::uuid,
                      coalesce(root_id, id) <> ALL(ARRAY(SELECT tree_id FROM waypost_terminal)))"""
 
-# One index probe per agent served, so a backlog that nobody can serve costs the others nothing.
+IS_QUEUED = f"""status = 'queued' AND agent = served.agent AND version = served.version AND isolated = %(isolated)s
+            AND {IS_OURS}"""
+
+# One index probe per agent served, so a backlog that nobody can serve costs the others nothing. The tenants that have
+# queued runs are found by one probe each, and take turns by name. The runs that have no tenant are one of them.
 # The epoch comes from the clock, so that it is new even where a crash or a failover has undone an earlier claim.
 # That claim's owner is then fenced out like any other.
 CLAIM = f"""
-WITH served AS MATERIALIZED (
+WITH RECURSIVE served AS MATERIALIZED (
     SELECT agent, version, route.max_running
     FROM unnest(%(agents)s::text[], %(versions)s::int[]) AS loaded (agent, version)
     LEFT JOIN waypost_route AS route USING (agent)
     WHERE (%(pools)s::text[] IS NULL OR coalesce(pool, 'default') = ANY(%(pools)s::text[]) OR agent ^@ 'waypost.')
       AND (max_running IS NULL
            OR max_running > (SELECT count(*) FROM waypost_run WHERE status = 'running' AND agent = loaded.agent))
+), queuing (tenant) AS (
+    SELECT ''::text
+    UNION ALL
+    SELECT (SELECT tenant FROM waypost_run
+            WHERE status = 'queued' AND reason = '' AND tenant <> '' AND tenant > queuing.tenant
+            ORDER BY tenant LIMIT 1)
+    FROM queuing WHERE tenant IS NOT NULL
+), with_room AS MATERIALIZED (
+    SELECT tenant, most
+    FROM (SELECT tenant, (SELECT max_running FROM waypost_tenant WHERE name = tenant) AS most FROM queuing) AS own
+    WHERE tenant IS NOT NULL AND (most IS NULL OR most > (
+        SELECT count(*) FROM waypost_run
+        WHERE status = 'running' AND reason = '' AND tenant <> '' AND tenant = own.tenant
+    ))
 ), next AS (
-    SELECT candidate.id, served.agent, served.max_running FROM served, LATERAL (
-        SELECT id, priority, changed_at FROM waypost_run
-        WHERE status = 'queued' AND agent = served.agent AND version = served.version AND isolated = %(isolated)s
-          AND {IS_OURS}
-        ORDER BY priority, changed_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
-    ) AS candidate
-    ORDER BY candidate.priority, candidate.changed_at LIMIT 1
+    SELECT oldest.*, turn.tenant, turn.most
+    FROM (SELECT *, tenant <= %(last_tenant)s AS had_turn FROM with_room ORDER BY had_turn, tenant) AS turn, LATERAL (
+        SELECT candidate.id, served.agent, served.max_running FROM served, LATERAL (
+            SELECT id, priority, changed_at FROM waypost_run WHERE {IS_QUEUED} AND tenant = turn.tenant
+            ORDER BY priority, changed_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
+        ) AS candidate
+        ORDER BY candidate.priority, candidate.changed_at LIMIT 1
+    ) AS oldest
+    ORDER BY turn.had_turn, turn.tenant LIMIT 1
 ), claimed AS (
     UPDATE waypost_run AS run
     SET status = 'running', owner = %(owner)s, woken = false, had_neighbours = false,
         epoch = greatest(epoch + 1, (extract(epoch FROM clock_timestamp()) * 1e6)::bigint),
         changed_at = statement_timestamp() + %(offset)s, lease_until = statement_timestamp() + %(offset)s + %(lease)s,
         slot = (SELECT min(place) FROM generate_series(1, next.max_running) AS place
-                WHERE NOT EXISTS (SELECT FROM waypost_run WHERE agent = next.agent AND slot = place))
+                WHERE NOT EXISTS (SELECT FROM waypost_run WHERE agent = next.agent AND slot = place)),
+        tenant_slot = (SELECT min(place) FROM generate_series(1, next.most) AS place
+                       WHERE NOT EXISTS (SELECT FROM waypost_run WHERE tenant = next.tenant AND tenant_slot = place))
     FROM next WHERE run.id = next.id RETURNING run.*
 ), event AS (
     INSERT INTO waypost_event (run_id, at, kind, data)
@@ -65,10 +87,8 @@ SELECT {prepared.columns(Run)}, EXISTS (
     SELECT FROM waypost_budgetpolicy AS policy
     WHERE max_steps IS NOT NULL AND (policy.id = claimed.policy_id OR claimed.parent_id IS NOT NULL)
 ) AS may_have_step_cap, EXISTS (
-    SELECT FROM served, LATERAL (
-        SELECT FROM waypost_run
-        WHERE status = 'queued' AND agent = served.agent AND version = served.version AND isolated = %(isolated)s
-          AND id <> claimed.id AND {IS_OURS}
+    SELECT FROM with_room, served, LATERAL (
+        SELECT FROM waypost_run WHERE {IS_QUEUED} AND tenant = with_room.tenant AND id <> claimed.id
         ORDER BY priority, changed_at LIMIT 1
     ) AS other
 ) AS others_queued, ARRAY(
@@ -76,6 +96,9 @@ SELECT {prepared.columns(Run)}, EXISTS (
 ) AS known_secrets
 FROM claimed WHERE {sql.NO_WAIT_FOR_DISK}
 """
+
+# Each process goes round by itself, so that a claim writes nothing but its run.
+_last_tenant = ""
 
 
 def locking() -> QuerySet[Run]:
@@ -115,6 +138,7 @@ def claim(
         "isolated": isolated,
         "pools": None if pools is None else list(pools),
         "tree": tree,
+        "last_tenant": _last_tenant,
         "owner": owner,
         "offset": clock.offset,
         "lease": conf.lease(),
@@ -124,15 +148,17 @@ def claim(
             return _claimed(prepared.rows(CLAIM, values))
         except IntegrityError as error:
             # Two claims saw the same free slot, and the index let one through.
-            if "run_slot_unique" not in str(error):
+            if "slot_unique" not in str(error):
                 raise
 
 
 def _claimed(rows: list[tuple[Any, ...]]) -> Run | None:
+    global _last_tenant
     if not rows:
         return None
     *fields, may_have_step_cap, others_queued, known_secrets = rows[0]
     run = prepared.instance(Run, fields)
+    _last_tenant = run.tenant
     vars(run).update(
         may_have_step_cap=may_have_step_cap, others_queued=others_queued, secrets=secrets.from_stored(known_secrets)
     )
@@ -248,7 +274,8 @@ def _stop_children(run: Run, detail: str) -> None:
 
 
 def _without_lease(run: Run) -> dict[str, Any]:
-    return {"owner": "", "lease_until": None, "slot": None, "epoch": run.epoch + 1}
+    slots = {"slot": None, "tenant_slot": None} if run.tenant else {"slot": None}
+    return {"owner": "", "lease_until": None, "epoch": run.epoch + 1} | slots
 
 
 def _move(run: Run, status: str, reason: str, changes: dict[str, Any], **facts: Any) -> None:

@@ -137,6 +137,8 @@ class Executor(tasks.ClaimingHost):
         queued = Run.objects.filter(status=Status.QUEUED, isolated=self.isolated)
         if self._threads.is_full:
             return queued.filter(agent__in={agent for agent, _ in routing.served_in(self.pools)}).exists()
+        if run.tenant_slot is not None and queued.filter(tenant=run.tenant).exists():
+            return True
         return run.slot is not None and queued.filter(agent=run.agent).exists()
 
     @contextmanager

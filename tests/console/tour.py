@@ -19,7 +19,7 @@ from waypost.notify.models import Channel
 from waypost.patterns import tool_loop
 from waypost.patterns.planning import Plan, PlanStep, plan_version
 from waypost.runs.database import clock
-from waypost.runs.models import BlobUse, Route, Step
+from waypost.runs.models import BlobUse, Route, Step, Tenant
 from waypost.schedules.models import Schedule
 from waypost.testing import calling
 from waypost.tools.effects import holding, late
@@ -95,7 +95,7 @@ def _operating(troubles):
 
     unknown, exhausted, crashed = troubles.unknown(), troubles.exhausted(), troubles.crashed()
     resting, over_budget = troubles.resting(), troubles.over_budget()
-    rich = troubles.sandbox.run(surveying, key=UNBROKEN)
+    rich = troubles.sandbox.run(surveying, key=UNBROKEN, labels={"customer": UNBROKEN})
     late._report(duplicate := Effect.objects.get(run=resting.id), "attempt 1 landed late")
     Provider.objects.update(state="suspended", detail=f"bad key {UNBROKEN}")
     return [
@@ -109,6 +109,7 @@ def _operating(troubles):
         "/effects/",
         f"/effects/{duplicate.id}/",
         f"/providers/{Provider.objects.get().id}/resume/",
+        "/spend/?by=agent&by=tenant&by=model&by=day",
         "/hold/",
         "/audit/?kind=wait",
     ]
@@ -129,6 +130,7 @@ def _conversing(sandbox):
 
 
 def _settings(admin):
+    Tenant.objects.create(name=UNBROKEN)
     Route.objects.create(agent="bills", pool="finance")
     LanguageModel.objects.create(name="default", provider="openai", model_id="gpt-5-mini")
     McpTool.objects.create(server="files", name="read", digest="0" * 64, description=UNBROKEN, schema={"input": {}})

@@ -69,6 +69,7 @@ COMMANDS = {
     "models": [""],
     "providers": [""],
     "budget": ["{run}"],
+    "spend": ["--by agent,tenant,model,day"],
     "deploycheck": [""],
     "submit": ["vault token=another pin=0 --key taken"],
     "signal": ["{run} go 1"],
@@ -84,7 +85,7 @@ COMMANDS = {
     "rehearse": ["vault"],
     "fork": ["{run}"],
 }
-SHOW_NO_RUN = {"adduser", "demo", "hold", "mcp", "prune", "retire", "token", "up", "waypost", "web", "worker"}
+SHOW_NO_RUN = {"adduser", "demo", "hold", "mcp", "prune", "retire", "tenant", "token", "up", "waypost", "web", "worker"}
 NEED_WORKERS = {"crashtest", "doctor", "run"}
 
 
@@ -168,7 +169,7 @@ def planted(sandbox, export, hook, team, web_servers, model_server, monkeypatch)
     handler.emit = lambda record: lines.extend(one.format(record) for one in formatters)
     monkeypatch.setattr(LOG, "handlers", [handler])
 
-    run = sandbox.run(shop, {"card": CARD, "long": LONG, "number": NUMBER}, key=CARD)
+    run = sandbox.run(shop, {"card": CARD, "long": LONG, "number": NUMBER}, key=CARD, labels={"card": CARD})
     run.signal("go", "hush-signalled")
     run.answer("hush-answered")
     run.approve(edit={"card": "hush-edited"})
@@ -320,7 +321,7 @@ def test_a_search_confirms_no_secret(planted):
         return str(pending.id) in viewer.get("/inbox/", {"q": words}).text
 
     assert [words for words in ("after", "hush-", "4242", "0123456789", "after 4242") if found(words)] == ["after"]
-    assert str(pending.run_id) not in viewer.get("/runs/", {"q": CARD}).text
+    assert not any(str(pending.run_id) in viewer.get("/runs/", {"q": part}).text for part in (CARD, "hush-c", "4242"))
     program = Client(headers={"Authorization": f"Bearer {tokens.add(roles.user_named('viewer'), 'tests')[1]}"})
     keys = [key for key in (CARD, "taken") if program.get("/api/v1/runs", {"key": key}).json()["items"]]
     assert keys == ["taken"]

@@ -70,7 +70,7 @@ class Life:
             # A later run finds what the first left behind; otherwise the two compete.
             is_later = self.fate == ("prune",) or self.chance.random() < 0.3
             for names in ([name] for name in self.names) if is_later else [self.names]:
-                self.runs |= {name: submit(interpret, {"block": self.program, "at": name}).id for name in names}
+                self.runs |= {name: self._submit(name) for name in names}
                 self._until_nothing_moves()
                 self._judge()
                 self.calendar = {}
@@ -79,6 +79,9 @@ class Life:
                     self.runs = {}
         finally:
             faults.hooks.pop()
+
+    def _submit(self, name, **options):
+        return submit(interpret, {"block": self.program, "at": name}, **options).id
 
     def _maybe_die(self, point, run_id, key):
         self.points += 1

@@ -6,10 +6,12 @@ import pytest
 
 from tests.oracle.family import FamilyLife
 from tests.oracle.life import Life
+from tests.oracle.tenants import TenantsLife
 from waypost.forks.writes import Writes
 from waypost.runs.engine import branching, children, divergence, loops
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
+from waypost.tools.effects import once, renaming
 from waypost.tools.effects.step_writes import StepWrites
 
 FIRST, END = map(int, os.environ.get("WAYPOST_TEST_PROGRAMS", "0:200").split(":"))
@@ -39,6 +41,28 @@ def test_no_family_of_forks_acts_twice_unless_a_person_approved_that(faults_in, 
 def test_it_catches_a_fork_that_breaks_a_rule(faults_in, monkeypatch, rule, reverted):
     monkeypatch.setattr(Writes, rule, reverted)
     assert any("nobody approved" in fault for fault in faults_in(range(300), FamilyLife))
+
+
+def with_bills(receiver, seeds):
+    return (seed for seed in seeds if "bill" in Life(seed, receiver, None).kinds)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(FIRST, END, BATCH))
+def test_two_tenants_with_the_same_keys_and_identities_share_no_effect(faults_in, receiver, first):
+    seeds = list(with_bills(receiver, range(first, min(first + BATCH, END))))
+    found = list(faults_in(seeds[::6], TenantsLife))
+    assert not found, "\n\n".join(found)
+
+
+@pytest.mark.exhaustive
+def test_it_catches_an_identity_that_tenants_share(faults_in, receiver, monkeypatch):
+    def anybodys(action, forms):
+        return renaming.holders().filter(once__in=forms).exclude(id=action.key).first()
+
+    monkeypatch.setattr(once, "holder", anybodys)
+    monkeypatch.setattr(once, "is_stranger", nothing)
+    assert any("share an effect" in fault for fault in faults_in(with_bills(receiver, range(300)), TenantsLife))
 
 
 def nothing(*_):

@@ -20,7 +20,7 @@ from waypost.tools.connectors.mcp.catalog import Entry
 from waypost.tools.models import Effect, Provider
 
 # These hold a user's values.
-OPAQUE = ("answer", "answer_schema", "arguments", "input", "inputs", "output", "result", "value")
+OPAQUE = ("answer", "answer_schema", "arguments", "input", "inputs", "labels", "output", "result", "value")
 TYPES = {str: "text", bool: "a boolean", int: "a number", float: "a number", list: "a list", dict: "an object"}
 
 
@@ -152,6 +152,8 @@ def _administering(show, monkeypatch, tmp_path):
     show("providers", Provider.objects.get().name, "max_per_minute=1", "max_concurrent=1")
     token = show("token", "add", "ann", "--name=billing", "--days=1", variant="add")
     show("token", "list", variant="list"), show("token", "revoke", token["id"], variant="revoke")
+    show("tenant", "add", "acme", "--policy=default", "--max-running=2", variant="add")
+    show("tenant", "list", variant="list"), show("spend", "--by=agent,tenant,model,day")
     show("prune"), show("prune", "--dry-run", variant="--dry-run")
     show("hold", "--reason=audit"), show("restored", "--taken-at=2020-01-01T00:00Z")
     monkeypatch.setattr(server, "servers", {})

@@ -6,10 +6,13 @@ import pytest
 from django.db import connection, transaction
 
 from benchmarks import crowd
+from benchmarks.cloning import clone
+from waypost import submit
+from waypost.approvals import roles, tenant_grants
 from waypost.approvals.models import Request
 from waypost.console.counting import COUNT_CAP
 from waypost.runs.database import sql
-from waypost.runs.models import Run
+from waypost.runs.models import Run, Tenant
 from waypost.runs.state import broker
 
 WAITING = 20_000
@@ -24,6 +27,8 @@ PAGES = [
     "/runs/?agent=decision",
     "/runs/?agent=parked&status=failed",
     "/runs/?q=nightly",
+    "/runs/?label=customer=17",
+    "/inbox/?label=customer=17",
     "/audit/",
 ]
 
@@ -77,3 +82,12 @@ def test_no_plan_reads_more_as_more_runs_wait(db, monkeypatch):
     Request.objects.update(requirements=[{"why": "", "rule": None, "group": "treasury", "approvers": 1}])
     sql.rows("ANALYZE waypost_request")
     assert faults(work["/inbox/"]) == []
+
+    # A small tenant beside a large one.
+    Tenant.objects.bulk_create([Tenant(name="large"), Tenant(name="small", max_running=5)])
+    clone(submit("steps", {"tag": "large", "count": 1}, tenant="large").id, 5 * COUNT_CAP)
+    submit("steps", {"tag": "small", "count": 1}, key="nightly", tenant="small", labels={"customer": "17"})
+    tenant_grants.store(roles.user_named("reviewer"), ["small"])
+    sql.rows("ANALYZE waypost_run")
+    found = [f"{name}: {fault}" for name in ("claim", *PAGES) for fault in faults(work[name])]
+    assert not found, "\n".join(found)

@@ -1,5 +1,6 @@
 import threading
 
+import pytest
 from django.db import connection, transaction
 
 from tests.agents import troubles
@@ -7,7 +8,7 @@ from tests.support.in_process import make_user, wait_until_blocked
 from tests.support.launch import eventually
 from waypost import submit
 from waypost.runs.control.explain import explanation
-from waypost.runs.models import Route, Run
+from waypost.runs.models import Route, Run, Tenant
 from waypost.runs.state import lifecycle
 
 SERVED = [("listens", 1)]
@@ -29,9 +30,13 @@ def test_an_agent_runs_only_in_its_pool_and_only_so_many_at_once(cluster, tmp_pa
         cluster.wait(run)
 
 
-def test_two_claims_that_both_see_the_last_place_do_not_both_get_it(transactional_db):
-    Route.objects.create(agent="listens", max_running=1)
-    submit(troubles.listens), submit(troubles.listens)
+@pytest.mark.parametrize("tenant", [None, "acme"])
+def test_two_claims_that_both_see_the_last_place_do_not_both_get_it(transactional_db, tenant):
+    if tenant:
+        Tenant.objects.create(name=tenant, max_running=1)
+    else:
+        Route.objects.create(agent="listens", max_running=1)
+    submit(troubles.listens, tenant=tenant), submit(troubles.listens, tenant=tenant)
     second = []
     rival = threading.Thread(target=lambda: (second.append(lifecycle.claim("second", SERVED)), connection.close()))
     with transaction.atomic():

@@ -17,7 +17,7 @@ from waypost.runs.database import clock, sql
 from waypost.runs.engine import faults
 from waypost.runs.engine.execution import execute
 from waypost.runs.engine.watch import Host
-from waypost.runs.models import RetryPolicy, Run, Step
+from waypost.runs.models import RetryPolicy, Run, Step, Tenant
 from waypost.runs.state import lifecycle
 from waypost.runs.worker import recovery, sweeper
 from waypost.testing import Sandbox, SandboxRun
@@ -147,16 +147,18 @@ def test_a_journal_error_never_reaches_the_agents_except_exception(sandbox):
     assert (run.status, Step.objects.count()) == ("succeeded", 1)
 
 
-def test_two_runs_that_both_find_an_identity_free_send_once(sandbox, monkeypatch):
-    paid, both_looked, look = [], threading.Barrier(2, timeout=30), once.holder
+@pytest.mark.parametrize(("tenant", "outcome"), [(None, "succeeded"), ("acme", "blocked")])
+def test_two_runs_that_claim_an_identity_at_the_same_moment_send_once(sandbox, monkeypatch, tenant, outcome):
+    paid, look = [], once.holder
+    Tenant.objects.create(name="acme")
 
-    def look_together(action, identity):
+    def look_and_wait_for_the_rival(action, identity):
         found = look(action, identity)
         if found is None:
-            both_looked.wait()
+            wait_until_blocked()
         return found
 
-    monkeypatch.setattr(once, "holder", look_together)
+    monkeypatch.setattr(once, "holder", look_and_wait_for_the_rival)
 
     @tool(once=lambda: "invoice-1")
     def pay():
@@ -167,11 +169,11 @@ def test_two_runs_that_both_find_an_identity_free_send_once(sandbox, monkeypatch
     def work():
         return pay()
 
-    runs = [SandboxRun(sandbox, submit(work).id) for _ in range(2)]
+    runs = [SandboxRun(sandbox, submit(work, tenant=name).id) for name in (None, tenant)]
     with in_thread(one_pass), in_thread(one_pass):
         pass
     sandbox.settle()
-    assert ([run.result for run in runs], paid) == (["payment"] * 2, [1])
+    assert (sorted(run.status for run in runs), paid) == ([outcome, "succeeded"], [1])
 
 
 @pytest.mark.parametrize("resent", [False, True])

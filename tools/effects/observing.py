@@ -57,6 +57,7 @@ def _already_done(action: Action) -> bytes | None:
         other = once.holder(action, identities)
         if other is None or other.result is None or not renaming.is_renamed(other.tool, action.tool.name):
             return None
-        return blobs.unpack(other.result) if once.has_same_arguments(action, other) else None
+        is_reused = not once.is_stranger(action, other) and once.has_same_arguments(action, other)
+        return blobs.unpack(other.result) if is_reused else None
 
     return action.step.journal.transaction(look)

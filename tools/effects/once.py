@@ -1,4 +1,4 @@
-"""`once`: a business identity that one call, in any run, may act under."""
+"""`once`: a business identity that one call, in any run of a tenant, may act under."""
 
 from contextlib import suppress
 from uuid import UUID
@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 
 from waypost.approvals.models import Request
 from waypost.runs import codec, context
+from waypost.runs.database import sql
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.errors import UsageError
 from waypost.runs.masking import Mask
@@ -22,8 +23,11 @@ from waypost.tools.models import Effect, Reuse
 Status = Effect.Status
 
 REUSE_ANYWAY = "reuse despite other arguments"
+ACT_APART = "act although held elsewhere"
 # In the checkpoint of a reuse: the holder's arguments, where they are not this call's.
 SENT_WITH = "sent_with"
+# The unique index is per tenant, so it cannot order a run that has a tenant and one that has none.
+ONE_AT_A_TIME = "SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))"
 
 
 def identities(action: Action) -> list[str]:
@@ -49,15 +53,27 @@ def fingerprints(action: Action) -> list[str]:
 
 
 def holder(action: Action, forms: list[str]) -> Effect | None:
-    """Under the tool's name, one that it had before, or one that it may have had."""
+    """Under the tool's name, one that it had before, or one that it may have had.
+
+    Failing one of the run's own tenant, it may be a stranger: one of the two has a tenant, and the other has none.
+    """
+    tenant, saved = action.step.session.run.tenant, action.step.saved
     name, others = action.tool.name, renaming.holders().filter(once__in=forms).exclude(id=action.key)
-    found = list(others.only("tool", "tool_version", "run").order_by("created_at"))
+    if saved and ACT_APART in saved.marks:
+        others = others.filter(once_tenant=tenant)
+    elif tenant:
+        others = others.filter(once_tenant__in=(tenant, ""))
+    found = list(others.only("tool", "tool_version", "run", "once_tenant").order_by("created_at"))
     candidates = [one for one in found if renaming.is_renamed(one.tool, name)]
     candidates += [one for one in found if renaming.may_be_renamed(one, action.step.session.run)]
-    for candidate in sorted(candidates, key=lambda one: one.tool != name):
+    for candidate in sorted(candidates, key=lambda one: (is_stranger(action, one), one.tool != name)):
         if locked := others.filter(id=candidate.id).select_for_update(no_key=True).first():
             return locked
     return None
+
+
+def is_stranger(action: Action, other: Effect) -> bool:
+    return other.once_tenant != action.step.session.run.tenant
 
 
 def claim(action: Action) -> None:
@@ -67,13 +83,16 @@ def claim(action: Action) -> None:
 
     def take() -> Effect | Wait | None:
         action.step.open()
-        _give_up_other_identity(action, once)
+        sql.rows(ONE_AT_A_TIME, [once])
+        own = Effect.objects.filter(id=action.key).first()
+        if own and own.once not in ("", once):
+            _give_up(own)
         while (other := holder(action, forms)) is None or _take_over(action, other):
             if other:
                 continue
             try:
                 with transaction.atomic():
-                    action.effect = _hold(action, once)
+                    action.effect = _hold(action, own, once)
                 return None
             except IntegrityError as error:
                 if "effect_once" not in str(error):
@@ -86,11 +105,10 @@ def claim(action: Action) -> None:
         verified.add(unverified.id)
 
 
-def _give_up_other_identity(action: Action, once: str) -> None:
+def _give_up(effect: Effect) -> None:
     """After an edit. Were it kept while waiting for the new one, two calls could wait for each other."""
-    for effect in Effect.objects.filter(id=action.key).exclude(once__in=("", once)):
-        Effect.objects.filter(id=effect.id).update(once="")
-        ledger.wake_rivals(effect.tool, effect.once)
+    Effect.objects.filter(id=effect.id).update(once="")
+    ledger.wake_rivals(effect.tool, effect.once)
 
 
 def _is_left_behind(action: Action, other: Effect) -> bool:
@@ -107,12 +125,12 @@ def _take_over(action: Action, other: Effect) -> bool:
     return True
 
 
-def _hold(action: Action, once: str) -> Effect:
-    effect = Effect.objects.filter(id=action.key).first()
+def _hold(action: Action, effect: Effect | None, once: str) -> Effect:
+    tenant = action.step.session.run.tenant
     if effect is None:
-        return action.add_effect(Status.PROPOSED, once=once, fingerprints=fingerprints(action))
-    effect.once, effect.fingerprints = once, fingerprints(action)
-    effect.save(update_fields=["once", "fingerprints"])
+        return action.add_effect(Status.PROPOSED, once=once, once_tenant=tenant, fingerprints=fingerprints(action))
+    effect.once, effect.once_tenant, effect.fingerprints = once, tenant, fingerprints(action)
+    effect.save(update_fields=["once", "once_tenant", "fingerprints"])
     return effect
 
 
@@ -120,6 +138,14 @@ def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wa
     """Returns the holder if its result must first pass `verify=`, which cannot run in a transaction."""
     step = action.step
     topic, whose = ledger.once_topic(other.tool, other.once), f"run {other.run_id}" if other.run_id else "a pruned run"
+    if is_stranger(action, other):
+        # Those who read this may not see the other run, so nothing of it is told, and its result is never taken.
+        detail = (
+            f"{step} has a once= identity that a run with {'a' if other.once_tenant else 'no'} tenant holds too, so it "
+            "may have been carried out already. An operator must check the receiver, then cancel this run, or have it "
+            "make its own call: `resume --accept`."
+        )
+        return step.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic, changes=[(step.key, ACT_APART)])
     if (
         not renaming.is_renamed(other.tool, action.tool.name)
         and (same := f"was {other.tool}") not in step.remember().marks

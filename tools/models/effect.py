@@ -5,6 +5,8 @@ from django.db.models import Q
 
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.models import Run
+from waypost.runs.models.scoping import Scoped
+from waypost.runs.models.tenant import tenant_name
 from waypost.runs.state import blobs
 
 CLAIMING = ["proposed", "sending", "unknown", "pending", "done"]
@@ -40,6 +42,8 @@ class Effect(models.Model):
     arguments = models.BinaryField()
     secret = models.JSONField(default=list, blank=True)
     once = models.TextField(blank=True, db_default="")
+    # Whose identity that is.
+    once_tenant = tenant_name()
     # Of the arguments as asked for and as sent. A rerun under the same `once` must match what was sent.
     fingerprints = models.JSONField(db_default=[], blank=True)
 
@@ -65,10 +69,14 @@ class Effect(models.Model):
     duplicated = models.BooleanField(db_default=False)
     created_at = models.DateTimeField()
 
+    objects = Scoped()
+
     class Meta:
         constraints = (
             models.UniqueConstraint(
-                fields=["once", "tool"], condition=Q(status__in=CLAIMING) & ~Q(once=""), name="wp_effect_once"
+                fields=["once", "tool", "once_tenant"],
+                condition=Q(status__in=CLAIMING) & ~Q(once=""),
+                name="wp_effect_once",
             ),
             models.CheckConstraint(
                 condition=Q(status__in=["proposed", "abandoned", "simulated"])

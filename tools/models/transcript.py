@@ -2,6 +2,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
 from waypost.runs.models import Charge, Run
+from waypost.runs.models.scoping import Scoped
 
 
 class Transcript(models.Model):
@@ -16,6 +17,8 @@ class Transcript(models.Model):
     messages = ArrayField(models.UUIDField())
     thinking = models.UUIDField(null=True)
     reply = models.UUIDField(null=True)
+
+    objects = Scoped()
 
     class Meta:
         indexes = (models.Index(fields=["run", "charge"], name="wp_transcript_by_run"),)

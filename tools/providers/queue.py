@@ -1,5 +1,6 @@
 """Who may call a provider now, and who is next. Calls that may not are waits, in the order of their arrival."""
 
+from copy import copy
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -88,6 +89,9 @@ def _room_in_minute(name: str, most: int, now: datetime) -> Room:
 
 def obstacle(step: LiveStep, provider: Provider) -> str:
     """With the provider locked: why this call may not start now; empty if it may."""
+    if step.session.run.tenant:  # The provider's words may quote the data of a run that is not this tenant's.
+        provider = copy(provider)
+        provider.detail = "an admin can see why"
     free = room(provider, step.journal.now)
     has_room = free.calls > 0 and free.at <= step.journal.now
     if provider.state == State.SUSPENDED:

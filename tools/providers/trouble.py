@@ -62,6 +62,8 @@ def record(step: LiveStep, charge: Charge, trouble: Trouble) -> Provider | None:
     close(charge, Outcome.FAILED if own_fault else trouble.outcome, detail=detail, **trouble.spent)
     if provider is None:
         return None
+    if step.session.run.tenant:  # The words may quote its data, and stay with its charge.
+        detail = f"{trouble.outcome}, in a tenant's call"
     excused = trouble.surely_theirs or (trouble.is_waited_out and not own_fault)
     if own_fault:
         health.forget(provider, charge, now)

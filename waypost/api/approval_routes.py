@@ -10,7 +10,7 @@ from pydantic import Field
 from waypost import reports
 from waypost.api import pages, shapes
 from waypost.api.gate import Problem, require
-from waypost.api.routing import found, reading, reply, writing
+from waypost.api.routing import Whose, found, reading, reply, writing
 from waypost.approvals import decisions, roles
 from waypost.approvals.models import Request
 from waypost.runs.control import lookup
@@ -21,7 +21,7 @@ from waypost.runs.models import Run
 router = Router(tags=["approvals"])
 
 
-class RequestFilter(pages.Paging):
+class RequestFilter(pages.Paging, Whose):
     status: Request.Status | None = None
     run: UUID | None = Field(None, description="This run and its descendants")
 
@@ -30,6 +30,7 @@ class RequestFilter(pages.Paging):
 def list_requests(request: HttpRequest, query: Query[RequestFilter]) -> HttpResponse:
     """Oldest first. `status=pending` gives those that wait for a decision."""
     rows = Request.objects.filter(status=query.status) if query.status else Request.objects.all()
+    rows = rows.filter(query.condition("run__labels"))
     if query.run:
         rows = rows.filter(run__in=lookup.with_descendants(found(Run.objects.only("id"), query.run, "run").id))
     return pages.by_age(rows, query, reports.request_reports)

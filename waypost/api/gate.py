@@ -11,6 +11,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.cache import add_never_cache_headers
 from django.views.decorators.csrf import csrf_exempt
 
+from waypost import confinement
 from waypost.api import tokens
 from waypost.approvals import roles
 from waypost.runs import limits
@@ -38,7 +39,7 @@ def guarded(view: View) -> View:
             request.user = _bearer(request)
             require(request, roles.VIEWER)
             _check_size(request)
-            response = view(request, **arguments)
+            response = confinement.respond(request.user, lambda: view(request, **arguments))
         except Problem as problem:
             headers = {"WWW-Authenticate": "Bearer"} if problem.status == 401 else {}
             response = JsonResponse({"detail": str(problem)}, status=problem.status, headers=headers)

@@ -5,15 +5,29 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 from uuid import UUID
 
-from django.db.models import Model, QuerySet
+from django.db.models import Model, Q, QuerySet
 from django.http import HttpResponse, JsonResponse
+from pydantic import BaseModel, Field
 
 from waypost.api import shapes
 from waypost.api.gate import Problem
+from waypost.runs import labels
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 
 M = TypeVar("M", bound=Model)
+
+
+class Whose(BaseModel):
+    """The filters that lists of runs and of requests share."""
+
+    tenant: shapes.Label | None = None
+    label: list[str] = Field([], description="NAME=VALUE of the run. If it is repeated, all must match")
+
+    def condition(self, labels_column: str) -> Q:
+        with refusing(422):
+            wanted = labels.having(labels.parsed(self.label), labels_column)
+        return wanted & Q(tenant=self.tenant) if self.tenant else wanted
 
 
 def reading(shape: Any) -> dict[int, Any]:

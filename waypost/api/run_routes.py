@@ -13,14 +13,15 @@ from pydantic import Field
 from waypost import reports
 from waypost.api import pages, shapes
 from waypost.api.gate import Problem, require
-from waypost.api.routing import found, load_agents, reading, refusing, reply, writing
-from waypost.approvals import roles
+from waypost.api.routing import Whose, found, load_agents, reading, refusing, reply, writing
+from waypost.approvals import roles, tenant_grants
 from waypost.display.downloads import download
 from waypost.forks import cuts, starting, undoing
+from waypost.runs import labels
 from waypost.runs.control import addressing, artifacts, operating, signals, submission
 from waypost.runs.declarations import registry
 from waypost.runs.models import BudgetPolicy, Run, Status
-from waypost.runs.state import blobs, policies, secrets, waits
+from waypost.runs.state import blobs, policies, secrets, tenants, waits
 from waypost.runs.values import Signal
 from waypost.tools.effects import resolving
 from waypost.tools.models import Effect
@@ -34,7 +35,7 @@ BYTES = {
 }
 
 
-class RunFilter(pages.Paging):
+class RunFilter(pages.Paging, Whose):
     status: Status | None = None
     agent: shapes.Label | None = None
     key: shapes.Label | None = Field(None, description="Together with `agent`")
@@ -68,9 +69,14 @@ def submit_run(request: HttpRequest, body: shapes.Submission, header: shapes.Lab
     require(request, roles.OPERATOR)
     if body.policy:
         require(request, roles.ADMIN, "Choosing a budget policy")
+    with refusing(403):
+        tenant = tenant_grants.for_submission(request.user, body.tenant, by_token=True)
     key = _key(header, body.key)
     load_agents()
     with refusing(422):
+        if tenant:
+            tenants.named(tenant)
+        labels.checked(body.labels)
         agent = registry.agent(body.agent)
         arguments = submission.checked_input(agent, body.input)
         artifacts.require_stored(submission.artifacts_in(arguments))
@@ -84,6 +90,8 @@ def submit_run(request: HttpRequest, body: shapes.Submission, header: shapes.Lab
             user=request.user,
             observe=body.observe,
             policy=body.policy,
+            tenant=tenant,
+            labels=body.labels,
             checked=True,
             signal=signal,
         )
@@ -93,8 +101,10 @@ def submit_run(request: HttpRequest, body: shapes.Submission, header: shapes.Lab
 @router.get("/runs", response=reading(shapes.page_of(shapes.RunSummary)), url_name="runs")
 def list_runs(request: HttpRequest, query: Query[RunFilter]) -> HttpResponse:
     """Newest first."""
-    chosen = query.model_dump(exclude={"limit", "cursor"}, exclude_none=True)
-    rows = Run.objects.filter(**chosen).select_related("submitted_by").defer("input", "result")
+    chosen = query.model_dump(exclude={"limit", "cursor", *Whose.model_fields}, exclude_none=True)
+    rows = (
+        Run.objects.filter(query.condition("labels"), **chosen).select_related("submitted_by").defer("input", "result")
+    )
     # An operator could confirm a key by submitting it.
     if query.key and not roles.has_role(request.user, roles.OPERATOR):
         rows = rows.filter(id__in=secrets.showing(query.key, rows.values_list("id", flat=True)))

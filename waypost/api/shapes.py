@@ -32,6 +32,8 @@ class Submission(Body):
     key: Label | None = Field(default=None, description="The same key and input give the same run")
     observe: bool = Field(default=False, description="Read for real, but write nothing and ask nobody")
     policy: Label | None = Field(default=None, description="A budget policy in place of the agent's own; for admins")
+    tenant: Label | None = Field(default=None, description="Default: the user's, if they have just one, or else none")
+    labels: dict[str, str] = Field(default={}, description="Names and values by which the run is found")
     signal: Signal | None = Field(
         default=None, description="Sent to the open run with this key, which is started if there is none"
     )
@@ -98,6 +100,8 @@ class RunSummary(BaseModel):
     agent: str
     version: int
     key: str | None
+    tenant: str | None
+    labels: dict[str, str]
     status: str
     reason: str | None
     explanation: str
@@ -216,6 +220,7 @@ class Evidence(BaseModel):
 class Request(BaseModel):
     id: UUID
     run: UUID
+    tenant: str | None
     tool: str
     arguments: Any
     due: datetime

@@ -77,7 +77,7 @@ def _check_query(request: HttpRequest, address: str) -> None:
     """Refuses what ninja would pass over: `?observe=true` must not start a real run."""
     if (operation := _addresses()[address].get(str(request.method).lower())) is None:
         return  # Any other method gets its 405 from the view.
-    known = [one["name"] for one in operation.get("parameters", ()) if one["in"] == "query"]
+    known = {one["name"]: one["schema"] for one in operation.get("parameters", ()) if one["in"] == "query"}
     try:
         given = list(request.GET.lists())
     except TooManyFieldsSent:
@@ -87,7 +87,7 @@ def _check_query(request: HttpRequest, address: str) -> None:
             advice = " Fields go in the JSON body." if "requestBody" in operation else ""
             takes = ", ".join(known) or "none"
             raise Problem(422, f"{name[:100]}: there is no such query parameter (this route takes {takes}).{advice}")
-        if len(values) > 1:
+        if len(values) > 1 and known[name].get("type") != "array":
             raise Problem(422, f"{name}: this query parameter is given {len(values)} times, and takes one value.")
 
 

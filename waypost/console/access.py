@@ -1,8 +1,11 @@
-"""Who may open what. Every page guards itself, whatever middleware the project has or lacks."""
+"""Who may open what. Every page guards itself, whatever middleware the project has or lacks.
+
+Inside a guard, queries find only the rows of the user's tenants.
+"""
 
 from collections.abc import Callable
 from datetime import UTC, tzinfo
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 from urllib.parse import urljoin
 from zoneinfo import ZoneInfo
@@ -19,6 +22,7 @@ from django.template.response import TemplateResponse
 from django.utils import timezone, translation
 from django.views.decorators.csrf import csrf_protect
 
+from waypost import confinement
 from waypost.approvals import roles
 from waypost.console import problems, rendering, repeats, signing_in
 
@@ -46,11 +50,12 @@ def guarded(view: View, role: str | None, *, for_strangers: bool = False) -> Vie
     @csrf_protect
     def answer(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
         messages.set_level(request, messages.INFO)
+        confined = partial(confinement.respond, request.user, lambda: respond(request, arguments))
         if for_strangers:
-            return respond(request, arguments)
+            return confined()
         if not request.user.is_authenticated:
             return repeats.already_done(request) or signing_in.and_return(request)
-        return repeats.once(request, lambda: respond(request, arguments))
+        return repeats.once(request, confined)
 
     def guard(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
         with translation.override("en"), timezone.override(_zone_of_viewer(request)):

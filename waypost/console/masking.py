@@ -13,7 +13,7 @@ from waypost.runs.masking import Mask
 from waypost.runs.state import secrets
 
 # Names that the code declares, by which pages look things up.
-DECLARED = {"agent", "tool", "kind", "via", "schema", "secret"}
+DECLARED = {"agent", "tool", "kind", "via", "schema", "secret", "tenant", "once_tenant"}
 
 
 def masked(context: dict[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from waypost.runs.database import clock
 # Each link's label and route, and the first parts of the addresses that belong to it.
 MAIN_LINKS = (
     ("Inbox", "inbox", ("inbox", "approvals")),
-    ("Overview", "overview", ("overview", "effects", "providers", "hold")),
+    ("Overview", "overview", ("overview", "effects", "providers", "hold", "spend")),
     ("Runs", "runs", ("runs",)),
     ("Audit", "audit", ("audit",)),
     ("Admin", "admin:index", ("admin",)),

@@ -6,7 +6,7 @@ from django.views.decorators.http import require_safe
 from waypost.approvals.roles import ADMIN, OPERATOR, REVIEWER, VIEWER
 from waypost.console import accounts, assets
 from waypost.console.access import View, guarded
-from waypost.console.ops import actions, audit, budget, effects, forks, overview, run_list, run_page, step_page
+from waypost.console.ops import actions, audit, budget, effects, forks, overview, run_list, run_page, spend, step_page
 from waypost.console.review import bulk, decision, editing, inbox
 
 
@@ -43,6 +43,8 @@ urlpatterns = [
     page("effects/<uuid:id>/checked/", effects.duplicate_checked, "duplicate_checked", OPERATOR),
     page("providers/<int:id>/resume/", overview.resume_provider, "resume_provider", OPERATOR),
     page("hold/", overview.switch_hold, "hold", ADMIN),
+    page("spend/", require_safe(spend.spend), "spend"),
+    page("spend/export.csv", require_safe(spend.export), "spend_export"),
     page("audit/", require_safe(audit.trail), "audit"),
     page("audit/export.<slug:format>", require_safe(audit.export), "audit_export"),
 ]

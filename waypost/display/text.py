@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from waypost.display.keys import call_in_words
-from waypost.runs import durations
+from waypost.runs import durations, labels
 from waypost.runs.models.step import CANCELLED, TIMEOUT
 from waypost.runs.text import shortened
 
@@ -59,6 +59,10 @@ def run_lines(run: dict[str, Any]) -> Iterator[str]:
         if effect["duplicated"]:
             yield f"DUPLICATE: {effect['tool']} ({effect['key']}) may have happened twice. Check the receiver."
     yield ""
+    if run["tenant"]:
+        yield f"Tenant    {run['tenant']}"
+    if run["labels"]:
+        yield f"Labels    {', '.join(labels.written(run['labels']))}"
     yield f"Input     {compact(run['input'], 500)}"
     if run["status"] == "succeeded":
         yield f"Result    {compact(run['result'], 2000)}"

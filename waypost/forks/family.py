@@ -16,7 +16,7 @@ from waypost.tools.models.effect import OPEN
 
 INHERITED = (
     *("agent", "input", "input_fingerprint", "secret", "submitted_by_id", "policy_id", "depth", "detached"),
-    *("observe", "inherited_tools", "tools", "tools_inferred"),
+    *("observe", "inherited_tools", "tools", "tools_inferred", "tenant", "labels"),
 )
 
 

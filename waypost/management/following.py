@@ -6,8 +6,9 @@ from typing import Any
 
 from django.db import transaction
 
-from waypost.approvals import roles
+from waypost.approvals import roles, tenant_grants
 from waypost.management import inputs
+from waypost.runs import labels
 from waypost.runs.control import addressing, terminals
 from waypost.runs.declarations import registry
 from waypost.runs.models import Run, Status
@@ -21,6 +22,10 @@ def add_submission_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--key", metavar="K", help="the same key and input give the same run")
     parser.add_argument("--as", dest="user", metavar="USER", help="the submitter, who may not approve this run")
     parser.add_argument("--policy", metavar="NAME", help="a budget policy, in place of the agent's own")
+    parser.add_argument("--tenant", metavar="NAME", help="whose run it is")
+    parser.add_argument(
+        "--label", action="append", default=[], metavar="NAME=VALUE", help="to find it by; may be repeated"
+    )
     parser.add_argument("--observe", action="store_true", help="read for real, but write nothing and ask nobody")
 
 
@@ -29,6 +34,10 @@ def submit(options: dict[str, Any], *, terminal: str = "", signal: Signal | None
     given, files = inputs.read_input(agent, options["pairs"], options["input"])
     user = roles.user_named(options["user"]) if options["user"] else None
     chosen = {name: options[name] for name in ("key", "observe", "policy")}
+    chosen |= {
+        "tenant": tenant_grants.for_submission(user, options["tenant"]),
+        "labels": labels.parsed(options["label"]),
+    }
     with transaction.atomic() if files or terminal else nullcontext():
         for content in files.values():
             blobs.save(None, content)

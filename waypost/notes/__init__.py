@@ -22,7 +22,7 @@ class Notes:
         if scope not in agent.memory:
             declared = ", ".join(agent.memory) or "none"
             raise DoNotRetry(f"Agent {agent.name} does not declare the memory {scope!r:.60}. It declares: {declared}.")
-        self._may_write = place.may_write
+        self._may_write, self._tenant = place.may_write, run.tenant
         owners = {
             "run": {"run_id": run.known_id},
             "agent": {"agent": run.agent},
@@ -51,7 +51,8 @@ class Notes:
             raise DoNotRetry(f"A note may have {NOTE_CHARACTERS:,} characters, and this one has {len(text):,}.")
         if self._rows().exclude(key=key).count() >= NOTES_PER_OWNER:
             raise DoNotRetry(f"This memory is full, at {NOTES_PER_OWNER:,} notes. Delete one first.")
-        self._rows().update_or_create(**self._owner, key=key, defaults={"text": clean(text), "written_at": clock.now()})
+        written = {"text": clean(text), "written_at": clock.now()}
+        self._rows().update_or_create(**self._owner, tenant=self._tenant, key=key, defaults=written)
 
     @off_loop
     def delete(self, key: str) -> bool:
@@ -62,7 +63,7 @@ class Notes:
     def _rows(self) -> Any:
         from waypost.notes.models import Note
 
-        return Note.objects.filter(**self._owner)
+        return Note.objects.filter(**self._owner, tenant=self._tenant)
 
     def _require_tool(self) -> None:
         if not self._may_write:

@@ -3,16 +3,18 @@ from django.db import models
 from django.db.models import Q
 
 from waypost.runs.models import Run
+from waypost.runs.models.tenant import tenant_name
 
 
 class Note(models.Model):
-    """One thing that is remembered for exactly one owner: a run, an agent or a submitter."""
+    """One thing that is remembered for exactly one owner: a run, an agent or a submitter, within one tenant."""
 
     run = models.ForeignKey(Run, models.CASCADE, null=True, blank=True, related_name="notes", db_index=False)
     agent = models.TextField(blank=True, default="")
     user = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.CASCADE, null=True, blank=True, related_name="waypost_notes", db_index=False
     )
+    tenant = tenant_name()
     key = models.TextField()
     text = models.TextField()
     written_at = models.DateTimeField()
@@ -26,8 +28,10 @@ class Note(models.Model):
                 name="note_has_one_owner",
             ),
             models.UniqueConstraint(fields=["run", "key"], name="wp_note_key_per_run"),
-            models.UniqueConstraint(fields=["agent", "key"], condition=~Q(agent=""), name="wp_note_key_per_agent"),
-            models.UniqueConstraint(fields=["user", "key"], name="wp_note_key_per_submitter"),
+            models.UniqueConstraint(
+                fields=["agent", "tenant", "key"], condition=~Q(agent=""), name="wp_note_key_per_agent"
+            ),
+            models.UniqueConstraint(fields=["user", "tenant", "key"], name="wp_note_key_per_submitter"),
         )
 
     def __str__(self) -> str:

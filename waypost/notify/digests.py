@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db import transaction
 
-from waypost.approvals import decisions, roles
+from waypost.approvals import decisions, roles, tenant_grants
 from waypost.notify import items, wording
 from waypost.notify.items import Item
 from waypost.notify.models import Channel, Message, Notice
@@ -25,7 +25,8 @@ def gather(channel: Channel) -> bool:
     if not Channel.objects.filter(id=channel.id).select_for_update(no_key=True, skip_locked=True).first():
         return False
     notices = dict(channel.notices.order_by("at").values_list("id", "event_id")[:MOST_NOTICES])
-    news = items.load(list(notices.values()))
+    # It may have been given to another tenant since these notices were left.
+    news = [item for item in items.load(list(notices.values())) if channel.hears_of(item.run.tenant)]
     # A program hears of everything; people only of what still needs them.
     current = [item for item in {item.matter: item for item in news}.values() if item.open]
     if channel.kind == Channel.Kind.WEBHOOK:
@@ -81,4 +82,5 @@ def _by_recipient(channel: Channel, news: list[Item]) -> dict[str, list[Item]]:
 def _can_act(person: Any, item: Item) -> bool:
     if item.request:
         return not decisions.obstacle(item.request, person)
-    return roles.has_role(person, roles.ADMIN if item.type == "budget.warning" else roles.OPERATOR)
+    role = roles.ADMIN if item.type == "budget.warning" else roles.OPERATOR
+    return roles.has_role(person, role) and tenant_grants.covers(person, item.run.tenant)

@@ -51,7 +51,8 @@ class Item:
     def as_json(self) -> dict[str, Any]:
         source = {"event": self.event.id, "at": self.event.at.isoformat(), "run": str(self.run.id)}
         news = {"agent": self.run.agent, "summary": self.summary, "url": self.url, "open": self.open}
-        return {"type": self.type} | source | news | self.facts
+        whose = {name: value for name in ("tenant", "labels") if (value := getattr(self.run, name))}
+        return {"type": self.type} | source | whose | news | self.facts
 
 
 def link(path: str) -> str:
@@ -77,6 +78,7 @@ def load(event_ids: list[int]) -> list[Item]:
     for event in events:
         if event.run_id is None or (run := runs.get(event.run_id)) is None or run.rehearsal:
             continue
+        run.labels = masks[run.id].data(run.labels)
         if not event.kind.startswith("approval."):
             if _is_repeat(event, blocks[run.id, event.key]):
                 continue

@@ -8,6 +8,7 @@ from django.db import models
 from django.db.models import Q
 
 from waypost.runs.errors import DoNotRetry
+from waypost.runs.models.tenant import tenant_choice
 from waypost.tools.connectors import addresses, urls
 from waypost.tools.secrets import VARIABLE
 
@@ -24,7 +25,9 @@ class Channel(models.Model):
     enabled = models.BooleanField(default=True)
     kind = models.TextField(choices=Kind, default=Kind.MAIL)
 
-    # The trigger on the event log reads these.
+    # The triggers on the event log read these.
+    tenant = tenant_choice("channels", "It hears of this tenant’s runs only. Empty means the runs that have no tenant.")
+    all_tenants = models.BooleanField(default=False, db_default=False, help_text="It hears of every run.")
     on_request = models.BooleanField("approval or answer needed", default=True)
     on_escalation = models.BooleanField("request escalated", default=True)
     on_block = models.BooleanField("run blocked", default=True)
@@ -64,6 +67,9 @@ class Channel(models.Model):
     def recipients(self) -> list[str]:
         return [one for one in re.split(r"[,;\s]+", self.addresses) if one]
 
+    def hears_of(self, tenant: str) -> bool:
+        return self.all_tenants or (self.tenant_id or "") == tenant
+
     def clean(self) -> None:
         problems = self._mail_problems() if self.kind == self.Kind.MAIL else {}
         if self.kind != self.Kind.MAIL and (
@@ -76,6 +82,8 @@ class Channel(models.Model):
         for name in ("to_people", "addresses", "url", "variable"):
             if getattr(self, name) and self.kind in uses and name not in uses[self.kind]:
                 problems[name] = f"A channel of the kind {self.kind} has no use for this. Clear it."
+        if self.tenant_id and self.all_tenants:
+            problems["all_tenants"] = "A channel is for one tenant or for all. Clear one of the two."
         if self.pk and self.messages.exclude(status="sent").exclude(channel__kind=self.kind).exists():
             problems["kind"] = "It has undelivered messages of its present kind. Add another channel instead."
         if problems:

@@ -124,6 +124,7 @@ def _start(schedule: Schedule, tick: datetime) -> None:
                 schedule.input,
                 key=f"schedule:{schedule.id}:{tick:%Y-%m-%dT%H:%MZ}",
                 user=schedule.owner,
+                tenant=schedule.tenant_id or "",
                 observe=schedule.observe,
                 policy=schedule.policy.name if schedule.policy else None,
             )

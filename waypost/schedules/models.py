@@ -7,13 +7,14 @@ from django.core.exceptions import ValidationError
 from django.db import models, transaction
 from django.db.models import Q
 
-from waypost.approvals import roles
+from waypost.approvals import roles, tenant_grants
 from waypost.runs.control import artifacts, submission
 from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.errors import Refused
 from waypost.runs.models import BudgetPolicy, Run
+from waypost.runs.models.tenant import tenant_choice
 from waypost.schedules import cron
 
 
@@ -29,6 +30,7 @@ class Schedule(models.Model):
     name = models.SlugField(max_length=100, unique=True)
     enabled = models.BooleanField(default=True, help_text="Ticks that pass while it is off are not made up for.")
     agent = models.CharField(max_length=200)
+    tenant = tenant_choice("schedules", "Whose runs these are. Empty means no tenant’s.")
     input = models.JSONField(default=dict, blank=True, help_text='The agent’s arguments, as in {"inbox": "/srv/in"}.')
     policy = models.ForeignKey(
         BudgetPolicy,
@@ -74,7 +76,11 @@ class Schedule(models.Model):
     @property
     def is_orphaned(self) -> bool:
         """Whether its owner could no longer submit these runs in person."""
-        return self.owner is not None and not roles.has_role(self.owner, roles.OPERATOR)
+        if self.owner is None:
+            return False
+        return not (
+            roles.has_role(self.owner, roles.OPERATOR) and tenant_grants.covers(self.owner, self.tenant_id or "")
+        )
 
     def tick_after(self, moment: datetime) -> datetime | None:
         return next(cron.ticks_after(self.cron, self.zone, moment), None)

@@ -16,10 +16,10 @@ from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from waypost.api.gate import guarded
+from waypost.api.gate import Problem, guarded
 from waypost.approvals.models import Request
 from waypost.console.ops import trends
-from waypost.runs import conf
+from waypost.runs import conf, tenancy
 from waypost.runs.control.explain import served_now
 from waypost.runs.database import clock, sql
 from waypost.runs.models import Meter, Run, Status, Worker
@@ -39,6 +39,8 @@ Gauges = Iterator[GaugeMetricFamily]
 @guarded
 @require_safe
 def metrics(request: HttpRequest) -> HttpResponse:
+    if not tenancy.sees_all():
+        raise Problem(403, f"These figures cover all tenants, which an admin can grant to {request.user}.")
     return HttpResponse(generate_latest(_Installation()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
@@ -79,7 +81,7 @@ def _runs(now: datetime) -> Gauges:
 
 
 def _recovery(now: datetime) -> Gauges:
-    crashes = sql.rows(trends.CRASHES, _last_day(now))
+    crashes = trends.crashes(_last_day(now))
     losses = {"lease_expired": 0, "process_died": 0} | Counter(loss for _, loss, _ in crashes)
     yield _gauge("recent_crashes", "Times in the last day that a run lost its worker.", losses.items(), "loss")
     judged = [unaided for _, _, unaided in crashes if unaided is not None]
@@ -91,7 +93,7 @@ def _approvals(now: datetime) -> Gauges:
     pending = Request.objects.filter(status=Request.Status.PENDING).aggregate(count=Count("*"), since=Min("created_at"))
     yield _single("pending_approvals", "Requests that wait for a person.", pending["count"])
     yield _single("approval_age_seconds", "How long the oldest of them has waited.", now - (pending["since"] or now))
-    waited = sorted(wait for _, wait in sql.rows(trends.APPROVALS, _last_day(now)))
+    waited = sorted(wait for _, wait in trends.approvals(_last_day(now)))
     quantiles = [(str(share), waited[math.ceil(share * len(waited)) - 1]) for share in (0.5, 0.9, 1) if waited]
     yield _gauge("approval_wait_seconds", "How long the last day's closed requests waited.", quantiles, "quantile")
 

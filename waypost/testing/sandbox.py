@@ -11,8 +11,8 @@ from django.db.models import Q
 
 from waypost import reports
 from waypost._outside import submit
-from waypost.approvals import decisions, roles
-from waypost.approvals.models import Request
+from waypost.approvals import decisions, roles, tenant_grants
+from waypost.approvals.models import Request, TenantGrant
 from waypost.forks import starting, undoing
 from waypost.runs import codec
 from waypost.runs.control import operating, signals
@@ -23,7 +23,7 @@ from waypost.runs.engine.execution import execute
 from waypost.runs.engine.watch import Host
 from waypost.runs.errors import UsageError
 from waypost.runs.guard import source
-from waypost.runs.models import Run, Status
+from waypost.runs.models import Run, Status, Tenant
 from waypost.runs.state import blobs, broker, lifecycle
 from waypost.runs.worker import sweeper
 from waypost.testing.replaying import replay
@@ -64,6 +64,8 @@ class Sandbox:
         self, agent: Callable[..., Any] | str, input: Mapping[str, Any] | None = None, **options: Any
     ) -> "SandboxRun":
         """Submits the agent, with the options of `submit`, and runs it until it ends or waits."""
+        if tenant := options.get("tenant"):
+            Tenant.objects.get_or_create(name=tenant)
         run = SandboxRun(self, submit(agent, input, **options).id)
         self.settle()
         return run
@@ -134,6 +136,8 @@ def reviewer_for(request: Request, number: int = 1) -> Any:
     user = model._default_manager.get_or_create(**{model.USERNAME_FIELD: login})[0]
     names = {roles.REVIEWER, *(need["group"] for need in request.requirements if need["group"])}
     user.groups.add(*map(roles.group_named, names))
+    if request.tenant:
+        tenant_grants.store(user, [TenantGrant.ALL])
     return user
 
 

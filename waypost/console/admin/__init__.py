@@ -14,11 +14,12 @@ from waypost.console.admin import (
     rules,
     schedules,
     services,
+    tenants,
 )
 from waypost.console.admin.site import Site
 from waypost.notes.models import Note
 from waypost.notify.models import Channel
-from waypost.runs.models import BudgetPolicy, RetryPolicy, Route
+from waypost.runs.models import BudgetPolicy, RetryPolicy, Route, Tenant
 from waypost.schedules.models import Schedule
 from waypost.tools.models import LanguageModel, McpTool, Provider
 
@@ -34,6 +35,7 @@ site = Site(
         Channel: channels.ChannelAdmin,
         Schedule: schedules.ScheduleAdmin,
         Note: notes.NoteAdmin,
+        Tenant: tenants.TenantAdmin,
         **people.sections(),
         Token: api_tokens.TokenAdmin,
     }

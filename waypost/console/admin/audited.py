@@ -26,11 +26,13 @@ from waypost.console.tags import admin_url
 from waypost.display.characters import visible
 from waypost.runs import codec
 from waypost.runs.declarations import registry
-from waypost.runs.models import Event
+from waypost.runs.models import Event, Tenant
 from waypost.runs.models.policies import DEFAULT
 from waypost.runs.state import events, policies
 
 HISTORY_SHOWN = 20
+# Fields and columns that are left out until there is a tenant.
+OF_TENANTS = {"tenant", "tenants", "all_tenants", "waypost_tenants"}
 
 
 class Audited(admin.ModelAdmin):
@@ -70,14 +72,25 @@ class Audited(admin.ModelAdmin):
     def prepare(self, rows: Sequence[Any]) -> None:
         """Loads at once what the list's columns need."""
 
+    def is_listed(self) -> bool:
+        return True
+
     def aside(self, row: Any) -> dict[str, Any]:
         return {}
 
     def snapshot(self, row: Any) -> dict[str, str]:
         """The row's settings as text, by label."""
-        names = {*flatten_fieldsets(self.fieldsets or ())}
+        names = {*flatten_fieldsets(self._offered_fieldsets())}
         fields = [field for field in (*self.opts.fields, *self.opts.many_to_many) if field.name in names]
         return {str(field.verbose_name): _shown(row, field) for field in fields}
+
+    def _offered_fieldsets(self) -> Any:
+        every: Any = self.fieldsets or ()
+        offered = _offered(flatten_fieldsets(every))
+        return [(title, {**part, "fields": [one for one in part["fields"] if one in offered]}) for title, part in every]
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        return self._offered_fieldsets() or super().get_fieldsets(request, obj)
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return self.admin_site.has_permission(request)
@@ -198,7 +211,7 @@ class Audited(admin.ModelAdmin):
         request.GET = QueryDict(urlencode(kept))
         response = super().changelist_view(request, extra_context)
         if context := getattr(response, "context_data", None):
-            columns = [str(column) for column in self.list_display]
+            columns = _offered([str(column) for column in self.list_display])
             headings = [label_for_field(column, self.model, self) for column in columns]
             self.prepare(context["cl"].result_list)
             context["headings"] = headings
@@ -242,6 +255,12 @@ class PolicyAdmin(Audited):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         policies.named(self.model, DEFAULT)
         return super().changelist_view(request, extra_context)
+
+
+def _offered(names: list[str]) -> list[str]:
+    if OF_TENANTS.isdisjoint(names) or Tenant.objects.exists():
+        return names
+    return [name for name in names if name not in OF_TENANTS]
 
 
 def _mark_fields_of_broken_constraints(form: Any) -> None:

@@ -24,9 +24,9 @@ class ChannelAdmin(Audited):
     aside_template = "waypost/admin/channel.html"
 
     ordering = ("name",)
-    list_display = ("name", "goes_to", "state")
+    list_display = ("name", "tenants", "goes_to", "state")
     fieldsets = (
-        (None, {"fields": ("name", "kind", "enabled")}),
+        (None, {"fields": ("name", "kind", "enabled", "tenant", "all_tenants")}),
         ("For mail", {"fields": ("addresses", "to_people")}),
         ("For Apprise or a webhook", {"fields": ("variable", "url")}),
         (
@@ -41,6 +41,9 @@ class ChannelAdmin(Audited):
         counts = dict(troubled)
         for row in rows:
             row.undelivered = counts.get(row.id, 0)
+
+    def tenants(self, channel: Channel) -> str:
+        return "All" if channel.all_tenants else channel.tenant_id or "Runs with no tenant"
 
     def goes_to(self, channel: Channel) -> str:
         if channel.kind == Channel.Kind.MAIL:

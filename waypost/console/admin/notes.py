@@ -17,9 +17,9 @@ class NoteAdmin(Audited):
 
     can_add = False
     ordering = ("-written_at",)
-    list_display = ("key", "excerpt", "kept_for", "written")
+    list_display = ("key", "excerpt", "tenant", "kept_for", "written")
     list_select_related = ("user",)
-    search_fields = ("key", "text", "agent")
+    search_fields = ("key", "text", "agent", "tenant")
     fieldsets = ((None, {"fields": ("text",)}),)
     formfield_overrides = {models.TextField: {"widget": forms.Textarea}}
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from django import forms
+from django.contrib import admin
 from django.contrib.auth import SESSION_KEY, get_user_model, update_session_auth_hash
 from django.contrib.auth.models import Group, User
 from django.contrib.auth.password_validation import validate_password
@@ -13,11 +14,13 @@ from django.utils import timezone
 
 from waypost import namesakes
 from waypost.api import tokens
-from waypost.approvals import roles
-from waypost.approvals.models import Request
+from waypost.approvals import roles, tenant_grants
+from waypost.approvals.models import Request, TenantGrant
 from waypost.console.admin.audited import Audited
 from waypost.console.tags import ago
 from waypost.runs import conf
+from waypost.runs.state import tenants
+from waypost.runs.tenancy import NO_TENANT
 from waypost.schedules.models import Schedule
 
 ROLE_POWERS = {
@@ -31,6 +34,11 @@ ROLE_POWERS = {
 LOCKED_OUT = "You would lock yourself out. Another admin can take your role or deactivate you."
 
 
+def _granted(user: Any) -> list[str]:
+    grant = getattr(user, "waypost_tenant_grant", None)
+    return grant.tenants if grant else [NO_TENANT]
+
+
 def sections() -> dict[Any, Any]:
     """A host's accounts and groups open its own doors too, so there only Waypost's roles are ours to give."""
     return {User: UserAdmin, Group: GroupAdmin} if conf.is_standalone() else {get_user_model(): RolesAdmin}
@@ -38,9 +46,29 @@ def sections() -> dict[Any, Any]:
 
 class RolesForm(forms.ModelForm):
     editor: Any
+    # A host's user model may have `tenants` of its own, which the form would write to.
+    waypost_tenants = forms.MultipleChoiceField(
+        label="Tenants",
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="Where the roles count. An admin sees every run.",
+    )
 
     class Meta:
         help_texts = {"username": "", "is_active": "", "groups": "Roles, and the groups that approval rules name."}
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        if not (names := tenants.visible_names()):
+            del self.fields["waypost_tenants"]
+            return
+        field: Any = self.fields["waypost_tenants"]
+        field.choices = [
+            (TenantGrant.ALL, "All tenants"),
+            (NO_TENANT, "Runs with no tenant"),
+            *zip(names, names, strict=True),
+        ]
+        field.initial = _granted(self.instance)
 
     def clean_groups(self) -> list[Group]:
         """Memberships that the form does not offer stay as they are."""
@@ -93,7 +121,21 @@ class PeopleAdmin(Audited):
     aside_template = "waypost/admin/roles.html"
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        return super().get_queryset(request).prefetch_related("groups")
+        return super().get_queryset(request).prefetch_related("groups").select_related("waypost_tenant_grant")
+
+    @admin.display(description="Tenants")
+    def waypost_tenants(self, user: Any) -> str:
+        is_admin = user.is_superuser or roles.GROUPS[roles.ADMIN] in map(str, user.groups.all())
+        return tenant_grants.in_words([TenantGrant.ALL] if is_admin else _granted(user))
+
+    def snapshot(self, row: Any) -> dict[str, str]:
+        where = {"tenants": tenant_grants.in_words(_granted(row))} if tenants.visible_names() else {}
+        return super().snapshot(row) | where
+
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        if "waypost_tenants" in form.changed_data:
+            tenant_grants.store(form.instance, form.cleaned_data["waypost_tenants"])
+        super().save_related(request, form, formsets, change)
 
     def roles_and_groups(self, user: Any) -> str:
         names = sorted(group.name for group in user.groups.all() if group.name not in roles.ROLES)
@@ -128,9 +170,9 @@ class RolesAdmin(PeopleAdmin):
     can_add = False
     form = RolesForm
     ordering = (get_user_model().USERNAME_FIELD,)
-    list_display = (*ordering, "roles_and_groups", "state", "last_signed_in")
+    list_display = (*ordering, "roles_and_groups", "waypost_tenants", "state", "last_signed_in")
     search_fields = ordering
-    fieldsets = ((None, {"fields": ("groups",)}),)
+    fieldsets = ((None, {"fields": ("groups", "waypost_tenants")}),)
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         """The project's other users are not ours to list."""
@@ -151,11 +193,11 @@ class UserAdmin(PeopleAdmin):
 
     form = UserForm
     ordering = ("username",)
-    list_display = ("username", "email", "roles_and_groups", "state", "last_signed_in")
+    list_display = ("username", "email", "roles_and_groups", "waypost_tenants", "state", "last_signed_in")
     search_fields = ("username", "email")
     fieldsets = (
         (None, {"fields": ("username", "email", "new_password", "is_active")}),
-        ("Access", {"fields": ("groups",)}),
+        ("Access", {"fields": ("groups", "waypost_tenants")}),
     )
 
     def warnings(self, row: User) -> list[str]:

@@ -2,7 +2,7 @@
 
 from django.contrib import admin
 
-from waypost.approvals import fields, roles
+from waypost.approvals import fields, roles, tenant_grants
 from waypost.approvals.models import Rule
 from waypost.console.admin.audited import Audited
 from waypost.console.ops.words import plural
@@ -17,11 +17,11 @@ class RuleAdmin(Audited):
     aside_template = "waypost/admin/rule.html"
 
     ordering = ("tool", "name")
-    list_display = ("name", "applies_to", "needs", "then", "state")
-    list_select_related = ("group", "escalate_to")
+    list_display = ("name", "tenant", "applies_to", "needs", "then", "state")
+    list_select_related = ("group", "escalate_to", "tenant")
     search_fields = ("name", "tool")
     fieldsets = (
-        (None, {"fields": ("name", "enabled")}),
+        (None, {"fields": ("name", "tenant", "enabled")}),
         ("Which calls", {"fields": ("tool", "argument", "operator", "value")}),
         ("Who approves", {"fields": ("group", "approvers")}),
         ("If nobody decides", {"fields": ("deadline", "on_deadline", "escalate_to")}),
@@ -70,6 +70,8 @@ def _no_value(rule: Rule) -> str:
 
 def _too_few(rule: Rule) -> str:
     able = [user for user in roles.holders(roles.REVIEWER) if user.is_active]
+    if rule.tenant_id:
+        able = [user for user in able if tenant_grants.covers(user, rule.tenant_id)]
     count = sum(rule.group is None or rule.group.name in roles.groups_of(user) for user in able)
     if count >= rule.approvers:
         return ""

@@ -45,13 +45,14 @@ class ScheduleAdmin(Audited):
     aside_template = "waypost/admin/ticks.html"
 
     ordering = ("name",)
-    list_display = ("name", "agent", "when", "next_tick", "state")
+    list_display = ("name", "tenant", "agent", "when", "next_tick", "state")
+    list_select_related = ("tenant",)
     formfield_overrides = Audited.formfield_overrides | {
         models.JSONField: {"form_class": InputField, "widget": forms.Textarea({"rows": 4})}
     }
     fieldsets = (
         (None, {"fields": ("name", "enabled")}),
-        ("What it runs", {"fields": ("agent", "input", "policy", "observe")}),
+        ("What it runs", {"fields": ("agent", "tenant", "input", "policy", "observe")}),
         ("When", {"fields": ("cron", "zone", "overlap", "missed")}),
     )
 
@@ -97,7 +98,7 @@ class ScheduleAdmin(Audited):
 
     def save_model(self, request: HttpRequest, obj: Schedule, form: Any, change: bool) -> None:
         # Otherwise an admin could rewrite another's schedule and then approve its runs.
-        chose = {"agent", "input", "policy", "observe"} & set(form.changed_data)
+        chose = {"agent", "tenant", "input", "policy", "observe"} & set(form.changed_data)
         if (chose or obj.is_orphaned) and obj.owner_id != request.user.pk:
             form.unseen_changes = [["owner", str(obj.owner or ""), request.user.get_username()]]
             obj.owner_id = request.user.pk

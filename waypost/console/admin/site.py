@@ -1,7 +1,7 @@
 """Django's admin classes under our own addresses. They need no admin app, and leave a host's admin site alone."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
@@ -9,6 +9,7 @@ from django.urls import include, path
 
 from waypost.approvals import roles
 from waypost.console.access import guarded
+from waypost.console.admin.audited import Audited
 from waypost.console.rendering import render
 from waypost.console.tags import admin_url
 from waypost.runs.models import Event
@@ -42,7 +43,8 @@ class Site(admin.AdminSite):
         ]
 
     def each_context(self, request: HttpRequest) -> dict[str, Any]:
-        return {"sections": [(pages, admin_url(pages.opts, "changelist")) for pages in self.sections.values()]}
+        listed = [pages for pages in self.sections.values() if cast(Audited, pages).is_listed()]
+        return {"sections": [(pages, admin_url(pages.opts, "changelist")) for pages in listed]}
 
     def front_page(self, request: HttpRequest) -> HttpResponse:
         changes = Event.objects.filter(run=None).exclude(actor="").order_by("-id")[:RECENT_CHANGES]

@@ -1,9 +1,7 @@
 """The event log, to read and to export."""
 
-import csv
-import io
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime, time
 from itertools import chain, islice
 from typing import Any
@@ -17,20 +15,19 @@ from django.utils import timezone
 
 from waypost.approvals import search
 from waypost.console import tree
-from waypost.console.ops import audit_entries
+from waypost.console.ops import audit_entries, spreadsheet
 from waypost.console.ops.audit_entries import Entry
 from waypost.console.ops.forms import RunField
 from waypost.console.ops.narration import SENTENCES
 from waypost.console.rendering import render
 from waypost.console.tags import money
-from waypost.display.characters import spelled_out
+from waypost.runs import tenancy
 from waypost.runs.masking import Mask
 from waypost.runs.models import Event
 from waypost.runs.state import secrets
 
 PAGE, BATCH = 100, 2000
 COLUMNS = ("id", "at", "run", "kind", "key", "actor", "data", "sentence", "amount", "currency", "link", "approved_by")
-FORMULA_STARTS = tuple("=+-@＝＋－＠")
 SCOPES = {
     "people": ("By people", ~Q(actor="")),
     "settings": ("Settings and access", Q(run=None)),
@@ -88,7 +85,7 @@ def trail(request: HttpRequest) -> HttpResponse:
     context = {
         "filters": filters,
         "scope": filters.cleaned_data.get("scope"),
-        "scopes": [(name, title) for name, (title, _) in SCOPES.items()],
+        "scopes": [(name, title) for name, (title, _) in SCOPES.items() if name != "settings" or tenancy.sees_all()],
         "kinds": sorted({*SENTENCES, *(kind.partition(".")[0] for kind in SENTENCES)}),
         "entries": found[:PAGE],
         "older": found[PAGE - 1].event.id if len(found) > PAGE else None,
@@ -107,7 +104,7 @@ def export(request: HttpRequest, format: str) -> HttpResponseBase:
     links = request.build_absolute_uri(reverse("waypost:approval", args=[UUID(int=0)])).replace(str(UUID(int=0)), "{}")
     batches = (_rows(batch, links) for batch in _batches(events, filters.cleaned_data["q"], BATCH))
     if format == "csv":
-        response = StreamingHttpResponse(_csv(batches), content_type="text/csv; charset=utf-8")
+        response = StreamingHttpResponse(spreadsheet.lines(COLUMNS, batches, {"amount"}), content_type=spreadsheet.TYPE)
     else:
         lines = ("".join(json.dumps(row) + "\n" for row in batch) for batch in batches)
         response = StreamingHttpResponse(lines, content_type="application/jsonl")
@@ -148,19 +145,3 @@ def _row(entry: Entry, mask: Mask, links: str) -> Row:
         "link": entry.request and links.format(entry.request.id),
         "approved_by": entry.approved_by or None,
     }
-
-
-def _csv(batches: Iterable[list[Row]]) -> Iterator[str]:
-    # The mark makes spreadsheets read it as UTF-8.
-    yield "\ufeff" + ",".join(COLUMNS) + "\r\n"
-    for batch in batches:
-        text = io.StringIO()
-        # Quoted throughout: a spreadsheet that splits at semicolons must not find a new cell inside one.
-        writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-        writer.writerows([row[name] if name == "amount" else _cell(row[name]) for name in COLUMNS] for row in batch)
-        yield text.getvalue()
-
-
-def _cell(value: Any) -> str:
-    text = json.dumps(value) if isinstance(value, dict) else spelled_out("" if value is None else value)
-    return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) else text

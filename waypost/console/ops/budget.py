@@ -13,7 +13,7 @@ from waypost.console.ops import actions
 from waypost.console.ops.forms import ReasonForm, posted
 from waypost.console.ops.numbers import DollarsField, DurationField, WholeNumberField
 from waypost.console.rendering import render
-from waypost.runs import budgets
+from waypost.runs import budgets, tenancy
 from waypost.runs.budgets.caps import STEPS, TOKENS, Amount
 from waypost.runs.models import Reason, Run, Wait
 
@@ -48,7 +48,7 @@ def gauges(run: Run) -> list[Gauge]:
     return [
         Gauge.of(cap.label, cap.used, cap.limit, _shown_by(cap), cap.reserved, _note(cap))
         for cap in budgets.usage(run)
-        if cap.limit is not None or cap.used or cap.name == "steps"
+        if (cap.limit is not None or cap.used or cap.name == "steps") and (tenancy.sees_all() or not cap.is_shared)
     ]
 
 

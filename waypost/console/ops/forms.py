@@ -7,6 +7,7 @@ from django import forms
 from django.db.models import Q
 from django.http import Http404, HttpRequest, QueryDict
 
+from waypost.runs import labels
 from waypost.runs.control import lookup
 from waypost.runs.database import clock
 from waypost.runs.errors import Refused
@@ -55,5 +56,13 @@ class RunField(forms.CharField):
         try:
             typed = super().clean(value)
             return lookup.by_id(Run.objects.defer("input", "result"), typed, "run") if typed else None
+        except Refused as error:
+            raise forms.ValidationError(str(error)) from None
+
+
+class LabelField(forms.CharField):
+    def clean(self, value: Any) -> dict[str, str]:
+        try:
+            return labels.parsed([typed] if (typed := super().clean(value)) else [])
         except Refused as error:
             raise forms.ValidationError(str(error)) from None

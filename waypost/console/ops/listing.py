@@ -1,10 +1,13 @@
 """Finds runs for the list and for bulk actions, with work that does not grow with the number of runs."""
 
 import re
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
+from waypost.runs import labels, tenancy
 from waypost.runs.database import sql
 from waypost.runs.models import BLOCKED_REASONS, WAITING_REASONS, Run, Status
 from waypost.runs.models.states import FAILED_REASONS
@@ -22,7 +25,7 @@ IN_STATE = "status = state.status AND reason BETWEEN state.reason AND state.reas
 NEWEST = f"""
 SELECT run.id FROM unnest(%(statuses)s::text[], %(reasons)s::text[]) AS state (status, reason), LATERAL (
     SELECT id, created_at FROM waypost_run
-    WHERE {IN_STATE} AND (%(agent)s = '' OR agent = %(agent)s)
+    WHERE {IN_STATE} AND {{visible}} AND (%(agent)s = '' OR agent = %(agent)s)
       AND (%(at)s::timestamptz IS NULL OR (created_at <= %(at)s AND (created_at < %(at)s OR id < %(id)s)))
     ORDER BY reason, created_at DESC FETCH FIRST (SELECT %(limit)s) ROWS WITH TIES
 ) AS run ORDER BY run.created_at DESC, run.id DESC LIMIT %(limit)s
@@ -31,26 +34,36 @@ SELECT run.id FROM unnest(%(statuses)s::text[], %(reasons)s::text[]) AS state (s
 # Hops through the index from one name to the next.
 AGENTS = """
 WITH RECURSIVE found (agent) AS (
-    SELECT min(agent) FROM waypost_run
+    SELECT min(agent) FROM waypost_run WHERE {visible}
     UNION ALL
-    SELECT (SELECT min(agent) FROM waypost_run WHERE agent > found.agent) FROM found WHERE agent IS NOT NULL
+    SELECT (SELECT min(agent) FROM waypost_run WHERE {visible} AND agent > found.agent)
+    FROM found WHERE agent IS NOT NULL
 )
 SELECT agent FROM found WHERE agent IS NOT NULL LIMIT 1000
 """
 
 
 def agent_names() -> list[str]:
-    return [name for (name,) in sql.rows(AGENTS)]
+    return [name for (name,) in sql.rows(AGENTS.format(visible=tenancy.condition()), [])]
 
 
 def newest(
-    limit: int, *, status: str = "", reason: str = "", agent: str = "", q: str = "", after: Run | None = None
+    limit: int,
+    *,
+    status: str = "",
+    reason: str = "",
+    agent: str = "",
+    q: str = "",
+    label: Mapping[str, str] | None = None,
+    after: Run | None = None,
 ) -> QuerySet[Run]:
     runs = Run.objects.defer("input", "result").order_by("-created_at", "-id")
-    if q:
+    if q or label:
         wanted = {name: value for name, value in (("status", status), ("reason", reason), ("agent", agent)) if value}
-        older = Q(created_at__lt=after.created_at) | Q(created_at=after.created_at, id__lt=after.id) if after else Q()
-        return runs.filter(older, id__in=_named(q), **wanted)[:limit]
+        runs = runs.filter(_older_than(after), labels.having(label or {}), **wanted)
+        if q:
+            runs = runs.filter(id__in=[*islice(_with_part_of_key(runs, q, limit), limit), *_with_start_of_id(runs, q)])
+        return runs[:limit]
     states = [state for state in STATES if status in ("", state[0]) and reason in ("", state[1])]
     values = {
         "statuses": [state[0] for state in states],
@@ -60,15 +73,26 @@ def newest(
         "id": after and after.id,
         "limit": limit,
     }
-    return runs.filter(id__in=[found for (found,) in sql.rows(NEWEST, values)])
+    return runs.filter(id__in=[found for (found,) in sql.rows(NEWEST.format(visible=tenancy.condition()), values)])
 
 
-def _named(text: str) -> list[UUID]:
-    """The runs with exactly this key, or with an id that starts so."""
-    keyed = Run.objects.filter(agent__in=agent_names(), key=text).exclude(key="").values_list("id", flat=True)
-    found = secrets.showing(text, keyed)
-    digits = text.lower().replace("-", "")
-    if re.fullmatch("[0-9a-f]{4,32}", digits):
-        ids = (UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f")))
-        found += Run.objects.filter(id__range=ids).values_list("id", flat=True)
-    return found
+def _older_than(run: Run | None) -> Q:
+    return Q(created_at__lte=run.created_at) & (~Q(created_at=run.created_at) | Q(id__lt=run.id)) if run else Q()
+
+
+def _with_part_of_key(runs: QuerySet[Run], text: str, batch_size: int) -> Iterator[UUID]:
+    """In the key as it is shown, or a search would give a secret away letter by letter."""
+    rest = keyed = runs.exclude(key="").filter(key__icontains=text).defer(None).only("key", "created_at")
+    while batch := list(rest[:batch_size]):
+        masks = secrets.masks(run.id for run in batch)
+        yield from (run.id for run in batch if not masks[run.id] or text.lower() in masks[run.id].text(run.key).lower())
+        if len(batch) < batch_size:
+            return
+        rest = keyed.filter(_older_than(batch[-1]))
+
+
+def _with_start_of_id(runs: QuerySet[Run], text: str) -> list[UUID]:
+    if not re.fullmatch("[0-9a-f]{4,32}", digits := text.lower().replace("-", "")):
+        return []
+    ids = (UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f")))
+    return list(runs.filter(id__range=ids).order_by().values_list("id", flat=True))

@@ -1,6 +1,7 @@
 """The page for a bad day: what is broken, what only waits, and who is working. And its two switches."""
 
 from django.contrib import messages
+from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -10,6 +11,7 @@ from waypost.console.ops import actions, stuck, trends
 from waypost.console.ops.forms import DatedForm, ReasonForm, posted
 from waypost.console.ops.plots import PERIODS
 from waypost.console.rendering import render
+from waypost.runs import tenancy
 from waypost.runs.database import clock
 from waypost.runs.errors import Refused
 from waypost.runs.models import Reason, Status
@@ -37,7 +39,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "duplicate_count": count(stuck.unchecked_duplicates()),
         "workers": workers,
         "alive": sum(worker.expires_at > now for worker in workers),
-        "providers": stuck.providers(),
+        "providers": stuck.providers() if tenancy.sees_all() else None,
         "period": period,
         "periods": PERIODS.values(),
         "plots": trends.plots(period, now),
@@ -74,6 +76,8 @@ def _release(form: DatedForm, actor: str) -> None:
 
 def resume_provider(request: HttpRequest, id: int) -> HttpResponse:
     """Has a provider that is out of service tested at once."""
+    if not tenancy.sees_all():
+        raise PermissionDenied(f"A provider serves all tenants, which an admin can grant to {request.user}.")
     provider = get_object_or_404(Provider, id=id)
     form = ReasonForm(posted(request))
     if not form.is_valid():

@@ -9,6 +9,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from waypost.approvals.models import Request
 from waypost.console.counting import COUNT_CAP, Count
 from waypost.console.ops import listing
+from waypost.runs import tenancy
 from waypost.runs.database import sql
 from waypost.runs.models import FINAL, Event, Reason, Wait, Worker
 from waypost.tools.models import Effect, Provider
@@ -20,13 +21,14 @@ CAUSES = f"""
 SELECT state.status, state.reason, oldest.count, oldest.since
 FROM unnest(%s::text[], %s::text[]) WITH ORDINALITY AS state (status, reason, place), LATERAL (
     SELECT count(*), min(changed_at) AS since FROM (
-        SELECT changed_at FROM waypost_run WHERE {listing.IN_STATE} ORDER BY reason DESC, created_at LIMIT (SELECT %s)
+        SELECT changed_at FROM waypost_run WHERE {listing.IN_STATE} AND {{visible}}
+        ORDER BY reason DESC, created_at LIMIT (SELECT %s)
     ) AS runs
 ) AS oldest ORDER BY state.place
 """
 PEOPLE = """
 SELECT count(*), count(*) FILTER (WHERE due_at < %s), min(created_at) FROM (
-    SELECT due_at, created_at FROM waypost_request WHERE status = %s ORDER BY due_at LIMIT %s
+    SELECT due_at, created_at FROM waypost_request WHERE status = %s AND {visible} ORDER BY due_at LIMIT %s
 ) AS pending
 """
 
@@ -42,12 +44,14 @@ class Cause:
 def causes() -> list[Cause]:
     """Open runs by status and reason, most urgent first."""
     values = [*map(list, zip(*OPEN_STATES, strict=True)), COUNT_CAP + 1]
-    return [Cause(status, reason, Count(n), since) for status, reason, n, since in sql.rows(CAUSES, values) if n]
+    found = sql.rows(CAUSES.format(visible=tenancy.condition()), values)
+    return [Cause(status, reason, Count(n), since) for status, reason, n, since in found if n]
 
 
 def people(now: datetime) -> dict[str, Any]:
     """By request and not by run: a run that is blocked in one branch may wait for a reviewer in another."""
-    pending, overdue, since = sql.rows(PEOPLE, [now, Request.Status.PENDING.value, COUNT_CAP + 1])[0]
+    values = [now, Request.Status.PENDING.value, COUNT_CAP + 1]
+    [(pending, overdue, since)] = sql.rows(PEOPLE.format(visible=tenancy.condition()), values)
     return {"pending": Count(pending), "overdue": Count(overdue), "since": since}
 
 

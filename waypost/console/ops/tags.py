@@ -10,7 +10,7 @@ from waypost.console.ops import budget, narration, words
 from waypost.console.tags import badge, moment
 from waypost.display import keys
 from waypost.display.characters import visible
-from waypost.runs import conf
+from waypost.runs import conf, labels
 from waypost.runs.budgets import dollars
 from waypost.runs.models import Run, Step
 from waypost.runs.models.step import CANCELLED
@@ -30,6 +30,7 @@ register.filter("for_a_page", words.for_a_page)
 register.filter("headline", narration.headline)
 register.filter("facts", narration.facts)
 register.filter("dollars", dollars)
+register.filter("written_labels", labels.written)
 register.simple_tag(budget.gauges, name="budget_gauges")
 register.simple_tag(conf.program)
 register.simple_tag(lambda: Hold.objects.first(), name="current_hold")

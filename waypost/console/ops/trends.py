@@ -10,6 +10,7 @@ from django.core.cache.backends.locmem import LocMemCache
 from waypost.console.ops.plots import Period, Plot, plot
 from waypost.console.ops.words import plural
 from waypost.console.tags import duration
+from waypost.runs import codec, tenancy
 from waypost.runs.database import sql
 
 SAMPLE = 100
@@ -20,7 +21,7 @@ SELECT start, crash.data->>'loss', next.kind = 'step.finished' OR next.data->>'s
 FROM unnest(%(starts)s::timestamptz[]) AS start
 CROSS JOIN LATERAL (
     SELECT id, run_id, data FROM waypost_event WHERE kind = 'run.crashed' AND at >= start AND at < start + %(bucket)s
-    ORDER BY at DESC LIMIT %(sample)s
+    {of_visible_run} ORDER BY at DESC LIMIT %(sample)s
 ) AS crash
 LEFT JOIN LATERAL (
     SELECT kind, data FROM waypost_event
@@ -34,13 +35,13 @@ LEFT JOIN LATERAL (
 APPROVALS = """
 SELECT start, waited FROM unnest(%(starts)s::timestamptz[]) AS start, LATERAL (
     SELECT closed_at - created_at AS waited, status FROM waypost_request
-    WHERE closed_at >= start AND closed_at < start + %(bucket)s ORDER BY closed_at DESC LIMIT %(sample)s
+    WHERE {visible} AND closed_at >= start AND closed_at < start + %(bucket)s ORDER BY closed_at DESC LIMIT %(sample)s
 ) AS closed WHERE status NOT IN ('withdrawn', 'edited')
 """
 SPEND = """
 SELECT start, coalesce(cost, 0), calls, under_way FROM unnest(%s::timestamptz[]) AS start, LATERAL (
     SELECT sum(cost) AS cost, count(*) AS calls, count(*) FILTER (WHERE status = 'reserved') AS under_way
-    FROM waypost_charge WHERE at >= start AND at < start + %s
+    FROM waypost_charge WHERE {visible} AND at >= start AND at < start + %s
 ) AS spent
 """
 # Money is summed in full, so each process keeps the sums that can no longer change.
@@ -51,13 +52,22 @@ LAST_COMMIT_AFTER = timedelta(minutes=1)
 def plots(period: Period, now: datetime) -> list[Plot]:
     starts = period.starts(now)
     values = {"starts": starts, "bucket": period.bucket, "sample": SAMPLE}
-    crashes = _by_bucket(sql.rows(CRASHES, values))
+    by_bucket = _by_bucket(crashes(values))
     return [
-        _recovery(starts, crashes),
-        _heartbeats(starts, crashes),
-        _approvals(starts, _by_bucket(sql.rows(APPROVALS, values))),
+        _recovery(starts, by_bucket),
+        _heartbeats(starts, by_bucket),
+        _approvals(starts, _by_bucket(approvals(values))),
         _spend(period, starts, now),
     ]
+
+
+def crashes(values: dict[str, Any]) -> list[tuple[Any, ...]]:
+    of_visible_run = f"AND EXISTS (SELECT FROM waypost_run WHERE id = run_id AND {tenancy.condition()})"
+    return sql.rows(CRASHES.format(of_visible_run="" if tenancy.sees_all() else of_visible_run), values)
+
+
+def approvals(values: dict[str, Any]) -> list[tuple[Any, ...]]:
+    return sql.rows(APPROVALS.format(visible=tenancy.condition()), values)
 
 
 def _by_bucket(rows: list[tuple[Any, ...]]) -> dict[datetime, list[Any]]:
@@ -115,22 +125,23 @@ def _approvals(starts: list[datetime], closed: dict[datetime, list[Any]]) -> Plo
 
 
 def _spend(period: Period, starts: list[datetime], now: datetime) -> Plot:
-    keys = {start: f"{period.name}:{start.timestamp()}" for start in starts}
+    visible = tenancy.condition()
+    keys = {start: f"{period.name}:{start.timestamp()}:{codec.digest(visible.encode())}" for start in starts}
     known = settled_spend.get_many(keys.values())
     unknown = [start for start, key in keys.items() if key not in known]
-    for start, cost, calls, under_way in sql.rows(SPEND, [unknown, period.bucket]):
+    for start, cost, calls, under_way in sql.rows(SPEND.format(visible=visible), [unknown, period.bucket]):
         known[keys[start]] = cost, calls
         if not under_way and start + period.bucket + LAST_COMMIT_AFTER < now:
             settled_spend.set(keys[start], (cost, calls))
     return plot(
         "Spend",
-        _dollars(sum(cost for cost, _ in known.values())),
+        rounded_dollars(sum(cost for cost, _ in known.values())),
         plural(sum(calls for _, calls in known.values()), "metered call"),
         starts,
         {start: float(known[key][0]) for start, key in keys.items() if known[key][1]},
-        _dollars,
+        rounded_dollars,
     )
 
 
-def _dollars(amount: Decimal | float) -> str:
+def rounded_dollars(amount: Decimal | float) -> str:
     return f"${amount:,.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"

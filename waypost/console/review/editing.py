@@ -58,4 +58,4 @@ def _preview(asked: Request, edit: dict[str, Any]) -> dict[str, Any]:
     arguments = codec.readable(decisions.edited_arguments(asked, edit))
     if not (found := list(changes(asked.shown_arguments, masked(arguments, asked.secret)))):
         raise Refused("Nothing is changed. To approve the call as it is, go back to the request.")
-    return {"changes": found, "needs": rules.needs_after_edit(asked.requirements, asked.tool, arguments)}
+    return {"changes": found, "needs": rules.needs_after_edit(asked.requirements, asked.tool, arguments, asked.tenant)}

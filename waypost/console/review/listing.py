@@ -14,13 +14,15 @@ from waypost.approvals import roles
 from waypost.approvals.models import Decision, Request
 from waypost.console.counting import Count, count
 from waypost.console.review.finding import HORIZON, Finder, Order
+from waypost.runs import labels
+from waypost.runs.errors import Refused
 from waypost.runs.models import Run
 from waypost.runs.text import clean
 
 SEARCH_COUNT_CAP = 50
 PENDING = Q(status=Request.Status.PENDING)
 TABS = {"mine": "Mine", "overdue": "Overdue", "all": "All waiting", "decided": "Decided"}
-FILTERS = {"agent": "run__agent", "tool": "tool", "currency": "currency"}
+FILTERS = {"tenant": "tenant", "agent": "run__agent", "tool": "tool", "currency": "currency"}
 SORTS = {
     "due": Order("Due soonest", "due_at"),
     "-amount": Order("Largest amount", "amount", descending=True),
@@ -50,15 +52,20 @@ class Listing:
         self.sort = str(query["sort"]) if query.get("sort") in self.sorts else self.usual_sort
         self.search = clean(query.get("q", "").strip(), 200)
         self.chosen = {name: clean(query.get(name, ""), 300) for name in FILTERS}
+        self.label, self.bad_label = query.get("label", "").strip(), ""
+        try:
+            self._labelled = labels.having(labels.parsed([self.label] if self.label else []), "run__labels")
+        except Refused as error:
+            self._labelled, self.bad_label = Q(pk__in=[]), str(error)
         self._finder = Finder(self.search)
 
     @property
     def is_narrowed(self) -> bool:
-        return bool(self.search or any(self.chosen.values()))
+        return bool(self.search or self.label or any(self.chosen.values()))
 
     def _filtered(self, tab: str, sort: str) -> QuerySet[Request]:
         filters = {FILTERS[name]: value for name, value in self.chosen.items() if value}
-        return Request.objects.filter(self.tabs[tab], **filters).order_by(*SORTS[sort].columns)
+        return Request.objects.filter(self.tabs[tab], self._labelled, **filters).order_by(*SORTS[sort].columns)
 
     def _beyond(self, place: Request | None, most: int, *, backwards: bool = False) -> list[UUID]:
         requests = self._filtered(self.tab, self.sort)
@@ -97,10 +104,11 @@ class Listing:
         first = Request.objects.filter(self.tabs[self.tab]).order_by(SORTS[self.usual_sort].columns[0])[:HORIZON]
         agent = Subquery(Run.objects.filter(id=OuterRef("run_id")).values("agent"))  # A join may read every run.
         rows = set(first.annotate(agent=agent).values_list(*FILTERS))
-        return {
+        found = {
             name: sorted({self.chosen[name], *(row[place] for row in rows)} - {""})
             for place, name in enumerate(FILTERS)
         }
+        return {name: values for name, values in found.items() if values or name != "tenant"}
 
     def after(self, current: Request) -> UUID | None:
         """The id of the request that follows, going round at the end. None if there is no other."""

@@ -11,11 +11,12 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from waypost import namesakes
-from waypost.approvals import roles
+from waypost.approvals import roles, tenant_grants
+from waypost.approvals.models import TenantGrant
 from waypost.management.base import WaypostCommand, operator_name
 from waypost.runs import conf
 from waypost.runs.errors import Refused
-from waypost.runs.state import events
+from waypost.runs.state import events, tenants
 
 
 class Command(WaypostCommand):
@@ -27,11 +28,18 @@ class Command(WaypostCommand):
         parser.add_argument("--role", required=True, action="append", choices=roles.ROLES, help="may be repeated")
         parser.add_argument("--group", action="append", default=[], help="a group that approval rules can name")
         parser.add_argument("--email", default="", help="where notifications go")
+        parser.add_argument(
+            "--tenant", action="append", default=[], metavar="T", help="where the roles count; may be repeated"
+        )
+        parser.add_argument("--all-tenants", action="store_true", help="the roles count in every run")
 
     def handle(self, *, name: str, role: list[str], group: list[str], email: str, **options: Any) -> None:
         if misplaced := [one for one in group if one in (*roles.ROLES, *roles.GROUPS.values())]:
             raise Refused(f"{misplaced[0]} is a role. Give it with --role, if {name} is to have it.")
+        granted = _granted(role, options["tenant"], options["all_tenants"])
         known = None if conf.is_standalone() else roles.find_user(name)
+        if known and options["tenant"] and roles.has_role(known, roles.ADMIN):
+            raise Refused(f"{name} is an admin, and so sees every tenant.")
         if known and email:
             raise Refused(f"{name} is a user of this project already, so their address is changed there.")
         try:
@@ -46,8 +54,21 @@ class Command(WaypostCommand):
             if not known:
                 user.save()
             user.groups.add(*map(roles.group_named, (*role, *group)))
-            events.log(None, "user.added", actor=operator_name(None), user=name, groups=[*role, *group])
-        self.stdout.write(f"Added {name} as {' and '.join(role)}.")
+            facts: dict[str, Any] = {"user": name, "groups": [*role, *group]}
+            if granted:
+                tenant_grants.store(user, granted := sorted({*granted, *(tenant_grants.stored(user) or ())}))
+                facts["tenants"] = tenant_grants.in_words(granted)
+            events.log(None, "user.added", actor=operator_name(None), **facts)
+        where = f" for {facts['tenants']}" if granted else ""
+        self.stdout.write(f"Added {name} as {' and '.join(role)}{where}.")
+
+
+def _granted(given_roles: list[str], names: list[str], everywhere: bool) -> list[str]:
+    if names and everywhere:
+        raise Refused("Give --tenant or --all-tenants, not both.")
+    if names and roles.ADMIN in given_roles:
+        raise Refused("An admin sees every tenant, so --tenant cannot go with that role.")
+    return [TenantGrant.ALL] if everywhere else [tenants.named(name).name for name in names]
 
 
 def _new_user(name: str, email: str) -> Any:

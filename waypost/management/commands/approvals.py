@@ -6,6 +6,7 @@ from waypost import reports
 from waypost.approvals.models import Request
 from waypost.display import text
 from waypost.forks.writes import GONE_OUT
+from waypost.management import filtering
 from waypost.management.base import WaypostCommand
 from waypost.runs.control import lookup
 
@@ -15,9 +16,10 @@ class Command(WaypostCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--run", metavar="RUN", help="only those of this run and its descendants")
+        filtering.add_arguments(parser)
 
     def handle(self, **options: Any) -> None:
-        pending = Request.objects.filter(status=Request.Status.PENDING)
+        pending = Request.objects.filter(filtering.condition(options, "run__labels"), status=Request.Status.PENDING)
         if options["run"] is not None:
             pending = pending.filter(run__in=lookup.with_descendants(lookup.run(options["run"]).id))
         data = reports.request_reports(list(pending.order_by("due_at", "created_at")))
@@ -28,7 +30,8 @@ def _lines(requests: list[reports.Report]) -> Iterator[str]:
     if not requests:
         yield "Nothing is waiting for a decision."
     for one in requests:
-        yield f"{one['id']}  {one['tool']}  run {one['run'][:8]}  due {text.short_time(one['due'])} UTC"
+        whose = f"  tenant {one['tenant']}" if one["tenant"] else ""
+        yield f"{one['id']}  {one['tool']}  run {one['run'][:8]}{whose}  due {text.short_time(one['due'])} UTC"
         if one["summary"]:
             yield f"    {one['summary']}"
         if one["kind"] == Request.Kind.APPROVAL:

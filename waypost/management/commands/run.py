@@ -21,7 +21,7 @@ from waypost.runs.errors import Refused
 from waypost.runs.models import BLOCKED_REASONS, Run, Terminal, Wait
 from waypost.runs.state import broker
 
-FOR_A_NEW_RUN = ("agent", "input", "key", "user", "policy", "observe")
+FOR_A_NEW_RUN = ("agent", "input", "key", "user", "policy", "observe", "tenant", "label")
 
 
 class Command(WaypostCommand):
