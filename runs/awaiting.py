@@ -36,11 +36,21 @@ class _Caller(Executor):
 
     def __init__(self) -> None:
         self.is_waiting = True
+        # One for each piece of its work that is under way on another thread.
+        self.elsewhere: set[threading.Event] = set()
         self._work = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]()
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         self._work.put((future := Future[T](), functools.partial(function, *args, **kwargs)))
         return future
+
+    def on_other_thread(self, function: Callable[..., T], *args: Any) -> T:
+        self.elsewhere.add(ended := threading.Event())
+        try:
+            return function(*args)
+        finally:
+            self.elsewhere.remove(ended)
+            ended.set()
 
     def release(self) -> None:
         self.is_waiting = False
@@ -66,6 +76,7 @@ class Loop(asyncio.SelectorEventLoop):
             func = blame.with_this_line(func, session.agent.function) if session else func
         elif executor is None or executor is SyncToAsync.single_thread_executor:
             func = functools.partial(_closing_connections, func)
+            func = functools.partial(caller.on_other_thread, func) if (caller := _caller.get()) else func
         return super().run_in_executor(executor, func, *args)
 
     def call_plainly(self, what: Callable[[], T]) -> T:
@@ -136,11 +147,22 @@ def finish(awaitable: Awaitable[T], own_loop: bool | None = None) -> T:
         if task and isinstance(place, context.InCall) and not place.has_written:
             is_interrupted = task.cancel()
 
+    def abort() -> None:
+        if task and isinstance(place, context.InCall) and task.cancel():
+            place.stopping.was_forced = True
+
     loop.call_soon_threadsafe(start)
-    if isinstance(place, context.InCall) and place.cancelled:
-        # A turn later, so that the task has begun.
-        place.cancelled.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.call_soon, interrupt))
+    if isinstance(place, context.InCall):
+        # Each a turn later, so that the task has begun.
+        place.abort = lambda: loop.call_soon_threadsafe(loop.call_soon, abort)
+        if place.cancelled:
+            place.cancelled.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.call_soon, interrupt))
     caller.serve()
+    if isinstance(place, context.InCall):
+        place.abort = None
+        # A thread cannot be cancelled, and may still send. The call's timeout must go on watching over it.
+        for ended in list(caller.elsewhere) if place.stopping and (place.may_write or place.has_written) else ():
+            ended.wait()
     if error is not None:
         raise error
     return value

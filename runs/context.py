@@ -49,6 +49,11 @@ class InCall:
     # Done once the task that awaits the call is cancelled. None where that must not stop the function.
     cancelled: Future[None] | None = None
     has_written: bool = False
+    # The engine's `Stopping`, once its run has been told to stop, and its `IdleTimeout`, if it has one.
+    stopping: Any = None
+    idle: Any = None
+    # Cancels the coroutine that it is waiting for.
+    abort: Callable[[], object] | None = None
 
 
 # In the place of a thread's id, for a thread that was started there: by the user, or by a library.

@@ -83,7 +83,7 @@ class ToolDefinition(StepDefinition):
         if self.fallback and self.parameters.cannot_call(self.fallback):
             raise TypeError(f"fallback= of {self} must take the tool's parameters, in the same order.")
         self._refuse_beside("read_only", "repeatable", "atomic", "idempotent_for", "lookup", "once", "undo", "recheck")
-        self._refuse_beside("atomic", "repeatable", "idempotent_for", "lookup", "provider")
+        self._refuse_beside("atomic", "repeatable", "idempotent_for", "lookup", "provider", "idle_timeout")
         self._check_stand_ins()
         self.undo = self.undo and _with_decorators_inside(self.undo)
         if self.provider is not None:

@@ -4,7 +4,20 @@ from waypost._building import block, call_tool, first, last_call, recorded, tool
 from waypost._decorators import agent, source, step, tool
 from waypost._generating import generate, model_info
 from waypost._hosting import extend_settings
-from waypost._inside import Child, ask, current_run, each, idempotency_key, loop, now, progress, sleep, spawn, wait_for
+from waypost._inside import (
+    Child,
+    ask,
+    cancelled,
+    current_run,
+    each,
+    idempotency_key,
+    loop,
+    now,
+    progress,
+    sleep,
+    spawn,
+    wait_for,
+)
 from waypost._outside import complete, fork, signal, submit
 from waypost.approvals.description import Description
 from waypost.approvals.fields import Fixed
@@ -44,6 +57,7 @@ __all__ = [
     "ask",
     "block",
     "call_tool",
+    "cancelled",
     "complete",
     "current_run",
     "each",

@@ -37,7 +37,7 @@ def _decorator(function: Callable[Concatenate[Any, P], Any]) -> Decorator[P]:
 
 
 def declare(kind: type[Definition], function: Any, name: str | None, **options: Any) -> Any:
-    for option in ("timeout", "idempotent_for", "settle"):
+    for option in ("timeout", "idle_timeout", "idempotent_for", "settle"):
         if option in options:
             options[option] = optional_timedelta(options[option], option, allow_zero=option == "settle")
     options |= {option: _names(options[option]) for option in ("secret", "memory") if option in options}
@@ -98,6 +98,7 @@ def step(
     name: str | None = None,
     version: int = 1,
     timeout: Duration | None = None,
+    idle_timeout: Duration | None = None,
     retry: str | None = None,
     verify: Option | None = None,
     fallback: Option | None = None,
@@ -116,6 +117,7 @@ def source(
     name: str | None = None,
     version: int = 1,
     timeout: Duration | None = None,
+    idle_timeout: Duration | None = None,
     retry: str | None = None,
     read_only: bool = False,
 ) -> Any:
@@ -131,6 +133,7 @@ def tool(
     name: str | None = None,
     version: int = 1,
     timeout: Duration | None = None,
+    idle_timeout: Duration | None = None,
     retry: str | None = None,
     verify: Option | None = None,
     fallback: Option | None = None,

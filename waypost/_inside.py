@@ -189,13 +189,24 @@ def now() -> datetime:
 
 
 @off_loop
-def progress(done: int, total: int | None = None) -> None:
-    """Tells the console how far the run has come."""
-    for figure in (done, 0 if total is None else total):
+def progress(done: int | None = None, total: int | None = None) -> None:
+    """Tells the console how far the run has come, and starts a call's idle timeout anew. It ends a cancelled call."""
+    for figure in () if done is None and total is None else (done, 0 if total is None else total):
         if not isinstance(figure, int) or not 0 <= figure < 2**63:
             raise UsageError(f"progress takes whole numbers from 0 up, not {figure!r}.")
-    if session := context.session():
+    if isinstance(place := context.place(), context.InCall):
+        if place.stopping:
+            place.stopping.vet_progress()
+        if place.idle:
+            place.idle.renew(place)
+    if done is not None and (session := context.session()):
         session.note_progress(done, total)
+
+
+def cancelled() -> bool:
+    """In a step or tool: whether its run has been told to stop. After True, what the call returns is not kept."""
+    place = context.place()
+    return isinstance(place, context.InCall) and place.stopping is not None and place.stopping.tell()
 
 
 @off_loop

@@ -124,6 +124,7 @@ class StepDefinition(Definition):
     kind = "step"
 
     timeout: timedelta | None = None
+    idle_timeout: timedelta | None = None
     retry: str | None = None
     fallback: Callable[..., Any] | None = None
     read_only: bool = False
@@ -138,6 +139,10 @@ class StepDefinition(Definition):
             )
         if self.retry is not None and not isinstance(self.retry, str):
             raise TypeError(f"retry= of {self} must be the name of a retry policy, not {self.retry!r}.")
+
+    def time_allowed(self, default: timedelta) -> timedelta:
+        """To an attempt that reports no progress."""
+        return min(self.timeout or self.idle_timeout or default, self.idle_timeout or timedelta.max)
 
     @property
     def may_write(self) -> bool:

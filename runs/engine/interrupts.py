@@ -15,6 +15,13 @@ class HandBack(Interrupt):
     """The run goes back to the queue, at no cost in attempts."""
 
 
+class Cancelled(HandBack):
+    """A call was cut short because its run is to stop. What it returned or raised may be half of the truth."""
+
+    def __str__(self) -> str:
+        return "its run was told to stop"
+
+
 class LeaseLost(Interrupt):
     """Another worker may own the run now."""
 

@@ -6,6 +6,7 @@ from itertools import dropwhile
 from typing import Any, NoReturn
 
 from waypost.runs import blame
+from waypost.runs.declarations.definitions import StepDefinition
 from waypost.runs.durations import in_words
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.errors import OutcomeUnknown, Refused, Retry, describe
@@ -18,11 +19,14 @@ class AttemptTimedOut(TimeoutError):
     """The attempt outlived its timeout, and was ended from outside."""
 
 
-def timeout_of(step: LiveStep, timeout: timedelta) -> AttemptTimedOut | None:
+def timeout_of(step: LiveStep, timeout: timedelta, declared: StepDefinition | None = None) -> AttemptTimedOut | None:
     """The failure of the previous attempt, if the worker had to end it."""
-    if step.key in step.session.run.timed_out_calls:
-        return AttemptTimedOut(f"no result within its timeout of {in_words(timeout)}")
-    return None
+    if step.key not in step.session.run.timed_out_calls:
+        return None
+    if declared and declared.idle_timeout:
+        total = f", or no result within its timeout of {in_words(declared.timeout)}" if declared.timeout else ""
+        return AttemptTimedOut(f"no progress within its idle timeout of {in_words(declared.idle_timeout)}{total}")
+    return AttemptTimedOut(f"no result within its timeout of {in_words(timeout)}")
 
 
 def policy_for(step: LiveStep, name: str | None) -> RetryPolicy:

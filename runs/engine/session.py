@@ -11,9 +11,11 @@ from django.db import DEFAULT_DB_ALIAS, connection, connections
 
 from waypost.runs import awaiting, conf, context
 from waypost.runs.declarations.definitions import AgentDefinition
-from waypost.runs.engine.interrupts import Halt, HandBack, Interrupt, JournalError, LeaseLost
+from waypost.runs.engine import long_calls
+from waypost.runs.engine.interrupts import Cancelled, Halt, HandBack, Interrupt, JournalError, LeaseLost
 from waypost.runs.engine.journal import Journal
 from waypost.runs.engine.saved_steps import SavedStep
+from waypost.runs.engine.stopping import Stopping
 from waypost.runs.engine.watch import Activity, Host
 from waypost.runs.guard import database, hooks
 from waypost.runs.masking import Mask
@@ -59,7 +61,14 @@ class Inside(context.entered):
         super().__exit__()
         place: Any = self._place
         place.ended = True
+        del long_calls.under_way[id(place)]
+        if place.idle:
+            place.idle.end(place)
+        if (stopping := place.stopping) or isinstance(raised[1], awaiting.Interrupted):
+            (stopping or Stopping(place)).end_programs()
         place.session.back_in_agent_code()
+        if stopping and (stopping.was_told or stopping.was_forced):
+            place.session.end_pass(Cancelled())
         if place.misuse and raised[1] is not place.misuse and not isinstance(raised[1], Interrupt):
             raise place.misuse
 
@@ -207,6 +216,7 @@ class Session:
         self.host.release_connection()
         place.key, place.deadline = key, (since or time.monotonic()) + timeout.total_seconds()
         self.host.report(Activity(key, place.deadline, place.may_write))
+        long_calls.under_way[id(place)] = place
         return Inside(place)
 
     def consult(self, key: str, label: str, timeout: timedelta, function: Callable[[], Any]) -> Any:

@@ -9,6 +9,7 @@ from waypost.runs.declarations.definitions import SourceDefinition
 from waypost.runs.declarations.parameters import Arguments
 from waypost.runs.durations import in_words
 from waypost.runs.engine import steps
+from waypost.runs.engine.idling import IdleTimeout
 from waypost.runs.engine.interrupts import PASS_THROUGH, Halt
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.saved_steps import SavedStep
@@ -30,7 +31,7 @@ def call_source(scope: Scope, source: SourceDefinition, arguments: Arguments) ->
     step = LiveStep(scope, source.kind, source.name, arguments, versions=source.versions)
     if not step.finished:
         step.go_live(source.retry)
-        steps.perform(step, source, source.timeout or conf.step_timeout())
+        steps.perform(step, source, source.time_allowed(conf.step_timeout()))
         return step.conclude(source.returns)
     if step.saved and step.key in session.stale_sources:
         _block_on(session, [_read_again(session, source, step.saved, arguments)])
@@ -60,7 +61,7 @@ def _read_again(
 ) -> tuple[str, str, str] | None:
     """The key, a token for the new value and a description, if the source has changed in a way that blocks."""
     session.stale_sources.discard(saved.key)
-    timeout, returns = source.timeout or conf.step_timeout(), source.returns
+    timeout, returns = source.time_allowed(conf.step_timeout()), source.returns
     try:
         before = _fingerprint(saved.output, returns)
     except codec.Mismatch:
@@ -73,7 +74,8 @@ def _read_again(
     try:
         if saved.key in session.run.timed_out_calls:
             raise TimeoutError(f"no result within {in_words(timeout)}")
-        with session.inside(saved.key, context.InCall(session, f"source {saved.key}", on_write=on_write), timeout):
+        place = context.InCall(session, f"source {saved.key}", on_write=on_write, idle=IdleTimeout.of(source))
+        with session.inside(saved.key, place, timeout):
             output = steps.checked(source, context.apart(source.parameters.call, source.function, arguments))
     except PASS_THROUGH:
         raise

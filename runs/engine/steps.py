@@ -12,7 +12,8 @@ from waypost.runs.declarations.parameters import Arguments, copied
 from waypost.runs.declarations.secrets import MaskingErrors
 from waypost.runs.engine import coroutines, divergence, retries
 from waypost.runs.engine.faults import Point
-from waypost.runs.engine.interrupts import PASS_THROUGH
+from waypost.runs.engine.idling import IdleTimeout
+from waypost.runs.engine.interrupts import PASS_THROUGH, Cancelled
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import FALLBACK_SCOPE, Scope
 from waypost.runs.errors import DoNotRetry, Fail, Rejected, Skip, StepFailed, TimedOut, UsageError, describe, message_of
@@ -50,7 +51,7 @@ def call_step(scope: Scope, definition: StepDefinition, arguments: Arguments) ->
     if step.finished:
         return step.outcome(definition.returns)
     step.go_live(definition.retry)
-    perform(step, definition, definition.timeout or conf.step_timeout())
+    perform(step, definition, definition.time_allowed(conf.step_timeout()))
     return step.conclude(definition.returns)
 
 
@@ -66,10 +67,11 @@ def perform(
     if writes and step.session.run.first_id and writes.authorise():
         return
     started = time.monotonic()
-    error: BaseException | None = retries.timeout_of(step, timeout)
+    error: BaseException | None = retries.timeout_of(step, timeout, definition)
     if error is None:
         place = context.InCall(step.session, str(step), step.attempt, key, on_write=writes.on_write if writes else None)
         place.cancelled = step.scope.call.cancelled if step.scope.call else None
+        place.idle = IdleTimeout.of(definition)
         try:
             with step.session.inside(step.key, place, timeout), MaskingErrors(step.arguments, step.secret):
                 step.reach(Point.IN_CALL)
@@ -79,6 +81,10 @@ def perform(
                 step.reach(Point.AFTER_CALL)
                 # A step that wrote is never tried again for a bad result.
                 output = None if writes and writes.close() else checked(definition, value)
+        except Cancelled as cancelled:
+            if writes:
+                writes.after_failure(cancelled, time.monotonic() - started)
+            raise
         except PASS_THROUGH:
             raise
         except BaseException as failure:
@@ -149,8 +155,8 @@ def fall_back(step: LiveStep, definition: StepDefinition) -> None:
     if definition.fallback is None:
         detail = f"The fallback of {step} had begun, and is gone. A developer must restore it; then resume."
         step.wait(Reason.CODE_CHANGED, detail)
-    timeout = definition.timeout or conf.step_timeout()
-    error: BaseException | None = retries.timeout_of(step, timeout)
+    timeout = definition.time_allowed(conf.step_timeout())
+    error: BaseException | None = retries.timeout_of(step, timeout, definition)
     if error is None:
         step.mark(FALLING_BACK)
         try:
@@ -181,9 +187,9 @@ def _run_fallback(step: LiveStep, definition: StepDefinition, timeout: timedelta
             "Declare it with @tool, or with @step(read_only=True) if it only reads",
             reads_over_http=definition.read_only,
         )
-        with step.session.inside(
-            step.key, context.InCall(step.session, f"the fallback of {step}", on_write=on_write), timeout
-        ):
+        place = context.InCall(step.session, f"the fallback of {step}", on_write=on_write)
+        place.idle = IdleTimeout.of(definition)
+        with step.session.inside(step.key, place, timeout):
             return checked(definition, context.apart(definition.parameters.call, fallback, copied(step.arguments)))
     # A durable fallback, such as a second provider's tool, is journaled in a scope of its own.
     inner = Scope(step.session, step.key + FALLBACK_SCOPE, step.scope)

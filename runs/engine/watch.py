@@ -40,6 +40,9 @@ class Host:
     def report_for(self, thread: int, activity: Activity) -> None:
         """The same for another thread, which waits meanwhile."""
 
+    def extend(self, thread: int, deadline: float) -> None:
+        """Gives the call on that thread until then. Any thread may do so. Zero takes it back."""
+
     def has_queue(self, run: Run) -> bool:
         """Whether other runs are waiting for this one's slot."""
         return False

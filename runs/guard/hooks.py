@@ -2,10 +2,11 @@
 
 import threading
 
+from waypost.runs import programs
 from waypost.runs.guard import database, machine, network
 
 _lock = threading.Lock()
-_missing = [network, database, machine]
+_missing = [network, database, machine, programs]
 
 
 def install() -> None:

@@ -23,6 +23,8 @@ HEADER_BYTES = HEADER.size
 # Run id, epoch (0 for a free row), the call's start and deadline, whether it writes, and the length of its key.
 ROW = struct.Struct("16sqdd?H")
 ROW_BYTES = 64 + limits.CALL_KEY_BYTES
+# At a row's end, since other threads write it too: a later deadline that the call has earned by its progress.
+EXTENSION = struct.Struct("d")
 ROWS = 16384
 SIZE = HEADER_BYTES + ROWS * ROW_BYTES
 
@@ -76,6 +78,10 @@ class ActivityTable:
         start = HEADER_BYTES + row * ROW_BYTES
         self._memory[start : start + len(data)] = data
 
+    def extend(self, row: int, deadline: float) -> None:
+        end = HEADER_BYTES + (row + 1) * ROW_BYTES
+        self._memory[end - EXTENSION.size : end] = EXTENSION.pack(deadline)
+
     def free_row(self, row: int) -> None:
         self.write(row, b"", 0, Activity())
         with self._lock:
@@ -102,6 +108,7 @@ class ActivityTable:
             data = self._steady_copy(HEADER_BYTES + row * ROW_BYTES)
             run_id, epoch, since, deadline, writes, length = ROW.unpack_from(data)
             if epoch:
+                deadline = deadline and max(deadline, *EXTENSION.unpack(data[-EXTENSION.size :]))
                 key = data[ROW.size : ROW.size + length].decode(errors="replace")
                 yield Entry(UUID(bytes=run_id), epoch, Activity(key, deadline, writes), since)
 

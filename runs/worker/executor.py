@@ -12,6 +12,7 @@ from django.db import Error as DatabaseError
 
 from waypost.runs import conf, tasks
 from waypost.runs.declarations import registry
+from waypost.runs.engine import long_calls
 from waypost.runs.engine.watch import Activity
 from waypost.runs.models import Run, Status
 from waypost.runs.state import broker, lifecycle, routing
@@ -43,6 +44,7 @@ class Executor(tasks.ClaimingHost):
     def serve(self, poll_seconds: float | None = None) -> None:
         """Returns once it was told to stop and every run is handed back."""
         tasks.host = self
+        long_calls.keep_watch()
         if conf.redis_url() and not self.isolated:
             self._start_celery_worker()
         next_poll = 0.0
@@ -132,6 +134,12 @@ class Executor(tasks.ClaimingHost):
     def report_for(self, thread: int, activity: Activity) -> None:
         if place := self._rows.get(thread):
             self.table.write(*place, activity, 0.0)
+
+    def extend(self, thread: int, deadline: float) -> None:
+        if place := self._rows.get(thread):
+            if thread == threading.get_ident():  # So that a wait for the database is added to the new deadline.
+                self.report(self._local.activity._replace(deadline=deadline))
+            self.table.extend(place[0], deadline)
 
     def has_queue(self, run: Run) -> bool:
         queued = Run.objects.filter(status=Status.QUEUED, isolated=self.isolated)

@@ -18,6 +18,7 @@ from uuid import UUID
 
 import psutil
 
+from waypost.runs import programs
 from waypost.runs.worker import reaper
 from waypost.runs.worker.activity import ActivityTable, Entry
 from waypost.runs.worker.recovery import Loss
@@ -67,7 +68,7 @@ class ExecutorProcess:
         """Has it finish its current calls, hand its runs back and exit."""
         if not self.draining:
             self.draining = True
-            reaper.send(self._reaper, signal.SIGTERM)
+            programs.send(self._reaper, signal.SIGTERM)
 
     def watch(self, *, is_held: Callable[[Lease], bool]) -> bool:
         """Returns whether the process is still there."""
@@ -128,7 +129,7 @@ class ExecutorProcess:
             reaper.end_tree(self._executor)
         if self._reaper.poll() is None:
             reaper.end_descendants(self._reaper)
-            reaper.send(self._reaper, signal.SIGKILL)
+            programs.send(self._reaper, signal.SIGKILL)
             self._reaper.wait()
 
     def _release_harmless(self, late: dict[Lease, list[Entry]], now: float) -> None:

@@ -15,6 +15,9 @@ from contextlib import suppress
 
 import psutil
 
+from waypost.runs import programs
+from waypost.runs.programs import send
+
 PR_SET_CHILD_SUBREAPER = 36
 # The executor's exit code once it has handed back all its runs. A call that exits with 0 is a crash like any other.
 DRAINED = 75
@@ -31,6 +34,8 @@ def fork_executor(supervisor_pipe: int) -> None:
     if pid := os.fork():
         os._exit(_reap(psutil.Process(pid), supervisor_pipe, held_by_reaper))
     os.close(held_by_reaper)
+    programs.ancestor = os.getppid()
+    programs.install()  # Before an agent's module can import `os.system` by name.
     _when_closed(reaper_pipe, _end_own_tree)
 
 
@@ -42,12 +47,6 @@ def adopt_orphans() -> None:
 def end_descendants(root: psutil.Process) -> None:
     for process in _stop_descendants(root):
         send(process, signal.SIGKILL)
-
-
-def send(process: psutil.Process, number: int) -> None:
-    """psutil makes sure that the id has not passed to another process."""
-    with suppress(psutil.Error):
-        process.send_signal(number)
 
 
 def end_tree(root: psutil.Process) -> None:

@@ -19,7 +19,7 @@ from waypost.tools.models import Effect
 
 
 def timeout_of(tool: ToolDefinition) -> timedelta:
-    return tool.timeout or conf.tool_timeout()
+    return tool.time_allowed(conf.tool_timeout())
 
 
 @dataclass

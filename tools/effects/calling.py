@@ -134,7 +134,7 @@ def _timeout(action: Action) -> BaseException | None:
     step = action.step
     if action.tool.atomic or steps.is_falling_back(step):
         return None
-    return retries.timeout_of(step, action.timeout)
+    return retries.timeout_of(step, action.timeout, action.tool)
 
 
 def _adopt_approved(action: Action) -> bool:

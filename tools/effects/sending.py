@@ -4,18 +4,21 @@ import json
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, suppress
+from datetime import timedelta
 from typing import Any
 
 import psycopg
 from django.db import connection
 
 from waypost.runs import codec
+from waypost.runs.database import clock
 from waypost.runs.engine.faults import Point
-from waypost.runs.engine.interrupts import PASS_THROUGH, JournalError, LeaseLost
+from waypost.runs.engine.idling import IdleTimeout
+from waypost.runs.engine.interrupts import PASS_THROUGH, Cancelled, JournalError, LeaseLost
 from waypost.runs.engine.journal import fence
 from waypost.runs.engine.live_step import FINISH_PARTS, OPEN_STEP
-from waypost.runs.errors import Retry, describe
+from waypost.runs.errors import DoNotRetry, Retry, describe
 from waypost.runs.text import clean_json
 from waypost.tools.effects import delivery, holding, late, ledger, settling
 from waypost.tools.effects.action import Action, Attempt
@@ -28,6 +31,8 @@ Status = Effect.Status
 # After a longer gap between the intent and the send, the lease is checked and the time recorded again.
 STALL_SECONDS = 0.25
 MOST_RESTAMPS = 5
+# So that a tool that reports its progress all the time costs few writes.
+RECORDED_AHEAD_SECONDS = 10
 
 # An undo is what a stopping run is there to do, so only a pause or the hold keeps it back.
 MAY_SEND = "AND (stop = '' OR %(undoes)s::uuid IS NOT NULL) AND NOT paused AND NOT EXISTS (SELECT FROM waypost_hold)"
@@ -57,6 +62,13 @@ RESULT = f"""{FINISH_PARTS}, effect AS (
 # Not behind the fence: whoever takes the run over changes the status before it reads the keys.
 KEYS = "UPDATE waypost_effect SET keys = %s::jsonb WHERE id = %s AND attempt = %s AND status IN ('sending', 'done')"
 
+# A resend must still be over before the receiver forgets its key.
+EXTEND = """
+UPDATE waypost_effect SET quiet_at = greatest(quiet_at, statement_timestamp() + %(longer)s)
+WHERE id = %(effect)s AND attempt = %(attempt)s AND status = 'sending'
+  AND coalesce(statement_timestamp() + %(longer)s < first_sent_at + %(key_lasts)s::interval, true)
+  AND EXISTS (SELECT FROM waypost_run WHERE id = %(run)s AND epoch = %(epoch)s FOR SHARE)"""
+
 _spare_connections = threading.Semaphore(2)
 
 
@@ -75,6 +87,7 @@ def send(action: Action) -> Attempt | None:
         if not _restamp(action, before):
             return None
     keys = place.memo["keys"] = _keys(action, attempt)
+    place.idle = IdleTimeout.of(action.tool, _Extensions(action, attempt, stamped).grant)
     try:
         with step.session.inside(step.key, place, action.timeout, since=stamped):
             step.reach(Point.IN_CALL)
@@ -82,6 +95,12 @@ def send(action: Action) -> Attempt | None:
             step.reach(Point.AFTER_CALL)
             keys.require_complete()
             outcome = None if isinstance(value, Pending) else ledger.outcome_of(action.tool, value)
+    except Cancelled as cancelled:
+        # The author's word that nothing was done counts only if nothing was broken off behind their back.
+        did_nothing = isinstance(cancelled.__context__, Retry | DoNotRetry) and not place.stopping.was_forced
+        status = Status.PROPOSED if did_nothing and not action.in_doubt else Status.UNKNOWN
+        settling.mark_failed(action, Attempt(attempt.number, cancelled, time.monotonic() - stamped), status)
+        raise
     except PASS_THROUGH:
         raise
     except BaseException as error:
@@ -101,13 +120,42 @@ def send(action: Action) -> Attempt | None:
     return attempt
 
 
-def _keys(action: Action, attempt: Attempt) -> Keys:
-    enclosing = action.step.session.enclosing
+class _Extensions:
+    """A write gets more time only once its effect says that it may land that late, or a look-up could come too soon."""
 
+    def __init__(self, action: Action, attempt: Attempt, stamped: float) -> None:
+        self._action, self._attempt = action, attempt
+        self._recorded = stamped + action.timeout.total_seconds()
+        self._next_try = 0.0
+
+    def grant(self, wanted: float) -> float:
+        if wanted > self._recorded and (now := time.monotonic()) >= self._next_try:
+            ahead = wanted + min(self._action.timeout.total_seconds(), RECORDED_AHEAD_SECONDS)
+            if self._record(timedelta(seconds=ahead - now)):
+                self._recorded = ahead
+            else:
+                self._next_try = time.monotonic() + STALL_SECONDS
+        return min(wanted, self._recorded)
+
+    def _record(self, longer: timedelta) -> bool:
+        action, session, tool = self._action, self._action.step.session, self._action.tool
+        values = {
+            "effect": action.key,
+            "attempt": self._attempt.number,
+            "run": session.run.id,
+            "epoch": session.run.epoch,
+            "longer": longer + tool.settle_time + clock.offset,
+            "key_lasts": tool.idempotent_for if action.in_doubt and not tool.repeatable else None,
+        }
+        with suppress(psycopg.Error), _connect(action) as link:
+            return bool(link.execute(EXTEND, values).rowcount)
+        return False
+
+
+def _keys(action: Action, attempt: Attempt) -> Keys:
     def save(stored: Stored) -> None:
-        """On a connection of its own: the tool may be in a transaction or an event loop, or have drained the pool."""
         try:
-            with nullcontext(enclosing.connection) if enclosing else _connect() as link:
+            with _connect(action) as link:
                 saved = link.execute(KEYS, [json.dumps(stored), action.key, attempt.number]).rowcount
         except psycopg.Error as error:
             raise Retry(f"The request was not sent, since its key could not be recorded: {describe(error)}") from None
@@ -119,7 +167,11 @@ def _keys(action: Action, attempt: Attempt) -> Keys:
 
 
 @contextmanager
-def _connect() -> Iterator[psycopg.Connection[Any]]:
+def _connect(action: Action) -> Iterator[psycopg.Connection[Any]]:
+    """A connection of its own: the tool may be in a transaction or an event loop, or have drained the pool."""
+    if enclosing := action.step.session.enclosing:
+        yield enclosing.connection
+        return
     with _spare_connections, psycopg.connect(**connection.get_connection_params(), autocommit=True) as link:
         yield link
 

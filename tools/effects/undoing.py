@@ -163,5 +163,10 @@ def _undoer(tool: ToolDefinition) -> ToolDefinition:
 
     hidden = ("call",) if tool.secret else ()
     return ToolDefinition(
-        function=without_result, name=f"{tool.name[:95]}.undo", timeout=tool.timeout, retry=tool.retry, secret=hidden
+        function=without_result,
+        name=f"{tool.name[:95]}.undo",
+        timeout=tool.timeout,
+        idle_timeout=tool.idle_timeout,
+        retry=tool.retry,
+        secret=hidden,
     )

@@ -17,6 +17,7 @@ from django.db import connection
 
 from waypost.runs import context
 from waypost.runs.database import sql
+from waypost.runs.engine import long_calls
 from waypost.runs.engine.watch import Activity, Host
 
 INTERRUPTED = 130
@@ -52,6 +53,7 @@ class TerminalHost(Host):
         # Ctrl-C goes to the programs that a tool starts too. They inherit this mask, and so get to finish their write.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         threading.Thread(target=self._await_ctrl_c, name="Ctrl-C", daemon=True).start()
+        long_calls.keep_watch()
         if not os.environ.get("PYTHONBREAKPOINT") and sys.breakpointhook is sys.__breakpointhook__:
             sys.breakpointhook = lambda *_, **__: Debugger(self.leave_at_once).set_trace(sys._getframe(1))
 

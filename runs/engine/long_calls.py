@@ -1,0 +1,63 @@
+"""A thread that attends to the calls that take long, since their own threads are busy. A fast call never meets it."""
+
+import contextvars
+import logging
+import threading
+import time
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connection, connections
+from django.db import Error as DatabaseError
+
+from waypost.runs import context
+from waypost.runs.engine.stopping import Stopping
+from waypost.runs.models import Run
+
+ROUND_SECONDS = 0.25
+
+# The calls that this process is in, by their `id`.
+under_way: dict[int, context.InCall] = {}
+
+logger = logging.getLogger(__name__)
+
+
+def keep_watch() -> None:
+    contextvars.Context().run(threading.Thread(target=_watch, name="long calls", daemon=True).start)
+
+
+def _watch() -> None:
+    # Not from the pool, all of whose connections may be held by the calls that are to be stopped.
+    link: Any = connections[DEFAULT_DB_ALIAS].copy()
+    link.settings_dict["OPTIONS"].pop("pool", None)
+    connections[DEFAULT_DB_ALIAS] = link
+    while True:
+        before = under_way.copy()
+        time.sleep(ROUND_SECONDS)
+        try:
+            attend([place for place in before.values() if not place.ended])
+        except DatabaseError:
+            connection.close()
+        except Exception:
+            logger.exception("The watch over long calls failed, and goes on.")
+
+
+def attend(calls: list[context.InCall]) -> None:
+    try:
+        _notice_stops([place for place in calls if not place.stopping])
+    finally:
+        for place in calls:
+            if place.stopping:
+                place.stopping.press()
+
+
+def _notice_stops(calls: list[Any]) -> None:
+    """A pass that began after the stop is there to settle and undo, and is left to it."""
+    calls = [place for place in calls if not place.session.run.stop]
+    rows = Run.objects.filter(id__in={place.session.run.id for place in calls}).values_list("id", "epoch", "stop")
+    found = {id: (epoch, stop) for id, epoch, stop in rows}
+    for place in calls:
+        run = place.session.run
+        epoch, stop = found.get(run.id, (None, ""))
+        # Without the lease nothing that it returns could be kept, except a tool's late result.
+        if stop or (epoch != run.epoch and not place.may_write):
+            place.stopping = Stopping(place)

@@ -1,0 +1,88 @@
+"""Stops a call that is under way when its run is cancelled."""
+
+import signal
+import sys
+import threading
+import time
+from typing import NoReturn
+
+from waypost.runs import context, limits, programs
+from waypost.runs.engine.interrupts import Cancelled
+from waypost.runs.engine.watch import Activity
+
+# For a program that even SIGKILL does not end, such as one that runs as another user.
+GIVE_UP_SECONDS = 2 * limits.CANCEL_GRACE_SECONDS
+
+
+class Stopping:
+    """What has been done to one call. Only a call that noticed nothing keeps its result."""
+
+    def __init__(self, place: context.InCall) -> None:
+        self._place = place
+        self._since = time.monotonic()
+        self._lock = threading.Lock()
+        self._has_asked_programs = False
+        self.was_told = False
+        self.was_forced = False
+
+    @property
+    def _is_overdue(self) -> bool:
+        return time.monotonic() > self._since + limits.CANCEL_GRACE_SECONDS
+
+    @property
+    def _may_be_broken_off(self) -> bool:
+        """A write that ends by itself within the grace leaves no doubt for a person to settle."""
+        return self._is_overdue or not (self._place.may_write or self._place.has_written)
+
+    # From the watcher's thread.
+
+    def press(self) -> None:
+        place = self._place
+        with self._lock:
+            if place.ended:
+                return
+            self.was_forced |= self._signal_programs()
+            if (abort := place.abort) and self._may_be_broken_off:
+                place.abort = None
+                abort()
+
+    # From the call's own code.
+
+    def tell(self) -> bool:
+        self.was_told = True
+        return True
+
+    def vet_progress(self) -> None:
+        if self._may_be_broken_off:
+            self._break_off()
+
+    def vet_program(self) -> None:
+        """It may clear up. But code that took its program's end for success must not start the next."""
+        if self._is_overdue or not (self.was_told or sys.exception()):
+            self._break_off()
+
+    def _break_off(self) -> NoReturn:
+        self.was_forced = True
+        raise Cancelled
+
+    # Once its function has ended.
+
+    def end_programs(self) -> None:
+        """The run must not look ended while they are at work."""
+        place = self._place
+        assert place.session is not None
+        place.session.host.report(Activity(place.key, writes=place.may_write))
+        with self._lock:
+            self._signal_programs()
+            until = time.monotonic() + GIVE_UP_SECONDS
+            while (own := place.memo.get(programs.IN_MEMO)) and own.at_work() and time.monotonic() < until:
+                time.sleep(0.1)
+                self._signal_programs()
+
+    def _signal_programs(self) -> bool:
+        is_first, self._has_asked_programs = not self._has_asked_programs, True
+        own = self._place.memo.get(programs.IN_MEMO)
+        found = own.at_work() if own and (is_first or self._is_overdue) else []
+        for process in found:
+            programs.send(process, signal.SIGTERM if is_first else signal.SIGKILL)
+        return bool(found)

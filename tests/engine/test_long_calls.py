@@ -1,0 +1,192 @@
+"""A call cancels its own run here, and does the watcher's round itself. tests/workers has the real thing."""
+
+import asyncio
+import os
+import subprocess
+import time
+from contextlib import suppress
+from datetime import timedelta
+
+import pytest
+import requests
+
+from waypost import DoNotRetry, Retry, agent, cancelled, current_run, progress, step, tool, unchecked
+from waypost.runs import context
+from waypost.runs.awaiting import off_loop
+from waypost.runs.control import operating
+from waypost.runs.engine import long_calls
+from waypost.runs.models import Checkpoint, RetryPolicy, Run
+from waypost.tools.models import Effect
+
+
+@off_loop
+def cancel_own_run(**options):
+    with unchecked():
+        operating.cancel(Run.objects.get(id=current_run().id), **options)
+        long_calls.attend([context.place()])
+
+
+def run_of(sandbox, call):
+    @agent
+    def job():
+        return call()
+
+    return sandbox.run(job)
+
+
+def test_what_a_step_returns_after_it_learnt_of_the_cancel_is_not_kept_and_a_fork_makes_it_again(sandbox):
+    answers = []
+
+    @step
+    def count():
+        if not answers:
+            answers.append(cancelled())
+            cancel_own_run()
+        answers.append(cancelled())
+        return "half" if answers[-1] else "whole"
+
+    run = run_of(sandbox, count)
+
+    assert (run.status, answers, Checkpoint.objects.count()) == ("cancelled", [False, True], 0)
+    assert run.fork().result == "whole" and not cancelled()
+
+
+def test_a_write_that_notices_nothing_keeps_its_result_and_its_undo_is_not_cancelled(sandbox):
+    undone = []
+
+    def refund(call, result):
+        long_calls.attend([context.place()])
+        undone.append((result, cancelled()))
+
+    @tool(undo=refund)
+    async def pay():
+        cancel_own_run(undo=True)
+        await asyncio.sleep(0.01)
+        progress(1, 1)
+        return "paid"
+
+    @agent
+    async def job():
+        await pay()
+
+    assert (sandbox.run(job).status, undone) == ("cancelled", [("paid", False)])
+
+
+@pytest.mark.parametrize(
+    ("has_program", "error", "outcome"),
+    [(False, None, "unknown"), (False, DoNotRetry, "abandoned"), (True, Retry, "unknown")],
+)
+def test_an_interrupted_write_is_in_doubt_unless_its_author_can_know_better(sandbox, has_program, error, outcome):
+    @tool
+    def send():
+        program = has_program and subprocess.Popen(["sleep", "60"])
+        cancel_own_run()
+        if program.wait() if program else cancelled():
+            if error:
+                raise error("Nothing was sent.")
+            return "a part"
+
+    run = run_of(sandbox, send)
+
+    assert Effect.objects.get().status == outcome and not Checkpoint.objects.exists()
+    assert (run.status == "cancelled") == (outcome == "abandoned")
+
+
+def test_a_step_that_has_written_is_in_doubt_even_if_it_swallows_the_interruption(sandbox, receiver):
+    @step
+    def post():
+        requests.post(receiver.url + "/pay", json={"what": "a"})
+        cancel_own_run()
+        with suppress(BaseException):
+            subprocess.run(["true"])
+        return "done"
+
+    assert run_of(sandbox, post).status != "cancelled"
+    assert Effect.objects.get().status == "unknown" and not Checkpoint.objects.exists()
+
+
+def test_a_task_that_is_cancelled_takes_its_program_with_it(sandbox):
+    programs = []
+
+    @step
+    async def build():
+        programs.append(subprocess.Popen(["sleep", "60"]))
+        await asyncio.sleep(60)
+
+    @step
+    async def has_begun():
+        while not programs:
+            await asyncio.sleep(0.01)
+
+    @agent
+    async def job():
+        task = asyncio.create_task(build())
+        await has_begun()
+        task.cancel()
+        await asyncio.wait([task])
+
+    assert sandbox.run(job).status == "succeeded" and programs[0].poll() == -15
+
+
+def test_programs_behave_in_a_step_as_anywhere(sandbox):
+    def try_them():
+        given = subprocess.run(["/bin/sh", "-c", "echo $A$HOME"], env={b"A": "1"}, capture_output=True, text=True)
+        return [os.system("exit 3"), os.system("true"), os.system("kill $$"), given.stdout]
+
+    assert run_of(sandbox, step(try_them)).result == try_them() == [3 << 8, 0, 15, "1\n"]
+
+
+def test_progress_moves_a_deadline_only_as_far_as_the_timeout_and_the_lease_allow(sandbox, monkeypatch):
+    passed, real, seen = [0], time.monotonic, []
+    monkeypatch.setattr(time, "monotonic", lambda: real() + passed[0])
+
+    def after(seconds):
+        passed[0] += seconds
+        progress()
+        seen.append(round((context.place().deadline - time.monotonic()) / 100) * 100)
+
+    @tool(idle_timeout=1000, timeout=2000)
+    def upload():
+        before = Effect.objects.get().quiet_at
+        after(600)
+        assert Effect.objects.get().quiet_at > before
+        run = Run.objects.get()
+        Run.objects.update(epoch=0)
+        after(300)
+        Run.objects.update(epoch=run.epoch)
+        after(600)
+
+    assert run_of(sandbox, upload).status == "succeeded" and seen == [1000, 700, 500]
+
+
+def test_a_resend_gets_no_time_in_which_its_key_would_be_forgotten(sandbox, monkeypatch):
+    passed, real, left = [0], time.monotonic, []
+    monkeypatch.setattr(time, "monotonic", lambda: real() + passed[0])
+    RetryPolicy.objects.update(first_delay=timedelta(0))
+
+    @tool(idle_timeout=1000, idempotent_for=1500)
+    def upload():
+        if current_run().attempt == 1:
+            raise TimeoutError
+        Effect.objects.update(first_sent_at=Effect.objects.get().first_sent_at - timedelta(seconds=600))
+        passed[0] += 600
+        progress()
+        left.append(round((context.place().deadline - time.monotonic()) / 100) * 100)
+
+    assert run_of(sandbox, upload).status == "succeeded" and left == [400]
+
+
+def test_a_timeout_of_a_call_with_an_idle_timeout_says_which(sandbox):
+    RetryPolicy.objects.update(max_attempts=1)
+
+    @step(idle_timeout=90)
+    def crawl():
+        raise OSError
+
+    run = run_of(sandbox, crawl)
+    Run.objects.update(timed_out_calls=["crawl#0"])
+    run.resume()
+
+    assert "no progress within its idle timeout of 90 seconds" in run.explanation
+    with pytest.raises(ValueError, match="idle_timeout"):
+        tool(name="save", atomic=True, idle_timeout=5)(lambda: None)
