@@ -94,6 +94,12 @@ def test_an_unchecked_block_writes_its_file(load, sandbox, tmp_path, monkeypatch
     assert sandbox.run(load().heartbeat).status == "succeeded" and (tmp_path / "last-seen").exists()
 
 
+@pytest.mark.page("long-calls.md")
+def test_a_build_gives_its_programs_verdict(load, sandbox):
+    runs = [sandbox.run(load().nightly, {"command": command}) for command in (["echo", "100%"], ["false"])]
+    assert [run.result for run in runs] == [True, False]
+
+
 @pytest.mark.page("README.md")
 def test_the_readme_mails_a_draft_once_it_is_approved(load, sandbox, model):
     model.script.append("We are sorry.")
