@@ -181,6 +181,10 @@ class Run(models.Model):
             ),
             models.Index(fields=["tenant", "-created_at"], condition=~Q(tenant=""), name="wp_run_tenant_newest"),
             models.Index(fields=["tenant", "agent"], condition=~Q(tenant=""), name="wp_run_tenant_agents"),
+            # For the claim. With their condition, old statistics could lead it to the three above, and ended runs.
+            models.Index(
+                fields=["tenant"], condition=Q(status="queued", tenant__regex="."), name="wp_run_tenant_turns"
+            ),
         )
 
     @property

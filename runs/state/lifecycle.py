@@ -32,7 +32,8 @@ IS_QUEUED = f"""status = 'queued' AND agent = served.agent AND version = served.
             AND {IS_OURS}"""
 
 # One index probe per agent served, so a backlog that nobody can serve costs the others nothing. The tenants that have
-# queued runs are found by one probe each, and take turns by name. The runs that have no tenant are one of them.
+# queued runs take turns by name, with the runs that have no tenant as one of them. `queuing` hops from the last one
+# once round, and PostgreSQL stops it at the first that has a run to give, as long as nothing sorts it.
 # The epoch comes from the clock, so that it is new even where a crash or a failover has undone an earlier claim.
 # That claim's owner is then fenced out like any other.
 CLAIM = f"""
@@ -43,30 +44,30 @@ WITH RECURSIVE served AS MATERIALIZED (
     WHERE (%(pools)s::text[] IS NULL OR coalesce(pool, 'default') = ANY(%(pools)s::text[]) OR agent ^@ 'waypost.')
       AND (max_running IS NULL
            OR max_running > (SELECT count(*) FROM waypost_run WHERE status = 'running' AND agent = loaded.agent))
-), queuing (tenant) AS (
-    SELECT ''::text
+), queuing (tenant, wrapped) AS (
+    SELECT %(last_tenant)s::text, false
     UNION ALL
-    SELECT (SELECT tenant FROM waypost_run
-            WHERE status = 'queued' AND reason = '' AND tenant <> '' AND tenant > queuing.tenant
-            ORDER BY tenant LIMIT 1)
-    FROM queuing WHERE tenant IS NOT NULL
-), with_room AS MATERIALIZED (
+    SELECT coalesce(following.tenant, ''), wrapped OR following.tenant IS NULL FROM queuing LEFT JOIN LATERAL (
+        SELECT tenant FROM waypost_run
+        WHERE status = 'queued' AND tenant ~ '.' AND tenant > queuing.tenant ORDER BY tenant LIMIT 1
+    ) AS following ON true
+    WHERE NOT wrapped OR following.tenant <= %(last_tenant)s
+), turn AS MATERIALIZED (
     SELECT tenant, most
-    FROM (SELECT tenant, (SELECT max_running FROM waypost_tenant WHERE name = tenant) AS most FROM queuing) AS own
-    WHERE tenant IS NOT NULL AND (most IS NULL OR most > (
-        SELECT count(*) FROM waypost_run
-        WHERE status = 'running' AND reason = '' AND tenant <> '' AND tenant = own.tenant
+    FROM queuing LEFT JOIN LATERAL (
+        SELECT max_running AS most FROM waypost_tenant WHERE tenant <> '' AND name = tenant LIMIT 1
+    ) AS own ON true
+    WHERE (wrapped OR tenant > %(last_tenant)s) AND (most IS NULL OR most > (
+        SELECT count(*) FROM waypost_run WHERE status = 'running' AND tenant = queuing.tenant
     ))
 ), next AS (
-    SELECT oldest.*, turn.tenant, turn.most
-    FROM (SELECT *, tenant <= %(last_tenant)s AS had_turn FROM with_room ORDER BY had_turn, tenant) AS turn, LATERAL (
+    SELECT oldest.*, turn.* FROM turn, LATERAL (
         SELECT candidate.id, served.agent, served.max_running FROM served, LATERAL (
             SELECT id, priority, changed_at FROM waypost_run WHERE {IS_QUEUED} AND tenant = turn.tenant
             ORDER BY priority, changed_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
         ) AS candidate
         ORDER BY candidate.priority, candidate.changed_at LIMIT 1
-    ) AS oldest
-    ORDER BY turn.had_turn, turn.tenant LIMIT 1
+    ) AS oldest LIMIT 1
 ), claimed AS (
     UPDATE waypost_run AS run
     SET status = 'running', owner = %(owner)s, woken = false, had_neighbours = false,
@@ -87,8 +88,8 @@ SELECT {prepared.columns(Run)}, EXISTS (
     SELECT FROM waypost_budgetpolicy AS policy
     WHERE max_steps IS NOT NULL AND (policy.id = claimed.policy_id OR claimed.parent_id IS NOT NULL)
 ) AS may_have_step_cap, EXISTS (
-    SELECT FROM with_room, served, LATERAL (
-        SELECT FROM waypost_run WHERE {IS_QUEUED} AND tenant = with_room.tenant AND id <> claimed.id
+    SELECT FROM turn, served, LATERAL (
+        SELECT FROM waypost_run WHERE {IS_QUEUED} AND tenant = turn.tenant AND id <> claimed.id
         ORDER BY priority, changed_at LIMIT 1
     ) AS other
 ) AS others_queued, ARRAY(

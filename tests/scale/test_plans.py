@@ -11,9 +11,9 @@ from waypost import submit
 from waypost.approvals import roles, tenant_grants
 from waypost.approvals.models import Request
 from waypost.console.counting import COUNT_CAP
-from waypost.runs.database import sql
+from waypost.runs.database import clock, sql
 from waypost.runs.models import Run, Tenant
-from waypost.runs.state import broker
+from waypost.runs.state import broker, lifecycle
 
 WAITING = 20_000
 GROWING = ("waypost_run", "waypost_wait", "waypost_step", "waypost_event", "waypost_effect", "waypost_request")
@@ -85,9 +85,16 @@ def test_no_plan_reads_more_as_more_runs_wait(db, monkeypatch):
 
     # A small tenant beside a large one.
     Tenant.objects.bulk_create([Tenant(name="large"), Tenant(name="small", max_running=5)])
-    clone(submit("steps", {"tag": "large", "count": 1}, tenant="large").id, 5 * COUNT_CAP)
+    ended = submit("steps", {"tag": "large", "count": 1}, tenant="large").id
+    Run.objects.filter(id=ended).update(status="cancelled", ended_at=clock.now())
+    clone(ended, 5 * COUNT_CAP)
     submit("steps", {"tag": "small", "count": 1}, key="nightly", tenant="small", labels={"customer": "17"})
     tenant_grants.store(roles.user_named("reviewer"), ["small"])
+    monkeypatch.setattr(lifecycle, "_last_tenant", "")
+    assert faults(work["claim"]) == []  # While the statistics know of no tenant.
     sql.rows("ANALYZE waypost_run")
     found = [f"{name}: {fault}" for name in ("claim", *PAGES) for fault in faults(work[name])]
     assert not found, "\n".join(found)
+
+    sql.rows("UPDATE waypost_run SET tenant = id::text, status = 'queued', ended_at = NULL WHERE tenant = 'large'")
+    assert faults(work["claim"]) == []  # Among thousands of tenants that have a queued run.

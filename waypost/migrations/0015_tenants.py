@@ -218,6 +218,14 @@ class Migration(migrations.Migration):
                 name="wp_run_tenant_agents",
             ),
         ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("status", "queued"), ("tenant__regex", ".")),
+                fields=["tenant"],
+                name="wp_run_tenant_turns",
+            ),
+        ),
         migrations.AddConstraint(
             model_name="effect",
             constraint=models.UniqueConstraint(
