@@ -136,10 +136,11 @@ def tenants(system: System, sizes: Sizes) -> Figures:
         clone(waypost.submit("one_step", tenant="busy").id, sizes.tenant_backlog - 1)
     wait_until(Run.objects.filter(tenant="busy", status="succeeded").exists)
     behind = median(milliseconds_to_start() for _ in range(2 * sizes.crowd_rounds))
-    Run.objects.filter(tenant="busy", status="queued").update(status="cancelled", ended_at=clock.expression())
+    left = Run.objects.filter(tenant="busy", status="queued").update(status="cancelled", ended_at=clock.expression())
     wait_until(system.is_idle)
     length = 1000 * system.ask(RUN_LENGTH)
-    return {"tenant_idle": idle, "tenant_length": length, "tenant_behind": behind, "tenant_allowed": 2 * idle + length}
+    figures = {"idle": idle, "length": length, "behind": behind, "allowed": 2 * idle + length, "left": left}
+    return {f"tenant_{name}": figure for name, figure in figures.items()}
 
 
 class SlowModel(Completions):

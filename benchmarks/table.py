@@ -77,6 +77,7 @@ def rows(sizes: Sizes) -> Iterator[Row]:
     yield Row("tenant_length", "Length of one run of another tenant's backlog", "ms")
     title = f"That submit to first step, behind {sizes.tenant_backlog:,} queued runs of the other"
     yield Row("tenant_behind", title, "ms", ("tenant_allowed", "waypost"), "twice idle plus that length", 1)
+    yield Row("tenant_left", "Of those, still queued after the last measurement", "")
     for task in ("sweep", "claim", "inbox", "run_list", "overview"):
         title, small = task.replace("_", " ").capitalize(), sizes.waiting // 10
         yield Row(f"{task}_small", f"{title}, {small:,} runs waiting", "ms")
