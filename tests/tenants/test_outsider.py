@@ -2,19 +2,24 @@
 
 import itertools
 import re
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.db import transaction
-from django.http import HttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from django.urls import clear_url_caches, get_resolver, path
 
 from tests.api.test_access import ROUTES
 from tests.masking.test_every_way_out import routes
 from tests.tenants.conftest import member, post
 from waypost import Artifact, Description, Pending, Retry, agent, ask, each, generate, tool, urls
+from waypost.api import gate
 from waypost.approvals.models import Request
+from waypost.console import access
 from waypost.console.ops import actions, trends
+from waypost.runs import tenancy
 from waypost.runs.models import BlobUse, Event, Run, Step
 from waypost.runs.state import events
 from waypost.tools.effects import late
@@ -93,7 +98,7 @@ def visits(named):
     for route in dict.fromkeys(routes(get_resolver().url_patterns)):
         if re.match("admin/.*<|assets/|logout/|api/v1/(agents|openapi.json)", route):
             continue  # An outsider is no admin, and the rest holds no row.
-        rows = next((some for word, some in ids.items() if word in route.split("/")), itertools.chain(*ids.values()))
+        rows = next((some for word, some in ids.items() if word in route.split("/")), [*itertools.chain(*ids.values())])
         known = {"<slug:name>": actions.ACTIONS, "<slug:format>": ["csv", "jsonl"], "<digest>": [named.digest]}
         choices = [
             known.get(found[0]) or (named.numbers if "int:" in found[0] else rows)
@@ -101,23 +106,40 @@ def visits(named):
         ]
         for filling in itertools.product(*choices):
             address = "/" + PLACEHOLDER.sub("{}", route).format(*filling)
-            yield from (("GET", f"{address}?{query}", None) for query in ["", *queries.get(route, ())])
+            yield from ((route, "GET", f"{address}?{query}", None) for query in ["", *queries.get(route, ())])
             if route.startswith("api/"):
                 row = "POST " + PLACEHOLDER.sub(r"{\1}", route.removeprefix("api/v1"))
-                yield "POST", address, ROUTES.get(row, ("", {}))[1]
+                yield route, "POST", address, ROUTES.get(row, ("", {}))[1]
             else:
-                yield from (("GET", address, fields), ("POST", address, fields))
+                yield from ((route, method, address, fields) for method in ("GET", "POST"))
+
+
+def visit(client, method, address, data):
+    if method == "GET":
+        answer = client.get(address, data)
+    else:
+        answer = client.post(address, data, **{"content_type": "application/json"} if "/api/" in address else {})
+    client.cookies.pop("messages", None)
+    return answer
 
 
 def walk(client, named):
     trends.settled_spend.clear()
-    for method, address, data in visits(named):
-        if method == "GET":
-            answer = client.get(address, data)
-        else:
-            answer = client.post(address, data, **{"content_type": "application/json"} if "/api/" in address else {})
-        client.cookies.pop("messages", None)
+    for _, method, address, data in visits(named):
+        answer = visit(client, method, address, data)
         yield f"{method} {address} {bool(data)}", (answer.status_code, NOISE.sub("", answer.getvalue().decode()))
+
+
+def never_reached(named):
+    """The routes that `visits` cannot fill in, so that they would be a 404 for an insider too."""
+    insider, missed = member("insider", "acme"), {route for route, *_ in visits(named) if "<" in route}
+    for route, *request in visits(named):
+        if route in missed:
+            with transaction.atomic():
+                if visit(insider, *request).status_code not in (404, 405):
+                    missed.remove(route)
+                transaction.set_rollback(True)
+    return missed
 
 
 def differences(client, populate):
@@ -125,11 +147,12 @@ def differences(client, populate):
         named = populate()
         before, seen = Event.objects.count(), dict(walk(client, named))
         assert Event.objects.count() == before, "The outsider changed something."
+        assert never_reached(named) == set()
         transaction.set_rollback(True)
     unseen = dict(walk(client, named))
     assert len(seen) > 150 and all(status < 500 for status, _ in seen.values())
-    by_id = [visit for visit in seen if re.search(r"/[0-9a-f-]{36}", visit)]
-    return [visit for visit in seen if seen[visit] != unseen[visit] or (visit in by_id and seen[visit][0] < 302)]
+    by_id = [one for one in seen if re.search(r"/[0-9a-f-]{36}", one)]
+    return [one for one in seen if seen[one] != unseen[one] or (one in by_id and seen[one][0] < 302)]
 
 
 @pytest.mark.slow
@@ -144,7 +167,30 @@ def test_no_route_tells_an_outsider_anything_and_one_that_is_added_unscoped_is_n
     finally:
         clear_url_caches()
 
-    assert found and [visit for visit in found if "/careless/" not in visit] == []
+    assert found and [one for one in found if "/careless/" not in one] == []
+
+
+@pytest.mark.parametrize("guard", [gate.guarded, partial(access.guarded, role="viewer")])
+def test_a_streamed_answer_is_scoped_to_its_end_and_leaves_the_server_unscoped(guard, sandbox, rf):
+    def counts():
+        yield from (str(Run.objects.count()) for _ in range(2))
+
+    async def counts_awaited():
+        for _ in range(2):
+            yield str(await Run.objects.acount())
+
+    async def read(answer):
+        return [(part, tenancy.visible()) async for part in answer]
+
+    sandbox.run(agent(name="idle")(lambda: None), tenant="acme")
+    outsider = member("outsider", "globex")
+    request = rf.get("/", **outsider.defaults)
+    request.session = outsider.session
+    plain = guard(lambda _: StreamingHttpResponse(counts()))(request)
+    awaited = guard(lambda _: StreamingHttpResponse(counts_awaited()))(request)
+
+    assert [(part, tenancy.visible()) for part in plain] == async_to_sync(read)(awaited) == [(b"0", None)] * 2
+    assert Run.objects.count() == 1
 
 
 def test_a_grant_shows_a_tenants_rows_and_no_grant_shows_none(populate):
