@@ -7,7 +7,7 @@ from tests.agents import awaiting, fragile
 from waypost import Artifact, Refused, agent, submit
 from waypost.approvals.models import Rule
 from waypost.runs.database import sql
-from waypost.runs.models import RetryPolicy, Run
+from waypost.runs.models import RetryPolicy, Run, Tenant
 from waypost.testing import CrashtestFailed, crashtest
 from waypost.testing.crash import windows
 
@@ -50,8 +50,9 @@ def test_a_sound_agent_is_the_same_in_every_window(folder, capsys):
 
 
 def test_a_tool_with_no_recovery_needs_a_person_which_is_no_difference_and_rules_apply(folder):
-    Rule.objects.create(name="two", tool="book_blind", approvers=2, group=Group.objects.create(name="treasury"))
-    found = verdicts(crashtest(fragile.blind, folder, **HOOKS))
+    treasury, acme = Group.objects.create(name="treasury"), Tenant.objects.create(name="acme")
+    Rule.objects.create(name="two", tool="book_blind", approvers=2, group=treasury, tenant=acme)
+    found = verdicts(crashtest(fragile.blind, folder, tenant="acme", **HOOKS))
 
     assert [fault for (_, fault), verdict in found.items() if verdict == "needs_a_person"] == [
         "kill_during_call",

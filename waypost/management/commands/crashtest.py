@@ -9,11 +9,12 @@ from typing import Any
 from waypost.json_input import parse_json
 from waypost.management import inputs
 from waypost.management.base import WaypostCommand
-from waypost.runs import codec
+from waypost.runs import codec, labels
 from waypost.runs.control import lookup
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.errors import Refused, describe
+from waypost.runs.models import Run
 from waypost.runs.state import blobs
 
 
@@ -26,7 +27,7 @@ class Command(WaypostCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         inputs.add_input_arguments(parser)
         add = parser.add_argument
-        add("--from", dest="past_run", metavar="RUN", help="take that run's input; name=value pairs override it")
+        add("--from", dest="past_run", metavar="RUN", help="start from that run's input, tenant and labels")
         add("--reset", metavar="MODULE:FUNCTION", help="puts the outside world back, before each run")
         add("--read", metavar="MODULE:FUNCTION", help="returns the outside world, after each run")
         add("--ignore", action="append", default=[], metavar="FIELD", help="a field's name or path; may be repeated")
@@ -36,6 +37,8 @@ class Command(WaypostCommand):
         add("--answer", metavar="JSON", help="the answer to every question")
         add("--complete", action="append", default=[], metavar="TOOL=JSON", help="the result of a Pending tool")
         add("--policy", metavar="NAME", help="a budget policy, in place of the agent's own")
+        add("--tenant", metavar="NAME", help="whose runs these are")
+        add("--label", action="append", default=[], metavar="NAME=VALUE", help="may be repeated")
         add("--timeout", type=float, default=600, metavar="SECONDS", help="for each run (default 600)")
         add("--save", metavar="FILE", help="keep what the run with no fault did, if the test passes")
         add("--against", metavar="FILE", help="compare that run with one that an earlier release saved")
@@ -47,14 +50,18 @@ class Command(WaypostCommand):
 
         registry.load()
         agent = registry.agent(options["agent"])
-        past = _input_of(options["past_run"], agent) if options["past_run"] else {}
+        past = lookup.run(options["past_run"]) if options["past_run"] else None
         answer = NO_ANSWER if options["answer"] is None else parse_json(options["answer"], "--answer")
-        arguments, files = inputs.read_input(agent, options["pairs"], options["input"], past)
+        arguments, files = inputs.read_input(
+            agent, options["pairs"], options["input"], _input_of(past, agent) if past else {}
+        )
         test = CrashTest(
             agent=agent,
             arguments=arguments,
             files=files,
             policy=options["policy"],
+            tenant=options["tenant"] or (past.tenant if past else ""),
+            labels=(past.labels if past else {}) | labels.parsed(options["label"]),
             reset=_hook("--reset", options["reset"]),
             read=_hook("--read", options["read"]),
             ignore=options["ignore"],
@@ -80,8 +87,7 @@ class Command(WaypostCommand):
             sys.exit(1)
 
 
-def _input_of(typed: str, agent: AgentDefinition) -> dict[str, Any]:
-    run = lookup.run(typed)
+def _input_of(run: Run, agent: AgentDefinition) -> dict[str, Any]:
     if run.agent != agent.name:
         raise Refused(f"Run {run.id} is a run of {run.agent}, not of {agent.name}.")
     stored = blobs.unpack(run.input)

@@ -6,6 +6,7 @@ from typing import Any
 from waypost._inside import agent_definition
 from waypost.runs.control import submission
 from waypost.runs.durations import Duration, to_timedelta
+from waypost.runs.labels import checked as checked_labels
 from waypost.testing.crash.report import CrashReport, CrashtestFailed
 from waypost.testing.crash.responder import NO_ANSWER, Script
 from waypost.testing.crash.session import FOR_REAL, CrashTest
@@ -24,6 +25,8 @@ def crashtest(
     answer: Any = NO_ANSWER,
     completions: Mapping[str, Any] | None = None,
     policy: str | None = None,
+    tenant: str | None = None,
+    labels: Mapping[str, str] | None = None,
     timeout: Duration = 600,
     save: str | Path | None = None,
     against: str | Path | None = None,
@@ -35,6 +38,8 @@ def crashtest(
         agent=definition,
         arguments=submission.checked_input(definition, input),
         policy=policy,
+        tenant=tenant or "",
+        labels=checked_labels(labels),
         reset=reset,
         read=read,
         ignore=[ignore] if isinstance(ignore, str) else ignore,

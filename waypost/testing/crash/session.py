@@ -48,6 +48,8 @@ class CrashTest:
     # By digest, the bytes of artifacts in the arguments that the real database does not have.
     files: dict[str, bytes] = field(default_factory=dict)
     policy: str | None = None
+    tenant: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
     reset: Hook | None = None
     read: Hook | None = None
     ignore: Collection[str] = ()
@@ -126,8 +128,9 @@ class CrashTest:
                 closing(Launcher(self.agent, Path(folder))) as launcher,
             ):
                 database = scratch.Scratch([*(rows or ()), *files])  # While the launcher starts.
+                options = {"policy": self.policy, "tenant": self.tenant, "labels": self.labels}
                 yield Setup(
-                    self.agent, self.arguments, self.policy, self.script, self.seconds, database, launcher, Path(folder)
+                    self.agent, self.arguments, options, self.script, self.seconds, database, launcher, Path(folder)
                 )
         finally:
             broker.muted, clock.offset = before

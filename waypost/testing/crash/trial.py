@@ -9,7 +9,7 @@ from typing import Any
 from waypost.runs.budgets import charging
 from waypost.runs.control import operating, submission
 from waypost.runs.declarations.definitions import AgentDefinition
-from waypost.runs.models import Checkpoint, Reason, Run, Status, Wait
+from waypost.runs.models import Checkpoint, Reason, Run, Status, Tenant, Wait
 from waypost.runs.worker import recovery, sweeper
 from waypost.runs.worker.recovery import Loss
 from waypost.testing.crash import trace
@@ -28,7 +28,8 @@ class Setup:
 
     agent: AgentDefinition
     arguments: dict[str, Any]
-    policy: str | None
+    # Those of `submit`.
+    options: dict[str, Any]
     script: Script
     seconds: float
     scratch: Scratch
@@ -51,7 +52,9 @@ class Trial:
 
     def play(self) -> None:
         setup = self.setup
-        self.run = submission.submit(setup.agent, setup.arguments, policy=setup.policy, checked=True)
+        if tenant := setup.options["tenant"]:
+            Tenant.objects.get_or_create(name=tenant)
+        self.run = submission.submit(setup.agent, setup.arguments, checked=True, **setup.options)
         give_up = time.monotonic() + setup.seconds
         setup.launcher.start(self.trace.path, self.window, taking_over=False)
         while self._supervise():
