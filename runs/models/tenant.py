@@ -22,7 +22,7 @@ class Tenant(models.Model):
         blank=True,
         related_name="tenants",
         verbose_name="budget policy",
-        help_text="Its caps per day and per month cover all of this tenant’s runs together. No other applies.",
+        help_text="Only its caps per day and per month apply, to all of this tenant’s runs together.",
     )
     max_running = models.PositiveIntegerField(
         "runs at once",

@@ -13,7 +13,7 @@ from django.db.models import Sum
 
 from tests.support.troubles import signed_in, text
 from tests.tenants.conftest import member
-from waypost import agent, ask, generate, tool
+from waypost import Refused, agent, ask, generate, tool
 from waypost.approvals import roles, tenant_grants
 from waypost.console.ops import run_list
 from waypost.runs.database import clock
@@ -59,6 +59,12 @@ def test_labels_and_tenants_filter_every_list(asking, filters, keys):
     assert [keys_in(one) for one in [*answers, command("runs", *flags), command("approvals", *flags)]] == [keys] * 6
 
 
+def test_a_reviewer_is_told_whose_request_it_is(asking):
+    page = text(member("ann", "*").get(f"/approvals/{Run.objects.get(key='x%').requests.get().id}/"))
+
+    assert "Asked by asking for globex" in page and "customer=17, in=eu" in page
+
+
 def test_all_of_several_labels_must_match_and_a_bad_one_is_named(asking):
     client = member("ann", "*")
 
@@ -66,6 +72,15 @@ def test_all_of_several_labels_must_match_and_a_bad_one_is_named(asking):
     for page in ("/runs/", "/inbox/", "/api/v1/runs"):
         answer = client.get(page, {"label": "17"}).text
         assert "NAME=VALUE" in answer and not keys_in(answer)
+
+
+def test_a_crashtest_takes_the_tenant_and_labels_of_a_past_run(asking, monkeypatch):
+    def tell(tenant, labels, **_):
+        raise Refused(f"{tenant} {labels}")
+
+    monkeypatch.setattr("waypost.testing.crash.session.CrashTest", tell)
+    with pytest.raises(CommandError, match=r"globex {'in': 'us', 'customer': '17'}"):
+        command("crashtest", "asking", "--from", Run.objects.get(key="x%").short_id, "--label=in=us", "--yes")
 
 
 def test_a_search_finds_any_part_of_a_key_page_by_page(asking, monkeypatch):

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import pytest
 from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
 
 from tests.support.in_process import make_user
 from tests.support.troubles import text
@@ -320,3 +321,10 @@ def test_a_channel_and_a_person_hear_only_of_their_tenants(sandbox, paying):
             heard[message.recipient.partition("@")[0]] = told
     expected = {"own": ["acme"], "old": [None], "every": list(runs), "moved": ["globex"]}
     assert heard == expected | {"acme": ["acme"], "globex": ["globex"]}
+
+    own = Channel.objects.get(name="own")
+    assert "Decision needed in paying for acme" in own.messages.get().body
+    own.clean(), Channel.objects.get(name="old").clean()
+    own.tenant_id = "globex"
+    with pytest.raises(ValidationError, match="undelivered messages about other runs"):
+        own.clean()

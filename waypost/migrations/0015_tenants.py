@@ -270,7 +270,7 @@ class Migration(migrations.Migration):
             name="policy",
             field=models.ForeignKey(
                 blank=True,
-                help_text="Its caps per day and per month cover all of this tenant’s runs together. No other applies.",
+                help_text="Only its caps per day and per month apply, to all of this tenant’s runs together.",
                 null=True,
                 on_delete=django.db.models.deletion.PROTECT,
                 related_name="tenants",

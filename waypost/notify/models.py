@@ -86,6 +86,10 @@ class Channel(models.Model):
             problems["all_tenants"] = "A channel is for one tenant or for all. Clear one of the two."
         if self.pk and self.messages.exclude(status="sent").exclude(channel__kind=self.kind).exists():
             problems["kind"] = "It has undelivered messages of its present kind. Add another channel instead."
+        if self.pk and not self.all_tenants:
+            same = Q(channel__all_tenants=False, channel__tenant=self.tenant_id)
+            if self.messages.exclude(status="sent").exclude(same).exists():
+                problems["tenant"] = "It has undelivered messages about other runs. Add another channel instead."
         if problems:
             raise ValidationError(problems)
 

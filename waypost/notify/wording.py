@@ -23,7 +23,7 @@ HEADINGS = {
 def subject(items: list[Item]) -> str:
     if len(items) == 1:
         (item,) = items
-        about = f"{item.run.agent}: {item.summary}" if item.request else item.run.agent
+        about = f"{_where(item)}: {item.summary}" if item.request else _where(item)
         # "=?" would open an encoded word in a mail's header.
         return _line(f"[Waypost] {HEADINGS[item.type][0]} in {about}", 150).replace("=?", "= ?")
     counts = Counter(item.type for item in items)
@@ -45,7 +45,7 @@ def text(items: list[Item]) -> str:
 
 
 def _paragraph(item: Item) -> str:
-    lines = [f"{HEADINGS[item.type][0]} in {item.run.agent}: {_line(item.summary, 600)}"]
+    lines = [f"{HEADINGS[item.type][0]} in {_where(item)}: {_line(item.summary, 600)}"]
     if request := item.request:
         if request.kind == request.Kind.APPROVAL and item.facts["arguments"]:
             lines.append(_line(f"{request.tool} with {in_a_line(item.facts['arguments'], 300)}", 400))
@@ -54,6 +54,10 @@ def _paragraph(item: Item) -> str:
         if request.expires_at:
             lines.append(f"It expires at {clock.in_words(request.expires_at)}.")
     return "\n".join([*lines, item.url])
+
+
+def _where(item: Item) -> str:
+    return f"{item.run.agent} for {item.run.tenant}" if item.run.tenant else item.run.agent
 
 
 def _line(words: str, limit: int) -> str:

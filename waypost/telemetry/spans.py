@@ -105,7 +105,7 @@ def _run(run: Run, ending: Event) -> Span:
         "waypost.run.version": run.version,
         "waypost.run.status": run.status,
         "waypost.run.observe": run.observe,
-    }
+    } | ({"waypost.run.tenant": run.tenant} if run.tenant else {})
     parent = span_id(run.parent_id) if run.parent_id else None
     name = f"invoke_agent {run.agent}"
     return Span(run, span_id(run.id), parent, name, run.created_at, ending.at, attributes, run.reason)
