@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar, overload
 
 from waypost.runs import codec, context
 from waypost.runs.awaiting import off_loop
@@ -162,6 +162,14 @@ def spawn(
     from waypost.runs.engine import children
 
     return children.spawn(scope, agent_definition(agent), input, key, policy, detach, Child)
+
+
+def hand_over(input: Mapping[str, Any] | None = None) -> NoReturn:
+    """Ends this run, and starts the same agent on that input, with a fresh journal and a new deadline."""
+    scope = context.scope("hand_over")
+    from waypost.runs.engine import handing_over
+
+    handing_over.hand_over(scope, input)
 
 
 def agent_definition(agent: Callable[..., Any] | str) -> AgentDefinition:

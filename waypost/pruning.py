@@ -71,11 +71,17 @@ def _ended_trees(before: datetime) -> QuerySet[Run]:
     )
 
 
+def _unneeded_trees(before: datetime) -> QuerySet[Run]:
+    """The first run of a chain has its budget, and the id that others know it by, so it stays while any other does."""
+    staying = Run.objects.filter(~Exists(_ended_trees(before).filter(id=OuterRef("id"))), chain_id=OuterRef("id"))
+    return _ended_trees(before).filter(Q(chain_id=None) | ~Exists(staying))
+
+
 def prunable(before: datetime) -> QuerySet[Run]:
     """A fork must know all that its family has written, so they go together, under the first of them."""
     forks = Run.objects.filter(first_id=OuterRef("id"), observe=False)
-    kept = forks.filter(~Exists(_ended_trees(before).filter(id=OuterRef("id"))))
-    return _ended_trees(before).filter(Q(first_id=None) | Q(observe=True), ~Exists(kept))
+    kept = forks.filter(~Exists(_unneeded_trees(before).filter(id=OuterRef("id"))))
+    return _unneeded_trees(before).filter(Q(first_id=None) | Q(observe=True), ~Exists(kept))
 
 
 def prune_runs(before: datetime) -> Iterator[Counter[str]]:

@@ -22,9 +22,10 @@ from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.masking import MASK, Mask
-from waypost.runs.models import Checkpoint, Run, Step, Wait
-from waypost.runs.state import blobs, failures, secrets, under_way, waits
+from waypost.runs.models import Checkpoint, Run, Status, Step, Wait
+from waypost.runs.state import blobs, chains, failures, secrets, under_way, waits
 from waypost.runs.text import without_credentials
+from waypost.tools.effects import ledger
 from waypost.tools.llm import transcripts
 from waypost.tools.models import Effect
 
@@ -99,11 +100,17 @@ def _summary(run: Run, explained: str) -> Report:
         "parent": str(run.parent_id) if run.parent_id else None,
         "forked_from": run.forked_from and str(run.forked_from),
         "undoes": run.undoes and str(run.undoes),
+        "chain": _chain(run) if run.chain_id else None,
         "submitted_by": run.submitted_by.get_username() if run.submitted_by else None,
         "progress": {"done": run.progress_done, "total": run.progress_total} if has_progress else None,
         "created_at": moment(run.created_at),
         "ended_at": moment(run.ended_at),
     }
+
+
+def _chain(run: Run) -> Report:
+    successor = str(run.successor_id) if run.status == Status.HANDED_OVER else None
+    return {"first": str(run.chain_id), "number": run.link + 1, "successor": successor}
 
 
 def run_details(run: Run) -> Report:
@@ -154,9 +161,11 @@ def steps_of(run: Run) -> QuerySet[Step]:
     return failures.listed(run.steps.order_by("id"))
 
 
-def effects_of(run: Run) -> QuerySet[Effect]:
-    """Those that were attempted. An observed run lists what its whole tree would have done."""
+def effects_of(run: Run, *, with_chain: bool = False) -> QuerySet[Effect]:
+    """Those that were attempted. An observed run lists what its whole tree and chain would have done."""
     runs = Q(run=run) | Q(run__root=run) if run.observe else Q(run=run)
+    if run.link and (run.observe or with_chain):
+        runs |= Q(run__in=ledger.predecessors(run) if run.observe else chains.before(run))
     return Effect.objects.filter(runs, Q(attempt__gt=0) | Q(status=Effect.Status.SIMULATED)).order_by("created_at")
 
 

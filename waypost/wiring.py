@@ -7,7 +7,8 @@ from django.db.models.signals import post_save
 
 from waypost.approvals import requests
 from waypost.approvals.models import Request
-from waypost.forks import playing, starting
+from waypost.forks import family, playing, starting
+from waypost.notes import models as notes
 from waypost.notify.dispatch import Dispatcher
 from waypost.runs.budgets import charging, raising, steps
 from waypost.runs.engine.live_step import LiveStep
@@ -60,6 +61,13 @@ class Wiring(seam.Above[Session, LiveStep]):
         self.run_stopping(run)
         if run.stop == Run.Stop.UNDO:
             ledger.release_what_was_not_undone(run)
+
+    def handed_over(self, run: Run, successor: Run) -> None:
+        notes.pass_on(run, successor)
+        firing.follow(run, successor)
+
+    def unreached_tools(self, run: Run) -> list[str]:
+        return sorted(set(family.unreached(family.root_of(run)).values_list("tool", flat=True)))
 
     def withdraw_call(self, run: Run, key: str) -> bool:
         if is_unsent := ledger.abandon_call(run, key):

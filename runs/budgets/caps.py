@@ -37,7 +37,8 @@ ON CONFLICT (key) DO UPDATE SET key = excluded.key RETURNING *
 """
 
 STEPS_IN_SUBTREE = f"""{SUBTREE}
-SELECT sum(steps_done)::bigint, coalesce(sum(greatest(steps_granted - steps_done, 0)), 0)::bigint
+SELECT sum(steps_done)::bigint + (SELECT steps_before FROM waypost_run WHERE id = %(owner)s),
+       coalesce(sum(greatest(steps_granted - steps_done, 0)), 0)::bigint
 FROM tree LEFT JOIN waypost_meter ON run_id = id AND granted_epoch = epoch AND id IS DISTINCT FROM %(asking)s::uuid
 """
 
@@ -83,6 +84,8 @@ class Member:
     agent: str
     policy_id: int
     tenant: str
+    # The runs of a chain share the meter of its first.
+    meter: str
 
 
 # By id, and a tenant's under the tenant's name.
@@ -103,12 +106,16 @@ def dollars(amount: Amount) -> str:
     return f"${plain(amount)}"
 
 
+def meter_of(run: Run) -> str:
+    return run_meter(run.chain_id or run.id)
+
+
 def lineage(run: Run) -> list[Member]:
     """From the root down to this run."""
-    members, parent = [Member(run.id, run.agent, run.policy_id, run.tenant)], run.parent_id
+    members, parent = [Member(run.id, run.agent, run.policy_id, run.tenant, meter_of(run))], run.parent_id
     while parent:
-        agent, policy, above = Run.objects.values_list("agent", "policy_id", "parent_id").get(id=parent)
-        members.insert(0, Member(parent, agent, policy, run.tenant))
+        agent, policy, above, chain = Run.objects.values_list("agent", "policy", "parent", "chain_id").get(id=parent)
+        members.insert(0, Member(parent, agent, policy, run.tenant, run_meter(chain or parent)))
         parent = above
     return members
 
@@ -131,7 +138,7 @@ def meter_keys(members: list[Member], now: datetime) -> list[str]:
     """A call counts for its run, every ancestor, and the day and month of their tenant and each of their agents."""
     periodic = {key for member in members for key, _ in _periods(member.agent, now).values()}
     periodic |= {key for key, _ in tenant_periods(members[0].tenant, now).values()}
-    return sorted(periodic | {run_meter(member.id) for member in members})
+    return sorted(periodic | {member.meter for member in members})
 
 
 def lock_meters(keys: Iterable[str]) -> dict[str, Meter]:
@@ -165,7 +172,7 @@ def binding(members: list[Member], policies: Policies, meters: dict[str, Meter],
         if policy.id not in seen:
             for name in ("cost_per_run", "tokens_per_run", "tokens_per_step", "steps"):
                 whose = "" if member is members[-1] else f" of {member.agent} {str(member.id)[:8]}"
-                yield _cap(name, whose, member, policy, run_meter(member.id), meters)
+                yield _cap(name, whose, member, policy, member.meter, meters)
         if (policy.id, member.agent) not in seen:
             for name, (key, renews_at) in _periods(member.agent, now).items():
                 cap = _cap(name, f" of agent {member.agent}", member, policy, key, meters, renews_at)

@@ -162,7 +162,7 @@ def _warn_if_crossed(charge: Charge, before: dict[str, Meter], cost: Decimal, to
     """Only the charge that crosses the line logs it, so it is said once. `before` holds its meters, locked."""
     if not (cost or tokens) or charge.run_id is None:
         return
-    members = caps.lineage(Run.objects.only("agent", "policy", "parent", "tenant").get(id=charge.run_id))
+    members = caps.lineage(Run.objects.only("agent", "policy", "parent", "tenant", "chain_id").get(id=charge.run_id))
     for cap in caps.binding(members, caps.policies_of(members), before, charge.at):
         if cap.limit is None or cap.unit not in (COST, TOKENS) or cap.name == "tokens_per_step":
             continue

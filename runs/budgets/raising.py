@@ -12,7 +12,7 @@ from waypost.runs.codec.keeping import number
 from waypost.runs.durations import LONGEST
 from waypost.runs.errors import Refused
 from waypost.runs.models import BudgetPolicy, Meter, Reason, Run, Tenant, Wait
-from waypost.runs.state import events, lifecycle, waits
+from waypost.runs.state import chains, events, lifecycle, waits
 
 LARGEST = 10**12 - 1
 
@@ -24,7 +24,7 @@ def raise_cap(run: Run, name: str, limit: Any, *, actor: str = "", note: str = "
     Where the run and an ancestor both have such a cap, it is the one that stops the run, else the nearest.
     """
     amount = _amount(name, limit)
-    run = lifecycle.lock(run.id)
+    run = chains.lock_current(run)
     if run.is_final:
         raise Refused(f"Run {run.id} has already ended ({run.status}), so its caps cannot be raised.")
     blocks = list(waits.open_for(run.id).filter(reason=Reason.BUDGET_EXCEEDED))

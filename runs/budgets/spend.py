@@ -10,10 +10,11 @@ from waypost.runs.models import Charge, Meter, Run, Step
 
 
 def spend_report(run: Run) -> dict[str, Any]:
-    """Cost and tokens include the run's descendants."""
-    meter = Meter.objects.filter(run=run).first() or Meter(cost=0, cost_reserved=0, tokens=0)
+    """Cost and tokens include the run's descendants, and all of its chain."""
+    meter = Meter.objects.filter(key=caps.meter_of(run)).first() or Meter(cost=0, cost_reserved=0, tokens=0)
     tree = Charge.objects.filter(run=run).values("id").union(Charge.objects.filter(run__root=run.tree_id).values("id"))
-    guessed = Charge.objects.filter(id__in=tree, status=Charge.Status.ESTIMATED, meters__contains=[meter.key])
+    guessed = Charge.objects.filter(status=Charge.Status.ESTIMATED, meters__contains=[meter.key])
+    guessed = guessed if run.chain_id else guessed.filter(id__in=tree)
     return {
         "steps": run.steps_done,
         "cost": caps.plain(meter.cost),

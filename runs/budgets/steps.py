@@ -39,7 +39,7 @@ class Allowance:
 
     def _ask(self, step: LiveStep) -> int:
         run, members = step.session.run, charging.members_of(step.session)
-        meters = caps.lock_meters(caps.run_meter(member.id) for member in members)
+        meters = caps.lock_meters({caps.run_meter(run.id), *(member.meter for member in members)})
         policies = caps.policies_of(members)
         charging.note_revision(run, policies[run.policy_id])
         under_way = sum(not other.finished for other in self._under_way.values())

@@ -18,7 +18,7 @@ from waypost.runs.control import artifacts, signals, submission
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run, Signal
-from waypost.runs.state import blobs, events, lifecycle
+from waypost.runs.state import blobs, chains, events, lifecycle
 from waypost.runs.text import require_label
 
 
@@ -67,7 +67,7 @@ def start_next_if_unread(ended: Run, agent: AgentDefinition) -> None:
         return
     unread = _unread(ended).filter(address__isnull=False)
     if (holder := _holder_behind(ended)) and unread.filter(Exists(read)).exists():
-        arguments = agent.parameters.restore(blobs.unpack(ended.input))
+        arguments = agent.parameters.restore(blobs.unpack(chains.first(ended).input))
         like = ended.whose | {"observe": ended.observe}
         new = submission.create(agent, arguments, ended.policy.name, **like, **_next_key(holder))
         artifacts.admit(new.id, submission.artifacts_in(arguments))

@@ -38,3 +38,7 @@ def run(typed: object) -> Run:
 
 def with_descendants(run_id: UUID) -> list[UUID]:
     return [id for (id,) in sql.rows(f"{SUBTREE} SELECT id FROM tree", {"owner": run_id})]
+
+
+def steps_in_tree(run_id: UUID) -> int:
+    return sql.rows(f"{SUBTREE} SELECT sum(steps_done)::bigint FROM tree", {"owner": run_id})[0][0]

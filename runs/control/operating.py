@@ -11,7 +11,7 @@ from waypost.runs.control.explain import explanation
 from waypost.runs.errors import Refused
 from waypost.runs.models import BLOCKED_REASONS, Reason, Run, Step, Wait, Worker
 from waypost.runs.models.step import UNVISITED
-from waypost.runs.state import events, lifecycle, seam, secrets, waits
+from waypost.runs.state import chains, events, lifecycle, seam, secrets, waits
 from waypost.runs.text import sentence
 
 # The block of a run whose undo would reverse what other runs rely on.
@@ -20,7 +20,7 @@ OWN_PAUSE = waits.halting_key(Reason.PAUSED)
 
 
 def _lock_open(run: Run, verb: str) -> Run:
-    run = lifecycle.lock_below_parent(run)
+    run = chains.lock_current(run, lifecycle.lock_below_parent)
     if run.is_final:
         raise Refused(f"Run {run.id} has already ended ({run.status}), so it cannot be {verb}.")
     return run

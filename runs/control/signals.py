@@ -4,14 +4,15 @@ from typing import Any
 from uuid import UUID
 
 from django.db import transaction
+from django.db.models import Q
 
 from waypost.runs import codec, limits
 from waypost.runs.codec import schemas
 from waypost.runs.control import artifacts
 from waypost.runs.database import clock
 from waypost.runs.errors import Refused
-from waypost.runs.models import Reason, Run, Signal
-from waypost.runs.state import blobs, events, lifecycle, waits
+from waypost.runs.models import Reason, Run, Signal, Status
+from waypost.runs.state import blobs, chains, events, lifecycle, waits
 from waypost.runs.text import require_label
 
 
@@ -27,6 +28,11 @@ def require_same(earlier: Signal, data: bytes) -> None:
         raise Refused(f"Signal {earlier.name} was already sent with the key {earlier.key!r} and another payload.")
 
 
+def sent_before(run: Run, name: str, key: str) -> Signal | None:
+    same = Signal.objects.filter(name=name, key=key)
+    return same.filter(run=run).first() or (same.filter(chain_id=run.chain_id).first() if run.link else None)
+
+
 @transaction.atomic
 def send(
     run: Run, name: str, payload: Any = None, *, key: str | None = None, actor: str = "", address: UUID | None = None
@@ -34,13 +40,14 @@ def send(
     """Queues the signal. Returns False if one with this key was already sent."""
     require_label(name, "A signal's name")
     data = encoded(payload)
-    run = lifecycle.lock(run.id)
-    if key is not None and (earlier := run.signals.filter(name=name, key=require_label(key, "A signal's key")).first()):
+    run = chains.lock_current(run)
+    if key is not None and (earlier := sent_before(run, name, require_label(key, "A signal's key"))):
         require_same(earlier, data)
         return False
     if run.is_final or run.stop:
         # Whoever was told this run's id knows nothing of its forks.
-        if fork := Run.objects.filter(first_id=run.known_id, observe=run.observe, ended_at=None, stop="").first():
+        going_on = Q(ended_at=None, stop="") | (Q(status=Status.HANDED_OVER) & ~Q(id=run.id))
+        if fork := Run.objects.filter(going_on, first_id=run.known_id, observe=run.observe).first():
             return send(fork, name, payload, key=key, actor=actor, address=address)
         raise Refused(f"Run {run.id} {'has ended' if run.is_final else 'is stopping'}, so it takes no more signals.")
     listeners = list(waits.open_for(run.id).filter(reason=Reason.SIGNAL, topic=name))

@@ -16,7 +16,7 @@ from waypost.runs.declarations.secrets import masked_in, values_of
 from waypost.runs.errors import Refused
 from waypost.runs.labels import checked as checked_labels
 from waypost.runs.models import BudgetPolicy, Run
-from waypost.runs.state import blobs, lifecycle, policies, secrets, tenants
+from waypost.runs.state import blobs, chains, lifecycle, policies, secrets, tenants
 from waypost.runs.text import require_label
 from waypost.runs.values import Artifact
 
@@ -130,16 +130,16 @@ def _same_submission(
         raise Refused(f"{taken}, which has the budget policy {run.policy.name!r}, not {policy!r}.")
     if labels and labels != run.labels:
         raise Refused(f"{taken}, which has other labels.")
-    if run.input_fingerprint != codec.fingerprint(arguments):
+    if (first := chains.first(run)).input_fingerprint != codec.fingerprint(arguments):
         parameters = agent.parameters
         new = parameters.completed(arguments)
         with suppress(codec.Mismatch):
             if codec.fingerprint(
-                parameters.completed(parameters.restore(blobs.unpack(run.input)))
+                parameters.completed(parameters.restore(blobs.unpack(first.input)))
             ) == codec.fingerprint(new):
                 return run
-        old = codec.readable(codec.encode(parameters.completed({}))) | blobs.readable(run.input)
-        mask, secret = secrets.mask(run.id), {*run.secret, *agent.secret}
+        old = codec.readable(codec.encode(parameters.completed({}))) | blobs.readable(first.input)
+        mask, secret = secrets.mask(first.id), {*first.secret, *agent.secret}
         shown = (mask.data(masked(one, secret)) for one in (old, codec.readable(codec.encode(new))))
         changes = "; ".join(list(codec.differences(*shown))[:3])
         unseen = "in a secret or a type" if mask or secret else "of other types"

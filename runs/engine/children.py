@@ -20,7 +20,7 @@ from waypost.runs.engine.session import Session
 from waypost.runs.engine.waiting import deadline
 from waypost.runs.errors import ChildFailed, Refused, StepFailed, TimedOut, UsageError
 from waypost.runs.models import BudgetPolicy, Reason, Run, Status, Wait
-from waypost.runs.state import blobs, lifecycle, policies, seam, waits
+from waypost.runs.state import blobs, chains, lifecycle, policies, seam, waits
 from waypost.runs.text import sentence
 
 UNASKED = "children"
@@ -102,7 +102,7 @@ def spawn(
 def _over_limit(parent: Run) -> str:
     if parent.depth >= limits.SPAWN_DEPTH:
         return f"Children may be nested {limits.SPAWN_DEPTH} deep, and this run is at that limit."
-    if parent.children.count() >= limits.CHILDREN_PER_RUN:
+    if parent.children.filter(link=0).count() >= limits.CHILDREN_PER_RUN:
         return f"A run may have {limits.CHILDREN_PER_RUN:,} children, and this run is at that limit."
     return ""
 
@@ -118,6 +118,7 @@ def result(scope: Scope, child: Child, timeout: timedelta | None) -> Any:
         run = Run.objects.defer("input").filter(_known_as(child), parent=scope.session.run).first()
         if run is None:
             return False
+        run = chains.current(run)
         due = deadline(step, timeout)
         if run.status == Status.SUCCEEDED and run.result is not None:
             step.finish(codec.pinned(blobs.unpack(run.result), annotation))
@@ -144,6 +145,7 @@ def cancel(scope: Scope, child: Child) -> bool:
 
     def stop() -> None:
         if run := lifecycle.locking().filter(_known_as(child), parent=parent).first():
+            run = chains.lock_current(run)
             if is_open := not run.is_final and not run.stop:
                 lifecycle.stop(run, Run.Stop.CANCEL, "Cancelled by its parent.")
             step.finish(codec.encode(is_open))
@@ -161,7 +163,9 @@ def await_unasked(session: Session) -> None:
     run = session.run
 
     def must_wait() -> bool:
-        left = list(run.children.filter(detached=False).exclude(status=Status.SUCCEEDED).defer(*lifecycle.BULKY))
+        left = list(
+            run.children.filter(detached=False, link=0).exclude(status=Status.SUCCEEDED).defer(*lifecycle.BULKY)
+        )
         steps = (
             list(run.steps.filter(kind__in=("spawn", "child")).values_list("kind", "key", "name", "marks"))
             if left
@@ -170,13 +174,20 @@ def await_unasked(session: Session) -> None:
         asked = {name.partition(":")[2] for kind, _, name, _ in steps if kind == "child"}
         spawns = {uuid5(run.id, key): key for kind, key, _, marks in steps if kind == "spawn" and LET_GO not in marks}
         left = [child for child in left if child.id in spawns and str(child.known_id)[:13] not in asked]
+        left = [child for child in map(chains.current, left) if child.status != Status.SUCCEEDED]
         if failed := [child for child in left if child.is_final]:
             more = f" So did {len(failed) - 1} more." if failed[1:] else ""
             detail = (
                 f"The agent has returned, but its child {failed[0].agent} {failed[0].id} ended as {failed[0].status}: "
                 f"{sentence(failed[0].detail)}{more} An operator can end the run regardless: `resume --accept`."
             )
-            waits.add(run.id, UNASKED, Reason.ERROR, detail, changes=[(spawns[child.id], LET_GO) for child in failed])
+            waits.add(
+                run.id,
+                UNASKED,
+                Reason.ERROR,
+                detail,
+                changes=[(spawns[child.chain_id or child.id], LET_GO) for child in failed],
+            )
         elif left:
             # The newest is likely to end last, and each wake-up replays the agent.
             newest = max(left, key=lambda child: child.created_at)

@@ -16,8 +16,18 @@ from waypost.runs.context import logged
 from waypost.runs.control import addressing
 from waypost.runs.declarations import options, registry
 from waypost.runs.declarations.definitions import AgentDefinition
-from waypost.runs.engine import children, coroutines, crashes, divergence, faults, resume, retries
-from waypost.runs.engine.interrupts import PASS_THROUGH, Halt, HandBack, Interrupt, JournalError, LeaseLost, Suspend
+from waypost.runs.engine import children, coroutines, crashes, divergence, faults, handing_over, resume, retries
+from waypost.runs.engine.interrupts import (
+    PASS_THROUGH,
+    Halt,
+    HandBack,
+    HandingOver,
+    Interrupt,
+    JournalError,
+    LeaseLost,
+    Suspend,
+)
+from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import DryRun, Session
 from waypost.runs.engine.watch import Activity, Host
@@ -38,6 +48,7 @@ class Ending:
     reason: str = ""
     detail: str = ""
     result: bytes | None = None
+    hand_over: LiveStep | None = None
 
 
 def execute(run: Run, host: Host) -> None:
@@ -64,8 +75,10 @@ def _advance(session: Session) -> None:
     else:
         ending = play(session)
     session.host.report(Activity())
-    if ending and ending.status == Status.SUCCEEDED:
+    if ending and ending.status in (Status.SUCCEEDED, Status.HANDED_OVER):
         children.await_unasked(session)
+    if ending and ending.hand_over:
+        handing_over.wait_until_free(ending.hand_over)
     session.winding_down = True
     if ending is None or any(not saved.finished for saved in session.saved.values()):
         seam.above.wind_down(session)
@@ -113,8 +126,13 @@ def _run_agent(scope: Scope, arguments: dict[str, Any]) -> Ending:
     session, is_ending = scope.session, True
 
     def work() -> Ending | None:
-        value = session.agent.call(arguments, partial(coroutines.run, is_agent=True))
+        try:
+            value = session.agent.call(arguments, partial(coroutines.run, is_agent=True))
+        except HandingOver:
+            scope.wind_up()
+            return Ending(Status.HANDED_OVER, hand_over=handing_over.begin(scope))
         scope.check()
+        handing_over.require_none_swallowed(scope)
         return None if session.divergences else _conclude(session, value)
 
     try:
@@ -208,8 +226,12 @@ def _end(session: Session, ending: Ending | None) -> None:
     run = lifecycle.lock(session.run.id)
     # Cancelled at the last moment. Whoever did it was told so, and may have asked for an undo.
     is_cancelled = run.stop != session.run.stop and run.stop != Run.Stop.DEADLINE
-    if is_cancelled or (ending and run.paused and any(wait.needs_acceptance for wait in waits.load_open(run.id))):
+    is_held = ending and run.paused and any(wait.needs_acceptance for wait in waits.load_open(run.id))
+    hand_over = ending.hand_over if ending else None
+    if is_cancelled or is_held or (hand_over and (run.stop or run.paused)):
         lifecycle.release(run, Run.Cause.WAIT, woken=True, **_totals(session))
+    elif hand_over:
+        handing_over.commit(hand_over, run, **_totals(session))
     elif ending is None:
         lifecycle.end_stopped(run, **_totals(session))
     else:

@@ -37,5 +37,9 @@ class JournalError(Interrupt):
         return self.args[0]
 
 
+class HandingOver(BaseException):
+    """Leaves the agent's code as a return would, so the pass goes on."""
+
+
 # What passes through a call without counting as that call's failure.
 PASS_THROUGH = (Interrupt, KeyboardInterrupt)

@@ -119,4 +119,5 @@ class Charge(models.Model):
             models.Index(fields=["tenant", "at"], condition=~Q(tenant=""), name="wp_charge_by_tenant"),
             models.Index(fields=["provider", "at"], name="wp_charge_by_provider"),
             models.Index(fields=["provider"], condition=Q(status="reserved"), name="wp_charge_under_way"),
+            models.Index(fields=["agent"], condition=Q(status="estimated"), name="wp_charge_estimated"),
         )

@@ -67,6 +67,11 @@ class Run(models.Model):
     # The run whose writes this one is there to undo.
     undoes = models.UUIDField(null=True, blank=True)
 
+    # In a chain of runs that hand over: the first one's id, how many came before this one, and their trees' steps.
+    chain_id = models.UUIDField(null=True, blank=True)
+    link = models.BigIntegerField(default=0, db_default=0)
+    steps_before = models.BigIntegerField(default=0, db_default=0)
+
     status = models.TextField(choices=Status, default=Status.QUEUED)
     reason = models.TextField(choices=Reason, blank=True, default="")
     detail = models.TextField(blank=True, default="")
@@ -132,7 +137,7 @@ class Run(models.Model):
                 fields=["agent", "slot"], condition=Q(slot__isnull=False), name="wp_run_slot_unique"
             ),
             CheckOnChange(
-                condition=Q(status__in=["running", "queued", "succeeded", "cancelled"], reason="")
+                condition=Q(status__in=["running", "queued", "succeeded", "cancelled", "handed_over"], reason="")
                 | Q(status="blocked", reason__in=BLOCKED_REASONS)
                 | Q(status="waiting", reason__in=WAITING_REASONS)
                 | Q(status="failed", reason__in=FAILED_REASONS),
@@ -165,6 +170,9 @@ class Run(models.Model):
             models.Index(fields=["agent", "status", "reason", "-created_at"], name="wp_run_by_agent"),
             models.Index(fields=["-created_at"], name="wp_run_newest"),
             models.Index(fields=["first_id"], condition=Q(first_id__isnull=False), name="wp_run_forks"),
+            models.Index(
+                fields=["chain_id", "link", "created_at"], condition=Q(chain_id__isnull=False), name="wp_run_chain"
+            ),
             # Partial, so that a run with no key, no labels and no tenant pays for none of these.
             models.Index(fields=["-created_at", "key"], condition=~Q(key=""), name="wp_run_keyed"),
             GinIndex(
@@ -206,6 +214,11 @@ class Run(models.Model):
     @property
     def known_id(self) -> uuid.UUID:
         return self.first_id or self.id
+
+    @property
+    def successor_id(self) -> uuid.UUID:
+        """Derived, so that a successor that is made again after a restore has the same effect keys."""
+        return uuid.uuid5(self.id, "successor")
 
     @property
     def tree_id(self) -> uuid.UUID:

@@ -9,6 +9,7 @@ class Status(models.TextChoices):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     CANCELLED = "cancelled"
+    HANDED_OVER = "handed_over"
 
 
 class Reason(models.TextChoices):
@@ -43,4 +44,4 @@ BLOCKED_REASONS = _REASONS[: _REASONS.index(Reason.APPROVAL)]
 WAITING_REASONS = _REASONS[_REASONS.index(Reason.APPROVAL) : _REASONS.index(Reason.DEADLINE)]
 FAILED_REASONS = ["error", "deadline", "budget_exceeded", "verification"]
 
-FINAL = ["succeeded", "failed", "cancelled"]
+FINAL = ["succeeded", "failed", "cancelled", "handed_over"]

@@ -74,6 +74,12 @@ class Above(Protocol[S, C]):
 
     def run_ended(self, run: Run) -> None: ...
 
+    def handed_over(self, run: Run, successor: Run) -> None:
+        """Gives the successor what else belongs to the run."""
+
+    def unreached_tools(self, run: Run) -> list[str]:
+        """For a run of a fork: the tools of its family's writes that its tree has not come to."""
+
     def calls_left_behind(self, run: Run, keys: set[str]) -> None:
         """An operator accepted that the code no longer makes these calls."""
 

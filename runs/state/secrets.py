@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 from uuid import UUID
 
+from waypost.runs import limits
 from waypost.runs.database import prepared, sql
 from waypost.runs.masking import SHORTEST, Mask
 
@@ -13,6 +14,7 @@ ADD = """
 INSERT INTO waypost_secretvalue (tree_id, value, digest)
 SELECT %s, value, sha256(convert_to(value, 'UTF8')) FROM unnest(%s::text[]) AS value ON CONFLICT DO NOTHING
 """
+IN_ORDER = "SELECT value FROM waypost_secretvalue WHERE tree_id = %s ORDER BY id"
 OF_RUNS = """
 SELECT runs, ARRAY(SELECT value FROM waypost_secretvalue WHERE tree_id = tree) FROM (
     SELECT coalesce(root_id, id) AS tree, array_agg(id) AS runs FROM waypost_run WHERE id = ANY(%s::uuid[]) GROUP BY 1
@@ -24,6 +26,14 @@ def add(tree_id: UUID, values: Iterable[str]) -> None:
     # In order, so that two runs of a tree that add the same values cannot deadlock.
     if stored := sorted(json.dumps(value) for value in values if len(value) >= SHORTEST):
         prepared.rows(ADD, [tree_id, stored])
+
+
+def pass_on(tree_id: UUID, successor_id: UUID, *, quoted: Any) -> None:
+    """The newest, in their order, and any that its input quotes. All of them would grow with the chain."""
+    known = [value for (value,) in sql.rows(IN_ORDER, [tree_id])]
+    older, newest = known[: -limits.SECRETS_HANDED_OVER], known[-limits.SECRETS_HANDED_OVER :]
+    if kept := [value for value in older if from_stored([value]).data(quoted) != quoted] + newest:
+        prepared.rows(ADD, [successor_id, kept])
 
 
 def from_stored(values: Iterable[str]) -> Mask:

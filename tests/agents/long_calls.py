@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from os import system
 from pathlib import Path
 
-from waypost import agent, cancelled, progress, step, tool
+from waypost import agent, cancelled, hand_over, progress, step, tool
 
 PATIENCE = 120
 shared_pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
@@ -132,3 +132,14 @@ def idle_job(folder: str) -> None:
 @agent
 async def upload_job(folder: str) -> str:
     return await uploads(folder)
+
+
+@step
+def doubled(number: int) -> int:
+    return 2 * number
+
+
+@agent
+def relay(left: int, number: int = 1) -> int:
+    number = doubled(number)
+    return hand_over({"left": left - 1, "number": number}) if left else number

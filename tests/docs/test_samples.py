@@ -15,7 +15,7 @@ from tests.docs import pages
 from tests.notify.conftest import SIGNING_SECRET
 from tests.support.in_process import make_user
 from tests.support.model_server import calls
-from waypost import ABSENT, Artifact, ToolCall, agent, tool
+from waypost import ABSENT, Artifact, ToolCall, agent, signal, tool
 from waypost.examples import shop
 from waypost.notify import courier, dispatch
 from waypost.notify.models import Channel
@@ -98,6 +98,16 @@ def test_an_unchecked_block_writes_its_file(load, sandbox, tmp_path, monkeypatch
 def test_a_build_gives_its_programs_verdict(load, sandbox):
     runs = [sandbox.run(load().nightly, {"command": command}) for command in (["echo", "100%"], ["false"])]
     assert [run.result for run in runs] == [True, False]
+
+
+@pytest.mark.page("chains.md")
+def test_a_tally_goes_on_in_its_successor(load, sandbox):
+    run = sandbox.run(load().tally)
+    for _ in range(101):
+        signal(run.id, "amount", 2)
+    run.signal("amount", 0)
+
+    assert (run.result, run.report["chain"]["number"]) == (202, 2)
 
 
 @pytest.mark.page("README.md")

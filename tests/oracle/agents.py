@@ -19,6 +19,7 @@ from waypost import (
     agent,
     ask,
     each,
+    hand_over,
     idempotency_key,
     loop,
     now,
@@ -104,10 +105,14 @@ def pay(kind, what, amount):
 
 
 @agent(name="oracle.agent")
-def interpret(block: list, at: str) -> list[str]:
+def interpret(block: list, at: str, so_far: tuple[str, ...] = ()) -> list[str]:
     if world.added_step:
         added()
-    return run_block(block, at)
+    own = list(itertools.takewhile(lambda node: node[0] != "hand over", block))
+    lines = [*so_far, *run_block(own, at)]
+    if own != block:
+        hand_over({"block": block[len(own) + 1 :], "at": at, "so_far": lines})
+    return lines
 
 
 def run_block(block, at):

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from django.contrib.auth.models import Group
 from django.db import transaction
+from django.db.models import Q
 
 from tests.oracle import programs
 from tests.oracle.agents import interpret, world
@@ -21,7 +22,7 @@ from waypost.runs.engine import faults
 from waypost.runs.engine.execution import execute
 from waypost.runs.engine.watch import Host
 from waypost.runs.models import Run, Wait
-from waypost.runs.state import blobs, lifecycle
+from waypost.runs.state import blobs, chains, lifecycle
 from waypost.runs.worker import recovery, sweeper
 from waypost.tools.effects import resolving, restoring
 from waypost.tools.models import Effect
@@ -52,6 +53,7 @@ class Life:
         self.chance = chance = random.Random(seed)
         self.fate = chance.choice(FATES)
         self.program = programs.generate(chance, mistakes="restore" not in self.fate)
+        programs.add_hand_overs(random.Random(f"{seed} hands over"), self.program)
         self.kinds = {node[0] for node in programs.nodes_of(self.program)}
         self.names = ["A", "B"] if "bill" in self.kinds and chance.random() < 0.6 else ["A"]
         self.crashes = set(chance.sample(range(1, 16), chance.randrange(3)))
@@ -216,7 +218,7 @@ class Life:
         self._judge_ledger(standing)
         self._judge_blocks()
         for name, run_id in self.runs.items():
-            self._judge_run(name, Run.objects.get(id=run_id), set(standing))
+            self._judge_run(name, chains.current(Run.objects.get(id=run_id)), set(standing))
         if self.seed % 5 == 0:
             assert [problem for run in Run.objects.all() for problem in history.discrepancies(run)] == []
 
@@ -249,7 +251,10 @@ class Life:
         if run.status == "cancelled":
             assert {"cancel", "undo"} & set(self.fate)
             if run.stop == "undo" and "asked about the undo" not in self.told:
-                left = Effect.objects.filter(tool__in=UNDOABLE, status="done", run__in=[run, *run.descendants.all()])
+                chain = [run, *Run.objects.filter(chain_id=run.chain_id or run.id)]
+                left = Effect.objects.filter(
+                    Q(run__in=chain) | Q(run__root__in=chain), tool__in=UNDOABLE, status="done"
+                )
                 assert not left.exists(), "It was not undone."
         if run.status != "succeeded":
             return

@@ -45,6 +45,13 @@ def generate(chance, *, mistakes):
     return block(0, (5, 4, 1))
 
 
+def add_hand_overs(chance, block):
+    """At the top of the program and of its children, where alone one may stand."""
+    for own in [block, *(node[2] for node in nodes_of(block) if node[0] == "child")]:
+        while chance.random() < 0.2:
+            own.insert(chance.randint(0, len(own)), ["hand over", -2])
+
+
 def nodes_of(block):
     for node in block:
         yield node

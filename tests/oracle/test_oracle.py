@@ -11,7 +11,7 @@ from waypost.forks.writes import Writes
 from waypost.runs.engine import branching, children, divergence, loops
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
-from waypost.tools.effects import once, renaming
+from waypost.tools.effects import ledger, once, renaming
 from waypost.tools.effects.step_writes import StepWrites
 
 FIRST, END = map(int, os.environ.get("WAYPOST_TEST_PROGRAMS", "0:200").split(":"))
@@ -85,6 +85,7 @@ def every_error(branches, errors):
         (loops, "digest", lambda *_: b"the same", "outside"),
         (branching, "results", every_error, "typo"),
         (children, "await_unasked", nothing, "forgotten"),
+        (ledger, "predecessors", lambda _: [], "hand over"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

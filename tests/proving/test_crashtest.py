@@ -3,7 +3,7 @@ import json
 import pytest
 from django.contrib.auth.models import Group
 
-from tests.agents import awaiting, fragile
+from tests.agents import awaiting, fragile, long_calls
 from waypost import Artifact, Refused, agent, submit
 from waypost.approvals.models import Rule
 from waypost.runs.database import sql
@@ -226,3 +226,11 @@ def test_a_later_release_is_compared_with_the_saved_reference(folder, tmp_path_f
     }
     with pytest.raises(Refused, match="is the reference of"):
         crashtest(fragile.blind, folder, against=file)
+
+
+@pytest.mark.exhaustive
+def test_a_chain_is_the_same_in_every_window():
+    report = crashtest(long_calls.relay, {"left": 2})
+
+    assert set(verdicts(report).values()) == {"same"}
+    assert {"hand_over#0", "successor 2 > doubled#0"} <= {call for call, _ in verdicts(report)}

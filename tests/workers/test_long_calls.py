@@ -48,6 +48,8 @@ def test_a_cancel_ends_each_call_and_its_own_programs_while_progress_keeps_other
     (tmp_path / "go").touch()
     assert blobs.readable(cluster.wait(beside).result) == 0
 
+    assert cluster.json("submit", "relay", "left=12", "--wait")["result"] == 2**13
+
     # The grace that the cancels took is longer than the idle timeout.
     assert clock.now() > began + timedelta(seconds=long_calls.IDLE_SECONDS)
     assert Effect.objects.get(run=upload.id, status="sending").quiet_at > clock.now()

@@ -10,7 +10,7 @@ from waypost.runs import codec
 from waypost.runs.database import clock
 from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.models import Reason, Run, Step
-from waypost.runs.state import blobs, events, waits
+from waypost.runs.state import blobs, chains, events, waits
 from waypost.runs.text import clean
 from waypost.tools.definitions import ToolDefinition
 from waypost.tools.models import Effect, Reuse
@@ -131,18 +131,30 @@ def attached(run: Run) -> list[Run]:
     return list(found.values())
 
 
+def predecessors(run: Run) -> list[UUID]:
+    """The earlier runs of its chain, with the descendants that ended with them."""
+    found = level = list(chains.before(run).values_list("id", flat=True))
+    while level := list(Run.objects.filter(parent__in=level, detached=False).values_list("id", flat=True)):
+        found = found + level
+    return found
+
+
+def covered(run: Run) -> list[UUID]:
+    return [*(one.id for one in attached(run)), *predecessors(run)]
+
+
 def went_out(run: Run) -> QuerySet[Effect]:
-    """What this run and its attached descendants did, or may have done, to the outside."""
-    return _in_order(Q(run__in=attached(run)))
+    """What this run, its predecessors and their attached descendants did, or may have done, to the outside."""
+    return _in_order(Q(run__in=covered(run)))
 
 
 def answered_for(run: Run) -> QuerySet[Effect]:
     """What an undo of the run takes in: that too which it took over as a fork, or which it was made to undo."""
-    runs = attached(run)
+    runs = covered(run)
     if run.undoes:
         return _in_order(Q(undo_by=run.id))
     inherited = Reuse.objects.filter(run__in=runs, how=Reuse.How.INHERITED).values_list("effect", flat=True)
-    return _in_order(Q(run__in=runs) | Q(id__in=list(inherited) if run.first_id else ()))
+    return _in_order(Q(run__in=runs) | Q(id__in=list(inherited) if run.first_id or run.link else ()))
 
 
 def _in_order(whose: Q) -> QuerySet[Effect]:

@@ -11,7 +11,7 @@ from waypost.runs.control.operating import UNDO_QUESTION, must_stand_still
 from waypost.runs.database import sql
 from waypost.runs.declarations import registry
 from waypost.runs.models import Reason, Run, Status
-from waypost.runs.state import events, lifecycle, waits
+from waypost.runs.state import chains, events, lifecycle, waits
 from waypost.runs.text import sentence
 from waypost.tools.definitions import UNREGISTERED
 from waypost.tools.effects import ledger, resuming
@@ -36,7 +36,7 @@ def _by_outsiders(run: Run) -> QuerySet[Reuse]:
     superseded = Q(how=Reuse.How.INHERITED, run__created_at__lt=subject.created_at)
     not_relying = superseded | Q(how=Reuse.How.REPEATED) | Q(run__observe=True) | Q(run__stop="undo")
     reuses = Reuse.objects.filter(effect__in=ledger.answered_for(run).values("id"))
-    reuses = reuses.exclude(Q(run__in=ledger.attached(subject)) | not_relying)
+    reuses = reuses.exclude(Q(run__in=ledger.covered(subject)) | not_relying)
     bulky = ("run__input", "run__result", "effect__arguments", "effect__result")
     return reuses.select_related("run", "effect").defer(*bulky).order_by("id")
 
@@ -45,7 +45,7 @@ def ask(run: Run) -> bool:
     """Blocks the locked run unless an operator has accepted every reuse at stake. True if it did."""
     # A call that is taking a result holds this lock. Those that come later see that the run is being undone, and wait.
     list((effects := ledger.answered_for(run)).select_for_update(no_key=True).values_list("id"))
-    if run.first_id:
+    if run.first_id or run.link:
         effects.exclude(run__in=ledger.attached(run)).update(undo_by=run.id)
     answers = run.waits.filter(key=UNDO_QUESTION, outcome="accepted").values_list("data__reuses", flat=True)
     accepted = {token for tokens in answers for token in tokens}
@@ -64,7 +64,7 @@ def ask(run: Run) -> bool:
 
 def _token(reuse: Reuse) -> str:
     """An answer about a run that could still be stopped does not cover one that has ended since."""
-    return f"{reuse.id} {'open' if reuse.run and not reuse.run.is_final else 'ended'}"
+    return f"{reuse.id} {'open' if reuse.run and not chains.current(reuse.run).is_final else 'ended'}"
 
 
 def is_declined(run: Run) -> bool:
@@ -133,11 +133,11 @@ def _what(reuse: Reuse) -> str:
 def _dependants(reuse: Reuse) -> Iterator[Run]:
     """Locked: the run, the ancestors that its result has reached, and the children that these started afterwards."""
     sql.limit_idling(conf.lease())
-    ids, run_id = [], reuse.run_id
-    while run_id and (row := Run.objects.filter(id=run_id).values("parent_id").first()):
-        ids.append(run_id)
-        run_id = row["parent_id"]
-    lineage = [lifecycle.lock(one) for one in reversed(ids)][::-1]
+    found, run_id = [], reuse.run_id
+    while run_id and (row := Run.objects.filter(id=run_id).defer(*lifecycle.BULKY).first()):
+        found.append(row)
+        run_id = row.parent_id
+    lineage = [chains.lock_current(one) for one in reversed(found)][::-1]
     reached = [(run, reuse.at) for run in lineage[:1]]
     for child, parent in pairwise(lineage):
         if (

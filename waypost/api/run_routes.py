@@ -21,7 +21,7 @@ from waypost.runs import labels
 from waypost.runs.control import addressing, artifacts, operating, signals, submission
 from waypost.runs.declarations import registry
 from waypost.runs.models import BudgetPolicy, Run, Status
-from waypost.runs.state import blobs, policies, secrets, tenants, waits
+from waypost.runs.state import blobs, chains, policies, secrets, tenants, waits
 from waypost.runs.values import Signal
 from waypost.tools.effects import resolving
 from waypost.tools.models import Effect
@@ -44,6 +44,10 @@ class RunFilter(pages.Paging, Whose):
 
 def _run(id: UUID) -> Run:
     return found(Run.objects.defer("input", "result"), id, "run")
+
+
+def _current(id: UUID) -> Run:
+    return chains.current(_run(id))
 
 
 def _header() -> Any:
@@ -100,11 +104,12 @@ def submit_run(request: HttpRequest, body: shapes.Submission, header: shapes.Lab
 
 @router.get("/runs", response=reading(shapes.page_of(shapes.RunSummary)), url_name="runs")
 def list_runs(request: HttpRequest, query: Query[RunFilter]) -> HttpResponse:
-    """Newest first."""
+    """Newest first. Of a chain only the latest run, unless `status` is `handed_over`."""
     chosen = query.model_dump(exclude={"limit", "cursor", *Whose.model_fields}, exclude_none=True)
     rows = (
         Run.objects.filter(query.condition("labels"), **chosen).select_related("submitted_by").defer("input", "result")
     )
+    rows = rows if query.status else rows.exclude(status=Status.HANDED_OVER)
     # An operator could confirm a key by submitting it.
     if query.key and not roles.has_role(request.user, roles.OPERATOR):
         rows = rows.filter(id__in=secrets.showing(query.key, rows.values_list("id", flat=True)))
@@ -112,8 +117,10 @@ def list_runs(request: HttpRequest, query: Query[RunFilter]) -> HttpResponse:
 
 
 @router.get("/runs/{id}", response=reading(shapes.Run))
-def read_run(request: HttpRequest, id: UUID) -> HttpResponse:
-    return reply(reports.run_details(found(Run.objects.all(), id, "run")))
+def read_run(request: HttpRequest, id: UUID, exact: bool = False) -> HttpResponse:
+    """For one that has handed over, the latest run of its chain, unless `exact`."""
+    run = found(Run.objects.all(), id, "run")
+    return reply(reports.run_details(run if exact else chains.current(run)))
 
 
 @router.get("/runs/{id}/steps", response=reading(shapes.page_of(shapes.Step)))
@@ -125,7 +132,7 @@ def list_steps(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> Ht
 @router.get("/runs/{id}/waits", response=reading(shapes.page_of(shapes.Wait)))
 def list_waits(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> HttpResponse:
     """What the run waits for now, oldest first."""
-    return pages.by_number(waits.open_for(_run(id).id), query, partial(reports.each, reports.wait_report))
+    return pages.by_number(waits.open_for(_current(id).id), query, partial(reports.each, reports.wait_report))
 
 
 @router.get("/runs/{id}/effects", response=reading(shapes.page_of(shapes.Effect)))
@@ -154,8 +161,8 @@ def send_signal(
     actor, run, key = require(request, roles.OPERATOR), _run(id), _key(header, body.key)
 
     def status() -> int:
-        now = _run(id)
-        key_taken = key and now.signals.filter(name=body.name, key=key).exists()
+        now = _current(id)
+        key_taken = key and signals.sent_before(now, body.name, key)
         return 409 if now.is_final or now.stop or key_taken else 422
 
     with refusing(status):
@@ -210,7 +217,7 @@ def _operate(request: HttpRequest, id: UUID, act: Callable[..., Run], **options:
     actor = require(request, roles.OPERATOR)
     with refusing(409):
         act(_run(id), actor=actor, **options)
-    return reply(reports.run_summary(_run(id)))
+    return reply(reports.run_summary(_current(id)))
 
 
 @router.post("/effects/{key}/complete", response=writing(shapes.Effect))

@@ -95,6 +95,12 @@ class Progress(BaseModel):
     total: int | None
 
 
+class Chain(BaseModel):
+    first: UUID
+    number: int = Field(description="This run's place in it, from 1")
+    successor: UUID | None
+
+
 class RunSummary(BaseModel):
     id: UUID
     agent: str
@@ -109,6 +115,7 @@ class RunSummary(BaseModel):
     parent: UUID | None
     forked_from: UUID | None
     undoes: UUID | None = Field(description="The run whose writes this one is there to undo")
+    chain: Chain | None = Field(description="Of a run that has handed over, or was handed over to")
     submitted_by: str | None
     progress: Progress | None
     created_at: datetime

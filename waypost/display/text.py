@@ -59,6 +59,8 @@ def run_lines(run: dict[str, Any]) -> Iterator[str]:
         if effect["duplicated"]:
             yield f"DUPLICATE: {effect['tool']} ({effect['key']}) may have happened twice. Check the receiver."
     yield ""
+    if chain := run["chain"]:
+        yield f"Chain     Run {chain['number']:,} of the chain that began with {chain['first']}"
     if run["tenant"]:
         yield f"Tenant    {run['tenant']}"
     if run["labels"]:

@@ -5,9 +5,10 @@ from django.db import transaction
 from waypost.forks import copying, cuts, family
 from waypost.runs.database import prepared
 from waypost.runs.errors import Refused
-from waypost.runs.models import Reason, Run, Wait
-from waypost.runs.state import events, lifecycle, waits
+from waypost.runs.models import Reason, Run, Status, Wait
+from waypost.runs.state import chains, events, lifecycle, waits
 from waypost.runs.text import sentence
+from waypost.tools.effects import ledger
 from waypost.tools.models import Effect
 
 NOT_STARTED = waits.halting_key("fork")
@@ -36,6 +37,7 @@ def fork(run: Run, from_step: str | None = None, *, observe: bool = False, actor
             by = f" by {actor}" if actor else ""
             detail = sentence(f"Cancelled{by} for its fork {new.id}" + (f": {note}" if note else ""))
             lifecycle.stop(earlier, Run.Stop.CANCEL, detail, actor=actor)
+    _require_no_successor(original, observe=False)  # One may have been made before it was stopped.
     if _is_quiet(new):
         _begin(new, owner, key)
     else:
@@ -46,6 +48,8 @@ def fork(run: Run, from_step: str | None = None, *, observe: bool = False, actor
 
 def create(original: Run, *, actor: str = "", **fields: object) -> Run:
     tools = copying.tools_for(original, None)
+    if not fields.get("observe"):  # One that acts takes its original's place in their chain.
+        fields |= {name: getattr(original, name) for name in ("chain_id", "link", "steps_before")}
     new = family.new_run(original, forked_from=original.id, first_id=original.known_id, **tools, **fields)
     new.save(force_insert=True)
     family.share_secrets(new, family.root_of(original))
@@ -56,9 +60,12 @@ def create(original: Run, *, actor: str = "", **fields: object) -> Run:
 def require_possible(original: Run, *, observe: bool) -> None:
     if original.undoes:
         raise Refused(f"Run {original.id} is an undo, and has no steps to run again. Fork run {original.undoes}.")
+    _require_no_successor(original, observe=observe)
     if observe:
         return
     cannot = f"Run {original.id} cannot be forked"
+    if Effect.objects.filter(run__in=ledger.predecessors(original), status=Effect.Status.UNDONE).exists():
+        raise Refused(f"{cannot}: it goes on from writes of earlier runs of its chain, which have been undone.")
     if undo := family.undo_under_way(original):
         raise Refused(f"{cannot} while run {undo.id} is undoing its writes.")
     # One that is being sent has its worker, and the fork waits for that.
@@ -70,6 +77,18 @@ def require_possible(original: Run, *, observe: bool) -> None:
         )
     if child := family.acting(original).filter(detached=True, ended_at=None, stop="").first():
         raise Refused(f"{cannot} while its detached child {child.agent} {child.id} is open. Let it end, or cancel it.")
+
+
+def _require_no_successor(original: Run, *, observe: bool) -> None:
+    """A successor's writes are outside the family, so a fork could make them again. A child's chain has no copy."""
+    runs = family.tree(original.id).exclude(parent=None) if observe else family.acting(original)
+    if (run := runs.filter(status=Status.HANDED_OVER).first()) is None:
+        return
+    if run.parent_id:
+        raise Refused(f"Run {original.id} cannot be forked: its descendant {run.agent} {run.id} has handed over.")
+    raise Refused(
+        f"Run {original.id} cannot be forked: it has a successor. Fork the latest run, {chains.current(run).id}."
+    )
 
 
 def _is_quiet(fork: Run) -> bool:

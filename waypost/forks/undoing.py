@@ -5,8 +5,8 @@ from django.db.models import Q, QuerySet
 
 from waypost.forks import family
 from waypost.runs.errors import Refused
-from waypost.runs.models import Run
-from waypost.runs.state import events, lifecycle
+from waypost.runs.models import Run, Status
+from waypost.runs.state import chains, events, lifecycle
 from waypost.runs.text import clean, sentence
 from waypost.tools.definitions import UNREGISTERED
 from waypost.tools.effects import ledger, reliance, resuming
@@ -30,6 +30,8 @@ def require_possible(run: Run, *, unreached: bool = False) -> None:
         )
     if unreached and (run.forked_from is None or run.parent_id):
         raise Refused(f"Run {run.id} is not a fork, so there are no writes that it did not reach.")
+    if run.status == Status.HANDED_OVER and not unreached:
+        raise Refused(f"Run {run.id} has handed over. Undo run {chains.current(run).id}, which takes in all its chain.")
     if not run.is_final:
         advice = "It may yet reach them." if unreached else "`cancel --undo` stops it and undoes what went out."
         raise Refused(f"Run {run.id} has not ended. {advice}")

@@ -9,6 +9,7 @@ from waypost.display import text
 from waypost.management.base import WaypostCommand, add_operator_arguments, operator_name
 from waypost.runs.control import lookup
 from waypost.runs.models import Run
+from waypost.runs.state import chains
 
 
 class RunCommand(WaypostCommand):
@@ -24,6 +25,6 @@ class RunCommand(WaypostCommand):
         raise NotImplementedError
 
     def report(self, run: Run, more: dict[str, Any] | None = None, lines: Iterable[str] = ()) -> None:
-        summary = reports.run_summary(Run.objects.get(id=run.id))
-        headline = f"Run {run.id} is {text.status_of(summary)}. {summary['explanation']}"
+        summary = reports.run_summary(chains.current(Run.objects.get(id=run.id)))
+        headline = f"Run {summary['id']} is {text.status_of(summary)}. {summary['explanation']}"
         self.emit(summary | (more or {}), lambda: [headline, *lines])

@@ -36,3 +36,14 @@ class Note(models.Model):
 
     def __str__(self) -> str:
         return self.key
+
+
+def pass_on(run: Run, successor: Run) -> None:
+    """A fork that only observes has read its original's, which must keep them."""
+    notes = Note.objects.filter(run=run.known_id)
+    if run.observe and run.first_id:
+        Note.objects.bulk_create(
+            Note(run=successor, **one) for one in notes.values("tenant", "key", "text", "written_at")
+        )
+    else:
+        notes.update(run=successor)

@@ -52,6 +52,11 @@ def pass_over_due(why: str) -> int:
     return len(due)
 
 
+def follow(run: Run, successor: Run) -> None:
+    """A tick names the latest run of its chain, so that the overlap rule finds it. Not one that observes beside it."""
+    Tick.objects.filter(run=run.id if run.observe else run.known_id).update(run=successor)
+
+
 def trouble(schedule: Schedule) -> str:
     """Why it is not starting runs; empty if nothing is known to be wrong."""
     return troubles([schedule])[schedule.id]

@@ -13,7 +13,7 @@ from waypost.runs.control.explain import explanation, needs_a_person
 from waypost.runs.declarations import registry
 from waypost.runs.engine.execution import execute
 from waypost.runs.models import Run, Status
-from waypost.runs.state import lifecycle, secrets
+from waypost.runs.state import chains, lifecycle, secrets
 from waypost.runs.worker import recovery, sweeper
 from waypost.terminal.host import TerminalHost
 from waypost.terminal.prompt import LOOK_UP_SECONDS, Prompt
@@ -48,7 +48,7 @@ class Driver:
 
     def _is_over(self) -> bool:
         worked = self._work()
-        run = Run.objects.defer(*lifecycle.BULKY).get(id=self.run.id)
+        run = self.run = chains.current(Run.objects.defer(*lifecycle.BULKY).get(id=self.run.id))
         if run.is_final or worked:
             return run.is_final
         pending = Request.objects.filter(Q(run=run) | Q(run__root=run), status=Request.Status.PENDING)

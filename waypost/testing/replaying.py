@@ -8,8 +8,10 @@ from waypost.runs.engine import execution
 from waypost.runs.engine.interrupts import Halt, Suspend
 from waypost.runs.engine.session import DryRun, Session
 from waypost.runs.engine.watch import Host
-from waypost.runs.models import Run
+from waypost.runs.models import Run, Status
 from waypost.runs.state import blobs
+
+REPLAYED = (Status.SUCCEEDED, Status.HANDED_OVER)
 
 
 def replay(run: Run) -> tuple[list[str], set[str]]:
@@ -17,7 +19,9 @@ def replay(run: Run) -> tuple[list[str], set[str]]:
     dry_run, problems = DryRun(read_sources=False), []
     with suppress(Halt, Suspend):
         ending = execution.play(Session(run, registry.agent(run.agent, run.version), Host(), dry_run))
-        if ending.result is None:
+        if Status.HANDED_OVER in (ending.status, run.status):
+            problems += ["it no longer hands over"] * (ending.status != run.status)
+        elif ending.result is None:
             problems.append(f"it fails: {ending.detail}")
         elif _fingerprint(ending.result) != _fingerprint(blobs.unpack(run.result or b"null")):
             problems += codec.differences(blobs.readable(run.result), codec.readable(ending.result), "result")

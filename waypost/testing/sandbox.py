@@ -24,9 +24,9 @@ from waypost.runs.engine.watch import Host
 from waypost.runs.errors import UsageError
 from waypost.runs.guard import source
 from waypost.runs.models import Run, Status, Tenant
-from waypost.runs.state import blobs, broker, lifecycle
+from waypost.runs.state import blobs, broker, chains, lifecycle
 from waypost.runs.worker import sweeper
-from waypost.testing.replaying import replay
+from waypost.testing.replaying import REPLAYED, replay
 from waypost.testing.scripted_model import ScriptedModel
 from waypost.tools.effects import resolving
 from waypost.tools.llm import catalog
@@ -123,7 +123,7 @@ def _claim() -> Run | None:
 
 
 def _require_same_on_replay(run_id: UUID) -> None:
-    if (run := prepared.get(Run, run_id)).status == Status.SUCCEEDED and (problems := replay(run)[0]):
+    if (run := prepared.get(Run, run_id)).status in REPLAYED and (problems := replay(run)[0]):
         lines = source.unrecorded(registry.agent(run.agent, run.version))
         advice = " ".join(lines) or "Read the clock, chance and the outside in a step."
         raise AssertionError(f"Agent {run.agent} does not do the same on replay: {'; '.join(problems[:3])}. {advice}")
@@ -159,7 +159,7 @@ class SandboxRun:
 
     @property
     def _row(self) -> Run:
-        return prepared.get(Run, UUID(self.id))
+        return chains.current(prepared.get(Run, UUID(self.id)))
 
     @property
     def report(self) -> reports.Report:
@@ -189,13 +189,15 @@ class SandboxRun:
 
     @property
     def effects(self) -> list[reports.Report]:
-        return [reports.effect_report(effect) for effect in reports.effects_of(self._row)]
+        return [reports.effect_report(effect) for effect in reports.effects_of(self._row, with_chain=True)]
 
     @property
     def approvals(self) -> list[reports.Report]:
         """The pending requests of this run and its descendants, oldest first."""
         pending = Request.objects.filter(status=Request.Status.PENDING).order_by("created_at")
-        return [reports.request_report(one) for one in pending.filter(Q(run=self.id) | Q(run__root=self.id))]
+        run = self._row
+        own = Q(run=run) | Q(run__root=run) | (Q(run__root__chain_id=run.chain_id) if run.chain_id else Q())
+        return [reports.request_report(one) for one in pending.filter(own)]
 
     def approve(self, request: reports.Report | None = None, *, edit: dict[str, Any] | None = None) -> None:
         """Approves that request, or the oldest pending one."""

@@ -17,10 +17,13 @@ from waypost.runs import awaiting, context
 from waypost.runs.engine.coroutines.calls import Kind
 from waypost.runs.engine.coroutines.event_loop import DurableLoop, shared_scope
 from waypost.runs.engine.coroutines.threads import Threads
+from waypost.runs.engine.interrupts import HandingOver
 from waypost.runs.engine.scope import Scope
 from waypost.runs.errors import Recordable
 
 T = TypeVar("T")
+
+ENDINGS = (Recordable, HandingOver)
 
 
 def run(result: Any, *, is_agent: bool = False) -> Any:
@@ -52,10 +55,10 @@ def _run(awaitable: Awaitable[T], is_agent: bool) -> T:
         main = asyncio.ensure_future(awaitable, loop=loop)
         try:
             loop.run_until_complete(main)
-        except (Exception, asyncio.CancelledError) as error:
+        except (Exception, asyncio.CancelledError, HandingOver) as error:
             if not main.done() or not (main.cancelled() or main.exception() is error):
                 raise
-            if is_agent and (bug := next((one for one in _leaves(error) if not isinstance(one, Recordable)), None)):
+            if is_agent and (bug := next((one for one in _leaves(error) if not isinstance(one, ENDINGS)), None)):
                 loop.drop_tasks()  # The run only blocks, and after the fix they go on.
                 raise bug from bug.__cause__
         if left := asyncio.all_tasks(loop):
@@ -66,7 +69,7 @@ def _run(awaitable: Awaitable[T], is_agent: bool) -> T:
         return main.result()
     except BaseExceptionGroup as group:
         # A `TaskGroup` wraps what its tasks raise, though a rejection is still no bug.
-        raise (group if group.split(Recordable)[1] else _leaves(group)[0]) from None
+        raise (group if group.split(ENDINGS)[1] else _leaves(group)[0]) from None
     finally:
         loop.close()
 

@@ -16,7 +16,7 @@ from waypost.runs.engine.coroutines.driver import Driver
 from waypost.runs.engine.coroutines.slices import SlicedLoop
 from waypost.runs.engine.coroutines.tasks import Task, hash_in
 from waypost.runs.engine.coroutines.timers import Handle, Timer
-from waypost.runs.engine.interrupts import Suspend
+from waypost.runs.engine.interrupts import HandingOver, Suspend
 from waypost.runs.engine.scope import Scope
 from waypost.runs.guard import database
 
@@ -242,5 +242,6 @@ async def _in_scope(coro: Coroutine[Any, Any, T], driver: Driver, scope: Scope) 
             if driver.is_closing:
                 driver.loop.lose_patience()
                 raise asyncio.CancelledError from None
-            task.note_failure(error)
+            if not isinstance(error, HandingOver):
+                task.note_failure(error)
             raise

@@ -20,7 +20,7 @@ from waypost.runs.control import operating
 from waypost.runs.control.explain import explanations
 from waypost.runs.errors import Refused
 from waypost.runs.models import BLOCKED_REASONS, Run, Status, Wait
-from waypost.runs.state import lifecycle, waits
+from waypost.runs.state import chains, lifecycle, waits
 from waypost.tools.effects import reliance
 
 MOST_RUNS = 200
@@ -70,7 +70,8 @@ ACTIONS = {
             "cancel",
             "Cancel",
             "Cancelled",
-            "The run and its attached children end for good, and their requests are withdrawn. "
+            "The run and its attached children end for good, their steps under way are interrupted, and their "
+            "requests are withdrawn. "
             "What already went out stays as it is.",
             operating.cancel,
             final=True,
@@ -135,7 +136,8 @@ def selection(request: HttpRequest) -> list[Run]:
     if request.method != "POST" and (reason := request.GET.get("blocked_by")) in BLOCKED_REASONS:
         return list(listing.newest(MOST_RUNS, status=Status.BLOCKED, reason=reason))
     named = ids((request.POST if request.method == "POST" else request.GET).getlist("run"))
-    return list(Run.objects.filter(id__in=named).defer("input", "result").order_by("-created_at"))
+    found = Run.objects.filter(id__in=named).defer("input", "result").order_by("-created_at")
+    return list(dict.fromkeys(map(chains.current, found)))
 
 
 def nothing_selected(request: HttpRequest) -> HttpResponse:

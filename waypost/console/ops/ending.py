@@ -12,7 +12,7 @@ from waypost.runs.control import operating
 from waypost.runs.declarations import registry
 from waypost.runs.models import Run
 from waypost.tools.definitions import UNREGISTERED
-from waypost.tools.effects import resuming
+from waypost.tools.effects import ledger, resuming
 from waypost.tools.models import Effect, Reuse
 from waypost.tools.models.effect import WENT_OUT
 
@@ -32,8 +32,9 @@ def preview(runs: Sequence[Run], *, undo: bool) -> dict[str, Any]:
     if not undo:
         return context
     registry.load_if_possible()
-    inherited = Reuse.objects.filter(run__in=attached, how=Reuse.How.INHERITED).values_list("effect", flat=True)
-    whose = Q(run__in=attached) | Q(id__in=list(inherited) if any(run.first_id for run in runs) else ())
+    own = Q(run__in=attached) | Q(run__in=[id for run in runs if not run.is_final for id in ledger.predecessors(run)])
+    inherited = Reuse.objects.filter(own, how=Reuse.How.INHERITED).values_list("effect", flat=True)
+    whose = own | Q(id__in=list(inherited) if any(run.first_id or run.link for run in runs) else ())
     return context | fates(Effect.objects.filter(whose, status__in=WENT_OUT, undoes=None).exclude(status="undone"))
 
 

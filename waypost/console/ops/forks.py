@@ -114,7 +114,9 @@ def undo(request: HttpRequest, id: UUID) -> HttpResponse:
 def relatives(run: Run) -> dict[str, Any]:
     """For a run's page."""
     linked = Run.objects.defer("input", "result")
-    stands = run.is_final and not run.observe and not run.undoes and undoing.candidates(run).exists()
+    stands = (
+        run.is_final and not run.observe and not run.undoes and (bool(run.link) or undoing.candidates(run).exists())
+    )
     return {
         "original": run.forked_from and linked.filter(id=run.forked_from).first(),
         "undone": run.undoes and linked.filter(id=run.undoes).first(),

@@ -61,10 +61,14 @@ def newest(
     if q or label:
         wanted = {name: value for name, value in (("status", status), ("reason", reason), ("agent", agent)) if value}
         runs = runs.filter(_older_than(after), labels.having(label or {}), **wanted)
+        latest = runs if status else runs.exclude(status=Status.HANDED_OVER)
         if q:
-            runs = runs.filter(id__in=[*islice(_with_part_of_key(runs, q, limit), limit), *_with_start_of_id(runs, q)])
-        return runs[:limit]
-    states = [state for state in STATES if status in ("", state[0]) and reason in ("", state[1])]
+            found = [*islice(_with_part_of_key(latest, q, limit), limit), *_with_start_of_id(runs, q)]
+            return runs.filter(id__in=found)[:limit]
+        return latest[:limit]
+    # A chain is listed once, by its latest run.
+    statuses = [status] if status else [one for one in Status.values if one != Status.HANDED_OVER]
+    states = [state for state in STATES if state[0] in statuses and reason in ("", state[1])]
     values = {
         "statuses": [state[0] for state in states],
         "reasons": [state[1] for state in states],

@@ -20,7 +20,7 @@ from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.engine import grants
 from waypost.runs.models import Reason, Run, Wait
-from waypost.runs.state import under_way, waits
+from waypost.runs.state import chains, under_way, waits
 from waypost.tools.llm import catalog
 
 WAITS_SHOWN = 8
@@ -50,9 +50,23 @@ def run_page(request: HttpRequest, id: UUID) -> HttpResponse:
         "pending": count(run_tabs.requests_of(run).filter(status=Request.Status.PENDING)),
         "needs_model": any(wait.topic == catalog.TOPIC for wait in open_waits),
         "relatives": forks.relatives(run),
+        "chain": _chain(run) if run.chain_id else None,
         "permissions": _permissions(run),
     }
     return render(request, "waypost/ops/run.html", context | run_tabs.context(request, run), as_is=["tab_template"])
+
+
+def _chain(run: Run) -> dict[str, Any]:
+    latest = chains.current(run)
+    later = Run.objects.filter(chain_id=run.chain_id, link__gt=run.link).defer("input", "result")
+    return {
+        "first": chains.first(run),
+        "earlier": chains.before(run).order_by("link").last(),
+        "later": later.order_by("link", "created_at").first(),
+        "latest": latest,
+        "number": run.link + 1,
+        "length": latest.link + 1,
+    }
 
 
 def _remedies(open_waits: list[Wait]) -> list[actions.Action]:

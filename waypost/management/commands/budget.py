@@ -11,6 +11,7 @@ from waypost.runs import budgets
 from waypost.runs.budgets import spend
 from waypost.runs.control import lookup
 from waypost.runs.errors import Refused
+from waypost.runs.state import chains
 
 
 class Command(RunCommand):
@@ -28,7 +29,7 @@ class Command(RunCommand):
         )
 
     def handle(self, **options: Any) -> None:
-        run = lookup.run(options["run"])
+        run = chains.current(lookup.run(options["run"]))
         with transaction.atomic():
             for name, equals, limit in (one.partition("=") for one in options["raises"]):
                 if not equals:

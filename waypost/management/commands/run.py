@@ -19,7 +19,7 @@ from waypost.runs.control import lookup, operating, terminals
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.runs.models import BLOCKED_REASONS, Run, Terminal, Wait
-from waypost.runs.state import broker
+from waypost.runs.state import broker, chains
 
 FOR_A_NEW_RUN = ("agent", "input", "key", "user", "policy", "observe", "tenant", "label")
 
@@ -62,6 +62,7 @@ class Command(WaypostCommand):
             self.note(f"Run {run.id} of {run.agent} is in this terminal. Ctrl-C pauses it.")
             is_stopped = not driving.Driver(run, owner, host, self.note, options["reviewer"]).drive()
             why = "Its terminal was stopped" * is_stopped
+            run = chains.current(Run.objects.get(id=run.id))
             terminals.give_back(Terminal(run.id, owner), pausing=why, actor=operator_name(None))
         run = Run.objects.get(id=run.id)
         report = reports.run_report(run)
@@ -89,7 +90,7 @@ def _require_one_run(options: dict[str, Any]) -> None:
 @transaction.atomic
 def _resumed(options: dict[str, Any], owner: str) -> Run:
     """The whole tree comes along, since the fault that was fixed may have blocked a child."""
-    run = Run.objects.get(id=lookup.run(options["resume"]).tree_id)
+    run = chains.current(Run.objects.get(id=lookup.run(options["resume"]).tree_id))
     if run.is_final:
         raise Refused(f"Run {run.id} has already ended ({run.status}).")
     registry.agent(run.agent, run.version)

@@ -8,7 +8,7 @@ from waypost.management.base import WaypostCommand
 from waypost.runs.control import lookup
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run, Step
-from waypost.runs.state import secrets
+from waypost.runs.state import chains, secrets
 from waypost.runs.text import clean
 
 
@@ -18,6 +18,7 @@ class Command(WaypostCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("run", metavar="RUN", help="its id, or the start of it")
         parser.add_argument("--step", metavar="KEY", help="show that step's checkpoint in full")
+        parser.add_argument("--exact", action="store_true", help="that very run, even if it has handed over")
         parser.add_argument("--compare", action="store_true", help="show a fork beside its original")
 
     def handle(self, **options: Any) -> None:
@@ -28,13 +29,15 @@ class Command(WaypostCommand):
             compared = fork_reports.comparison_report(run)
             self.emit(compared, lambda: forks.comparison_lines(compared))
             return
+        run = run if options["exact"] else chains.current(run)
         if options["step"] is None:
             report = reports.run_report(run)
             self.emit(report, lambda: text.run_lines(report))
             return
         step = run.steps.filter(key=clean(options["step"])).first() or _by_masked_key(run, options["step"])
         if step is None:
-            raise Refused(f"Run {run.id} has no step {options['step']!r}. `show {run.short_id}` lists its keys.")
+            listing = f"show {run.short_id}{' --exact' * options['exact']}"
+            raise Refused(f"Run {run.id} has no step {options['step']!r}. `{listing}` lists its keys.")
         checkpoint = reports.checkpoint_report(step)
         for_people = checkpoint | {"status": text.in_words(step.status)}
         self.emit(checkpoint, json.dumps(for_people, indent=2, ensure_ascii=False).splitlines)

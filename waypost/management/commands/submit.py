@@ -14,7 +14,7 @@ from waypost.runs.control.explain import explanation, needs_a_person
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run, Status, Worker
-from waypost.runs.state import routing
+from waypost.runs.state import chains, routing
 from waypost.runs.values import Signal
 
 POLL_SECONDS = 0.2
@@ -56,7 +56,7 @@ class Command(WaypostCommand):
         while True:
             try:
                 stuck = needs_a_person(run)
-                run = Run.objects.get(id=run.id)
+                run = chains.current(Run.objects.get(id=run.id))
                 line = _progress_line(run)
             except OperationalError:
                 connection.close()

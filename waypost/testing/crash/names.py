@@ -18,8 +18,10 @@ class Names:
     def run(self, run_id: Any) -> str:
         run_id = str(run_id)
         if run_id not in self._runs:
-            run = Run.objects.only("parent_id", "agent", "key").get(id=run_id)
-            if run.parent_id:
+            run = Run.objects.only("parent_id", "agent", "key", "chain_id", "link").get(id=run_id)
+            if run.link:
+                self._runs[run_id] = f"{self.run(run.chain_id)} successor {run.link}".lstrip()
+            elif run.parent_id:
                 self._learn_children(str(run.parent_id))
             else:
                 first = Run.objects.order_by("created_at").values_list("id", flat=True).first()

@@ -8,7 +8,7 @@ from waypost.approvals.models import Request
 from waypost.checks import history
 from waypost.runs.control.explain import explanation
 from waypost.runs.models import Run, Status, Step
-from waypost.runs.state import blobs
+from waypost.runs.state import blobs, chains
 from waypost.testing.crash.trace import Trace
 from waypost.testing.crash.trial import Trial
 from waypost.testing.crash.windows import SeenCall
@@ -41,7 +41,7 @@ def read(trial: Trial) -> Outcome:
     asked = Request.objects.values_list("run_id", "step_key")
     children = {names.run(run.id): {"status": run.status, "result": blobs.readable(run.result)} for run in runs[1:]}
     fields = {
-        "result": blobs.readable(runs[0].result),
+        "result": blobs.readable(chains.current(runs[0]).result),
         "children": children,
         "effects": {
             name: {"status": one.status, "arguments": one.shown_arguments, "result": blobs.readable(one.result)}
@@ -83,7 +83,9 @@ def _declaration(step: Step, effect: Effect | None) -> str:
 
 def _trouble(runs: list[Run]) -> str:
     open_runs = [run for run in runs if not run.is_final]
-    run = next((run for run in open_runs if run.status == Status.BLOCKED), next(iter(open_runs), runs[0]))
+    run = next(
+        (run for run in open_runs if run.status == Status.BLOCKED), next(iter(open_runs), chains.current(runs[0]))
+    )
     if run.status == Status.SUCCEEDED:
         return ""
     # The advice that follows is for the operator of a real run.

@@ -17,6 +17,7 @@ from waypost.testing.crash.launcher import Launcher
 from waypost.testing.crash.names import Names
 from waypost.testing.crash.responder import Responder, Script
 from waypost.testing.crash.windows import Fault, Window
+from waypost.testing.replaying import REPLAYED
 from waypost.testing.scratch import Scratch
 
 POLL_SECONDS = 0.02
@@ -144,4 +145,4 @@ def replay_later(setup: Setup) -> list[str]:
     replayed.catch_up()
     entries = [entry for entries in replayed.calls.values() for entry in entries]
     problems = [f"{one['call']}: {problem}".removeprefix(": ") for one in entries for problem in one["problems"]]
-    return problems + ["the replay did not end"] * (len(entries) < Run.objects.filter(status=Status.SUCCEEDED).count())
+    return problems + ["the replay did not end"] * (len(entries) < Run.objects.filter(status__in=REPLAYED).count())

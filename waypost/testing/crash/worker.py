@@ -13,7 +13,7 @@ import time_machine
 import waypost.tools.effects.calling  # noqa: F401 - likewise
 from waypost.runs import context
 from waypost.runs.declarations import registry
-from waypost.runs.models import Run, Status
+from waypost.runs.models import Run
 from waypost.runs.models.route import DEFAULT_POOL
 from waypost.runs.state import broker
 from waypost.runs.worker.activity import ActivityTable
@@ -22,7 +22,7 @@ from waypost.testing.crash import trace
 from waypost.testing.crash.injector import FaultInjector
 from waypost.testing.crash.names import Names
 from waypost.testing.crash.windows import Fault, Window
-from waypost.testing.replaying import replay
+from waypost.testing.replaying import REPLAYED, replay
 
 CONCURRENCY = 16
 POLL_SECONDS = 0.02
@@ -69,7 +69,7 @@ def _import(name: str, file: str) -> None:
 def _replay_everything(descriptor: int) -> None:
     """No step or tool is called here, so moving Python's clock can only reach the code between them."""
     names = Names()
-    for run in Run.objects.filter(status=Status.SUCCEEDED).order_by("created_at"):
+    for run in Run.objects.filter(status__in=REPLAYED).order_by("created_at"):
         problems, visited = replay(run)
         if not problems:
             with time_machine.travel(time.time() + LATER.total_seconds()):
