@@ -1,5 +1,6 @@
 """Stops a call that is under way when its run is cancelled."""
 
+import math
 import signal
 import sys
 import threading
@@ -19,9 +20,9 @@ class Stopping:
 
     def __init__(self, place: context.InCall) -> None:
         self._place = place
-        self._since = time.monotonic()
+        # The grace starts when its programs have had SIGTERM.
+        self._since = math.inf
         self._lock = threading.Lock()
-        self._has_asked_programs = False
         self.was_told = False
         self.was_forced = False
 
@@ -74,15 +75,17 @@ class Stopping:
         place.session.host.report(Activity(place.key, writes=place.may_write))
         with self._lock:
             self._signal_programs()
-            until = time.monotonic() + GIVE_UP_SECONDS
-            while (own := place.memo.get(programs.IN_MEMO)) and own.at_work() and time.monotonic() < until:
-                time.sleep(0.1)
-                self._signal_programs()
+        # Without the lock, for which the watcher would wait while other calls need it. It leaves an ended call alone.
+        until = time.monotonic() + GIVE_UP_SECONDS
+        while (own := place.memo.get(programs.IN_MEMO)) and own.at_work() and time.monotonic() < until:
+            time.sleep(0.1)
+            self._signal_programs()
 
     def _signal_programs(self) -> bool:
-        is_first, self._has_asked_programs = not self._has_asked_programs, True
+        is_first = self._since == math.inf
         own = self._place.memo.get(programs.IN_MEMO)
         found = own.at_work() if own and (is_first or self._is_overdue) else []
         for process in found:
             programs.send(process, signal.SIGTERM if is_first else signal.SIGKILL)
+        self._since = min(self._since, time.monotonic())
         return bool(found)

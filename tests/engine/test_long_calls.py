@@ -3,6 +3,7 @@
 import asyncio
 import os
 import subprocess
+import threading
 import time
 from contextlib import suppress
 from datetime import timedelta
@@ -10,6 +11,7 @@ from datetime import timedelta
 import pytest
 import requests
 
+from tests.support.launch import eventually
 from waypost import DoNotRetry, Retry, agent, cancelled, current_run, progress, step, tool, unchecked
 from waypost.runs import context
 from waypost.runs.awaiting import off_loop
@@ -126,6 +128,26 @@ def test_a_task_that_is_cancelled_takes_its_program_with_it(sandbox):
         await asyncio.wait([task])
 
     assert sandbox.run(job).status == "succeeded" and programs[0].poll() == -15
+
+
+def test_a_call_whose_program_is_slow_to_end_does_not_hold_up_the_watcher(sandbox):
+    seen = []
+
+    def watch(place, program):
+        eventually(lambda: place.ended)
+        time.sleep(0.2)
+        long_calls.attend([place])
+        seen.append(program.poll())
+        program.kill()
+
+    @step
+    def build():
+        command = ["sh", "-c", "trap '' TERM; echo; exec sleep 60"]
+        (program := subprocess.Popen(command, stdout=subprocess.PIPE)).stdout.readline()
+        cancel_own_run()
+        threading.Thread(target=watch, args=(context.place(), program)).start()
+
+    assert (run_of(sandbox, build).status, seen) == ("cancelled", [None])
 
 
 def test_programs_behave_in_a_step_as_anywhere(sandbox):
