@@ -240,6 +240,7 @@ def _replace(run: Run, old: Request, user: Any, arguments: bytes, note: str) -> 
         escalated_to=old.escalated_to if is_for_the_same else [],
         schema=old.schema,
         secret=old.secret,
+        workspace=old.workspace,
         **words,
     )
     new.run = run

@@ -41,6 +41,7 @@ class Site:
                 marks.VARIABLE: str(self.marks.path),
                 "PYTHONPATH": str(ROOT),
                 "WAYPOST_HOME": str(self.home.path),
+                "WAYPOST_WORKSPACE_DIR": str(self.home.path / "workspaces"),
                 "WAYPOST_ENV_FILE": os.devnull,
                 "REDIS_URL": self.redis.url,
                 "SECRET_KEY": secrets.token_hex(32),

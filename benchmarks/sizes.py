@@ -21,6 +21,8 @@ class Sizes:
     gathered: int = 1000
     backlog: int = 50_000
     tenant_backlog: int = 10_000
+    files: int = 20_000
+    edits: int = 15
     # Long enough for a worker to fall idle, or to sweep a few times.
     rest_seconds: float = 0.15
     watch_seconds: float = 3
@@ -39,6 +41,8 @@ TINY = Sizes(
     gathered=5,
     backlog=10,
     tenant_backlog=10,
+    files=50,
+    edits=1,
     rest_seconds=0,
     watch_seconds=0.1,
 )

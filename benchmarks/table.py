@@ -58,6 +58,11 @@ def rows(sizes: Sizes) -> Iterator[Row]:
     yield Row("storage", "Storage per step with a 1 KB result, indexes included", "KB", at_most=2.5)
     yield Row("storage_growth", f"The same at {sizes.stored:,} steps against {sizes.short:,}", "×", at_most=1.2)
     yield Row("length", f"Time per step at {sizes.long:,} steps against {sizes.short:,}", "×", at_most=1.2)
+    title, git = f"A step that changes one of {sizes.files:,} files of 10 KB", ("workspace_git", "waypost")
+    yield Row("workspace_step", title, "ms", git, "`git add -A` and `git commit`", 3)
+    yield Row("workspace_storage", "Storage for that step, indexes included", "KB", at_most=100)
+    yield Row("workspace_first", "Storing all those files", "s")
+    yield Row("workspace_restore", "Restoring them on a worker that has none", "s")
     for name, limit in (("show", 1.5), ("submit", 2)):
         base = ("empty_command", "waypost")
         yield Row(f"{name}_command", f"`{name}`, start to exit", "ms", base, "an empty Django command", limit)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from benchmarks import scale
 from benchmarks.sizes import Figures, Sizes, new_tag
 from benchmarks.systems import System, wait_until
+from benchmarks.workspace import workspace
 
 KILOBYTE = 1024
 
@@ -163,6 +164,7 @@ WORKLOADS = {
     "fork": Workload(fork, 9, ("waypost",)),
     "storage": Workload(storage, 1, ("waypost", "dbos", "langgraph", "floor")),
     "length": Workload(length, 3, ("waypost", "floor")),
+    "workspace": Workload(workspace, 1, ("waypost",)),
     "commands": Workload(commands, 7, ("waypost",)),
     "waiting": Workload(waiting, 1, ("waypost", "dbos")),
     "slow_calls": Workload(scale.slow_calls, 1, ("waypost",)),

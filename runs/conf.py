@@ -63,6 +63,11 @@ class Values:
             )
         return value
 
+    def count(self, name: str, default: int) -> int:
+        if not (value := self.text(name, str(default))).isdecimal():
+            raise ImproperlyConfigured(f"{name} must be a whole number from 0 up, in digits alone, not {value!r}.")
+        return int(value)
+
     def url(self, name: str, schemes: tuple[str, ...], example: str) -> str:
         """The value is never echoed: it may hold a password."""
         if not (value := self.text(name)):
@@ -100,6 +105,11 @@ def read(given: Mapping[str, Any]) -> dict[str, Any]:
         "WAYPOST_URL": values.site("WAYPOST_URL", "http://127.0.0.1:8000"),
         "WAYPOST_ALLOW_SELF_APPROVAL": values.flag("WAYPOST_ALLOW_SELF_APPROVAL"),
         "WAYPOST_REDIS_URL": values.redis("WAYPOST_REDIS_URL"),
+        "WAYPOST_WORKSPACE_DIR": (folder := values.text("WAYPOST_WORKSPACE_DIR"))
+        and os.path.abspath(os.path.expanduser(folder)),
+        "WAYPOST_WORKSPACE_MAX_MB": values.count("WAYPOST_WORKSPACE_MAX_MB", 2048),
+        "WAYPOST_WORKSPACE_MAX_FILES": values.count("WAYPOST_WORKSPACE_MAX_FILES", 100_000),
+        "WAYPOST_WORKSPACE_CACHE_MB": values.count("WAYPOST_WORKSPACE_CACHE_MB", 4096),
     }
 
 

@@ -54,6 +54,8 @@ class InCall:
     idle: Any = None
     # Cancels the coroutine that it is waiting for.
     abort: Callable[[], object] | None = None
+    # The engine's Turn, in a call that declares workspace=True.
+    workspace: Any = None
 
 
 # In the place of a thread's id, for a thread that was started there: by the user, or by a library.

@@ -182,6 +182,10 @@ def diagnostic(text: str, mask: str = MASK) -> str:
     return text
 
 
+def secrets_of_environment() -> set[str]:
+    return {value for value in _of_environment(tuple(os.environb.items())).values if len(value) >= SHORTEST}
+
+
 @lru_cache(maxsize=1)
 def _of_environment(variables: tuple[tuple[bytes, bytes], ...]) -> Mask:
     found = []

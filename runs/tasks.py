@@ -9,6 +9,8 @@ from waypost.runs.state.celery_app import TASK, app
 class ClaimingHost(Host):
     """What the task needs of an executor. Anywhere else nothing would renew a lease, so nothing is claimed."""
 
+    caches_workspaces = True
+
     def claim(self) -> Run | None:
         return None
 

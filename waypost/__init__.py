@@ -18,6 +18,7 @@ from waypost._inside import (
     sleep,
     spawn,
     wait_for,
+    workspace,
 )
 from waypost._outside import complete, fork, signal, submit
 from waypost.approvals.description import Description
@@ -84,4 +85,5 @@ __all__ = [
     "tool_spec",
     "unchecked",
     "wait_for",
+    "workspace",
 ]

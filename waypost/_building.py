@@ -7,10 +7,9 @@ from typing import Any, TypeVar
 from waypost.runs import codec, context
 from waypost.runs.awaiting import off_loop
 from waypost.runs.declarations import decorated
-from waypost.runs.declarations.definitions import AgentDefinition, definition_of
+from waypost.runs.declarations.definitions import AgentDefinition, definition_of, is_for_models
 from waypost.runs.errors import Refused, UsageError
 from waypost.runs.values import Recorded
-from waypost.tools.definitions import ToolDefinition
 from waypost.tools.llm.values import ToolSpec, spec_of
 
 T = TypeVar("T")
@@ -19,8 +18,8 @@ T = TypeVar("T")
 def tool_spec(function: Callable[..., Any]) -> ToolSpec:
     """A tool or an agent as a model would see it: its name, its docstring and the JSON Schema of its parameters."""
     definition = definition_of(function)
-    if not isinstance(definition, ToolDefinition | AgentDefinition):
-        raise TypeError(f"Expected a function declared with @tool or @agent, not {function!r}.")
+    if not isinstance(definition, AgentDefinition) and not is_for_models(definition):
+        raise TypeError(f"Expected a function declared with @tool, @agent or @step(workspace=True), not {function!r}.")
     return spec_of(definition)
 
 
@@ -28,8 +27,8 @@ def tool_spec(function: Callable[..., Any]) -> ToolSpec:
 def call_tool(tool: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     """Calls a tool with arguments in plain JSON. Raises Refused, and makes no call, if they do not fit."""
     definition = definition_of(tool)
-    if not isinstance(definition, ToolDefinition):
-        raise TypeError(f"call_tool takes a function declared with @tool, not {tool!r}.")
+    if not is_for_models(definition):
+        raise TypeError(f"call_tool takes a function declared with @tool or @step(workspace=True), not {tool!r}.")
     try:
         typed = definition.parameters.parse(arguments)
         # NaN is under every threshold, that of an `approval=` too.
@@ -42,7 +41,7 @@ def call_tool(tool: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     from waypost.tools.effects import calling
 
     if tool is definition.declared:
-        return calling.call_tool(scope, definition, typed, given=arguments)
+        return calling.call_for_model(scope, definition, typed, arguments)
     from waypost import _decorated_tool
 
     return _decorated_tool.call(scope, tool, definition, typed, arguments)

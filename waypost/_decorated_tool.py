@@ -6,20 +6,20 @@ from typing import Any
 
 from waypost.runs import awaiting, codec, context
 from waypost.runs.declarations import decorated
+from waypost.runs.declarations.definitions import StepDefinition
 from waypost.runs.declarations.parameters import Arguments
 from waypost.runs.engine import coroutines
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.errors import RECORDABLE, Recordable, Refused, UsageError
 from waypost.runs.values import Recorded
-from waypost.tools.definitions import ToolDefinition
 from waypost.tools.effects import calling
 
 ANSWER = "answer:"
 
 
 def call(
-    scope: Scope, outer: Callable[..., Any], tool: ToolDefinition, typed: Arguments, given: Mapping[str, Any]
+    scope: Scope, outer: Callable[..., Any], tool: StepDefinition, typed: Arguments, given: Mapping[str, Any]
 ) -> Any:
     """`last_call` must lead to what the caller got, so an answer that is not the tool's own gets a record."""
     called, own = "", b""
@@ -29,7 +29,7 @@ def call(
         nonlocal called, own
         here, whole = context.scope(str(tool)), tool.parameters.with_defaults
         try:
-            result = calling.call_tool(here, tool, arguments, given if whole(arguments) == whole(typed) else None)
+            result = calling.call_for_model(here, tool, arguments, given if whole(arguments) == whole(typed) else None)
         except tuple(RECORDABLE.values()) as error:
             called, own = here.last_key, codec.encode(error)
             raise

@@ -13,6 +13,7 @@ from waypost.runs.declarations.definitions import (
     SourceDefinition,
     StepDefinition,
     definition_of,
+    is_for_models,
 )
 from waypost.runs.durations import Duration, optional_timedelta
 from waypost.tools.definitions import ToolDefinition
@@ -40,7 +41,9 @@ def declare(kind: type[Definition], function: Any, name: str | None, **options: 
     for option in ("timeout", "idle_timeout", "idempotent_for", "settle"):
         if option in options:
             options[option] = optional_timedelta(options[option], option, allow_zero=option == "settle")
-    options |= {option: _names(options[option]) for option in ("secret", "memory") if option in options}
+    options |= {
+        option: _names(options[option]) for option in ("secret", "memory", "workspace_exclude") if option in options
+    }
 
     def decorate(function: Any) -> Any:
         if earlier := definition_of(function):
@@ -66,7 +69,7 @@ def _tool_names(tools: Iterable[Option | str]) -> tuple[str, ...]:
     names = []
     for one in tools:
         found = definition_of(one)
-        if not isinstance(one, str) and not isinstance(found, ToolDefinition):
+        if not isinstance(one, str) and not is_for_models(found):
             raise TypeError(f"tools= takes functions declared with @tool, or their names, not {one!r}.")
         names.append(found.name if found else str(one))
     return tuple(names)
@@ -83,6 +86,7 @@ def agent(
     tools: Iterable[Option | str] | None = None,
     memory: Iterable[str] = (),
     secret: Iterable[str] = (),
+    workspace_exclude: Iterable[str] = (),
     verify: Option | None = None,
 ) -> Any:
     """Declares a function that is replayed from the top whenever its run wakes."""
@@ -103,6 +107,7 @@ def step(
     verify: Option | None = None,
     fallback: Option | None = None,
     read_only: bool = False,
+    workspace: bool = False,
 ) -> Any:
     """Declares work with no outside effect. Its result is recorded, and it is safe to repeat until then."""
     return declare(StepDefinition, **locals())
@@ -138,6 +143,7 @@ def tool(
     verify: Option | None = None,
     fallback: Option | None = None,
     read_only: bool = False,
+    workspace: bool = False,
     repeatable: bool = False,
     atomic: bool = False,
     idempotent_for: Duration | None = None,

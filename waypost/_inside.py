@@ -3,6 +3,7 @@
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar, overload
 
 from waypost.runs import codec, context
@@ -231,6 +232,19 @@ def current_run() -> RunInfo:
     submitter, tools = user.get_username() if user else None, grants.offered(session)
     memory, tenant, labels = session.agent.memory, run.tenant or None, dict(run.labels)
     return RunInfo(str(run.known_id), run.agent, submitter, attempt, run.observe, tools, memory, tenant, labels)
+
+
+def workspace() -> Path:
+    """The run's folder, with what the last finished step left in it. It may lie elsewhere in the next call."""
+    place = context.place()
+    if context.session() is None:
+        raise UsageError("workspace() needs a run around it. Submit the agent, or run it with waypost.testing.")
+    if not isinstance(place, context.InCall) or place.workspace is None:
+        where = place.label if isinstance(place, context.InCall) else "the agent's own code"
+        raise UsageError(
+            f"workspace() was called in {where}. It belongs in the function of a step or tool with workspace=True."
+        )
+    return place.workspace.path
 
 
 def idempotency_key() -> str:

@@ -129,7 +129,8 @@ def pair_reports(fork: Run, pairs: Sequence[Pair]) -> list[Report]:
             "name": mask.text(call.name),
             "change": str(pair.change),
         }
-        found.append(facts | {"differences": changes(old, new, pair.change), "old": old, "new": new})
+        differences = changes(old, new, pair.change) + ["it is given other files"] * pair.has_other_files
+        found.append(facts | {"differences": differences, "old": old, "new": new})
     return found
 
 

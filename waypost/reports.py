@@ -13,6 +13,7 @@ from uuid import UUID
 from django.db.models import Q, QuerySet
 
 from waypost.approvals.models import Decision, Request
+from waypost.display import diffs
 from waypost.forks import family
 from waypost.runs import codec
 from waypost.runs.budgets import spend
@@ -294,6 +295,7 @@ def _request_report(
             {"title": str(title), "facts": [{"label": str(label), "value": value} for label, value in facts]}
             for title, facts in request.evidence
         ],
+        "has_files": request.workspace is not None,
         # A tool's schema may hold the default of a secret.
         "answer_schema": request.schema if request.kind == Request.Kind.QUESTION else None,
         "answer": answer,
@@ -304,6 +306,10 @@ def _request_report(
     # A reviewer must see all else that they approve. Otherwise a secret equal to the payee would hide the payee.
     approved = {"arguments": masked(arguments, request.secret)} if request.kind == Request.Kind.APPROVAL else {}
     return _shown(report, mask) | approved
+
+
+def file_report(file: diffs.File) -> Report:
+    return {"path": file.path, "change": file.change, "notes": file.notes, "patch": file.patch}
 
 
 def _decision_report(vote: Decision) -> Report:

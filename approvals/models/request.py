@@ -12,6 +12,7 @@ from waypost.runs.models import Run
 from waypost.runs.models.scoping import Scoped
 from waypost.runs.models.tenant import tenant_name
 from waypost.runs.state import blobs
+from waypost.runs.workspace.trees import EMPTY, Change
 
 
 class Request(models.Model):
@@ -53,6 +54,8 @@ class Request(models.Model):
     currency = models.TextField(blank=True, default="")
     # [[title, [[label, value], ...]], ...]: lists, because JSONB reorders keys.
     evidence = models.JSONField(default=list, blank=True)
+    # For a tool that is given the workspace: its tree `after`, and the tree `before` that the step `since` left.
+    workspace = models.JSONField(null=True, blank=True)
     # What a search finds it by, as `approvals.search` writes it.
     words = SearchVectorField(default="", db_default="", editable=False)
 
@@ -125,6 +128,10 @@ class Request(models.Model):
 
     def __str__(self) -> str:
         return f"{self.tool} {str(self.id)[:8]}"
+
+    def change_of_files(self, *, whole: bool = False) -> Change | None:
+        files = self.workspace
+        return Change(EMPTY if whole else files["before"], files["after"]) if files else None
 
     @property
     def shown_arguments(self) -> Any:

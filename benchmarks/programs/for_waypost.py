@@ -1,9 +1,10 @@
 import asyncio
 
 from benchmarks import marks
+from benchmarks import workspace as sample
 from benchmarks.marks import work
 from benchmarks.programs.unguarded import unguarded
-from waypost import agent, generate, step, tool, unchecked, wait_for
+from waypost import agent, generate, step, tool, unchecked, wait_for, workspace
 
 
 def mark(tag: str, point: str) -> None:
@@ -96,3 +97,32 @@ def asks_once() -> str:
 def parked(tag: str) -> None:
     wait_for("go", timeout=24 * 60 * 60)
     mark(tag, "next")
+
+
+@step(workspace=True)
+def fill(tag: str, files: int) -> None:
+    sample.fill(workspace(), files)
+    mark(tag, "written")
+
+
+@step(workspace=True)
+def change(files: int, number: int) -> None:
+    sample.change(workspace(), files, number)
+
+
+@step
+def passed(tag: str, point: str) -> None:
+    mark(tag, point)
+
+
+@agent
+def edits(tag: str, files: int, count: int) -> None:
+    fill(tag, files)
+    passed(tag, "filled")
+    for turn in range(4):
+        wait_for("edit")
+        for number in range(count + 1):
+            change(files, turn * (count + 1) + number)
+            if number == 0:
+                passed(tag, f"start-{turn}")
+        passed(tag, f"end-{turn}")

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeGuard
 
-from waypost.runs.declarations import decorated, options
+from waypost.runs.declarations import decorated, exclusions, options
 from waypost.runs.declarations.parameters import Arguments, Parameters
 
 ATTRIBUTE = "__waypost__"
@@ -97,10 +97,12 @@ class AgentDefinition(Definition):
     tools: tuple[str, ...] | None = None
     memory: tuple[str, ...] = ()
     secret: tuple[str, ...] = ()
+    workspace_exclude: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_parameters(self.secret)
+        exclusions.matcher(self.workspace_exclude)
         if unknown := [scope for scope in self.memory if scope not in MEMORY_SCOPES]:
             raise ValueError(f"memory= of {self} takes {', '.join(MEMORY_SCOPES)}, not {unknown[0]!r}.")
 
@@ -128,6 +130,7 @@ class StepDefinition(Definition):
     retry: str | None = None
     fallback: Callable[..., Any] | None = None
     read_only: bool = False
+    workspace: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -137,6 +140,8 @@ class StepDefinition(Definition):
                 f"fallback= of {self} is {other}, which could act and then fail. "
                 "Give it one step or tool, or catch StepFailed in the agent."
             )
+        if not isinstance(self.workspace, bool):
+            raise TypeError(f"workspace= of {self} must be True or False, not {self.workspace!r}.")
         if self.retry is not None and not isinstance(self.retry, str):
             raise TypeError(f"retry= of {self} must be the name of a retry policy, not {self.retry!r}.")
 
@@ -148,6 +153,11 @@ class StepDefinition(Definition):
     def may_write(self) -> bool:
         fallback = definition_of(self.fallback)
         return fallback is not None and fallback.may_write
+
+    @property
+    def sends_files(self) -> bool:
+        """Whether it is a tool that writes outside, and is given the workspace for that."""
+        return self.workspace and self.kind == "tool" and not self.read_only
 
     @cached_property
     def versions(self) -> dict[str, Any]:
@@ -165,6 +175,11 @@ class SourceDefinition(StepDefinition):
         super().__post_init__()
         if self.on_change not in ("block", "keep"):
             raise ValueError(f'on_change= of {self} must be "block" or "keep", not {self.on_change!r}.')
+
+
+def is_for_models(definition: Definition | None) -> TypeGuard[StepDefinition]:
+    """Whether a model can be offered it: a tool, or a step that works on the run's files."""
+    return isinstance(definition, StepDefinition) and (definition.kind == "tool" or definition.workspace)
 
 
 def definition_of(function: object) -> Definition | None:

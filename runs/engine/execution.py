@@ -16,7 +16,17 @@ from waypost.runs.context import logged
 from waypost.runs.control import addressing
 from waypost.runs.declarations import options, registry
 from waypost.runs.declarations.definitions import AgentDefinition
-from waypost.runs.engine import children, coroutines, crashes, divergence, faults, handing_over, resume, retries
+from waypost.runs.engine import (
+    children,
+    coroutines,
+    crashes,
+    divergence,
+    faults,
+    handing_over,
+    resume,
+    retries,
+    workspace,
+)
 from waypost.runs.engine.interrupts import (
     PASS_THROUGH,
     Halt,
@@ -68,6 +78,15 @@ def execute(run: Run, host: Host) -> None:
 
 
 def _advance(session: Session) -> None:
+    has_ended = False
+    try:
+        _run_to_end(session)
+        has_ended = True
+    finally:
+        workspace.close(session, has_ended=has_ended)
+
+
+def _run_to_end(session: Session) -> None:
     ending = None
     if session.run.stop:
         resume.load(session)

@@ -16,6 +16,7 @@ from waypost.runs.engine.scope import Scope
 from waypost.runs.errors import Refused, UsageError
 from waypost.runs.models import Reason, Run, Status, Terminal, Wait
 from waypost.runs.state import chains, lifecycle, seam, secrets
+from waypost.runs.workspace import history
 
 IN_MEMO = "hand over"
 PAST_EARLIER_WRITES = "past earlier writes"
@@ -155,4 +156,5 @@ def commit(step: LiveStep, run: Run, **totals: Any) -> None:
     if run.parent_id is None:
         secrets.pass_on(run.id, successor.id, quoted=codec.readable(codec.encode(wanted.arguments)))
         Terminal.objects.filter(tree_id=run.id).update(tree_id=successor.id)
+    history.pass_on(run.id, successor.id)
     seam.above.handed_over(run, successor)

@@ -21,6 +21,8 @@ from waypost.runs.masking import SHORTEST
 from waypost.runs.models import Reason, Step, Wait
 from waypost.runs.models.step import ANY_ARGUMENTS, TIMEOUT
 from waypost.runs.state import blobs, events, seam, waits
+from waypost.runs.workspace import history
+from waypost.runs.workspace.trees import Change
 
 T = TypeVar("T")
 
@@ -82,6 +84,9 @@ class LiveStep:
         self._inputs = b""
         # Set by a caller that has rows of its own to close in the transaction that finishes the call.
         self.on_finish: Callable[[], object] | None = None
+        # Its turn with the workspace while it has one, and what it has changed there.
+        self.turn: Any = None
+        self.change: Change | None = None
         # Whether an operator may go on without it once it is out of attempts.
         self.may_be_passed_over = False
         # Facts for the checkpoint, which whoever makes the call may add to.
@@ -316,14 +321,20 @@ class LiveStep:
         }
         values = self.values(status, took) | checkpoint | more
         numbered = self.scope.call.place if self.scope.call else None
-        if on_finish := self.on_finish:
-            self.journal.transaction(lambda: (on_finish(), self.journal.statement(sql, values, numbered)))
+        if self.on_finish or self.change:
+            self.journal.transaction(lambda: (self._close_rows(status), self.journal.statement(sql, values, numbered)))
         else:
             self.journal.statement(sql, values, numbered)
         # Counted first, so that the cap on steps never misses a call that no longer looks under way.
         self.session.steps_done += 1
         self.remember(status=status, output=output, via=via)
         self.session.made_progress = True
+
+    def _close_rows(self, status: str) -> None:
+        if self.on_finish:
+            self.on_finish()
+        if self.change and status == Step.Status.VERIFIED:
+            history.record(self.session.run.id, self.key, self.change)
 
     def fail(self, error: Recordable, **options: Any) -> None:
         status = Step.Status.SKIPPED if isinstance(error, Skip) else Step.Status.FAILED

@@ -10,7 +10,7 @@ from waypost.runs import awaiting, codec, conf, context
 from waypost.runs.declarations.definitions import Definition, StepDefinition, definition_of
 from waypost.runs.declarations.parameters import Arguments, copied
 from waypost.runs.declarations.secrets import MaskingErrors
-from waypost.runs.engine import coroutines, divergence, retries
+from waypost.runs.engine import coroutines, divergence, retries, workspace
 from waypost.runs.engine.faults import Point
 from waypost.runs.engine.idling import IdleTimeout
 from waypost.runs.engine.interrupts import PASS_THROUGH, Cancelled
@@ -71,37 +71,43 @@ def perform(
     if error is None:
         place = context.InCall(step.session, str(step), step.attempt, key, on_write=writes.on_write if writes else None)
         place.cancelled = step.scope.call.cancelled if step.scope.call else None
-        place.idle = IdleTimeout.of(definition)
-        try:
-            with step.session.inside(step.key, place, timeout), MaskingErrors(step.arguments, step.secret):
-                step.reach(Point.IN_CALL)
-                value = context.apart(
-                    work or partial(definition.parameters.call, definition.function, copied(step.arguments))
-                )
-                step.reach(Point.AFTER_CALL)
-                # A step that wrote is never tried again for a bad result.
-                output = None if writes and writes.close() else checked(definition, value)
-        except Cancelled as cancelled:
-            if writes:
-                writes.after_failure(cancelled, time.monotonic() - started)
-            raise
-        except PASS_THROUGH:
-            raise
-        except BaseException as failure:
-            error = failure
-        else:
-            if ASKED_MODEL in place.memo:
-                step.context[ASKED_MODEL] = True
-            if writes:
-                writes.after_return(value)
-            if output is not None:
-                step.finish(output, took=time.monotonic() - started)
-            return
+        work = work or partial(_call_function, step, definition)
+        with workspace.turn(step, definition) as place.workspace:
+            started, place.idle = time.monotonic(), IdleTimeout.of(definition)
+            try:
+                with step.session.inside(step.key, place, timeout), MaskingErrors(step.arguments, step.secret):
+                    step.reach(Point.IN_CALL)
+                    value = context.apart(work)
+                    step.reach(Point.AFTER_CALL)
+                    # A step that wrote is never tried again for a bad result.
+                    output = None if writes and writes.close() else checked(definition, value)
+                if place.workspace:
+                    place.workspace.save(output)
+            except Cancelled as cancelled:
+                if writes:
+                    writes.after_failure(cancelled, time.monotonic() - started)
+                raise
+            except PASS_THROUGH:
+                raise
+            except BaseException as failure:
+                error = failure
+            else:
+                if ASKED_MODEL in place.memo:
+                    step.context[ASKED_MODEL] = True
+                if writes:
+                    writes.after_return(value)
+                if output is not None:
+                    step.finish(output, took=time.monotonic() - started)
+                return
     if writes and writes.after_failure(error, time.monotonic() - started):
         return
     if isinstance(error, awaiting.Interrupted):
         step.scope.suspend()
     after_failure(step, definition, error, time.monotonic() - started)
+
+
+def _call_function(step: LiveStep, definition: StepDefinition) -> Any:
+    return definition.parameters.call(definition.function, copied(step.arguments))
 
 
 def stored(definition: StepDefinition, value: Any) -> tuple[bytes, Any]:
@@ -159,20 +165,23 @@ def fall_back(step: LiveStep, definition: StepDefinition) -> None:
     error: BaseException | None = retries.timeout_of(step, timeout, definition)
     if error is None:
         step.mark(FALLING_BACK)
-        try:
-            with MaskingErrors(step.arguments, step.secret):
-                output = _run_fallback(step, definition, timeout)
-        except PASS_THROUGH:
-            raise
-        except (TimedOut, Rejected) as final:
-            # It may have gone out, or a person said no. The step's own function must not follow either.
-            step.fail(final, via="fallback")
-            return
-        except BaseException as failure:
-            error = failure
-        else:
-            step.finish(output, via="fallback")
-            return
+        with workspace.turn_of_fallback(step, definition) as turn:
+            try:
+                with MaskingErrors(step.arguments, step.secret):
+                    output = _run_fallback(step, definition, timeout)
+                if turn:
+                    turn.save(output)
+            except PASS_THROUGH:
+                raise
+            except (TimedOut, Rejected) as final:
+                # It may have gone out, or a person said no. The step's own function must not follow either.
+                step.fail(final, via="fallback")
+                return
+            except BaseException as failure:
+                error = failure
+            else:
+                step.finish(output, via="fallback")
+                return
     retries.count_failure(step, error)
     step.mark(FALLING_BACK, present=False)
     return _give_up(step, definition, error)
@@ -187,7 +196,7 @@ def _run_fallback(step: LiveStep, definition: StepDefinition, timeout: timedelta
             "Declare it with @tool, or with @step(read_only=True) if it only reads",
             reads_over_http=definition.read_only,
         )
-        place = context.InCall(step.session, f"the fallback of {step}", on_write=on_write)
+        place = context.InCall(step.session, f"the fallback of {step}", on_write=on_write, workspace=step.turn)
         place.idle = IdleTimeout.of(definition)
         with step.session.inside(step.key, place, timeout):
             return checked(definition, context.apart(definition.parameters.call, fallback, copied(step.arguments)))

@@ -23,6 +23,8 @@ class Host:
 
     stopping = False
     isolated = False
+    # Otherwise each pass starts as it would on another host.
+    caches_workspaces = False
 
     @contextmanager
     def thread(self, run: Run) -> Iterator[None]:

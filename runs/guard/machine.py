@@ -39,6 +39,13 @@ def install() -> None:
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event in EVENTS and (event != "open" or _opens_to_write(*arguments)):
         writes.see(Kind.LOCAL, EVENTS[event])
+        if event in PROGRAM_EVENTS:
+            _note_work_started()
+
+
+def _note_work_started() -> None:
+    if turn := getattr(context.place(), "workspace", None):
+        turn.has_started_work = True
 
 
 def _opens_to_write(path: Any, _: object, flags: int) -> bool:
@@ -51,6 +58,7 @@ def _opens_to_write(path: Any, _: object, flags: int) -> bool:
 
 def _start_process(wrapped: Wrapped, _: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     writes.see(Kind.LOCAL, "starts a program")
+    _note_work_started()
     return wrapped(*args, **kwargs)
 
 
@@ -91,6 +99,7 @@ def _submit(wrapped: Wrapped, pool: Any, args: tuple[Any, ...], kwargs: Mapping[
 
 
 def _in_this_place(function: Callable[[], Any], is_users: bool) -> Callable[[], Any]:
+    _note_work_started()
     take_over = context.handed_on(lasting=is_users)
 
     def work() -> Any:

@@ -6,6 +6,7 @@ from waypost.runs.models.route import Route
 from waypost.runs.models.run import Run
 from waypost.runs.models.secret import SecretValue
 from waypost.runs.models.signal import Signal
+from waypost.runs.models.snapshot import Snapshot
 from waypost.runs.models.states import BLOCKED_REASONS, FINAL, WAITING_REASONS, Reason, Status
 from waypost.runs.models.step import Checkpoint, Step
 from waypost.runs.models.tenant import Tenant

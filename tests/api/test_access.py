@@ -28,6 +28,7 @@ ROUTES = {
     "GET /artifacts/{digest}": ("viewer", None),
     "GET /approvals": ("viewer", None),
     "GET /approvals/{id}": ("viewer", None),
+    "GET /approvals/{id}/diff": ("viewer", None),
     "POST /runs": ("operator", {"agent": "none"}),
     "POST /runs/{id}/signals": ("operator", {"name": "go"}),
     "POST /runs/{id}/cancel": ("operator", {}),

@@ -2,6 +2,8 @@
 
 import importlib
 import re
+import shutil
+import subprocess
 import sys
 from datetime import timedelta
 from decimal import Decimal
@@ -86,6 +88,18 @@ def test_every_page_with_python_has_a_test():
     tested = {mark.args[0] for mark in marks if mark.name == "page"} | {"embedding.md", "tutorial.md"}
 
     assert {page.name for page in pages.PAGES if pages.samples(page.name, "python")} == tested
+
+
+@pytest.mark.page("workspace.md")
+def test_a_website_is_published_and_a_command_sees_only_its_folder(load, sandbox, tmp_path):
+    samples = load()
+    approved(sandbox.run(samples.website, {"archive": tmp_path / "site.tar"}))
+    assert b"Open again." in (tmp_path / "site.tar").read_bytes()
+
+    if not shutil.which("bwrap") or subprocess.run(["bwrap", "--unshare-all", "--bind", "/", "/", "true"]).returncode:
+        pytest.skip("bubblewrap does not work here, so only the first sample was run.")
+    run = sandbox.run(agent(name="work")(lambda: samples.shell(f"echo made >file; ls {tmp_path}")))
+    assert run.files == {"file": b"made\n"} and "No such file" in run.result
 
 
 @pytest.mark.page("guard.md")

@@ -37,6 +37,7 @@ from waypost import (
     step,
     tool,
     wait_for,
+    workspace,
 )
 from waypost.api import tokens
 from waypost.approvals import roles
@@ -64,6 +65,7 @@ ROWS = {"runs": Run, "effects": Effect, "approvals": Request}
 COMMANDS = {
     "runs": [""],
     "show": ["{run}", "{run} --step {step}"],
+    "workspace": ["{run}", "{run} --all"],
     "approvals": [""],
     "agents": [""],
     "models": [""],
@@ -108,8 +110,9 @@ def planted(sandbox, export, hook, team, web_servers, model_server, monkeypatch)
     def echo(value):
         return {"echo": value, "quoted": quoting(value), str(value): "as a name"}
 
-    @step
+    @step(workspace=True)
     def keep(value) -> Artifact:
+        (workspace() / f"{value}.txt").write_text(f"{quoting(value)}\n{os.environ['SHOP_API_KEY']}")
         return Artifact.create(b"bytes", name=f"{value}.txt")
 
     @step
@@ -127,7 +130,12 @@ def planted(sandbox, export, hook, team, web_servers, model_server, monkeypatch)
         sent.append(card)
         return f"charged {card}"
 
-    @tool(secret=["card"], approval=True, describe=lambda: Description(f"After {CARD}", evidence={"E": {"F": LONG}}))
+    @tool(
+        secret=["card"],
+        approval=True,
+        workspace=True,
+        describe=lambda: Description(f"After {CARD}", evidence={"E": {"F": LONG}}),
+    )
     def pay(card, payee): ...
 
     @tool(read_only=True)

@@ -9,7 +9,7 @@ from django.db.models import TextField
 from django.db.models.functions import Cast
 
 from tests.support.in_process import make_user
-from waypost import Description, agent, ask, each, progress, spawn, tool, wait_for
+from waypost import Description, agent, ask, each, progress, spawn, step, tool, wait_for, workspace
 from waypost.approvals.models import Rule
 from waypost.connectors import McpServer
 from waypost.testing import CrashReport
@@ -81,6 +81,8 @@ def json_fields(sandbox, monkeypatch, tmp_path):
     _administering(show, monkeypatch, tmp_path)
     show("cancel", run.id)
     _repairing(show, sandbox)
+    write = step(name="write", workspace=True)(lambda: (workspace() / "file").write_text("text"))
+    show("workspace", sandbox.run(agent(name="writing")(lambda: write())).id)
     return {subject: sorted(facts) for subject, facts in show.items()}
 
 

@@ -41,6 +41,7 @@ class Servers:
         return {
             **clean_environment(),
             "WAYPOST_HOME": str(self.home.path),
+            "WAYPOST_WORKSPACE_DIR": str(self.home.path / "workspaces"),
             "DATABASE_URL": self.postgres.url,
             "REDIS_URL": self.redis.url,
             "SECRET_KEY": "only-for-tests",

@@ -14,7 +14,7 @@ from django.urls import clear_url_caches, get_resolver, path
 from tests.api.test_access import ROUTES
 from tests.masking.test_every_way_out import routes
 from tests.tenants.conftest import member, post
-from waypost import Artifact, Description, Pending, Retry, agent, ask, each, generate, tool, urls
+from waypost import Artifact, Description, Pending, Retry, agent, ask, each, generate, step, tool, urls, workspace
 from waypost.api import gate
 from waypost.approvals.models import Request
 from waypost.console import access
@@ -35,7 +35,11 @@ MARK = re.compile("acme|wile", re.IGNORECASE)
 def populate(sandbox):
     """Gives acme something on every page, and returns what names it."""
 
-    @tool(approval=True, describe=lambda: Description("Pay Wile", 5, "WILE"))
+    @step(workspace=True)
+    def wile_write() -> None:
+        (workspace() / "wile.txt").write_text("wile")
+
+    @tool(approval=True, workspace=True, describe=lambda: Description("Pay Wile", 5, "WILE"))
     def wile_pay() -> None: ...
 
     @tool(cost="7.25", once=lambda: 1)
@@ -56,7 +60,7 @@ def populate(sandbox):
 
     @agent
     def wile():
-        wile_file(), generate("Wile?")
+        wile_write(), wile_file(), generate("Wile?")
         work = [wile_pay, wile_pay, wile_lost, wile_later, wile_map, lambda: ask("Wile?")]
         each(range(len(work)), lambda place: work[place]())
 
@@ -68,12 +72,12 @@ def populate(sandbox):
         late._report(Effect.objects.get(tool="wile_file"), "wile")
         events.log(run.id, "run.crashed", loss="lease_expired", detail="wile")
         events.log(None, "user.added", actor="root", user="wile", tenants="acme")
-        file, step = BlobUse.objects.exclude(name="").get(), Step.objects.get(kind="model")
+        file, steps = BlobUse.objects.exclude(name="").get(), Step.objects.filter(kind__in=["model", "step"])
         return SimpleNamespace(
             run=run.id,
             requests=[str(id) for id in Request.objects.values_list("id", flat=True)],
             effects=[str(id) for id in Effect.objects.values_list("id", flat=True)],
-            numbers=[file.id, step.id],
+            numbers=[file.id, *steps.values_list("id", flat=True)],
             digest=file.blob_id,
         )
 

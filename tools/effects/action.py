@@ -87,7 +87,8 @@ class Action:
         step = self.step
         attempt = self.effect.attempt + 1 if self.effect else 1
         writes, keyed = not self.tool.read_only, bool(self.tool.idempotent_for)
-        return context.InCall(step.session, str(step), max(attempt, step.attempt), str(self.key), writes, keyed)
+        attempt = max(attempt, step.attempt)
+        return context.InCall(step.session, str(step), attempt, str(self.key), writes, keyed, workspace=step.turn)
 
     def pay_for(self, attempt: Callable[["Action"], None]) -> None:
         """Only a tool with a cost or a provider needs a reservation."""

@@ -5,12 +5,15 @@ from typing import Any
 
 from waypost.approvals import gate, requests, rules
 from waypost.approvals.description import Description
+from waypost.approvals.models import Request
 from waypost.runs import codec, context
 from waypost.runs.declarations.definitions import Definition
 from waypost.runs.declarations.parameters import Arguments
 from waypost.runs.declarations.secrets import masked_in
+from waypost.runs.engine import workspace
 from waypost.runs.errors import describe
 from waypost.runs.text import clean_json
+from waypost.runs.workspace import history
 from waypost.tools.definitions import ToolDefinition
 from waypost.tools.effects.action import Action
 
@@ -35,8 +38,25 @@ def request_if_needed(action: Action) -> None:
             fields = description_fields(tool, action.arguments)
         if family := action.family_writes:
             fields = family.described(action, fields)
+        if tool.sends_files:
+            fields["workspace"] = _files(action)
         schema = clean_json(tool.parameters.schema)
         gate.request(action.step, action.encoded_arguments(), found, schema=schema, secret=list(tool.secret), **fields)
+
+
+def _files(action: Action) -> dict[str, str]:
+    step = action.step
+    since, change = step.journal.read(lambda: history.since_first(step.session.run.id, workspace.given(step)))
+    return {"since": since} | change._asdict()
+
+
+def withdraw_if_for_other_files(action: Action, request: Request) -> bool:
+    """As when the tool has come to declare workspace=True since it asked."""
+    if not action.tool.sends_files or (request.workspace or {}).get("after") == workspace.given(action.step):
+        return False
+    why = "It did not show the files that the tool would get."
+    action.step.journal.transaction(lambda: requests.close(request, Request.Status.WITHDRAWN, detail=why))
+    return True
 
 
 def description_fields(tool: ToolDefinition, arguments: Arguments) -> dict[str, Any]:

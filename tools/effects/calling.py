@@ -5,8 +5,9 @@ from itertools import cycle
 from typing import Any
 
 from waypost.approvals import gate
+from waypost.runs.declarations.definitions import StepDefinition
 from waypost.runs.declarations.parameters import Arguments
-from waypost.runs.engine import grants, retries, steps
+from waypost.runs.engine import grants, retries, steps, workspace
 from waypost.runs.engine.interrupts import Interrupt
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
@@ -60,8 +61,16 @@ def call_tool(
     return carry_out(action)
 
 
+def call_for_model(scope: Scope, offered: StepDefinition, arguments: Arguments, given: Mapping[str, Any] | None) -> Any:
+    if isinstance(offered, ToolDefinition):
+        return call_tool(scope, offered, arguments, given)
+    return steps.call_step(scope, offered, arguments)
+
+
 def carry_out(action: Action) -> Any:
     """Each stage does its part if the call needs it. One finishes the step or suspends, or else all start over."""
+    if action.tool.sends_files:
+        workspace.fix(action.step)
     stages = cycle(STAGES)
     while not action.step.finished:
         next(stages)(action)
@@ -124,7 +133,8 @@ def _attempt(action: Action) -> None:
         action.step.scope.suspend()
     if not tool.read_only and restoring.raise_doubt(action):
         return
-    action.pay_for(_read if tool.read_only else atomic.perform if tool.atomic else _write)
+    with workspace.turn(action.step, tool, in_doubt=action.in_doubt):
+        action.pay_for(_read if tool.read_only else atomic.perform if tool.atomic else _write)
 
 
 STAGES = (_settle_earlier_attempt, _deliver_result, _give_up_or_fall_back, _authorise, _attempt)
@@ -138,9 +148,11 @@ def _timeout(action: Action) -> BaseException | None:
 
 
 def _adopt_approved(action: Action) -> bool:
-    if request := gate.decided(action.step):
-        action.adopt_arguments(gate.approved_arguments(action.step, request))
-    return request is not None
+    request = gate.decided(action.step)
+    if request is None or approval.withdraw_if_for_other_files(action, request):
+        return False
+    action.adopt_arguments(gate.approved_arguments(action.step, request))
+    return True
 
 
 class _AnswersLater(Interrupt):

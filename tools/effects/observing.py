@@ -3,7 +3,7 @@
 from typing import Any
 
 from waypost.runs import codec, context
-from waypost.runs.engine import steps
+from waypost.runs.engine import steps, workspace
 from waypost.runs.errors import UsageError
 from waypost.runs.guard.writes import forbidden
 from waypost.runs.models.step import UNASKED
@@ -16,6 +16,8 @@ from waypost.tools.models import Effect
 
 def simulate(action: Action) -> Any:
     step, tool = action.step, action.tool
+    if tool.sends_files:
+        workspace.fix(step)
     if family := action.family_writes:
         family.reuse(action)
         if step.finished:

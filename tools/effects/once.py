@@ -10,12 +10,14 @@ from waypost.approvals.models import Request
 from waypost.runs import codec, context
 from waypost.runs.database import sql
 from waypost.runs.declarations.parameters import masked
+from waypost.runs.engine import workspace
 from waypost.runs.errors import UsageError
 from waypost.runs.masking import Mask
 from waypost.runs.models import Reason, Run, Step, Wait
 from waypost.runs.models.step import UNVISITED
 from waypost.runs.state import blobs, secrets
 from waypost.runs.text import clean_json
+from waypost.runs.workspace import trees
 from waypost.tools.effects import delivery, ledger, renaming
 from waypost.tools.effects.action import Action
 from waypost.tools.models import Effect, Reuse
@@ -49,7 +51,10 @@ def identities(action: Action) -> list[str]:
 
 
 def fingerprints(action: Action) -> list[str]:
-    return [action.step.fingerprint, codec.fingerprint(action.tool.parameters.completed(action.arguments))]
+    """Of the arguments as asked for and as sent. The files that a tool is given count among them."""
+    step = action.step
+    files = step.journal.read(lambda: trees.fingerprint(workspace.given(step))) if action.tool.sends_files else ""
+    return [step.fingerprint + files, codec.fingerprint(action.tool.parameters.completed(action.arguments)) + files]
 
 
 def holder(action: Action, forms: list[str]) -> Effect | None:
@@ -168,7 +173,8 @@ def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wa
     if not has_same_arguments(action, other) and REUSE_ANYWAY not in step.remember().marks:
         _take_over_secrets(action, other)
         ours = masked(codec.readable(action.encoded_arguments()), action.tool.secret)
-        changes = "; ".join(list(codec.differences(other.shown_arguments, ours))[:3]) or "a hidden value or a type"
+        changes = "; ".join(list(codec.differences(other.shown_arguments, ours))[:3])
+        changes = changes or ("the workspace's files" if action.tool.sends_files else "a hidden value or a type")
         changes = changes if other.run_id else "its own were removed with its run"
         edited = " A reviewer had edited that call." if was_edited(other) else ""
         detail = (

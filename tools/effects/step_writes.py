@@ -16,7 +16,7 @@ from waypost.approvals import gate
 from waypost.runs import awaiting, conf, context
 from waypost.runs.database import clock, sql
 from waypost.runs.declarations.definitions import StepDefinition
-from waypost.runs.engine import retries
+from waypost.runs.engine import retries, workspace
 from waypost.runs.engine.interrupts import LeaseLost, Suspend
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.errors import DoNotRetry, Fail, Skip, UsageError, describe
@@ -157,7 +157,13 @@ class StepWrites:
     def after_return(self, value: Any) -> None:
         if self._out:
             outcome = ledger.outcome_of(self._action.tool, value)
-            self._action.effect = self._step.journal.transaction(lambda: self._happened(outcome))
+
+            def record() -> Effect:
+                effect = self._happened(outcome)
+                workspace.hold_change(self._step)
+                return effect
+
+            self._action.effect = self._step.journal.transaction(record)
             delivery.deliver(self._action)
         elif self._first:
             self._did_nothing()
@@ -301,6 +307,7 @@ class StepWrites:
         if not settling.settle(self._step.session, action.tool, action.effect, action.arguments):
             self._step.scope.suspend()
         if action.effect.status == Status.DONE:
+            workspace.recall_change(self._step)
             delivery.deliver(action)
         return self._step.finished
 

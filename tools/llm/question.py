@@ -9,10 +9,9 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from waypost.runs import codec
-from waypost.runs.declarations.definitions import definition_of
+from waypost.runs.declarations.definitions import definition_of, is_for_models
 from waypost.runs.errors import UsageError
 from waypost.runs.values import Artifact
-from waypost.tools.definitions import ToolDefinition
 from waypost.tools.llm.answers import InvalidOutput
 from waypost.tools.llm.output import TypedOutput
 from waypost.tools.llm.values import Message, ToolSpec, short_hash, spec_of
@@ -137,6 +136,6 @@ def _checked_tools(tools: Any) -> dict[str, ToolSpec]:
 def _spec(tool: Any) -> ToolSpec:
     if isinstance(tool, ToolSpec):
         return tool
-    if not isinstance(found := definition_of(tool), ToolDefinition):
+    if not is_for_models(found := definition_of(tool)):
         raise UsageError(f"tools= of generate takes functions declared with @tool, or ToolSpec, not {tool!r:.60}.")
     return spec_of(found)

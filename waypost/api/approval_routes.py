@@ -13,10 +13,13 @@ from waypost.api.gate import Problem, require
 from waypost.api.routing import Whose, found, reading, reply, writing
 from waypost.approvals import decisions, roles
 from waypost.approvals.models import Request
+from waypost.display.diffs import Diff
 from waypost.runs.control import lookup
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run
+from waypost.runs.state.blobs import BlobDamaged
+from waypost.runs.workspace.trees import EMPTY, Change
 
 router = Router(tags=["approvals"])
 
@@ -39,6 +42,18 @@ def list_requests(request: HttpRequest, query: Query[RequestFilter]) -> HttpResp
 @router.get("/approvals/{id}", response=reading(shapes.Request))
 def read_request(request: HttpRequest, id: UUID) -> HttpResponse:
     return reply(reports.request_report(found(Request.objects.all(), id, "request")))
+
+
+@router.get("/approvals/{id}/diff", response=reading(shapes.Diff) | {410: shapes.Problem})
+def read_diff(request: HttpRequest, id: UUID, start: int = Query(0, ge=0), whole: bool = False) -> HttpResponse:
+    """The files that the tool is given, against the run's first ones. With `whole`, every file counts as new."""
+    asked = found(Request.objects.all(), id, "request")
+    try:
+        part = Diff(asked.run_id, asked.change_of_files(whole=whole) or Change(EMPTY, EMPTY)).part(start)
+    except BlobDamaged as error:
+        raise Problem(410, error) from None
+    files = [reports.file_report(file) for file in part.files]
+    return reply({"files": files, "next": part.end if part.end < part.total else None})
 
 
 @router.post("/approvals/{id}/approve", response=writing(shapes.Request))

@@ -238,11 +238,24 @@ class Request(BaseModel):
     amount: str | None = Field(description="A decimal")
     currency: str | None
     evidence: list[Evidence]
+    has_files: bool = Field(description="Whether the tool is given the workspace, which `/diff` shows")
     answer_schema: dict[str, Any] | None = Field(description="The JSON Schema of a question's answer")
     answer: Any
     replaces: UUID | None = Field(description="The request of which this is an edit")
     replaced_by: UUID | None = Field(description="The request that an edit of this one made")
     decisions: list[Decision]
+
+
+class ChangedFile(BaseModel):
+    path: str
+    change: str = Field(description="added, removed or changed")
+    notes: list[str]
+    patch: list[str] = Field(description="The lines of a unified diff")
+
+
+class Diff(BaseModel):
+    files: list[ChangedFile]
+    next: int | None = Field(description="The `start` of the next part")
 
 
 class SignalReceipt(BaseModel):

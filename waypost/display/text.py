@@ -1,6 +1,7 @@
 """Reports as text for a terminal."""
 
 import json
+import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,11 @@ from waypost.runs.text import shortened
 LAST_ROWS = 20
 
 SPEND_WORDS = {"cost": "spent", "estimated": "of it estimated", "reserved": "reserved"}
+
+
+def about_files(request: dict[str, Any]) -> str:
+    command = f"workspace {request['run'][:8]} --step {shlex.quote(request['step'])}"
+    return f"It is given the run's files. To see the diff: `{command}`"
 
 
 def printable(line: str) -> str:

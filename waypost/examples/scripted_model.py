@@ -20,14 +20,24 @@ PLAN = [
 ]
 # By customer: the order that went wrong.
 REFUNDS = {"Example Bakery": {"order": "A-2", "amount": "100.00"}, "Sample Garage": {"order": "B-1", "amount": "45.00"}}
+FIX = 'def total(prices, discount=0):\n    """The discount is in per cent."""\n    return sum(prices) * (100 - discount) / 100\n'  # noqa: E501
+CODING: list[tuple[str, dict[str, str]]] = [
+    ("run_tests", {}),
+    ("read_file", {"path": "prices.py"}),
+    ("write_file", {"path": "prices.py", "text": FIX}),
+    ("run_tests", {}),
+]
 
 
 def reply(request: dict[str, Any]) -> Message:
-    """A plan if one is asked for. Otherwise each of the shop's tools that is on offer, once, and then an answer."""
+    """A plan if one is asked for. Otherwise the coder's or the shop's tools that are on offer, and then an answer."""
     if "response_format" in request:
         return {"content": json.dumps({"steps": PLAN})}
     offered = [tool["function"]["name"] for tool in request.get("tools", ())]
     results = [message["content"] for message in request["messages"] if message["role"] == "tool"]
+    if coding := [(name, given) for tool, given in CODING for name in offered if name.endswith(tool)]:
+        done = len(results)
+        return _call(*coding[done], number=done) if done < len(coding) else {"content": f"Fix the discount. {LABEL}"}
     customer = next((name for name in REFUNDS if name in json.dumps(request["messages"])), "")
     script = {"list_orders": {"customer": customer}, "refund_order": REFUNDS.get(customer)}
     calls = [(name, given) for tool, given in script.items() for name in offered if tool in name and customer]

@@ -15,11 +15,12 @@ from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.models import Run, Step
 from waypost.runs.models.step import COPIED_FROM, UNASKED
 from waypost.runs.state import blobs
+from waypost.runs.workspace import history, trees
 
 CALLS = f"""
 SELECT coalesce(run.first_id, run.id), step.key, step.id, run.id, kind, name, step.status, fingerprint, md5(output),
        coalesce(via, ''), coalesce(context ? '{COPIED_FROM}', false), coalesce(step.ended_at, started_at),
-       '{UNASKED}' = ANY(marks)
+       '{UNASKED}' = ANY(marks), (SELECT mark FROM unnest(marks) AS mark WHERE mark ^@ '{history.GIVEN}')
 FROM waypost_run AS run JOIN waypost_step AS step ON run_id = run.id LEFT JOIN waypost_checkpoint ON step_id = step.id
 WHERE run.id = ANY(%s) AND step.key !~ '{cuts.UNDO_KEY}' AND kind NOT IN ('turn', 'loop')
 ORDER BY coalesce(step.ended_at, started_at), step.id"""
@@ -39,6 +40,8 @@ class Call(NamedTuple):
     is_copy: bool
     at: datetime
     is_unasked: bool
+    # The fingerprint of those that a tool was given.
+    files: str = ""
 
 
 class Change(StrEnum):
@@ -73,6 +76,10 @@ class Pair:
         return Change.SAME if self.ends_alike else Change.OUTCOME
 
     @property
+    def has_other_files(self) -> bool:
+        return self.old is not None and self.new is not None and self.old.files != self.new.files
+
+    @property
     def ends_alike(self) -> bool:
         if (old := self.old) is None or (new := self.new) is None:
             return False
@@ -80,10 +87,18 @@ class Pair:
 
 
 def calls(run_id: UUID) -> list[Call]:
-    found = [Call(*row) for row in sql.rows(CALLS, [lookup.with_descendants(run_id)])]
+    found = [_with_files(Call(*row[:-1]), row[-1]) for row in sql.rows(CALLS, [lookup.with_descendants(run_id)])]
     asked = Step.objects.filter(id__in=[call.id for call in found if call.kind == "model"])
     stored = {id: rest for id, *rest in asked.values_list("id", "inputs", "checkpoint__output")}
     return [_without_ids(call, *stored[call.id]) if call.id in stored else call for call in found]
+
+
+def _with_files(call: Call, mark: str | None) -> Call:
+    """The files that a tool is given count among its arguments."""
+    if mark is None:
+        return call
+    files = trees.fingerprint(mark.removeprefix(history.GIVEN))
+    return call._replace(fingerprint=call.fingerprint + files, files=files)
 
 
 def _without_ids(call: Call, inputs: Any, output: Any) -> Call:

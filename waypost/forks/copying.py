@@ -20,6 +20,7 @@ from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.models import BlobUse, Run, Signal, Step
 from waypost.runs.models.step import ANY_ARGUMENTS, COPIED_FROM, LEFT_OPEN
 from waypost.runs.state import blobs, events, lifecycle
+from waypost.runs.workspace import history
 from waypost.tools.llm import transcripts
 from waypost.tools.models import Effect, Reuse
 
@@ -174,6 +175,7 @@ def _copy(part: Part, new: Run) -> int:
     [(count,)] = sql.rows(COPY, values)
     _inherit_writes(part, new)
     _keep_blobs(old, new)
+    history.copy(old.id, new.id, part.steps)
     copy_signals(old.id, new)
     if asked := list(part.steps.filter(kind="model").values_list("key", flat=True)):
         transcripts.copy(old.id, new.id, asked)

@@ -14,6 +14,7 @@ from waypost.forks.writes import Writes
 from waypost.runs import codec
 from waypost.runs.database import sql
 from waypost.runs.declarations import registry
+from waypost.runs.engine import workspace
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.session import Session
 from waypost.runs.engine.watch import Host
@@ -22,6 +23,7 @@ from waypost.runs.guard.writes import ASKED_MODEL
 from waypost.runs.models import Reason, Run, Step
 from waypost.runs.models.step import CANCELLED, COPIED_FROM, WROTE
 from waypost.runs.state import blobs, lifecycle, waits
+from waypost.runs.workspace import history
 
 REHEARSED = waits.halting_key("rehearsal")
 # What the world or a person gave the original. A rehearsal takes it from the record.
@@ -94,6 +96,9 @@ class ForkPass:
         if old.checkpoint.via == CANCELLED:
             step.wait(Reason.SIGNAL, f"The original cancelled {step} before it had an outcome, and this code does not.")
         step.context |= {COPIED_FROM: str(old.run_id)} | old.checkpoint.context | {"recorded_as": old.key}
+        if history.given(old.marks) is not None:
+            workspace.fix(step)  # For the comparison, since it may now send other files.
+        step.change = step.journal.read(lambda: history.borrow(self._session.run.id, old.run_id, old.key))
         step.finish(self._session.unpack(old.checkpoint.output), status=old.status, via=old.checkpoint.via)
         self._session.back_in_agent_code()
 

@@ -12,6 +12,7 @@ from waypost.approvals.rules import Need
 from waypost.forks import family
 from waypost.runs import codec
 from waypost.runs.declarations.parameters import masked
+from waypost.runs.engine import workspace
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import with_callers
 from waypost.runs.engine.session import Session
@@ -19,6 +20,7 @@ from waypost.runs.masking import MASK
 from waypost.runs.models import Checkpoint, Reason, Status, Step, Wait
 from waypost.runs.state import blobs
 from waypost.runs.text import clean_json
+from waypost.runs.workspace import history, trees
 from waypost.tools.effects import delivery, once
 from waypost.tools.effects.action import Action
 from waypost.tools.models import Effect, Reuse
@@ -109,6 +111,8 @@ class Writes:
         step, tool = action.step, action.tool
         if call.fell_back and not call.is_verified:
             return False
+        if tool.sends_files and not step.journal.read(lambda: _had_the_files(call, workspace.given(step))):
+            return False
         if tool.is_findable or not any(getattr(tool.function, name, True) for name in CAPTURED):
             return True
         # A tool that is made inside a run holds variables beside its arguments, which no fingerprint covers.
@@ -165,6 +169,7 @@ class Writes:
             return True
         if once.was_edited(effect):
             step.context[once.SENT_WITH] = clean_json(effect.shown_arguments)
+        step.change = history.borrow(run.id, call.run, call.place[1])
         step.finish(self._session.unpack(result), via="reused")
         step.log("effect.reused", effect=effect.key, run=effect.run_id, reference=effect.reference)
         return True
@@ -256,6 +261,12 @@ class Writes:
             if call.is_verified and not step.finished:
                 step.decide(lambda call=call: self._take_locked(call, step, again=False))  # type: ignore[misc]
                 self._spent.add(call.effect)
+
+
+def _had_the_files(call: Call, tree: str) -> bool:
+    marks = Step.objects.filter(run=call.run, key=call.place[1]).values_list("marks", flat=True).first()
+    given = history.given(marks or ())
+    return given == tree or (given is not None and trees.fingerprint(given) == trees.fingerprint(tree))
 
 
 def _has_open_undo(effect: Effect) -> bool:

@@ -1,7 +1,7 @@
 """What a loop offers its model, and the carrying out of what the model asks for."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -102,7 +102,7 @@ class Toolbox:
         elif agent := self._specialists.get(request.name):
             spawn(agent, request.arguments).result()
         elif request.name == READ_RESULT:
-            _read(request.arguments, state, loop_key)
+            _read(request.arguments, state, loop_key, self._tools)
         elif request.name == FINAL_ANSWER and self.typed:
             self.answer(request)
             raise Refused("Call it alone, after you have seen the results of your other calls.")
@@ -110,7 +110,7 @@ class Toolbox:
             raise Refused(f"There is no such tool. There are: {', '.join(spec.name for spec in self.specs)}.")
 
 
-def _read(arguments: dict[str, Any], state: State, loop_key: str) -> None:
+def _read(arguments: dict[str, Any], state: State, loop_key: str, offered: Container[str]) -> None:
     """The model may read only what this loop was given or has got."""
     reference, offset = arguments.get("reference"), arguments.get("offset", 0)
     if not isinstance(reference, str) or type(offset) is not int or offset < 0:
@@ -125,7 +125,7 @@ def _read(arguments: dict[str, Any], state: State, loop_key: str) -> None:
     turn = reference.removeprefix(f"{loop_key}[").partition("]")[0]
     is_earlier = reference.startswith(f"{loop_key}[") and turn.isdecimal() and float(turn) <= state.count
     found = recorded([reference]).get(reference) if is_earlier else None
-    if found is None or found.kind not in ("tool", "child", "signal"):
+    if found is None or (found.kind not in ("tool", "child", "signal") and found.name not in offered):
         raise Refused("There is no result or artifact with that reference.")
     return note_reading(reference, offset)
 

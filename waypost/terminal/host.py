@@ -26,6 +26,8 @@ INTERRUPTED = 130
 class TerminalHost(Host):
     """It enforces no timeout, since somebody may sit in a debugger."""
 
+    caches_workspaces = True
+
     def __init__(self, say: Callable[[str], None], keeper_pid: int) -> None:
         self.is_working = False
         self.parting_words = ""

@@ -13,7 +13,7 @@ from waypost import reports
 from waypost.approvals import decisions, roles
 from waypost.approvals.models import Request
 from waypost.console import turns
-from waypost.display.text import compact, printable
+from waypost.display.text import about_files, compact, printable
 from waypost.json_input import parse_json
 from waypost.runs import conf
 from waypost.runs.codec import schemas
@@ -151,6 +151,8 @@ def _lines(request: reports.Report) -> Iterator[str]:
         yield f"  Amount: {request['amount']} {printable(request['currency'] or '')}"
     for name, value in request["arguments"].items():
         yield printable(f"  {name} = {compact(value)}")
+    if request["has_files"]:
+        yield printable(f"  {about_files(request)}")
     for section in request["evidence"]:
         yield f"  {printable(section['title'])}"
         yield from (printable(f"    {fact['label']}: {compact(fact['value'])}") for fact in section["facts"])

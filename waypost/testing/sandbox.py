@@ -26,6 +26,7 @@ from waypost.runs.guard import source
 from waypost.runs.models import Run, Status, Tenant
 from waypost.runs.state import blobs, broker, chains, lifecycle
 from waypost.runs.worker import sweeper
+from waypost.runs.workspace import contents, history, trees
 from waypost.testing.replaying import REPLAYED, replay
 from waypost.testing.scripted_model import ScriptedModel
 from waypost.tools.effects import resolving
@@ -186,6 +187,13 @@ class SandboxRun:
             advice = " A test can script the model, with sandbox.model.says()." * lacks_model
             raise AssertionError(f"The run has no result: it is {run.status}. {self.explanation}{advice}")
         return codec.decode_loosely(blobs.unpack(run.result), registry.agent(run.agent, run.version).returns)
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        """The regular files of its workspace, by path."""
+        found = {path: one for path, one in trees.entries(history.latest(self._row.id)).items() if one.is_file}
+        data = contents.read({one.content for one in found.values()})
+        return {path: data[found[path].content] for path in sorted(found)}
 
     @property
     def effects(self) -> list[reports.Report]:

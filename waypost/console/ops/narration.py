@@ -56,6 +56,7 @@ SENTENCES = {
     "budget.raised": "{detail}",
     "budget.warning": "{detail}",
     "budget.overrun": "{detail}",
+    "workspace.dropped": "Its changes to the files were dropped, since it writes outside",
     "version.changed": "{detail}",
     "provider.state": "Provider {provider} is {state}",
     "provider.resumed": "Had provider {provider} tried again",

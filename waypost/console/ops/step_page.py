@@ -14,9 +14,11 @@ from waypost import reports
 from waypost.console import turns
 from waypost.console.ops import approvers, conversation, crashes, stored
 from waypost.console.rendering import render
+from waypost.display import diffs
 from waypost.display.downloads import download
 from waypost.runs.models import BlobUse, Charge, Step
 from waypost.runs.state import blobs, secrets
+from waypost.runs.workspace import history
 from waypost.tools.llm import transcripts
 
 EVENTS_PER_PAGE, MESSAGES_SHOWN = 50, 200
@@ -47,7 +49,10 @@ def step_page(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
         "approval": approvers.of_calls([call := (step.run_id, step.key)]).get(call),
         "page": Paginator(events, EVENTS_PER_PAGE).get_page(request.GET.get("page")),
     }
-    return render(request, "waypost/ops/step.html", context | _transcript(step, report["transcript"]))
+    if change := history.shown_for(step):
+        context["diff"] = diffs.part_or_damage(run_id, change, request.GET.get("files", ""))
+        context["is_given"] = history.given(step.marks) is not None
+    return render(request, "waypost/ops/step.html", context | _transcript(step, report["transcript"]), as_is=["diff"])
 
 
 def _transcript(step: Step, transcript: dict[str, Any] | None) -> dict[str, Any]:

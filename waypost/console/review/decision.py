@@ -19,6 +19,7 @@ from waypost.console.review.controls import NOTHING
 from waypost.console.review.listing import Listing
 from waypost.console.review.rows import Row, rows, with_details
 from waypost.console.review.schema_form import SchemaForm
+from waypost.display import diffs
 from waypost.forks import family
 from waypost.runs.control import artifacts
 from waypost.runs.database import clock
@@ -100,8 +101,11 @@ def show(
     if asked.replaces and not row.is_question:
         context["changes"] = list(changes(asked.replaces.shown_arguments, arguments))
         context["edit"] = asked.replaces.decisions.select_related("user").filter(verdict=Decision.Verdict.EDIT).first()
+    if change := asked.change_of_files(whole="whole" in request.GET):
+        context["diff"] = diffs.part_or_damage(asked.run_id, change, request.GET.get("files", ""))
+        context["is_whole"] = not change.before
     # A reviewer must see all that they approve, but for the arguments that are themselves secret.
-    approved = () if row.is_question else ("arguments", "changes")
+    approved = () if row.is_question else ("arguments", "changes", "diff")
     return render(request, "waypost/review/decision.html", context | _run_so_far(asked), status, as_is=approved)
 
 

@@ -36,5 +36,7 @@ def _lines(requests: list[reports.Report]) -> Iterator[str]:
             yield f"    {one['summary']}"
         if one["kind"] == Request.Kind.APPROVAL:
             yield f"    {text.compact(one['arguments'])}"
+        if one["has_files"]:
+            yield f"    {text.about_files(one)}"
         for facts in (section["facts"] for section in one["evidence"] if section["title"] == GONE_OUT):
             yield f"    {GONE_OUT}: {text.compact({fact['label']: fact['value'] for fact in facts})}"

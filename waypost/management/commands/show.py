@@ -34,13 +34,18 @@ class Command(WaypostCommand):
             report = reports.run_report(run)
             self.emit(report, lambda: text.run_lines(report))
             return
-        step = run.steps.filter(key=clean(options["step"])).first() or _by_masked_key(run, options["step"])
-        if step is None:
-            listing = f"show {run.short_id}{' --exact' * options['exact']}"
-            raise Refused(f"Run {run.id} has no step {options['step']!r}. `{listing}` lists its keys.")
+        step = find_step(run, options["step"])
         checkpoint = reports.checkpoint_report(step)
         for_people = checkpoint | {"status": text.in_words(step.status)}
         self.emit(checkpoint, json.dumps(for_people, indent=2, ensure_ascii=False).splitlines)
+
+
+def find_step(run: Run, typed: str) -> Step:
+    if step := run.steps.filter(key=clean(typed)).first() or _by_masked_key(run, typed):
+        return step
+    raise Refused(
+        f"Run {run.id} has no step {typed!r}. `show {run.short_id}{' --exact' * bool(run.chain_id)}` lists its keys."
+    )
 
 
 def _by_masked_key(run: Run, shown: str) -> Step | None:

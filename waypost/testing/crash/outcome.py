@@ -1,5 +1,6 @@
 """What a trial left behind, read from the scratch database before it is reset."""
 
+import stat
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,8 @@ from waypost.checks import history
 from waypost.runs.control.explain import explanation
 from waypost.runs.models import Run, Status, Step
 from waypost.runs.state import blobs, chains
+from waypost.runs.workspace import trees
+from waypost.runs.workspace.history import latest
 from waypost.testing.crash.trace import Trace
 from waypost.testing.crash.trial import Trial
 from waypost.testing.crash.windows import SeenCall
@@ -19,7 +22,7 @@ from waypost.tools.models.effect import WENT_OUT
 
 @dataclass
 class Outcome:
-    # What is compared: result, children, effects, approvals and, with a `read` hook, world.
+    # What is compared: result, children, effects, approvals, files and, with a `read` hook, world.
     fields: dict[str, Any]
     # Run ids and idempotency keys, and the receivers' own ids, each by the name of what it belongs to.
     ids: dict[str, str]
@@ -49,6 +52,8 @@ def read(trial: Trial) -> Outcome:
         },
         "approvals": dict(Counter(names.call(run, key) for run, key in asked)),
     }
+    if files := {names.run(run.id) or "run": own for run in runs if (own := _files(latest(run.id)))}:
+        fields["files"] = files
     problems = [f"{name} was sent twice" for name, effect in effects.items() if effect.duplicated]
     problems += [problem for run in runs for problem in history.discrepancies(run)]
     return Outcome(
@@ -71,6 +76,15 @@ def read(trial: Trial) -> Outcome:
         ended=all(run.is_final for run in runs),
         problems=trial.problems + problems,
     )
+
+
+def _files(tree: str) -> dict[str, str]:
+    """Without .git, which has the time in it."""
+    return {
+        trees.readable(path): f"{stat.filemode(one.mode)} {one.content[:16] if one.is_file else one.content}".strip()
+        for path, one in trees.entries(tree).items()
+        if not trees.is_gits(path)
+    }
 
 
 def _declaration(step: Step, effect: Effect | None) -> str:

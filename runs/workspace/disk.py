@@ -1,0 +1,106 @@
+"""Reaches a path one name at a time from an open folder, and never through a link, so nothing leads outside."""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from waypost.runs import limits
+
+TO_LIST, TO_CHANGE = 0o500, 0o700
+# Some file systems count in steps of two seconds.
+LONGEST_TICK_SECONDS = 2.5
+
+# A folder's mode. For anything else: mode, size, modification time, change time, inode and number of links.
+Stamp = tuple[int, ...]
+
+
+class Unstorable(Exception):
+    """What a call left in the folder cannot be kept."""
+
+
+@contextmanager
+def opened(parent: int, name: str, needs: int) -> Iterator[int]:
+    """A folder, or with S_IRUSR a file. Permissions that it denies its owner are lent for that long."""
+    mode = os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode
+    if is_locked := mode & needs != needs and (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
+        os.chmod(name, stat.S_IMODE(mode) | needs, dir_fd=parent, follow_symlinks=False)
+    kind = os.O_DIRECTORY if needs & stat.S_IXUSR else os.O_NONBLOCK
+    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | kind, dir_fd=parent)
+    try:
+        yield descriptor
+    finally:
+        try:
+            if is_locked:
+                os.fchmod(descriptor, stat.S_IMODE(mode))
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def inside(top: int, path: str, needs: int) -> Iterator[int]:
+    with ExitStack() as stack:
+        for name in filter(None, path.split("/")):
+            top = stack.enter_context(opened(top, name, needs))
+        yield top
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    if stat.S_ISDIR(mode := status.st_mode):
+        return (mode,)
+    return mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, status.st_nlink
+
+
+def scan(top: int, known: dict[str, Stamp], is_left_out: Callable[[str], object]) -> dict[str, Stamp]:
+    """Every path below. A known one is never left out."""
+    found: dict[str, Stamp] = {}
+
+    def walk(folder: int, prefix: str, depth: int) -> None:
+        with os.scandir(folder) as listing:
+            listed = list(listing)
+        for entry in listed:
+            path = prefix + entry.name
+            if path not in known and is_left_out(path):
+                continue
+            try:
+                stamp = found[path] = stamp_of(entry.stat(follow_symlinks=False))
+                if len(stamp) == 1:
+                    if depth == limits.WORKSPACE_DEPTH:
+                        raise Unstorable(f"its folders are nested over {depth} deep, in {path.partition('/')[0]!r}")
+                    with opened(folder, entry.name, TO_LIST) as inner:
+                        walk(inner, f"{path}/", depth + 1)
+            except FileNotFoundError:
+                continue
+            except PermissionError as error:
+                raise Unstorable(f"{path!r} belongs to another user, and cannot be read") from error
+
+    walk(top, "", 0)
+    return found
+
+
+def remove(parent: int, name: str) -> None:
+    with suppress(FileNotFoundError):
+        status = os.stat(name, dir_fd=parent, follow_symlinks=False)
+        if not stat.S_ISDIR(status.st_mode):
+            return os.unlink(name, dir_fd=parent)
+        # What is mounted there is not ours.
+        if status.st_dev == os.fstat(parent).st_dev:
+            with opened(parent, name, TO_CHANGE) as folder:
+                for inner in os.listdir(folder):
+                    remove(folder, inner)
+        os.rmdir(name, dir_fd=parent)
+
+
+def await_tick(folder: int) -> None:
+    """Returns once the file system's clock has moved. Until then, a file could change and keep its stamp."""
+
+    def now() -> int:
+        os.utime(folder)
+        return os.fstat(folder).st_ctime_ns
+
+    start, give_up = now(), time.monotonic() + LONGEST_TICK_SECONDS
+    while now() == start:
+        if time.monotonic() > give_up:
+            raise OSError("The file system does not record when a file is changed")
+        time.sleep(0.0005)

@@ -1,0 +1,184 @@
+"""What differs between two trees of a workspace, a bounded part at a time and with secrets masked."""
+
+import stat
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from difflib import Match, SequenceMatcher
+from itertools import accumulate
+from typing import NamedTuple
+from uuid import UUID
+
+from waypost.runs import limits, masking
+from waypost.runs.state import blobs, secrets
+from waypost.runs.workspace import contents, trees
+from waypost.runs.workspace.trees import Change, Entry
+
+FILES_PER_PART, BYTES_PER_PART = 50, limits.MEGABYTE
+CONTEXT_LINES = 3
+MOST_COMPARISONS = 3_000_000
+NO_NEWLINE = " ⟨no newline at the end⟩"
+
+
+class Line(NamedTuple):
+    # "+", "-", " ", or "@" for the start of a hunk.
+    sign: str
+    text: str
+    old: int | None = None
+    new: int | None = None
+
+
+@dataclass
+class File:
+    path: str
+    # "added", "removed" or "changed".
+    change: str
+    notes: list[str] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
+
+    @property
+    def added(self) -> int:
+        return sum(line.sign == "+" for line in self.lines)
+
+    @property
+    def removed(self) -> int:
+        return sum(line.sign == "-" for line in self.lines)
+
+    @property
+    def patch(self) -> list[str]:
+        return [line.text if line.sign == "@" else line.sign + line.text for line in self.lines]
+
+
+@dataclass
+class Part:
+    files: list[File]
+    # Of all the paths that differ: how many come before this part, and how many there are.
+    start: int
+    total: int
+    # How many more are git's objects, index and logs.
+    unlisted: int
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.files)
+
+
+class Diff:
+    """Raises BlobDamaged."""
+
+    def __init__(self, run_id: UUID, change: Change) -> None:
+        self._mask = secrets.mask(run_id)
+        found = {path: sides for path, sides in trees.differences(*change).items() if _is_news(*sides)}
+        parents = set(map(trees.parent_of, found))
+        # A folder that comes or goes with its files goes without saying.
+        self._sides = {path: sides for path, sides in found.items() if path not in parents or all(sides)}
+        listed = (path for path in self._sides if not trees.is_gits_bookkeeping(path))
+        self._paths = sorted(listed, key=lambda path: (trees.is_gits(path), path))
+
+    def part(self, start: int = 0) -> Part:
+        paths: list[str] = []
+        small: list[Entry] = []
+        for path in self._paths[start : start + FILES_PER_PART]:
+            paths.append(path)
+            small += [one for one in self._sides[path] if one and one.is_small_file]
+            if sum(one.size for one in small) > BYTES_PER_PART:
+                break
+        data = contents.read({one.content for one in small})
+        files = [self._file(path, data) for path in paths]
+        return Part(files, start, len(self._paths), len(self._sides) - len(self._paths))
+
+    def files(self) -> Iterator[File]:
+        start = 0
+        while (part := self.part(start)).files:
+            yield from part.files
+            start = part.end
+
+    def _file(self, path: str, data: dict[str, bytes]) -> File:
+        old, new = self._sides[path]
+        shown = File(self._mask.text(trees.readable(path)), "changed" if old and new else "added" if new else "removed")
+        if old and new and old.mode != new.mode:
+            shown.notes.append(f"Was {_kind(old)}, and is now {_kind(new)}.")
+        elif (one := new or old) and (not one.is_file or (one.mode & 0o7111 and not (old and new))):
+            shown.notes.append(f"{_kind(one).capitalize()}.")
+        if old and new and old.content == new.content:
+            return shown
+        texts = [self._text(path, one, data) for one in (old, new)]
+        for when, one, text in zip(("Before", "After"), (old, new), texts, strict=True):
+            if one and text is None:
+                why = "binary" if one.is_small_file else "too large to show"
+                shown.notes.append(f"{when}: {one.size:,} bytes, {why}.")
+        shown.lines = list(_lines(texts[0] or "", texts[1] or ""))
+        if not shown.lines and not shown.notes:
+            shown.notes.append("Only a secret in it has changed." if old and new else "An empty file.")
+        return shown
+
+    def _text(self, path: str, entry: Entry | None, data: dict[str, bytes]) -> str | None:
+        """Masked whole, since a secret may have several lines."""
+        if entry is None or entry.is_folder:
+            return ""
+        if not entry.is_file:
+            return self._mask.text(trees.readable(entry.content)) + "\n"
+        if not entry.is_small_file or b"\0" in data[entry.content]:
+            return None
+        text = self._mask.text(data[entry.content].decode(errors="backslashreplace"))
+        # Elsewhere, code that was given the shape of a credential would be hidden from its reviewer.
+        return masking.diagnostic(text) if trees.is_gits(path) and "/hooks/" not in path else text
+
+
+def part_or_damage(run_id: UUID, change: Change, start: str) -> Part | str:
+    """For a page, with `start` as it stands in the address."""
+    try:
+        return Diff(run_id, change).part(int(start) if start.isdecimal() and len(start) < 10 else 0)
+    except blobs.BlobDamaged as error:
+        return str(error)
+
+
+def _is_news(old: Entry | None, new: Entry | None) -> bool:
+    return not (old and new and old._replace(modified=0) == new._replace(modified=0))
+
+
+def _kind(entry: Entry) -> str:
+    if stat.S_ISLNK(entry.mode):
+        return "a symbolic link"
+    return f"a {'folder' if entry.is_folder else 'file'} with mode {stat.S_IMODE(entry.mode):o}"
+
+
+def _split(text: str) -> list[str]:
+    *lines, last = text.split("\n")
+    return [*lines, last + NO_NEWLINE] if last else lines
+
+
+def _lines(before: str, after: str) -> Iterator[Line]:
+    if all(text.count("\n") == text.count("\r\n") for text in (before, after)):
+        before, after = before.replace("\r\n", "\n"), after.replace("\r\n", "\n")
+    old, new = _split(before), _split(after)
+    for hunk in _Matcher(old, new).get_grouped_opcodes(CONTEXT_LINES):
+        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = hunk[0], hunk[-1]
+        yield Line("@", f"@@ -{_span(old_start, old_end)} +{_span(new_start, new_end)} @@")
+        for tag, i, i_end, j, j_end in hunk:
+            if tag == "equal":
+                yield from (Line(" ", old[n], n + 1, n - i + j + 1) for n in range(i, i_end))
+            else:
+                yield from (Line("-", old[n], old=n + 1) for n in range(i, i_end))
+                yield from (Line("+", new[n], new=n + 1) for n in range(j, j_end))
+
+
+class _Matcher(SequenceMatcher[str]):
+    """It may take cubic time, so it has a budget. A stretch that it cannot afford is shown as replaced."""
+
+    def __init__(self, old: list[str], new: list[str]) -> None:
+        super().__init__(None, old, new)
+        # It looks at each place of a line in the new text, unless the line makes up over a hundredth of it.
+        places = {line: count for line, count in Counter(new).items() if count <= len(new) // 100 + 1}
+        self._costs = [0, *accumulate(1 + places.get(line, 0) for line in old)]
+        self._left = MOST_COMPARISONS
+
+    def find_longest_match(self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None) -> Match:
+        if (cost := self._costs[-1 if ahi is None else ahi] - self._costs[alo]) > self._left:
+            return Match(alo, blo, 0)
+        self._left -= cost
+        return super().find_longest_match(alo, ahi, blo, bhi)
+
+
+def _span(start: int, end: int) -> str:
+    return f"{start + (end > start)},{end - start}"
