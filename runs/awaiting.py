@@ -75,7 +75,7 @@ class Loop(asyncio.SelectorEventLoop):
             executor, session = caller, context.session()
             func = blame.with_this_line(func, session.agent.function) if session else func
         elif executor is None or executor is SyncToAsync.single_thread_executor:
-            func = functools.partial(_closing_connections, func)
+            func = functools.partial(closing_connections, func)
             func = functools.partial(caller.on_other_thread, func) if (caller := _caller.get()) else func
         return super().run_in_executor(executor, func, *args)
 
@@ -85,7 +85,7 @@ class Loop(asyncio.SelectorEventLoop):
         return caller.submit(contextvars.copy_context().run, what).result() if caller and caller.is_waiting else what()
 
 
-def _closing_connections(function: Callable[..., T], *args: Any) -> T:
+def closing_connections(function: Callable[..., T], *args: Any) -> T:
     from django.db import connections
 
     try:

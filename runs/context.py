@@ -52,6 +52,8 @@ class InCall:
     # The engine's `Stopping`, once its run has been told to stop, and its `IdleTimeout`, if it has one.
     stopping: Any = None
     idle: Any = None
+    # The engine's `StepStream`. None where the function is no attempt at a call, as in an option.
+    stream: Any = None
     # Cancels the coroutine that it is waiting for.
     abort: Callable[[], object] | None = None
     # The engine's Turn, in a call that declares workspace=True.

@@ -7,6 +7,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from os.path import commonprefix
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
@@ -79,6 +80,9 @@ class Mask:
         self._short: set[tuple[int, str]] = set()
         # The forms by their first and their last characters, so that many values cost no more than a few.
         self._by_edge: dict[str, set[str]] = {}
+        # Of the forms, those that are shorter than an edge.
+        self._beginnings: set[str] = set()
+        self._longest = SHORTEST
         self._lock = threading.RLock()
         self.add(values)
 
@@ -93,16 +97,45 @@ class Mask:
     def text(self, text: str, shortest: int = SHORTEST, mask: str = MASK) -> str:
         if not self.values or len(text) < min(shortest, SHORTEST):
             return text
-        # All places are found first, lest masking one value leave a part of another that overlaps it.
+        return _struck(text, self._spans(text, shortest), 0, len(text), mask)
+
+    def pieces(self, pieces: list[str]) -> list[str]:
+        """Masks them as one text. The mask stands in the piece where its secret begins."""
+        spans = self._spans(text := "".join(pieces))
+        borders = pairwise(accumulate(map(len, pieces), initial=0))
+        return [_struck(text, spans, start, end, MASK) for start, end in borders]
+
+    @property
+    def longest(self) -> int:
+        with self._lock:
+            self._read_forms()
+            return self._longest
+
+    def settled(self, text: str) -> int:
+        """How much of a text that is still being written can be shown. The rest may turn out to be a secret."""
+        if not self.values:
+            return len(text)
+        with self._lock:
+            starts = range(max(len(text) - self.longest + 1, 0), len(text))
+            cut = next((start for start in starts if self._begins_one(text[start:])), len(text))
+        return next((start for start, end in self._spans(text) if start < cut < end), cut)
+
+    def _begins_one(self, text: str) -> bool:
+        forms = self._by_edge.get(text[:SHORTEST], ())
+        return text in self._beginnings or any(form != text and form.startswith(text) for form in forms)
+
+    def _spans(self, text: str, shortest: int = SHORTEST) -> list[tuple[int, int]]:
+        """All places are found first, lest masking one value leave a part of another that overlaps it."""
         with self._lock:
             self._read_forms()
             places = sorted(self._places(text, shortest))
-        parts, done = [], 0
+        spans: list[tuple[int, int]] = []
         for start, end in places:
-            if start >= done:
-                parts += [text[done:start], mask]
-            done = max(done, end)
-        return "".join([*parts, text[done:]]) if parts else text
+            if spans and start < spans[-1][1]:
+                spans[-1] = spans[-1][0], max(spans[-1][1], end)
+            else:
+                spans.append((start, end))
+        return spans
 
     def data(self, value: Any, shortest: int = SHORTEST) -> Any:
         """In the names, text and numbers of a plain JSON value."""
@@ -131,6 +164,8 @@ class Mask:
                 else:
                     self._by_edge.setdefault(form[:SHORTEST], set()).add(form)
                     self._by_edge.setdefault(form[-SHORTEST:], set()).add(form)
+                    self._beginnings.update(form[:length] for length in range(1, SHORTEST))
+                    self._longest = max(self._longest, len(form))
 
     def _places(self, text: str, shortest: int) -> Iterator[tuple[int, int]]:
         for length, form in self._short:
@@ -152,6 +187,16 @@ class Mask:
                 tail = _in_common(form[::-1], text[max(end - len(form), 0) : end][::-1])
                 if tail >= SHORTEST and text.endswith(CUT_BEFORE, 0, end - tail):
                     yield end - tail, end
+
+
+def _struck(text: str, spans: list[tuple[int, int]], done: int, until: int, mask: str) -> str:
+    """That part of the text, without what the spans cover."""
+    parts = []
+    for start, end in spans:
+        if start < until and end > done:
+            parts += [text[done:start], mask] if start >= done else []
+            done = end
+    return "".join([*parts, text[done:until]])
 
 
 def _in_common(form: str, text: str) -> int:

@@ -1,6 +1,7 @@
 """Values that agents hold. Importable before Django is set up."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
 from waypost.runs import codec, conf, context, limits
@@ -24,6 +25,29 @@ class Signal:
     name: str
     payload: Any = None
     key: str | None = None
+
+
+class Kind(StrEnum):
+    """Of a stream's entries."""
+
+    TEXT = "text"
+    DONE = "done"
+    DATA = "data"
+    RESET = "reset"
+    GAP = "gap"
+    END = "end"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One entry of a run's stream, with its secrets masked."""
+
+    id: int
+    kind: str
+    # The key of the call that added it, and which of that call's tries. Neither is set for `gap` and `end`.
+    step: str = ""
+    attempt: int = 0
+    data: Any = None
 
 
 @dataclass(frozen=True)

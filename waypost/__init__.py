@@ -21,12 +21,13 @@ from waypost._inside import (
     workspace,
 )
 from waypost._outside import complete, fork, signal, submit
+from waypost._streaming import Stream, emit, stream
 from waypost.approvals.description import Description
 from waypost.approvals.fields import Fixed
 from waypost.notes import Notes
 from waypost.runs.context import unchecked
 from waypost.runs.errors import ChildFailed, DoNotRetry, Fail, Refused, Rejected, Retry, Skip, StepFailed, TimedOut
-from waypost.runs.values import Artifact, Done, Recorded, Signal
+from waypost.runs.values import Artifact, Done, Entry, Recorded, Signal
 from waypost.tools.llm.values import Message, ToolRequest, ToolSpec
 from waypost.tools.values import ABSENT, AccountRefused, Pending, ToolCall
 
@@ -39,6 +40,7 @@ __all__ = [
     "Description",
     "DoNotRetry",
     "Done",
+    "Entry",
     "Fail",
     "Fixed",
     "Message",
@@ -51,6 +53,7 @@ __all__ = [
     "Signal",
     "Skip",
     "StepFailed",
+    "Stream",
     "TimedOut",
     "ToolCall",
     "ToolRequest",
@@ -63,6 +66,7 @@ __all__ = [
     "complete",
     "current_run",
     "each",
+    "emit",
     "extend_settings",
     "first",
     "fork",
@@ -80,6 +84,7 @@ __all__ = [
     "source",
     "spawn",
     "step",
+    "stream",
     "submit",
     "tool",
     "tool_spec",

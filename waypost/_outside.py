@@ -78,7 +78,7 @@ def fork(
 
     registry.load()
     actor = user.get_username() if hasattr(user, "get_username") else user or ""
-    with _within_own_tenant():
+    with within_own_tenant():
         new = starting.fork(lookup.run(getattr(run, "id", run)), from_step, observe=observe, actor=actor, note=reason)
     return Submitted(str(new.id), new.agent, str(new.status))
 
@@ -89,7 +89,7 @@ def signal(run: Any, name: str, payload: Any = None, key: str | None = None) -> 
     _require_outside_or_in_tool("signal", "Call it from a tool")
     from waypost.runs.control import lookup, signals
 
-    with _within_own_tenant():
+    with within_own_tenant():
         return signals.send(lookup.run(getattr(run, "id", run)), name, payload, key=key)
 
 
@@ -101,7 +101,7 @@ def complete(key: str, result: Any = None) -> bool:
     from waypost.tools.effects import resolving
 
     registry.load()
-    with _within_own_tenant():
+    with within_own_tenant():
         return resolving.complete(key, result)
 
 
@@ -110,7 +110,7 @@ def _own_tenant() -> str:
     return session.run.tenant if (session := context.session()) else ""
 
 
-def _within_own_tenant() -> AbstractContextManager[None]:
+def within_own_tenant() -> AbstractContextManager[None]:
     """A tool may have an id from a model or a customer, which must not lead to another tenant's run."""
     return tenancy.limited_to([own] if (own := _own_tenant()) else None)
 

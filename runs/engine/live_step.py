@@ -87,6 +87,8 @@ class LiveStep:
         # Its turn with the workspace while it has one, and what it has changed there.
         self.turn: Any = None
         self.change: Change | None = None
+        # Writes what the call has emitted and could not yet commit.
+        self.before_finish: Callable[[], object] | None = None
         # Whether an operator may go on without it once it is out of attempts.
         self.may_be_passed_over = False
         # Facts for the checkpoint, which whoever makes the call may add to.
@@ -310,6 +312,8 @@ class LiveStep:
         **more: Any,
     ) -> None:
         """Commits fence, step, checkpoint and event as one statement."""
+        if self.before_finish:
+            self.before_finish()
         run, stored = self.session.run, self.pack(output)
         checkpoint = {
             "output": stored,

@@ -16,6 +16,7 @@ from waypost.runs.engine.idling import IdleTimeout
 from waypost.runs.engine.interrupts import PASS_THROUGH, Cancelled
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import FALLBACK_SCOPE, Scope
+from waypost.runs.engine.step_stream import StepStream
 from waypost.runs.errors import DoNotRetry, Fail, Rejected, Skip, StepFailed, TimedOut, UsageError, describe, message_of
 from waypost.runs.guard.writes import ASKED_MODEL, forbidden
 from waypost.runs.models import Reason, RetryPolicy
@@ -71,6 +72,7 @@ def perform(
     if error is None:
         place = context.InCall(step.session, str(step), step.attempt, key, on_write=writes.on_write if writes else None)
         place.cancelled = step.scope.call.cancelled if step.scope.call else None
+        place.stream = StepStream(step)
         work = work or partial(_call_function, step, definition)
         with workspace.turn(step, definition) as place.workspace:
             started, place.idle = time.monotonic(), IdleTimeout.of(definition)
@@ -197,7 +199,7 @@ def _run_fallback(step: LiveStep, definition: StepDefinition, timeout: timedelta
             reads_over_http=definition.read_only,
         )
         place = context.InCall(step.session, f"the fallback of {step}", on_write=on_write, workspace=step.turn)
-        place.idle = IdleTimeout.of(definition)
+        place.idle, place.stream = IdleTimeout.of(definition), StepStream(step)
         with step.session.inside(step.key, place, timeout):
             return checked(definition, context.apart(definition.parameters.call, fallback, copied(step.arguments)))
     # A durable fallback, such as a second provider's tool, is journaled in a scope of its own.

@@ -9,6 +9,7 @@ from waypost.runs.models.signal import Signal
 from waypost.runs.models.snapshot import Snapshot
 from waypost.runs.models.states import BLOCKED_REASONS, FINAL, WAITING_REASONS, Reason, Status
 from waypost.runs.models.step import Checkpoint, Step
+from waypost.runs.models.stream import StreamEntry
 from waypost.runs.models.tenant import Tenant
 from waypost.runs.models.terminal import Terminal
 from waypost.runs.models.wait import Wait

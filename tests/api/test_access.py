@@ -25,6 +25,7 @@ ROUTES = {
     "GET /runs/{id}/effects": ("viewer", None),
     "GET /runs/{id}/unreached": ("viewer", None),
     "GET /runs/{id}/charges": ("viewer", None),
+    "GET /runs/{id}/stream": ("viewer", None),
     "GET /artifacts/{digest}": ("viewer", None),
     "GET /approvals": ("viewer", None),
     "GET /approvals/{id}": ("viewer", None),

@@ -9,6 +9,7 @@ from waypost.runs import codec, conf, context
 from waypost.runs.database import prepared
 from waypost.runs.declarations.parameters import Arguments, copied
 from waypost.runs.engine.live_step import LiveStep
+from waypost.runs.engine.step_stream import StepStream
 from waypost.runs.errors import UsageError
 from waypost.runs.models import Reason
 from waypost.runs.state import seam
@@ -88,7 +89,9 @@ class Action:
         attempt = self.effect.attempt + 1 if self.effect else 1
         writes, keyed = not self.tool.read_only, bool(self.tool.idempotent_for)
         attempt = max(attempt, step.attempt)
-        return context.InCall(step.session, str(step), attempt, str(self.key), writes, keyed, workspace=step.turn)
+        place = context.InCall(step.session, str(step), attempt, str(self.key), writes, keyed, workspace=step.turn)
+        place.stream = StepStream(step)
+        return place
 
     def pay_for(self, attempt: Callable[["Action"], None]) -> None:
         """Only a tool with a cost or a provider needs a reservation."""

@@ -111,6 +111,7 @@ def send(action: Action) -> Attempt | None:
         return Attempt(attempt.number, error, time.monotonic() - stamped)
     try:
         if outcome is None:
+            place.stream.flush()
             delivery.note_pending(action, value)
         else:
             _commit_result(action, attempt, outcome)

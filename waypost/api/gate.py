@@ -13,7 +13,7 @@ from django.views.decorators.csrf import csrf_exempt
 
 from waypost import confinement
 from waypost.api import tokens
-from waypost.approvals import roles
+from waypost.approvals import roles, tenant_grants
 from waypost.runs import limits
 from waypost.runs.errors import Refused
 
@@ -63,6 +63,13 @@ def require(request: HttpRequest, role: str, what: str = "This") -> str:
         needed = "a role" if role == roles.VIEWER else f"the {role} role"
         raise Problem(403, f"{what} needs {needed}, which an admin can give to {request.user}.")
     return request.user.get_username()
+
+
+def may_still_read(request: HttpRequest, tenant: str) -> bool:
+    try:
+        return tenant_grants.covers(_bearer(request), tenant)
+    except Problem:
+        return False
 
 
 def _bearer(request: HttpRequest) -> Any:

@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import reverse
 from ninja import Header, Query, Router
 from pydantic import Field
 
 from waypost import reports
 from waypost.api import pages, shapes
-from waypost.api.gate import Problem, require
+from waypost.api.gate import Problem, may_still_read, require
 from waypost.api.routing import Whose, found, load_agents, reading, refusing, reply, writing
 from waypost.approvals import roles, tenant_grants
 from waypost.display.downloads import download
@@ -23,6 +23,7 @@ from waypost.runs.declarations import registry
 from waypost.runs.models import BudgetPolicy, Run, Status
 from waypost.runs.state import blobs, chains, policies, secrets, tenants, waits
 from waypost.runs.values import Signal
+from waypost.streams import serving
 from waypost.tools.effects import resolving
 from waypost.tools.models import Effect
 
@@ -33,6 +34,9 @@ BYTES = {
     "description": "OK",
     "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
 }
+STREAM_ERRORS = dict.fromkeys((401, 403, 404, 422, 503), shapes.Problem)
+EVENTS = {"description": "OK", "content": {"text/event-stream": {"schema": {}}}}
+ALL_READ = {"description": "The run has ended, and nothing is left to read"}
 
 
 class RunFilter(pages.Paging, Whose):
@@ -151,6 +155,15 @@ def list_unreached(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -
 def list_charges(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> HttpResponse:
     """Each request to a model and each attempt of a paid tool, oldest first."""
     return pages.by_number(_run(id).charges.all(), query, partial(reports.each, reports.charge_report))
+
+
+@router.get("/runs/{id}/stream", response=STREAM_ERRORS, openapi_extra={"responses": {200: EVENTS, 204: ALL_READ}})
+def read_stream(request: HttpRequest, id: UUID, after: int = 0) -> HttpResponseBase:
+    """The run's live output as server-sent events, after the entry that `Last-Event-ID` or else `after` names."""
+    run = _run(id)
+    with refusing(422):
+        cursor = serving.resumed(request, run, after)
+    return serving.response(request, cursor, partial(may_still_read, request, run.tenant))
 
 
 @router.post("/runs/{id}/signals", response=writing(shapes.SignalReceipt))

@@ -1,0 +1,125 @@
+"""Appends to a run's stream: from the agent's own code, and from inside one attempt at a call."""
+
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import accumulate
+from time import monotonic
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from waypost.runs import awaiting, codec, limits
+from waypost.runs.engine.journal import Journal, fence
+from waypost.runs.engine.live_step import LiveStep
+from waypost.runs.engine.scope import Scope
+from waypost.runs.guard import database
+from waypost.runs.values import Kind
+
+# Marks of a step, each followed by the number of an attempt.
+STREAMED, WITHDRAWN = "streamed ", "withdrawn "
+# What a row takes besides its key and data.
+ROW_BYTES = 100
+
+# Only the owner appends, one statement at a time, so the statement's snapshot has the last entry.
+APPEND = f"""{fence()}, last AS (
+    SELECT coalesce(max(number), 0) AS number, coalesce(max(total_bytes), 0) AS total_bytes FROM (
+        SELECT number, total_bytes FROM waypost_streamentry WHERE run_id = %(run)s ORDER BY number DESC LIMIT 1
+    ) AS newest
+), added AS (
+    INSERT INTO waypost_streamentry (run_id, number, kind, key, attempt, data, total_bytes, at)
+    SELECT fence.id, last.number + new.place, new.kind, %(key)s, %(attempt)s, new.data, last.total_bytes + new.size, now
+    FROM fence, last, unnest(%(kinds)s::text[], %(data)s::bytea[], %(sizes)s::bigint[])
+        WITH ORDINALITY AS new(kind, data, size, place)
+), dropped AS (
+    DELETE FROM waypost_streamentry WHERE run_id = %(run)s AND EXISTS (SELECT FROM fence) AND number < (
+        SELECT coalesce((
+            SELECT number FROM waypost_streamentry
+            WHERE run_id = %(run)s
+              AND total_bytes - {ROW_BYTES} - length(key) - length(data) >= last.total_bytes - %(room)s
+            ORDER BY number LIMIT 1
+        ), last.number + 1) FROM last WHERE last.total_bytes > %(room)s
+    )
+) SELECT * FROM fence"""
+
+
+def append(journal: Journal, key: str, attempt: int, entries: Sequence[tuple[str, Any]]) -> None:
+    """Commits entries, each a kind and plain JSON, in one statement. Never call it in a user's transaction."""
+    data = [codec.dump(value) for _, value in entries]
+    sizes = list(accumulate(ROW_BYTES + len(key) + len(one) for one in data))
+    values = {"kinds": [str(kind) for kind, _ in entries], "data": data, "sizes": sizes}
+    journal.statement(APPEND, values | {"key": key, "attempt": attempt, "room": limits.STREAM_BYTES - sizes[-1]})
+
+
+def emit(scope: Scope, data: Any) -> None:
+    """The data is not compared on replay: new wording in a deploy must not block runs."""
+    step = LiveStep(scope, "emit", "emit")
+    if step.finished:
+        return step.outcome()
+    step.go_live()
+    step.on_finish = lambda: append(step.journal, step.key, 1, [(Kind.DATA, data)])
+    step.finish(codec.encode(None))
+    return step.conclude()
+
+
+class StepStream:
+    """What a call adds. Its marks remember that for the next attempt, since a dead worker announces nothing."""
+
+    def __init__(self, step: LiveStep) -> None:
+        self._step, self._started = step, monotonic()
+        self._held: deque[tuple[str, Any]] = deque()
+        step.before_finish = self.flush
+        self.reset()
+
+    def reset(self) -> None:
+        """Begins an attempt. If the call has streamed anything, readers are told to drop it."""
+        marks = self._step.saved.marks if self._step.saved else ()
+        earlier = max((int(mark.removeprefix(STREAMED)) for mark in marks if mark.startswith(STREAMED)), default=0)
+        self._attempt = max(self._step.attempt, earlier + 1)
+        self._held.clear()
+        if earlier and f"{WITHDRAWN}{earlier}" not in marks and self._can_commit():
+            self._commit([(Kind.RESET, None)], f"{WITHDRAWN}{earlier}")
+
+    def add(self, kind: str, data: Any = None) -> None:
+        """Inside the user's transaction it is held, since a rollback would take the fence's count with it."""
+        self._held.append((kind, data))
+        if not self._can_commit():
+            return
+        if awaiting.running_loop() is None:
+            self.flush()
+        elif not self._step.session.enclosing:
+            # A step's own `asyncio.run`, on whose thread Django refuses queries.
+            with ThreadPoolExecutor(1) as beside:
+                beside.submit(awaiting.closing_connections, self.flush).result()
+
+    def hold(self, kind: str, data: Any = None) -> None:
+        """For the commit that finishes the call."""
+        self._held.append((kind, data))
+
+    def flush(self) -> None:
+        entries = []
+        with suppress(IndexError):  # The call's own threads may be taking them too.
+            while self._held:
+                entries.append(self._held.popleft())
+        if entries:
+            self._commit(entries, f"{STREAMED}{self._attempt}")
+
+    def _can_commit(self) -> bool:
+        session = self._step.session
+        # Another thread's connection does not see the rows of a test's transaction.
+        sees_run = session.enclosing in (None, connections[DEFAULT_DB_ALIAS])
+        return sees_run and not database.is_in_users_transaction(session)
+
+    def _commit(self, entries: list[tuple[str, Any]], mark: str) -> None:
+        step = self._step
+
+        def with_mark() -> None:
+            step.open(took=monotonic() - self._started)
+            step.mark(mark)
+            append(step.journal, step.key, self._attempt, entries)
+
+        if step.saved and mark in step.saved.marks:
+            append(step.journal, step.key, self._attempt, entries)
+        else:
+            step.journal.transaction(with_mark)

@@ -1,0 +1,1 @@
+"""Reads runs' live output, and serves it as server-sent events."""

@@ -1,0 +1,87 @@
+"""A stream as server-sent events. A response stays open only where that holds no thread."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from time import monotonic
+
+from asgiref.sync import sync_to_async
+from django.core.handlers.asgi import ASGIRequest
+from django.db import InterfaceError, OperationalError, connections
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+
+from waypost.runs.errors import Refused
+from waypost.runs.models import Run
+from waypost.streams import following, reading
+from waypost.streams.reading import Cursor, Page
+
+# In the WSGI environment of `waypost web`: a function that takes the rest of a body over to the event loop.
+CONTINUE = "waypost.continue"
+RECONNECT_MILLISECONDS = 500
+# Proxies close a connection that is silent for a minute. The reader's access is checked again at the same pace.
+KEEP_ALIVE_SECONDS = 20.0
+HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
+
+
+def cursor_at(run: Run, after: object) -> Cursor:
+    if isinstance(after, bool) or not re.fullmatch(r"[0-9]{1,18}", text := str(after).strip()):
+        raise Refused(f"A stream resumes after the id of an entry, which is a whole number, not {after!r:.60}.")
+    if (id := int(text)) and id > (last := reading.last_id(run)):
+        raise Refused(f"The stream of run {run.id} has no entry {id}: its last is {last}.")
+    return Cursor(run.id, id)
+
+
+def resumed(request: HttpRequest, run: Run, after: object) -> Cursor:
+    """A browser that reconnects repeats the address, and so the header counts first."""
+    return cursor_at(run, request.headers.get("Last-Event-ID") or after)
+
+
+def response(request: HttpRequest, cursor: Cursor, is_allowed: Callable[[], bool] | None = None) -> HttpResponseBase:
+    page = reading.read([cursor]).get(cursor, Page([], cursor))
+    if page == Page([], None):
+        return HttpResponse(status=204)  # The only answer after which a browser does not reconnect.
+    start = f"retry: {RECONNECT_MILLISECONDS}\n\n".encode() + _events(page)
+    if page.next and CONTINUE in request.META:
+        request.META[CONTINUE](_follow(page.next, is_allowed))
+        return StreamingHttpResponse([start], headers=HEADERS)
+    if page.next and isinstance(request, ASGIRequest):
+        return StreamingHttpResponse(_under_asgi(start, _follow(page.next, is_allowed)), headers=HEADERS)
+    return HttpResponse(start, headers=HEADERS)
+
+
+def _events(page: Page) -> bytes:
+    """No event has a name, so that `onmessage` gets them all."""
+    events = [f"id: {entry.id}\ndata: {json.dumps(vars(entry))}\n\n" for entry in page.entries]
+    if page.next and page.next.after > (page.entries[-1].id if page.entries else 0):
+        events.append(f"id: {page.next.after}\n\n")  # Moves the client past entries that it is not shown.
+    return "".join(events).encode()
+
+
+async def _under_asgi(start: bytes, rest: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
+    # Django would keep the request's own connection for as long as the response lasts.
+    await sync_to_async(connections.close_all)()
+    yield start
+    async for part in rest:
+        yield part
+
+
+async def _follow(cursor: Cursor | None, is_allowed: Callable[[], bool] | None) -> AsyncGenerator[bytes, None]:
+    due = monotonic() + KEEP_ALIVE_SECONDS
+    while cursor:
+        page = None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(due - monotonic()):
+                page = await following.next_page(cursor)
+        if page:
+            cursor = page.next
+            yield _events(page)
+        if cursor and monotonic() >= due:
+            try:
+                if is_allowed and not await following.query(is_allowed):
+                    return
+            except (OperationalError, InterfaceError):
+                pass  # Nothing can be read meanwhile either.
+            due = monotonic() + KEEP_ALIVE_SECONDS
+            yield b":\n\n"
