@@ -60,6 +60,9 @@ class InCall:
     workspace: Any = None
 
 
+# In a call's memo, once it has started one.
+PROGRAMS = "programs"
+
 # In the place of a thread's id, for a thread that was started there: by the user, or by a library.
 USERS, LIBRARYS = -1, -2
 _here: ContextVar[tuple[Any, int]] = ContextVar("waypost_place", default=(None, 0))

@@ -20,7 +20,6 @@ from wrapt import wrap_function_wrapper
 from waypost.runs import context
 
 VARIABLE = "STARTED_BY_WAYPOST_CALL"
-IN_MEMO = "programs"
 # `env` is the eleventh parameter of Popen.
 BEFORE_ENV = 10
 KEPT_UNCHECKED = 100
@@ -56,6 +55,12 @@ class Programs:
             order = {process.pid: place for place, process in enumerate(below)}
             return sorted(self._known, key=lambda process: order.get(process.pid, -1))
 
+    def signal(self, number: int) -> bool:
+        """Returns whether any was at work."""
+        for process in (found := self.at_work()):
+            send(process, number)
+        return bool(found)
+
 
 def send(process: psutil.Process, number: int) -> None:
     """psutil makes sure that the id has not passed to another process."""
@@ -90,7 +95,7 @@ def _before_start() -> Programs | None:
         return None
     if place.stopping:
         place.stopping.vet_program()
-    return place.memo.setdefault(IN_MEMO, Programs())
+    return place.memo.setdefault(context.PROGRAMS, Programs())
 
 
 def _popen(wrapped: Wrapped, popen: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
@@ -141,6 +146,6 @@ def _make_pool(wrapped: Wrapped, pool: Any, args: tuple[Any, ...], kwargs: Mappi
 def _submit(wrapped: Wrapped, pool: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     """A pool starts its processes when it gets work. Unless this call made it, they serve others too."""
     place, makers = _call(), getattr(pool, "waypost_programs", None)
-    is_shared = place and (makers is None or makers is not place.memo.get(IN_MEMO))
+    is_shared = place and (makers is None or makers is not place.memo.get(context.PROGRAMS))
     with context.unchecked() if is_shared else nullcontext():
         return wrapped(*args, **kwargs)

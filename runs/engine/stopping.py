@@ -7,7 +7,7 @@ import threading
 import time
 from typing import NoReturn
 
-from waypost.runs import context, limits, programs
+from waypost.runs import context, limits
 from waypost.runs.engine.interrupts import Cancelled
 from waypost.runs.engine.watch import Activity
 
@@ -51,6 +51,9 @@ class Stopping:
 
     def tell(self) -> bool:
         self.was_told = True
+        if self._since == math.inf:  # Or the watcher's SIGTERM would hit the program that clears up.
+            with self._lock:
+                self.was_forced |= self._signal_programs()
         return True
 
     def vet_progress(self) -> None:
@@ -77,15 +80,13 @@ class Stopping:
             self._signal_programs()
         # Without the lock, for which the watcher would wait while other calls need it. It leaves an ended call alone.
         until = time.monotonic() + GIVE_UP_SECONDS
-        while (own := place.memo.get(programs.IN_MEMO)) and own.at_work() and time.monotonic() < until:
+        while (own := place.memo.get(context.PROGRAMS)) and own.at_work() and time.monotonic() < until:
             time.sleep(0.1)
             self._signal_programs()
 
     def _signal_programs(self) -> bool:
         is_first = self._since == math.inf
-        own = self._place.memo.get(programs.IN_MEMO)
-        found = own.at_work() if own and (is_first or self._is_overdue) else []
-        for process in found:
-            programs.send(process, signal.SIGTERM if is_first else signal.SIGKILL)
+        own = self._place.memo.get(context.PROGRAMS)
+        found = own and (is_first or self._is_overdue) and own.signal(signal.SIGTERM if is_first else signal.SIGKILL)
         self._since = min(self._since, time.monotonic())
         return bool(found)

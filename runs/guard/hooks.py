@@ -2,14 +2,16 @@
 
 import threading
 
-from waypost.runs import programs
 from waypost.runs.guard import database, machine, network
 
 _lock = threading.Lock()
-_missing = [network, database, machine, programs]
+_missing = [network, database, machine]
 
 
 def install() -> None:
+    from waypost.runs import programs  # Not at the top: psutil would slow every command's start.
+
     with _lock:
+        programs.install()
         while _missing:
             _missing.pop().install()
