@@ -10,9 +10,9 @@ from contextlib import ExitStack
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from benchmarks import site, table, workloads
+from benchmarks import site, table
 from benchmarks.sizes import FULL, TINY, Sizes
-from benchmarks.systems import System
+from benchmarks.systems import System, milliseconds_each
 from benchmarks.workloads import WORKLOADS
 from waypost.local import SetupError
 
@@ -91,7 +91,7 @@ def _started(system: System, stack: ExitStack, sizes: Sizes) -> System:
     system.start()
     with system.turn():
         for count in (1, sizes.steps // 3):
-            workloads.milliseconds_each(system, "steps", count)
+            milliseconds_each(system, "steps", count)
     return system
 
 

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 VARIABLE = "BENCHMARK_MARKS"
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 300
 
 
 def mark(tag: str, point: str) -> None:

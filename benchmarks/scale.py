@@ -20,11 +20,11 @@ WHERE tenant = 'busy' AND status = 'succeeded'
 
 
 def crowd(system: System, sizes: Sizes) -> Figures:
-    """Two databases, one ten times the other, take turns. No worker runs on them."""
+    """A small and a large database take turns. No worker runs on them."""
     from benchmarks import crowd
     from waypost.runs.database import sql
 
-    databases = {"small": sizes.waiting // 10, "large": sizes.waiting}
+    databases = dict(zip(("small", "large"), sizes.crowds, strict=True))
     work, samples = {}, dict[str, list[float]]()
     for name, waiting in databases.items():
         system.migrate(name)

@@ -14,6 +14,9 @@ from typing import Any
 import psutil
 
 from benchmarks import marks
+from benchmarks.model import InstantModel
+from benchmarks.programs import MODEL_URL
+from waypost.examples.scripted_model import serving
 from waypost.local.home import Home
 from waypost.local.postgres import Postgres
 from waypost.local.redis import Redis
@@ -79,6 +82,7 @@ def temporary() -> Iterator[Site]:
             stack.callback(server.stop)
             server.start()
         site.enter_environment()
+        os.environ[MODEL_URL] = stack.enter_context(serving(InstantModel))
         yield site
 
 

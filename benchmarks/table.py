@@ -43,6 +43,10 @@ class Row:
 def rows(sizes: Sizes) -> Iterator[Row]:
     yield Row("step", "Time per no-op step", "ms", ("step", "dbos"), "DBOS", 0.6)
     yield Row("tool", "Time per writing tool call, intent included", "ms", ("step", "dbos"), "a DBOS step", 1.3)
+    yield Row("generate", "Time per metered `generate`", "ms", ("generate", "dbos"), "DBOS", 2)
+    yield Row("turn", f"Time per turn of a tool loop, over {sizes.turns}", "ms", ("turn", "dbos"), "DBOS", 2)
+    title = f"Time per child run, {sizes.children} spawned and awaited"
+    yield Row("child", title, "ms", ("child", "dbos"), "DBOS", 1.2)
     yield Row("guard", "Time per no-op step, with the guard", "ms", ("unguarded", "waypost"), "without it", 1.05)
     yield Row("async_step", "Time per no-op async step", "ms", ("plain_step", "waypost"), "a plain step", 1.2)
     for name, most in (("threads", 30), ("connections", 15)):
@@ -63,6 +67,16 @@ def rows(sizes: Sizes) -> Iterator[Row]:
     yield Row("workspace_storage", "Storage for that step, indexes included", "KB", at_most=100)
     yield Row("workspace_first", "Storing all those files", "s")
     yield Row("workspace_restore", "Restoring them on a worker that has none", "s")
+    title = f"Model calls per second, {sizes.runs} runs under one provider and daily cap"
+    yield Row("shared", title, "", ("unshared", "waypost"), "sharing nothing", at_least=0.8)
+    for figure, title, count in (
+        ("turns_time", "Time per turn", sizes.many_turns),
+        ("turns_storage", "Storage per turn", sizes.many_turns),
+        ("children_time", "Time per child", sizes.many_children),
+        ("looped_sleeps_time", "Time per sleep in a `loop`", sizes.many_sleeps),
+        ("sleeps_time", "Time per sleep in a `for`", sizes.many_sleeps),
+    ):
+        yield Row(figure, f"{title}, at {count:,} against {count // 10:,}", "×", at_most=1.2)
     for name, limit in (("show", 1.5), ("submit", 2)):
         base = ("empty_command", "waypost")
         yield Row(f"{name}_command", f"`{name}`, start to exit", "ms", base, "an empty Django command", limit)
@@ -84,10 +98,10 @@ def rows(sizes: Sizes) -> Iterator[Row]:
     yield Row("tenant_behind", title, "ms", ("tenant_allowed", "waypost"), "twice idle plus that length", 1)
     yield Row("tenant_left", "Of those, still queued after the last measurement", "")
     for task in ("sweep", "claim", "inbox", "run_list", "overview"):
-        title, small = task.replace("_", " ").capitalize(), sizes.waiting // 10
+        title, (small, large) = task.replace("_", " ").capitalize(), sizes.crowds
         yield Row(f"{task}_small", f"{title}, {small:,} runs waiting", "ms")
         base = (f"{task}_small", "waypost")
-        yield Row(f"{task}_large", f"{title}, {sizes.waiting:,} runs waiting", "ms", base, f"at {small:,}", 2)
+        yield Row(f"{task}_large", f"{title}, {large:,} runs waiting", "ms", base, f"at {small:,}", 2)
     for figure, title in SEARCHES.items():
         yield Row(figure, f"Inbox of {sizes.waiting:,} requests: {title}", "ms", at_most=200)
 

@@ -7,18 +7,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import scale
+from benchmarks import agent_work, scale
 from benchmarks.sizes import Figures, Sizes, new_tag
-from benchmarks.systems import System, wait_until
+from benchmarks.systems import System, milliseconds_each, wait_until
 from benchmarks.workspace import workspace
 
 KILOBYTE = 1024
-
-
-def milliseconds_each(system: System, program: str, count: int, **arguments: int) -> float:
-    system.submit(program, tag := new_tag(), count=count, **arguments)
-    ended = system.site.marks.take(tag, "end")
-    return 1000 * (ended - system.site.marks.take(tag, "start")) / count
 
 
 def step(system: System, sizes: Sizes) -> Figures:
@@ -154,6 +148,9 @@ class Workload:
 # Waiting leaves its runs behind, so those that compare systems come before it.
 WORKLOADS = {
     "step": Workload(step, 9, ("waypost", "dbos", "langgraph", "floor")),
+    "generate": Workload(agent_work.generate, 9, ("waypost", "dbos")),
+    "turn": Workload(agent_work.turn, 9, ("waypost", "dbos")),
+    "child": Workload(agent_work.child, 7, ("waypost", "dbos")),
     "guard": Workload(guard, 301, ("waypost",)),
     "async_step": Workload(async_step, 15, ("waypost",)),
     "gathered": Workload(gathered, 1, ("waypost",)),
@@ -165,6 +162,10 @@ WORKLOADS = {
     "storage": Workload(storage, 1, ("waypost", "dbos", "langgraph", "floor")),
     "length": Workload(length, 3, ("waypost", "floor")),
     "workspace": Workload(workspace, 1, ("waypost",)),
+    "sharing": Workload(agent_work.sharing, 3, ("waypost",)),
+    "many_turns": Workload(agent_work.many_turns, 1, ("waypost",)),
+    "many_children": Workload(agent_work.many_children, 1, ("waypost",)),
+    "many_sleeps": Workload(agent_work.many_sleeps, 1, ("waypost",)),
     "commands": Workload(commands, 7, ("waypost",)),
     "waiting": Workload(waiting, 1, ("waypost", "dbos")),
     "slow_calls": Workload(scale.slow_calls, 1, ("waypost",)),

@@ -3,8 +3,10 @@ import asyncio
 from benchmarks import marks
 from benchmarks import workspace as sample
 from benchmarks.marks import work
+from benchmarks.programs import QUESTION
 from benchmarks.programs.unguarded import unguarded
-from waypost import agent, generate, step, tool, unchecked, wait_for, workspace
+from waypost import Done, agent, generate, loop, sleep, spawn, step, tool, unchecked, wait_for, workspace
+from waypost.patterns import tool_loop
 
 
 def mark(tag: str, point: str) -> None:
@@ -32,6 +34,11 @@ def write(tag: str, number: int) -> str:
 @tool(approval=True)
 def approved(tag: str) -> None:
     mark(tag, "next")
+
+
+@tool
+def count_on(number: int) -> int:
+    return number + 1
 
 
 @agent
@@ -90,7 +97,7 @@ def one_step() -> None:
 
 @agent
 def asks_once() -> str:
-    return generate("Are you there?", max_tokens=100)
+    return generate(QUESTION, max_tokens=100)
 
 
 @agent
@@ -126,3 +133,45 @@ def edits(tag: str, files: int, count: int) -> None:
             if number == 0:
                 passed(tag, f"start-{turn}")
         passed(tag, f"end-{turn}")
+
+
+@agent(policy="daily")
+def asks(tag: str, count: int, model: str = "instant") -> None:
+    mark(tag, "start")
+    for _ in range(count):
+        generate(QUESTION, model=model, max_tokens=100)
+    mark(tag, "end")
+
+
+@agent(policy="daily")
+def turns(tag: str, count: int) -> None:
+    passed(tag, "start")
+    tool_loop(f"Count to {count}.", [count_on], model="instant", max_turns=count, max_tokens=100)
+    mark(tag, "end")
+
+
+@agent
+def children(tag: str, count: int) -> None:
+    passed(tag, "start")
+    for child in [spawn(one_step) for _ in range(count)]:
+        child.result()
+    mark(tag, "end")
+
+
+@agent
+def sleeps(tag: str, count: int) -> None:
+    passed(tag, "start")
+    for _ in range(count):
+        sleep(0.001)
+    mark(tag, "end")
+
+
+@agent
+def looped_sleeps(tag: str, count: int) -> None:
+    def turn(done: int) -> int | Done[None]:
+        sleep(0.001)
+        return done + 1 if done + 1 < count else Done(None)
+
+    passed(tag, "start")
+    loop(turn, 0)
+    mark(tag, "end")

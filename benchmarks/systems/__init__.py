@@ -13,6 +13,7 @@ import psutil
 
 from benchmarks import marks
 from benchmarks.site import Site
+from benchmarks.sizes import new_tag
 from waypost.local.process import Process
 
 TABLE_BYTES = """
@@ -58,6 +59,9 @@ class System:
 
     def fork(self, tag: str) -> float:
         """Seconds to fork a run of the program `long` after its steps."""
+        raise NotImplementedError
+
+    def add_model(self, name: str) -> None:
         raise NotImplementedError
 
     def park(self, count: int) -> int:
@@ -106,3 +110,9 @@ class System:
             "threads": sum(process.num_threads() for process in self.processes()),
             "connections": self.ask(connections, self.name),
         }
+
+
+def milliseconds_each(system: System, program: str, count: int, **arguments: int) -> float:
+    system.submit(program, tag := new_tag(), count=count, **arguments)
+    ended = system.site.marks.take(tag, "end")
+    return 1000 * (ended - system.site.marks.take(tag, "start")) / count

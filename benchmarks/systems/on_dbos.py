@@ -12,7 +12,7 @@ from benchmarks.systems import System
 
 # Each takes a thread, and thousands would swamp the machine.
 MOST_PARKED = 500
-BUSY = "SELECT 1 FROM dbos.workflow_status WHERE status IN ('ENQUEUED', 'PENDING') AND name = 'steps' LIMIT 1"
+BUSY = "SELECT 1 FROM dbos.workflow_status WHERE status IN ('ENQUEUED', 'PENDING') AND name <> 'decision' LIMIT 1"
 
 
 class Dbos(System):

@@ -8,6 +8,7 @@ from typing import Any
 import django
 
 import waypost
+from benchmarks.programs import MODEL, MODEL_URL
 from benchmarks.systems import System, wait_until
 
 AGENTS = "benchmarks.programs.for_waypost"
@@ -28,6 +29,19 @@ class Waypost(System):
 
         User.objects.create_user("reviewer").groups.add(Group.objects.get(name="waypost:reviewer"))
         self.runs: dict[str, str] = {}
+        from waypost.runs.models import BudgetPolicy
+
+        BudgetPolicy.objects.create(name="daily", max_cost_per_run=100, max_cost_per_day=1000)
+        self.add_model("instant")
+
+    def add_model(self, name: str) -> None:
+        """With a provider of its own, at the published prices, and with transcripts."""
+        from waypost.tools.models import LanguageModel, Provider
+
+        service = Provider.objects.get_or_create(name=name)[0]
+        LanguageModel.objects.get_or_create(
+            name=name, provider="openai", model_id=MODEL, base_url=os.environ[MODEL_URL], service=service
+        )
 
     def submit(self, program: str, tag: str, **arguments: Any) -> None:
         self.runs[tag] = waypost.submit(program, {"tag": tag, **arguments}).id
