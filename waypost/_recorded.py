@@ -1,15 +1,13 @@
 """Reads finished calls back from the journal, in a fixed number of queries."""
 
 from collections import defaultdict
-from functools import partial, reduce
-from operator import or_
+from functools import partial
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Q
-
 from waypost.approvals.models import Request
 from waypost.runs import codec
+from waypost.runs.database import prepared
 from waypost.runs.engine import saved_steps
 from waypost.runs.engine.scope import FALLBACK_SCOPE, with_callers
 from waypost.runs.engine.session import Session
@@ -25,14 +23,19 @@ from waypost.tools.models import Effect
 
 ACTED = (Effect.Status.DONE, Effect.Status.PENDING, Effect.Status.UNDONE, Effect.Status.SIMULATED)
 
+CHECKPOINTS = f"""SELECT {prepared.columns(Step)}, {prepared.columns(Checkpoint)}
+FROM waypost_step JOIN waypost_checkpoint ON step_id = id WHERE {saved_steps.BY_KEYS}"""
+OF_FALLBACKS = f"step_key ^@ {prepared.any_of('%(prefixes)s', 'text')}"
+EDITED = f"""run_id = %(run)s AND status = 'approved' AND replaces_id IS NOT NULL
+AND (step_key = {prepared.any_of("%(keys)s", "text")} OR {OF_FALLBACKS}) ORDER BY created_at"""
+
 
 def load(session: Session, keys: list[str]) -> dict[str, Recorded]:
     if not keys:
         return {}
     run, read = session.run, session.journal.read
     storable = [key for key in keys if key == clean(key)]
-    query = Checkpoint.objects.filter(step__run=run, step__key__in=storable).select_related("step")
-    checkpoints = read(lambda: list(query.all()))
+    checkpoints = read(lambda: _checkpoints(run.id, storable))
     _require_none_missing(session, set(storable) - {one.step.key for one in checkpoints})
     may_act = [one for one in checkpoints if one.step.kind == "tool" or one.via == "fallback"]
     edits: dict[str, Any] = {}
@@ -55,6 +58,14 @@ def load(session: Session, keys: list[str]) -> dict[str, Recorded]:
             acted=checkpoint.via == "reused" or any(_acted(one, error) for one in effects.get(step.key, ())),
             _output=output,
         )
+    return found
+
+
+def _checkpoints(run_id: UUID, keys: list[str]) -> list[Checkpoint]:
+    found, width = [], len(Step._meta.concrete_fields)
+    for row in prepared.rows(CHECKPOINTS, {"run": run_id, "keys": keys}):
+        found.append(checkpoint := prepared.instance(Checkpoint, row[width:]))
+        checkpoint.step = prepared.instance(Step, row[:width])
     return found
 
 
@@ -83,17 +94,16 @@ def _checked_output(session: Session, checkpoint: Checkpoint) -> bytes:
 
 def _edits_and_effects(run_id: UUID, checkpoints: list[Checkpoint]) -> tuple[dict[str, Any], dict[str, list[Effect]]]:
     """By a call's key: its own, and those of its fallbacks."""
-    keys = {one.step.key for one in checkpoints}
-    fell_back = [Q(step_key__startswith=one.step.key + FALLBACK_SCOPE) for one in checkpoints if one.via == "fallback"]
-    ids = [ledger.key_for(run_id, key) for key in keys]
+    keys = [one.step.key for one in checkpoints]
+    prefixes = [one.step.key + FALLBACK_SCOPE for one in checkpoints if one.via == "fallback"]
+    values = {"run": run_id, "keys": keys, "prefixes": prefixes, "ids": [ledger.key_for(run_id, key) for key in keys]}
     edits: dict[str, Any] = {}
     effects = defaultdict(list)
-    approved = Request.objects.filter(
-        reduce(or_, fell_back, Q(step_key__in=keys)), run=run_id, status=Request.Status.APPROVED
-    )
-    for request in approved.exclude(replaces=None).order_by("created_at"):
+    for request in prepared.select(Request, EDITED, values):
         edits |= dict.fromkeys(with_callers(request.step_key), request.shown_arguments)
-    for effect in Effect.objects.filter(reduce(or_, fell_back, Q(id__in=ids)), run=run_id).defer("arguments", "result"):
+    # An effect's id is derived from its run's. Only those of fallbacks must be searched for.
+    theirs = f"id = {prepared.any_of('%(ids)s', 'uuid')}" + f" OR run_id = %(run)s AND {OF_FALLBACKS}" * bool(prefixes)
+    for effect in prepared.select(Effect, theirs, values, defer=("arguments", "result")):
         for key in with_callers(effect.step_key):
             effects[key].append(effect)
     return edits, effects

@@ -30,11 +30,12 @@ SMALLEST = Decimal("1e-9")
 OF_TENANT = "tenant "
 
 # The no-op update locks a meter that exists.
-LOCK_METERS = """
+LOCK_METERS = f"""
 INSERT INTO waypost_meter (key, run_id)
-SELECT key, CASE WHEN key LIKE 'run %%' THEN substr(key, 5)::uuid END FROM unnest(%s::text[]) AS key
-ON CONFLICT (key) DO UPDATE SET key = excluded.key RETURNING *
+SELECT key, CASE WHEN key LIKE 'run %%' THEN substr(key, 5)::uuid END FROM unnest((SELECT %s::text[])) AS key
+ON CONFLICT (key) DO UPDATE SET key = excluded.key RETURNING {prepared.columns(Meter)}
 """
+ANCESTOR = "SELECT agent, policy_id, parent_id, coalesce(chain_id, id) FROM waypost_run WHERE id = %s"
 
 STEPS_IN_SUBTREE = f"""{SUBTREE}
 SELECT sum(steps_done)::bigint + (SELECT steps_before FROM waypost_run WHERE id = %(owner)s),
@@ -114,8 +115,8 @@ def lineage(run: Run) -> list[Member]:
     """From the root down to this run."""
     members, parent = [Member(run.id, run.agent, run.policy_id, run.tenant, meter_of(run))], run.parent_id
     while parent:
-        agent, policy, above, chain = Run.objects.values_list("agent", "policy", "parent", "chain_id").get(id=parent)
-        members.insert(0, Member(parent, agent, policy, run.tenant, run_meter(chain or parent)))
+        [(agent, policy, above, chain)] = prepared.rows(ANCESTOR, [parent])
+        members.insert(0, Member(parent, agent, policy, run.tenant, run_meter(chain)))
         parent = above
     return members
 
@@ -142,7 +143,11 @@ def meter_keys(members: list[Member], now: datetime) -> list[str]:
 
 
 def lock_meters(keys: Iterable[str]) -> dict[str, Meter]:
-    return {meter.key: meter for meter in Meter.objects.raw(LOCK_METERS, [sorted(keys)])}
+    return meters_in(prepared.rows(LOCK_METERS, [sorted(keys)]))
+
+
+def meters_in(rows: list[tuple[Any, ...]]) -> dict[str, Meter]:
+    return {meter.key: meter for meter in (prepared.instance(Meter, row) for row in rows)}
 
 
 def steps_in(owner: UUID, asking: UUID | None = None) -> tuple[int, int]:
@@ -152,7 +157,8 @@ def steps_in(owner: UUID, asking: UUID | None = None) -> tuple[int, int]:
 
 
 def policies_of(members: list[Member]) -> Policies:
-    found = prepared.select(BudgetPolicy, "id = ANY(%s)", [[member.policy_id for member in members]])
+    ids = [member.policy_id for member in members]
+    found = prepared.select(BudgetPolicy, f"id = {prepared.any_of('%s', 'bigint')}", [ids])
     policies: Policies = {policy.id: policy for policy in found}
     if tenant := members[0].tenant:
         own = prepared.select(BudgetPolicy, "id = (SELECT policy_id FROM waypost_tenant WHERE name = %s)", [tenant])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from django.db import IntegrityError, transaction
@@ -9,7 +10,7 @@ from django.db import IntegrityError, transaction
 from waypost.runs import codec, conf, limits
 from waypost.runs.codec import nesting
 from waypost.runs.control import artifacts
-from waypost.runs.database import clock
+from waypost.runs.database import clock, prepared
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.declarations.secrets import masked_in, values_of
@@ -89,10 +90,16 @@ def holder(agent: str, key: str, tenant: str) -> Run | None:
 
 
 def create(
-    agent: AgentDefinition, arguments: dict[str, Any], policy: str | None, *, actor: str = "", **fields: Any
+    agent: AgentDefinition,
+    arguments: dict[str, Any],
+    policy: BudgetPolicy | str | None,
+    *,
+    actor: str = "",
+    now: datetime | None = None,
+    **fields: Any,
 ) -> Run:
-    budget = policies.named(BudgetPolicy, policy or agent.policy)
-    now = clock.now()
+    budget = policy if isinstance(policy, BudgetPolicy) else policies.named(BudgetPolicy, policy or agent.policy)
+    now = now or clock.now()
     run = Run(
         agent=agent.name,
         version=agent.version,
@@ -107,7 +114,7 @@ def create(
     )
     # The blob's reference to the run is checked at commit.
     run.input = blobs.pack(run.id, codec.encode(arguments))
-    run.save(force_insert=True)
+    prepared.insert(run)
     if agent.secret:
         secrets.add(run.tree_id, values_of(agent.parameters.with_defaults(arguments), agent.secret))
     lifecycle.admit(run, actor=actor)

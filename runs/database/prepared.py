@@ -76,6 +76,22 @@ def _execute(database: Any, link: psycopg.Connection[Any], statement: str, value
     return found
 
 
+def any_of(parameter: str, kind: str) -> str:
+    """Hides the list from the planner, which would otherwise plan the statement anew for each that it is given."""
+    return f"ANY((SELECT {parameter}::{kind}[])::{kind}[])"
+
+
+def insert(row: Model) -> None:
+    """Of a row that has its key, and a value for every field."""
+    database = connections[DEFAULT_DB_ALIAS]
+    # Without the nulls, as psycopg parses a statement of more than 50 values anew each time.
+    fields = [field for field in row._meta.concrete_fields if getattr(row, field.attname) is not None]
+    names, places = ", ".join(f'"{field.column}"' for field in fields), ", ".join(["%s"] * len(fields))
+    values = [field.get_db_prep_save(getattr(row, field.attname), database) for field in fields]
+    rows(f"INSERT INTO {row._meta.db_table} ({names}) VALUES ({places})", values)
+    row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
+
+
 def update(row: Model, changes: dict[str, Any]) -> None:
     """Writes these fields to the database and to `row`. A value may be `clock.expression()`."""
     assignments, values = [], []

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from datetime import timedelta
+from functools import partial
 from typing import Any, Optional, Protocol
 from uuid import uuid5
 
-from django.db.models import Q
-
 from waypost.runs import codec, limits
 from waypost.runs.control import submission
-from waypost.runs.database import clock
+from waypost.runs.database import clock, prepared
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.engine import branching, grants
@@ -25,6 +24,10 @@ from waypost.runs.text import sentence
 
 UNASKED = "children"
 LET_GO = "failure accepted"
+
+COUNT = "SELECT count(*) FROM waypost_run WHERE parent_id = %s AND link = 0"
+# No index serves the last part. With one, PostgreSQL might search all the children for each.
+KNOWN_AS = "(id = %(child)s::uuid OR first_id = %(child)s::uuid) AND parent_id IS NOT DISTINCT FROM %(parent)s"
 
 
 class Child(Protocol):
@@ -68,14 +71,15 @@ def spawn(
     def create() -> bool:
         if step.journal.called_off:
             return False
-        if problem := _over_limit(parent):
+        if problem := _over_limit(scope.session):
             step.fail(StepFailed(problem, step=step.key, error_type="SpawnLimit"))
             return True
         fork = seam.above.fork(scope.session) if parent.first_id else None
         child = submission.create(
             agent,
             arguments,
-            budget.name,
+            budget,
+            now=step.journal.now,
             # Derived, so that a child that is spawned again after a restore has the same effect keys.
             id=uuid5(parent.id, step.key),
             lost_from=parent.lost_from,
@@ -99,10 +103,16 @@ def spawn(
     return step.conclude()
 
 
-def _over_limit(parent: Run) -> str:
+def _over_limit(session: Session) -> str:
+    parent = session.run
     if parent.depth >= limits.SPAWN_DEPTH:
         return f"Children may be nested {limits.SPAWN_DEPTH} deep, and this run is at that limit."
-    if parent.children.filter(link=0).count() >= limits.CHILDREN_PER_RUN:
+    # Each child takes a step, so they need not be counted again before that many more steps are done.
+    if session.steps_done < session.memo.get("room for children", 0):
+        return ""
+    [(children,)] = prepared.rows(COUNT, [parent.id])
+    session.memo["room for children"] = session.steps_done + limits.CHILDREN_PER_RUN - children
+    if children >= limits.CHILDREN_PER_RUN:
         return f"A run may have {limits.CHILDREN_PER_RUN:,} children, and this run is at that limit."
     return ""
 
@@ -114,25 +124,27 @@ def result(scope: Scope, child: Child, timeout: timedelta | None) -> Any:
         return step.outcome(annotation)
     step.go_live()
 
-    def take_or_wait() -> Wait | bool:
-        run = Run.objects.defer("input").filter(_known_as(child), parent=scope.session.run).first()
-        if run is None:
-            return False
-        run = chains.current(run)
-        due = deadline(step, timeout)
+    def took_result(run: Run) -> bool:
         if run.status == Status.SUCCEEDED and run.result is not None:
-            step.finish(codec.pinned(blobs.unpack(run.result), annotation))
+            stored = run.result
+            step.finish(codec.pinned(step.journal.read(lambda: blobs.unpack(stored)), annotation))
         elif run.is_final:
             step.fail(ChildFailed(f"Child {run} {run.status}: {run.detail}", run=child.id))
-        elif due and due <= step.journal.now:
-            step.fail(TimedOut(f"Child {run} had not ended by {clock.in_words(due)}."))
-        else:
-            detail = f"It waits for its child {run.agent} {run.id}, and goes on when that ends."
-            return step.add_wait(Reason.CHILDREN, detail, topic=str(run.id), due_at=due)
-        return True
+        return run.is_final
 
-    if not step.decide(take_or_wait):
-        raise UsageError(f"Run {child.id} is not a child of this run, so this run cannot wait for it.")
+    def take_or_wait() -> Wait | None:
+        due = deadline(step, timeout)
+        if took_result(run := _find(scope.session, child, "wait for")):
+            return None
+        if due and due <= step.journal.now:
+            step.fail(TimedOut(f"Child {run} had not ended by {clock.in_words(due)}."))
+            return None
+        detail = f"It waits for its child {run.agent} {run.id}, and goes on when that ends."
+        return step.add_wait(Reason.CHILDREN, detail, topic=str(run.id), due_at=due)
+
+    # An end is for good, so only a child that is still open is looked at under the lock.
+    if not took_result(_find(scope.session, child, "wait for")):
+        step.decide(take_or_wait)
     return step.conclude(annotation)
 
 
@@ -141,18 +153,15 @@ def cancel(scope: Scope, child: Child) -> bool:
     if step.finished:
         return step.outcome()
     step.go_live()
-    parent = scope.session.run
+    found = _find(scope.session, child, "cancel")
 
     def stop() -> None:
-        if run := lifecycle.locking().filter(_known_as(child), parent=parent).first():
-            run = chains.lock_current(run)
-            if is_open := not run.is_final and not run.stop:
-                lifecycle.stop(run, Run.Stop.CANCEL, "Cancelled by its parent.")
-            step.finish(codec.encode(is_open))
+        run = chains.lock_current(lifecycle.lock(found.id))
+        if is_open := not run.is_final and not run.stop:
+            lifecycle.stop(run, Run.Stop.CANCEL, "Cancelled by its parent.")
+        step.finish(codec.encode(is_open))
 
     step.journal.transaction(stop)
-    if not step.finished:
-        raise UsageError(f"Run {child.id} is not a child of this run, so this run cannot cancel it.")
     return step.conclude()
 
 
@@ -199,8 +208,11 @@ def await_unasked(session: Session) -> None:
         raise Suspend
 
 
-def _known_as(child: Child) -> Q:
-    return Q(id=child.id) | Q(first_id=child.id)
+def _find(session: Session, child: Child, purpose: str) -> Run:
+    values = {"child": child.id, "parent": session.run.id}
+    for run in session.journal.read(lambda: prepared.select(Run, KNOWN_AS, values, defer=("input",))):
+        return session.journal.read(partial(chains.current, run))
+    raise UsageError(f"Run {child.id} is not a child of this run, so this run cannot {purpose} it.")
 
 
 def _annotation(child: Child) -> Any:

@@ -23,7 +23,6 @@ from waypost.runs.engine.interrupts import Interrupt, JournalError, LeaseLost
 from waypost.runs.engine.watch import Activity, Host
 from waypost.runs.errors import describe
 from waypost.runs.models import Run
-from waypost.runs.state import lifecycle
 
 T = TypeVar("T")
 
@@ -55,6 +54,7 @@ def _is_passing(error: Exception) -> bool:
 
 
 FENCE_ONLY = fence(condition=f"AND {IDLE_LIMIT} IS NOT NULL") + " SELECT * FROM fence"
+LOCK_PARENT = f"SELECT {IDLE_LIMIT} FROM waypost_run WHERE id = %(parent)s FOR NO KEY UPDATE"
 
 
 class Journal:
@@ -105,8 +105,7 @@ class Journal:
         def attempt() -> T:
             with transaction.atomic():
                 if may_end_run and self.run.parent_id:
-                    limit_idling(conf.lease())
-                    lifecycle.lock(self.run.parent_id)
+                    prepared.rows(LOCK_PARENT, {"parent": self.run.parent_id, "idle": idle_limit(self._lease)})
                 if self._execute(FENCE_ONLY, {}, self._writes):
                     results.append(self._behind_fence(work))
                 else:

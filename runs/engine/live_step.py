@@ -40,10 +40,10 @@ OPEN_STEP = f"""{INSERT_STEP}
 
 OPEN = f"{fence()}, step AS ({OPEN_STEP}) SELECT * FROM fence"
 
-PROGRESS = """, steps_done = steps_done + 1, live_checkpoints = live_checkpoints + 1,
+PROGRESS = """, steps_done = steps_done + 1, live_checkpoints = live_checkpoints + 1 - {folded},
     crashes = 0, shared_crashes = 0, isolated = false, timed_out_calls = array_remove(timed_out_calls, %(key)s)"""
 
-FINISH_PARTS = f"""{fence(PROGRESS)}, step AS (
+RECORD = f"""step AS (
     {INSERT_STEP} ON CONFLICT (run_id, key) DO UPDATE
     SET status = excluded.status, ended_at = excluded.ended_at, fingerprint = excluded.fingerprint,
         versions = excluded.versions,
@@ -56,6 +56,7 @@ FINISH_PARTS = f"""{fence(PROGRESS)}, step AS (
     INSERT INTO waypost_event (run_id, at, kind, key, data)
     SELECT id, now, 'step.finished', %(key)s, %(facts)s::jsonb FROM fence
 )"""
+FINISH_PARTS = f"{fence(PROGRESS.format(folded=0))}, {RECORD}"
 FINISH = f"{FINISH_PARTS} SELECT * FROM fence"
 
 

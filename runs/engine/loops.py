@@ -11,23 +11,26 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from django.db.models import F
-
 from waypost.runs import codec
 from waypost.runs.declarations.parameters import Parameters
 from waypost.runs.engine import branching, coroutines, racing
 from waypost.runs.engine.branches import scope_name
-from waypost.runs.engine.live_step import LiveStep
+from waypost.runs.engine.journal import fence
+from waypost.runs.engine.live_step import PROGRESS, RECORD, LiveStep
+from waypost.runs.engine.saved_steps import BY_KEYS
 from waypost.runs.engine.scope import OpenBranches, Scope
 from waypost.runs.engine.session import Divergence
 from waypost.runs.engine.surroundings import digest
 from waypost.runs.errors import UsageError
-from waypost.runs.models import Run, Step
 from waypost.runs.models.step import LEFT_OPEN
 from waypost.runs.values import Done
 
 CHECKED: dict[str, Any] = {"changed": "only its state"}
 LOST_CHANGES = "lost changes"
+
+FINISH_TURN = f"""{fence(PROGRESS.format(folded="%(folded)s"))}, {RECORD}, folded AS (
+    UPDATE waypost_step SET folded = true WHERE {BY_KEYS} AND EXISTS (SELECT FROM fence)
+) SELECT * FROM fence"""
 
 
 def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: int | None) -> Any:
@@ -138,12 +141,7 @@ def _finish_turn(turn: LiveStep, inner: Scope, previous: str | None, output: byt
         if saved.finished and key not in inner.unvisited
     ]
 
-    def fold() -> None:
-        Step.objects.filter(run=session.run, key__in=[saved.key for saved in behind]).update(folded=True)
-        Run.objects.filter(id=session.run.id).update(live_checkpoints=F("live_checkpoints") - len(behind))
-
-    turn.on_finish = fold
-    turn.finish(output, via=via)
+    turn.finish(output, via=via, sql=FINISH_TURN, keys=[saved.key for saved in behind], folded=len(behind))
     for saved in behind:
         del session.saved[saved.key]
     return turn.conclude(annotation)

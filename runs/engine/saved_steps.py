@@ -22,6 +22,11 @@ SELECT key, kind, name, status, fingerprint, versions::text, failures, failures_
 FROM waypost_step LEFT JOIN waypost_checkpoint ON step_id = id
 WHERE run_id = %s AND NOT folded
 """
+# One probe for each key. Given them as a list, a plan that was made while the run was short reads all its steps.
+BY_KEYS = """id = ANY(ARRAY(
+    SELECT (SELECT id FROM waypost_step WHERE run_id = %(run)s AND key = wanted)
+    FROM unnest((SELECT %(keys)s::text[])) AS wanted
+))"""
 
 
 @dataclass(slots=True)

@@ -23,6 +23,7 @@ PARENT_ENDED, PARENT_STOPPED = "Its parent ended.", "Its parent was stopped."
 BULKY = ("input", "result")
 OPEN_WAITS = "SELECT FROM waypost_wait WHERE run_id = %(run)s AND closed_at IS NULL"
 OPEN_CHILDREN = "SELECT FROM waypost_run WHERE parent_id = %(run)s AND ended_at IS NULL"
+AWAITING = "SELECT FROM waypost_wait WHERE reason = 'children' AND topic = %(run)s::text AND closed_at IS NULL"
 
 # A terminal takes the runs of its own tree, and a worker those of no terminal's.
 IS_OURS = """coalesce(coalesce(root_id, id) = %(tree)s::uuid,
@@ -219,9 +220,9 @@ def _park(run: Run, changes: dict[str, Any]) -> None:
 def end(run: Run, status: str, reason: str = "", detail: str = "", *, result: bytes | None = None, **more: Any) -> None:
     """Makes the run final. Its parent must have been locked first."""
     # Most runs leave nothing open, which one statement finds out.
-    queries = [OPEN_WAITS, OPEN_CHILDREN, seam.above.left_open]
+    queries = [OPEN_WAITS, OPEN_CHILDREN, seam.above.left_open, AWAITING]
     question = "SELECT " + ", ".join(f"EXISTS ({query})" for query in queries)
-    [(has_waits, has_children, left_open)] = prepared.rows(question, {"run": run.id})
+    [(has_waits, has_children, left_open, is_awaited)] = prepared.rows(question, {"run": run.id})
     if has_waits:
         waits.close(waits.load_open(run.id), "withdrawn")
     changes = {
@@ -235,7 +236,7 @@ def end(run: Run, status: str, reason: str = "", detail: str = "", *, result: by
         seam.above.run_ended(run)
     if has_children:
         _stop_children(run, PARENT_ENDED)
-    if run.parent_id:
+    if run.parent_id and is_awaited:
         awaited = list(waits.open_for(run.parent_id).filter(reason=Reason.CHILDREN, topic=str(run.id)))
         if awaited:
             wake(lock(run.parent_id), awaited, "ended")

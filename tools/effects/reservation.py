@@ -72,7 +72,7 @@ def _reserve(step: LiveStep, tool: ToolDefinition, cost: Decimal) -> Charge:
     name = tool.provider
 
     def admit() -> Charge | Wait:
-        if name and (why := queue.obstacle(step, provider := queue.lock(name))):
+        if name and not queue.is_clear(name) and (why := queue.obstacle(step, provider := queue.lock(name))):
             return queue.join(step, provider, why)
         charge = charging.reserve(step, cost, kind=Charge.Kind.TOOL, name=tool.name, provider=name or "")
         if cost:

@@ -89,9 +89,11 @@ class ModelAttempt:
     def _earlier_requests(self) -> list[Charge]:
         """Those of this attempt, perhaps in an earlier pass, that decide what is sent next."""
         step = self.step
+        if not step.saved:
+            return []
         own = Charge.objects.filter(run_id=step.session.run.id, step_key=step.key, attempt=step.attempt)
         telling = own.filter(outcome__in=(*REFUSED, Outcome.OVERFLOW, Outcome.OUTAGE)).order_by("id")
-        return step.journal.read(lambda: list(telling.all())) if step.saved else []
+        return step.journal.read(lambda: list(telling.all()))
 
     def _request(self, entries: list[Entry], refused: list[Charge], named: Entry) -> BaseException | None:
         """Finishes the call, or returns the error that ends this attempt, or None to have another request made."""
@@ -133,11 +135,11 @@ class ModelAttempt:
             return self._record_refusal(charge, transcriber, response, spent, error, may_repair=may_repair)
 
         def finish() -> None:
-            trouble.record_answer(step, charge, **spent)
             transcriber.reply(response)
             if secret := transcriber.secret_arguments(response):
                 step.context[SECRET] = secret
-            step.context["budget_left"] = charging.left_for(step)
+            # As late as can be, since other runs wait for the meters from here until the commit.
+            step.context["budget_left"] = charging.left_for(step, trouble.record_answer(step, charge, **spent))
             step.finish(output, took=time.monotonic() - started)
 
         step.journal.transaction(finish)

@@ -3,18 +3,20 @@
 import os
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, Protocol
 
 from django.conf import settings
 from django.db import transaction
 
 from waypost.runs import conf
+from waypost.runs.database import prepared
 from waypost.runs.errors import Refused
 from waypost.runs.models import Reason, Wait
 from waypost.runs.state import waits
 from waypost.runs.text import clean
 from waypost.tools.llm.values import ModelInfo
-from waypost.tools.models import LanguageModel
+from waypost.tools.models import LanguageModel, Provider
 from waypost.tools.models.language_model import KEY_VARIABLE, holds_credentials, is_address
 
 DEFAULT = "default"
@@ -56,7 +58,7 @@ def split(spec: str, source: str) -> tuple[str, str]:
 
 
 def named(name: str) -> LanguageModel:
-    row = LanguageModel.objects.select_related("service").filter(name=clean(name)).first()
+    row = _row("name = %s", clean(name))
     if stand_in and not row:
         return stand_in.row(name)
     if found := row or (from_environment() if name == DEFAULT else None):
@@ -67,6 +69,21 @@ def named(name: str) -> LanguageModel:
         f"There is no model named {name!r}{f' (there is: {known})' if known else ''}. "
         f"{how}: `{conf.program()} models {name} model=PROVIDER:MODEL`."
     )
+
+
+def with_fallbacks(name: str) -> list[LanguageModel]:
+    chain = [named(name)]
+    while (id := chain[-1].fallback_id) and all(one.id != id for one in chain) and (row := _row("id = %s", id)):
+        chain.append(row)
+    return chain
+
+
+def _row(condition: str, value: object) -> LanguageModel | None:
+    for row in prepared.select(LanguageModel, condition, [value]):
+        if row.service_id:
+            row.service = next(iter(prepared.select(Provider, "id = %s", [row.service_id])), None)
+        return row
+    return None
 
 
 @dataclass
@@ -81,7 +98,8 @@ class Entry:
 
     @classmethod
     def of(cls, row: LanguageModel) -> "Entry":
-        listing, context_size = (None, None) if row.context_size and row.input_price is not None else _published(row)
+        is_complete = row.context_size and row.input_price is not None
+        listing, context_size = (None, None) if is_complete else _published(row.address, row.vendor, row.model_id)
         return cls(row, row.service_name, listing, row.context_size or context_size)
 
     @property
@@ -153,15 +171,16 @@ class Entry:
         return taken * MILLION, given * MILLION
 
 
-def _published(row: LanguageModel) -> tuple[dict[str, Any] | None, int | None]:
+@lru_cache(maxsize=256)
+def _published(address: str, vendor: str, model_id: str) -> tuple[dict[str, Any] | None, int | None]:
     from genai_prices import Usage, calc_price
 
-    listings: list[dict[str, Any]] = [{"provider_api_url": row.address}] if row.address else []
+    listings: list[dict[str, Any]] = [{"provider_api_url": address}] if address else []
     # A proxy bills what its vendor does. A server of one's own has no list price, whatever it calls its model.
-    listings += [{"provider_id": row.vendor}] if row.vendor in ("openai", "anthropic") else []
+    listings += [{"provider_id": vendor}] if vendor in ("openai", "anthropic") else []
     for listing in listings:
         try:
-            found = calc_price(Usage(input_tokens=1000, output_tokens=1000), row.model_id, **listing)
+            found = calc_price(Usage(input_tokens=1000, output_tokens=1000), model_id, **listing)
         except LookupError:
             continue
         return listing if found.total_price else None, found.model.context_window

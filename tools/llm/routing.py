@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from waypost.runs.budgets import charging, stopping
+from waypost.runs.database import prepared
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.errors import Refused
 from waypost.runs.models import Charge, Reason, Wait
@@ -14,25 +15,20 @@ from waypost.tools.providers import queue
 
 # After so many failures of one call at a provider, that call tries the next model first.
 FAILURES_PER_TURN = 3
+MODEL_BEFORE = """
+SELECT (SELECT model FROM waypost_charge WHERE run_id = %s AND name = %s AND kind = 'model' ORDER BY id DESC LIMIT 1)"""
 
 
 def entries(step: LiveStep, name: str) -> list[Entry]:
     """The named model and those of its fallbacks that can be used. Blocks the call if that model cannot."""
     try:
-        rows = step.journal.read(lambda: _rows(name))
+        rows = step.journal.read(lambda: catalog.with_fallbacks(name))
     except Refused as error:
         step.wait(Reason.ERROR, f"{step} cannot start. {error}", topic=catalog.TOPIC)
     first, *others = map(Entry.of, rows)
     if problem := first.problem():
         step.wait(Reason.ERROR, f"{step} cannot start. {problem}", topic=catalog.TOPIC)
     return [first, *(entry for entry in others if not entry.problem())]
-
-
-def _rows(name: str) -> list[catalog.LanguageModel]:
-    rows = catalog.named(name).with_fallbacks()
-    for row in rows:
-        _ = row.service  # Loaded while a connection is held.
-    return rows
 
 
 def with_room(candidates: list[Entry], earlier: list[Charge]) -> list[Entry]:
@@ -53,14 +49,19 @@ def admit(
 ) -> tuple[WorstCase, Charge]:
     """Returns once a request may be sent. Only a provider that is out of service is passed over, not a busy one."""
 
+    def reserved(case: WorstCase) -> tuple[WorstCase, Charge]:
+        on_reserved(case.entry, charge := _reserve(step, name, case))
+        return case, charge
+
     def choose() -> tuple[WorstCase, Charge] | Wait:
+        if queue.is_clear(cases[0].entry.service):
+            return reserved(cases[0])
         providers = {service: queue.lock(service) for service in sorted({case.entry.service for case in cases})}
         passed_over = []
         for case in cases:
             provider = providers[case.entry.service]
             if not (why := queue.obstacle(step, provider)):
-                on_reserved(case.entry, charge := _reserve(step, name, case))
-                return case, charge
+                return reserved(case)
             if provider.state not in queue.OUT:
                 return queue.join(step, provider, why, model=name)
             passed_over.append((provider, why))
@@ -72,8 +73,7 @@ def admit(
 
 def _reserve(step: LiveStep, name: str, case: WorstCase) -> Charge:
     row = case.entry.row
-    before = Charge.objects.filter(run_id=step.session.run.id, name=row.name, kind=Charge.Kind.MODEL).order_by("-id")
-    was = before.values_list("model", flat=True).first()
+    [(was,)] = prepared.rows(MODEL_BEFORE, [step.session.run.id, row.name])
     charge = charging.reserve(
         step,
         case.cost,

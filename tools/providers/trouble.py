@@ -7,6 +7,7 @@ from typing import Any
 from django.db.models import Q
 
 from waypost.runs.budgets import charging
+from waypost.runs.budgets.caps import Cap
 from waypost.runs.durations import in_words
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.masking import diagnostic
@@ -91,14 +92,15 @@ def wait_out(step: LiveStep, provider: Provider, trouble: Trouble, **data: Any) 
     return step.add_wait(Reason.PROVIDER, detail, due_at=step.journal.now + delay, **data)
 
 
-def record_answer(step: LiveStep, charge: Charge, outcome: str = Outcome.ANSWERED, **usage: Any) -> None:
+def record_answer(step: LiveStep, charge: Charge, outcome: str = Outcome.ANSWERED, **usage: Any) -> list[Cap]:
     """Inside a journal transaction. With no `cost`, the provider did not say what it used."""
-    provider = queue.lock(charge.provider) if charge.provider else None
+    provider = queue.lock(charge.provider) if charge.provider and not queue.is_clear(charge.provider) else None
     close = charging.book if "cost" in usage else charging.estimate
-    close(charge, outcome, **usage)
+    bound = close(charge, outcome, members=charging.members_of(step.session), **usage)
     if provider:
         health.answered(provider, charge, step.journal.now)
         queue.call_next(provider, step.journal.now)
+    return bound
 
 
 def _is_requests_own(charge: Charge, outcome: str, now: datetime, *, doubtful: bool) -> bool:
