@@ -1,6 +1,7 @@
 """What only a standalone installation takes from its environment. A refusal never quotes a value that may be secret."""
 
 import io
+import json
 import os
 import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
@@ -11,6 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from dotenv.parser import parse_stream
 from environ import Env
 
+from waypost.runs.conf import STORAGE
 from waypost.runs.conf import environment as env
 
 
@@ -42,6 +44,26 @@ def mail(folder: Path) -> dict[str, Any]:
             config["EMAIL_FILE_PATH"] = os.path.abspath(path)
         return {key: value for key, value in config.items() if key.startswith("EMAIL_") and value is not None}
     return {"EMAIL_BACKEND": "django.core.mail.backends.filebased.EmailBackend", "EMAIL_FILE_PATH": str(folder)}
+
+
+def storage() -> dict[str, Any]:
+    backend, written = env.text("WAYPOST_STORAGE"), env.text("WAYPOST_STORAGE_OPTIONS")
+    if not (backend or written):
+        return {}
+    if not re.fullmatch(r"\w+(\.\w+)+", backend):
+        raise ImproperlyConfigured("WAYPOST_STORAGE must name a class, such as storages.backends.s3.S3Storage.")
+    try:
+        options = json.loads(written or "{}")
+    except ValueError:
+        options = None
+    if not isinstance(options, dict):
+        raise ImproperlyConfigured('WAYPOST_STORAGE_OPTIONS must be a JSON object, such as {"bucket_name": "files"}.')
+    # Each process has a working directory of its own.
+    if backend.endswith(".FileSystemStorage") and not os.path.isabs(str(options.get("location"))):
+        raise ImproperlyConfigured(
+            'WAYPOST_STORAGE_OPTIONS must give an absolute path, as in {"location": "/srv/files"}.'
+        )
+    return {STORAGE: {"BACKEND": backend, "OPTIONS": options}}
 
 
 def single_sign_on() -> tuple[str, list[IPv4Network | IPv6Network]]:

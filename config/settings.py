@@ -3,6 +3,7 @@
 import warnings
 from pathlib import Path
 
+from django.conf import global_settings
 from django.core.exceptions import ImproperlyConfigured
 
 from waypost.config import environment, security
@@ -40,6 +41,7 @@ DATABASE_IS_PRIVATE = not _database_url
 REDIS_IS_PRIVATE = not _redis_url
 DATABASES = {"default": conf.database(_database_url or _home.database_url())}
 REDIS_URL = _redis_url or _home.redis_url()  # Empty until the private Redis has been started once.
+STORAGES = global_settings.STORAGES | environment.storage()
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 DEBUG = env.flag("WAYPOST_DEBUG")

@@ -23,6 +23,8 @@ LIVENESS = {
     "keepalives_count": 4,
     "tcp_user_timeout": 30_000,
 }
+# The entry of STORAGES that artifacts go to, if there is one.
+STORAGE = "waypost"
 HOW_TO_SET_UP = (
     'In a script, first set DJANGO_SETTINGS_MODULE to "waypost.config.settings" and call django.setup(). '
     "In a Django project of your own, end its settings with waypost.extend_settings(globals())."

@@ -19,6 +19,10 @@ class BadArtifact(UsageError, Refused):
     """The bytes cannot become an artifact, however often it is tried."""
 
 
+class StorageError(OSError):
+    """An artifact's bytes could not be stored or fetched just now."""
+
+
 class Retry(Exception):
     """Raised by a step or tool: this attempt surely did nothing, so try again."""
 

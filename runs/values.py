@@ -1,10 +1,13 @@
 """Values that agents hold. Importable before Django is set up."""
 
+import io
+import os
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Generic, TypeVar
+from typing import IO, Any, BinaryIO, Generic, TypeVar
 
-from waypost.runs import codec, conf, context, limits
+from waypost.runs import codec, conf, context, limits, tenancy
 from waypost.runs.awaiting import off_loop
 from waypost.runs.errors import BadArtifact, Refused
 
@@ -95,6 +98,14 @@ class Recorded:
         return codec.decode(self._output, annotation)
 
 
+class _Default(str):
+    """Can be told from the same text given by a caller."""
+
+
+# A file's own name takes its place.
+UNNAMED = _Default("artifact")
+
+
 @codec.always_restore
 @dataclass(frozen=True)
 class Artifact:
@@ -107,40 +118,74 @@ class Artifact:
 
     @classmethod
     @off_loop
-    def create(cls, data: bytes | str, *, name: str = "artifact", media_type: str | None = None) -> "Artifact":
-        """Stores the bytes. Equal bytes are stored once, so this is safe to repeat anywhere."""
+    def create(
+        cls, data: bytes | str | os.PathLike[str] | IO[Any], *, name: str = UNNAMED, media_type: str | None = None
+    ) -> "Artifact":
+        """Stores bytes, text, or all of a file, given open or as a `Path`. This is safe to repeat anywhere."""
         conf.require_django("Artifact.create")
-        from waypost.runs.state import blobs
+        from waypost.runs.state import streaming
 
-        content = data.encode() if isinstance(data, str) else bytes(data)
-        artifact = artifact_of(content, name, media_type)
         session = context.session()
-        if session is None:
-            blobs.save(None, content)
-        elif not session.dry_run:
-            session.journal.read(lambda: blobs.save(session.run.id, content, name, artifact.media_type))
-        return artifact
+        with ExitStack() as opened:
+            file = opened.enter_context(open(data, "rb")) if isinstance(data, os.PathLike) else _as_file(data)
+            name = name_of(getattr(file, "name", None)) if name is UNNAMED else name
+            media_type = labelled(name, media_type)
+            if isinstance(data, os.PathLike):
+                streaming.require_bearable(os.fstat(file.fileno()).st_size, name)
+            if session and session.dry_run:
+                digest, size = streaming.measure(file, name)
+            else:
+                digest, size = streaming.save(file, streaming.Keeper(session and session.run.id, name, media_type))
+        return Artifact(digest, size, name, media_type)
+
+    @off_loop
+    def open(self) -> BinaryIO:
+        """A binary file that can seek, and that holds a few megabytes in memory whatever its size."""
+        conf.require_django("Artifact.open")
+        from waypost.runs.state import streaming
+        from waypost.runs.text import clean
+
+        session = context.session()
+        return streaming.open(clean(self.digest), self.name, [session.run.tenant] if session else tenancy.visible())
 
     @off_loop
     def read(self) -> bytes:
-        conf.require_django("Artifact.read")
-        from waypost.runs.state import blobs
+        """All its bytes, up to 64 MB."""
+        with self.open() as file:
+            # Not `self.size`, which anybody may have written.
+            if (size := file.seek(0, io.SEEK_END)) > limits.VALUE_BYTES:
+                raise BadArtifact(
+                    f"{self.name} takes {size:,} bytes, and only {limits.VALUE_BYTES:,} are read into memory at once. "
+                    "Read it in pieces, with open()."
+                )
+            file.seek(0)
+            return file.read(size)
 
-        session = context.session()
-        return session.journal.read(lambda: blobs.read(self.digest)) if session else blobs.read(self.digest)
+
+def _as_file(data: Any) -> IO[Any]:
+    if not hasattr(data, "read"):
+        if data is not None:
+            with suppress(TypeError):
+                return io.BytesIO(data.encode() if isinstance(data, str) else data)
+        raise BadArtifact(f"An artifact is made of bytes, text, a Path or a file, not {data!r:.60}.")
+    if getattr(data, "closed", False) or not getattr(data, "readable", lambda: True)():
+        raise BadArtifact(f'{data!r:.100} is not open for reading. Open it with "rb" or "w+b".')
+    return data
 
 
-def artifact_of(content: bytes, name: str, media_type: str | None = None) -> Artifact:
-    """The reference alone. Storing the bytes is left to the caller."""
+def name_of(path: object) -> str:
+    name = os.path.basename(path) if isinstance(path, str | os.PathLike) else ""
+    return os.fsencode(name).decode(errors="replace")[-limits.NAME_CHARACTERS :] or "artifact"
+
+
+def labelled(name: str, media_type: str | None = None) -> str:
+    """Checks an artifact's name, and returns its media type."""
     import mimetypes
 
     from waypost.runs.text import require_label
 
-    if len(content) > limits.VALUE_BYTES:
-        raise BadArtifact(f"An artifact may take {limits.VALUE_BYTES:,} bytes, and {name} takes {len(content):,}.")
     try:
         guess = mimetypes.MimeTypes().guess_type(require_label(name, "An artifact's name"))[0]
-        media_type = require_label(media_type or guess or "application/octet-stream", "A media type")
+        return require_label(media_type or guess or "application/octet-stream", "A media type")
     except Refused as error:
         raise BadArtifact(str(error)) from None
-    return Artifact(codec.digest(content), len(content), name, media_type)

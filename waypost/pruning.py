@@ -14,8 +14,8 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from waypost.approvals.models import Decision, Request
 from waypost.runs import codec
-from waypost.runs.database import sql
-from waypost.runs.models import Blob, BlobUse, Charge, Event, Run
+from waypost.runs.database import clock, sql
+from waypost.runs.models import Blob, BlobPin, BlobUse, Charge, Event, Run
 from waypost.runs.state import blobs, secrets
 from waypost.schedules.models import Schedule
 from waypost.tools.models import Effect, Passage, Reuse, Transcript
@@ -132,6 +132,18 @@ def prune_transcripts(before: datetime) -> int:
     return len(ids)
 
 
+def prune_uploads() -> int:
+    """Returns the number of those that nothing else kept."""
+    digests, removed = (
+        list(BlobPin.objects.filter(expires_at__lte=clock.expression()).values_list("blob", flat=True)),
+        0,
+    )
+    for start in range(0, len(digests), TREES_PER_BATCH):
+        with transaction.atomic():
+            removed += _remove_unused(set(digests[start : start + TREES_PER_BATCH]))
+    return removed
+
+
 def _allow_deleting_events() -> None:
     sql.rows("SET LOCAL waypost.pruning = 'on'")
 
@@ -177,13 +189,20 @@ def _keep_identities(ids: list[UUID]) -> None:
         # Its tree's secrets go with the tree, and could not be masked later.
         shown = {name: masks[effect.run_id].text(getattr(effect, name)) for name in ("step_key", "reference", "note")}
         Effect.objects.filter(id=effect.id).update(run=None, arguments=b"{}", result=result, **shown)
-        blobs.keep_artifacts(None, result or b"")
+        blobs.pin_artifacts(effect.once_tenant, result or b"")
     effects.only("id").delete()
 
 
-def _remove_unused(digests: set[str]) -> None:
-    # Locked first, so that the second statement sees any use that was being added.
-    candidates = Blob.objects.filter(digest__in=digests, pinned=False).select_for_update(skip_locked=True)
-    locked = list(candidates.values_list("digest", flat=True))
-    scheduled = blobs.artifacts_in(codec.encode(list(Schedule.objects.values_list("input", flat=True))))
-    Blob.objects.filter(digest__in=set(locked) - set(scheduled), uses=None).only("digest").delete()
+def _remove_unused(digests: set[str]) -> int:
+    # Locked first, so that the later statements see any use that was being added.
+    candidates = Blob.objects.filter(digest__in=digests).select_for_update(skip_locked=True)
+    locked = set(candidates.values_list("digest", flat=True))
+    BlobPin.objects.filter(blob__in=locked, expires_at__lte=clock.expression()).delete()
+    # A schedule's are pinned until the next look, or they would be nobody's.
+    scheduled = [
+        BlobPin(blob_id=digest, tenant=tenant or "", expires_at=clock.expression())
+        for tenant, given in Schedule.objects.values_list("tenant_id", "input")
+        for digest in locked.intersection(blobs.artifacts_in(codec.encode(given)))
+    ]
+    BlobPin.objects.bulk_create(scheduled, ignore_conflicts=True)
+    return Blob.objects.filter(digest__in=locked, uses=None, pins=None).only("digest").delete()[0]

@@ -2,27 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 from uuid import UUID
-
-from django.db.models import BooleanField, Exists, OuterRef, Q
-from django.db.models.expressions import RawSQL
 
 from waypost.runs import codec, conf, tenancy
 from waypost.runs.codec import nesting
 from waypost.runs.database import sql
 from waypost.runs.errors import Refused
-from waypost.runs.models import Blob, BlobUse
+from waypost.runs.models import BlobPin, BlobUse
+from waypost.runs.state import streaming
 from waypost.runs.text import clean, require_label
-from waypost.runs.values import Artifact
+from waypost.runs.values import Artifact, labelled
 
 FIELD_TYPES = {"digest": str, "size": int, "name": str, "media_type": str}
 # The lock keeps pruning away until the caller's transaction has recorded its use.
-SIZES = "SELECT digest, length(data) FROM waypost_blob WHERE digest = ANY(%s) FOR KEY SHARE"
-IN_PRUNED_RESULT = """EXISTS (
-    SELECT FROM (SELECT once_tenant AS tenant, result FROM waypost_effect WHERE run_id IS NULL) AS kept
-    WHERE {visible} AND position(convert_to(waypost_blob.digest, 'UTF8') IN result) > 0
-)"""
+SIZES = f"""
+SELECT digest, {streaming.SIZE} FROM waypost_blob AS blob
+WHERE digest = ANY(%(digests)s) AND {streaming.IS_THEIRS.format(tenants="%(tenants)s::text[]")} FOR KEY SHARE"""
 
 
 def is_file(value: Any) -> bool:
@@ -51,26 +47,27 @@ def _look_alikes(value: Any) -> Iterator[dict[str, Any]]:
     return (part for part in nesting.parts(value) if isinstance(part, dict) and part.keys() >= FIELD_TYPES.keys())
 
 
+def upload(file: IO[bytes], name: str, media_type: str | None, tenant: str) -> Artifact:
+    """Stores it for this tenant. Unless a run or a schedule takes it up, it is pruned after a day."""
+    media_type = labelled(name, media_type)
+    return Artifact(*streaming.save(file, streaming.Keeper(name=name, uploader=tenant)), name, media_type)
+
+
 def require_stored(artifacts: Sequence[Artifact]) -> None:
-    sizes = dict(sql.rows(SIZES, [[clean(one.digest) for one in artifacts]])) if artifacts else {}
+    """What only other tenants have is not stored, as far as this request can tell."""
+    visible, digests = tenancy.visible(), [clean(one.digest) for one in artifacts]
+    values = {"digests": digests, "tenants": None if visible is None else list(visible)}
+    sizes = dict(sql.rows(SIZES, values)) if artifacts else {}
     for one in artifacts:
         require_label(one.name, "An artifact's name")
         require_label(one.media_type, "A media type")
-        if one.digest not in sizes or _is_hidden(one.digest):
+        if one.digest not in sizes:
             raise Refused(
                 f"The artifact {one.name!r} is not stored: nothing has the digest {one.digest!r:.70}. "
-                f"Store its bytes with Artifact.create, or give `{conf.program()} submit` the file's path."
+                f"Upload it, store it with Artifact.create, or give `{conf.program()} submit` the file's path."
             )
         if one.size != sizes[one.digest]:
             raise Refused(f"The artifact {one.name!r} gives a wrong size: it has {sizes[one.digest]:,} bytes.")
-
-
-def _is_hidden(digest: str) -> bool:
-    """Whether only other tenants have it. Bytes that were stored outside any run are nobody's yet."""
-    if (visible := tenancy.visible()) is None or is_artifact(digest):
-        return False
-    foreign = BlobUse._base_manager.filter(blob=digest).exclude(run__tenant__in=visible)
-    return Blob.objects.filter(Q(Exists(foreign)) | Q(pinned=True), digest=digest).exists()
 
 
 def admit(run_id: UUID | None, artifacts: Sequence[Artifact]) -> None:
@@ -86,11 +83,8 @@ def admit(run_id: UUID | None, artifacts: Sequence[Artifact]) -> None:
 
 def is_artifact(digest: str) -> bool:
     """Other blobs are large values of the journal, in which secret arguments are not masked."""
-    named = BlobUse.objects.filter(blob=OuterRef("digest")).exclude(name="")
-    pinned = Q(pinned=True)
-    if not tenancy.sees_all():
-        pinned &= Q(RawSQL(IN_PRUNED_RESULT.format(visible=tenancy.condition()), [], output_field=BooleanField()))
-    return Blob.objects.filter(Q(Exists(named)) | pinned, digest=clean(digest)).exists()
+    named = BlobUse.objects.filter(blob=clean(digest)).exclude(name="")
+    return named.exists() or BlobPin.objects.filter(blob=clean(digest)).exists()
 
 
 def with_uses(artifacts: Sequence[Artifact]) -> list[tuple[Artifact, BlobUse | None]]:

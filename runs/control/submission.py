@@ -113,7 +113,7 @@ def create(
         **{"tools": None if agent.tools is None else list(agent.tools)} | fields,
     )
     # The blob's reference to the run is checked at commit.
-    run.input = blobs.pack(run.id, codec.encode(arguments))
+    run.input = blobs.pack(run.id, codec.encode(arguments), run.tenant)
     prepared.insert(run)
     if agent.secret:
         secrets.add(run.tree_id, values_of(agent.parameters.with_defaults(arguments), agent.secret))

@@ -1,4 +1,4 @@
-from waypost.runs.models.blob import Blob, BlobUse
+from waypost.runs.models.blob import Blob, BlobCopy, BlobPart, BlobPin, BlobUse
 from waypost.runs.models.budget import Charge, Meter
 from waypost.runs.models.event import Event
 from waypost.runs.models.policies import BudgetPolicy, RetryPolicy

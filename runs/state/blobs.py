@@ -2,79 +2,82 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 from waypost.runs import codec
 from waypost.runs.database import sql
 from waypost.runs.models import Blob
+from waypost.runs.state import streaming
+from waypost.runs.state.streaming import BlobDamaged
 
 INLINE_BYTES = 8 * 1024
 POINTER = b"@"
 ARTIFACT = re.compile(rb'"digest":"([0-9a-f]{64})"')
 
-# The no-op update locks an existing blob, so that pruning cannot take it away in between.
-SAVE = """
-WITH blob AS (
-    INSERT INTO waypost_blob (digest, data) VALUES (%(digest)s, %(data)s)
-    ON CONFLICT (digest) DO UPDATE SET digest = excluded.digest RETURNING digest
-)
+# To mention a digest is no claim to another tenant's bytes. The lock keeps pruning away.
+OWNER = "coalesce(%(owner)s::text[], (SELECT ARRAY[tenant] FROM waypost_run WHERE id = %(run)s))"
+KEEP = f"""
 INSERT INTO waypost_blobuse (run_id, blob_id, name, media_type, size)
-SELECT %(run)s::uuid, digest, %(name)s, %(media_type)s, %(size)s FROM blob WHERE %(run)s::uuid IS NOT NULL
-ON CONFLICT DO NOTHING
+SELECT %(run)s, digest, '', '', {streaming.SIZE} FROM waypost_blob AS blob
+WHERE digest = ANY(%(digests)s) AND {streaming.IS_THEIRS.format(tenants=OWNER)} FOR KEY SHARE ON CONFLICT DO NOTHING
 """
-KEEP = """
-INSERT INTO waypost_blobuse (run_id, blob_id, name, media_type, size)
-SELECT %s, digest, '', '', length(data) FROM waypost_blob WHERE digest = ANY(%s) FOR KEY SHARE ON CONFLICT DO NOTHING
+PIN = f"""
+INSERT INTO waypost_blobpin (blob_id, tenant) SELECT digest, %(tenant)s FROM waypost_blob AS blob
+WHERE digest = ANY(%(digests)s) AND {streaming.IS_THEIRS.format(tenants="ARRAY[%(tenant)s]")} FOR KEY SHARE
+ON CONFLICT (blob_id, tenant) DO UPDATE SET expires_at = NULL
 """
 
 
-class BlobDamaged(LookupError):
-    pass
-
-
-def save(run_id: UUID | None, data: bytes, name: str = "", media_type: str = "") -> str:
-    digest = codec.digest(data)
-    values = {"digest": digest, "data": data, "run": run_id, "name": name, "media_type": media_type, "size": len(data)}
-    sql.rows(SAVE, values)
+def save(run_id: UUID, data: bytes) -> str:
+    """In the database, whatever storage there is."""
+    streaming.Keeper(run_id).record(streaming.SAVE_ROW, digest := codec.digest(data), len(data), data=data)
     return digest
 
 
 def read(digest: str) -> bytes:
-    data = read_all([digest]).get(digest, b"")
-    if not data and digest != codec.digest(b""):
-        raise BlobDamaged(f"The stored bytes {digest[:12]} are missing or were changed.")
+    if (data := read_all([digest]).get(digest)) is None:
+        raise BlobDamaged.of(digest)
     return data
 
 
 def read_all(digests: Iterable[str]) -> dict[str, bytes]:
-    """Those of the blobs that exist and are whole."""
-    rows = Blob.objects.filter(digest__in=list(digests)).values_list("digest", "data")
-    return {digest: bytes(data) for digest, data in rows if codec.digest(bytes(data)) == digest}
+    """Those of the blobs that exist and are whole. Only for what is known to fit in memory."""
+    found = {}
+    for digest, data, copy in Blob.objects.filter(digest__in=list(digests)).values_list("digest", "data", "copy"):
+        if copy and not data:
+            with suppress(BlobDamaged), streaming.open(digest) as file:
+                data = file.read()
+        if codec.digest(data := bytes(data)) == digest:
+            found[digest] = data
+    return found
 
 
 def artifacts_in(data: bytes) -> list[str]:
     return [digest.decode() for digest in ARTIFACT.findall(data)]
 
 
-def keep_artifacts(run_id: UUID | None, data: bytes) -> None:
-    """They must outlive the run that made them. With no run, as for a `once` result, they are kept for good."""
-    if not (digests := artifacts_in(data)):
-        return
-    if run_id:
-        sql.rows(KEEP, [run_id, digests])
-    else:
-        Blob.objects.filter(digest__in=digests).update(pinned=True)
+def keep_artifacts(run_id: UUID, data: bytes, tenant: str | None = None) -> None:
+    """They must outlive the run that made them. A run that has no row yet names its tenant."""
+    if digests := artifacts_in(data):
+        sql.rows(KEEP, {"run": run_id, "digests": digests, "owner": None if tenant is None else [tenant]})
+
+
+def pin_artifacts(tenant: str, data: bytes) -> None:
+    """For good, as the result of a `once` effect is kept."""
+    if digests := artifacts_in(data):
+        sql.rows(PIN, {"tenant": tenant, "digests": digests})
 
 
 def needs_packing(data: bytes) -> bool:
     return len(data) > INLINE_BYTES or ARTIFACT.search(data) is not None
 
 
-def pack(run_id: UUID | None, data: bytes) -> bytes:
+def pack(run_id: UUID, data: bytes, tenant: str | None = None) -> bytes:
     """Every value that is stored for a run comes through here, whichever way it came in."""
-    keep_artifacts(run_id, data)
-    return data if len(data) <= INLINE_BYTES or run_id is None else POINTER + save(run_id, data).encode()
+    keep_artifacts(run_id, data, tenant)
+    return data if len(data) <= INLINE_BYTES else POINTER + save(run_id, data).encode()
 
 
 def pointee(stored: bytes) -> str:

@@ -30,6 +30,7 @@ ROUTES = {
     "GET /approvals": ("viewer", None),
     "GET /approvals/{id}": ("viewer", None),
     "GET /approvals/{id}/diff": ("viewer", None),
+    "POST /artifacts": ("operator reviewer", {}),
     "POST /runs": ("operator", {"agent": "none"}),
     "POST /runs/{id}/signals": ("operator", {"name": "go"}),
     "POST /runs/{id}/cancel": ("operator", {}),
@@ -66,8 +67,8 @@ def test_each_route_lets_in_only_its_role(caller, role):
         program.user.groups.clear()
     for route, (needed, body) in ROUTES.items():
         response = program.get(address(route)) if body is None else program.post(address(route), body)
-        allowed = role in (needed, "admin") or (role and needed == "viewer")
-        assert response.status_code in ((200, 404, 422) if allowed else (403,)), route
+        allowed = role in (*needed.split(), "admin") or (role and needed == "viewer")
+        assert response.status_code in ((200, 201, 404, 422) if allowed else (403,)), route
 
 
 def test_nothing_answers_without_a_token_not_even_to_a_signed_in_admin(client, caller):

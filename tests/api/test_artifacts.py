@@ -20,7 +20,7 @@ def test_a_stored_artifact_goes_in_and_a_result_comes_out(sandbox, operator):
     sandbox.settle()
     [result] = operator.client.get(made["Location"]).json()["result"]
     given, got = (operator.get(f"/artifacts/{one['digest']}") for one in (file, result))
-    assert (given.content, got.content, got["Content-Type"]) == (b"quiet", b"QUIET", "application/octet-stream")
+    assert (given.getvalue(), got.getvalue(), got["Content-Type"]) == (b"quiet", b"QUIET", "application/octet-stream")
 
     large_value = Blob.objects.exclude(digest__in=[file["digest"], result["digest"]]).get()
     assert [operator.get(f"/artifacts/{one}").status_code for one in (large_value.digest, "%00")] == [404, 404]

@@ -256,4 +256,4 @@ def test_a_reviewer_can_download_the_files_of_a_call_but_not_a_secret_one(sandbo
     run = sandbox.run(office, {"given": Artifact.create("given", name="given.txt")})
     page = as_reviewer.get(f"/approvals/{run.approvals[0]['id']}/").text
     links = re.findall(r'href="([^"]+)" download', page)
-    assert [as_reviewer.get(link).content for link in links] == [b"given", b"made"] and "key.pem" not in page
+    assert [as_reviewer.get(link).getvalue() for link in links] == [b"given", b"made"] and "key.pem" not in page

@@ -157,7 +157,7 @@ def test_an_artifact_downloads_and_is_never_a_page_of_ours(troubles, sandbox, vi
     use = BlobUse.objects.exclude(name="").get()
     download = viewer.get(url := f"/runs/{run.id}/artifacts/{use.id}/")
     assert url in viewer.get(f"/runs/{run.id}/?tab=artifacts").text
-    assert (download.content.decode(), download["Content-Type"]) == (HOSTILE, "application/octet-stream")
+    assert (download.getvalue().decode(), download["Content-Type"]) == (HOSTILE, "application/octet-stream")
     assert download["Content-Disposition"] == r'attachment; filename=".._\"report\".html"'
     assert "sandbox" in download["Content-Security-Policy"]
     assert viewer.get(f"/runs/{other.id}/artifacts/{use.id}/").status_code == 404

@@ -1,5 +1,6 @@
 """Each page's Python samples are one module, which is imported and put to work."""
 
+import gzip
 import importlib
 import re
 import shutil
@@ -88,6 +89,12 @@ def test_every_page_with_python_has_a_test():
     tested = {mark.args[0] for mark in marks if mark.name == "page"} | {"embedding.md", "tutorial.md"}
 
     assert {page.name for page in pages.PAGES if pages.samples(page.name, "python")} == tested
+
+
+@pytest.mark.page("artifacts.md")
+def test_a_log_is_compressed(load, sandbox):
+    packed = sandbox.run(load().archive, {"log": Artifact.create("line", name="a.log")}).result
+    assert (packed.name, gzip.decompress(packed.read())) == ("a.log.gz", b"line")
 
 
 @pytest.mark.page("workspace.md")

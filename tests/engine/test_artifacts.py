@@ -76,7 +76,7 @@ def test_a_schedule_checks_and_keeps_it(sandbox):
 
 @pytest.mark.parametrize("declare", [step, tool(read_only=True), tool(repeatable=True)])
 def test_an_oversized_one_blocks_at_once(sandbox, monkeypatch, declare):
-    monkeypatch.setattr(limits, "VALUE_BYTES", 1000)
+    monkeypatch.setattr(limits, "ARTIFACT_BYTES", 1000)
     attempts = []
 
     @declare
@@ -86,4 +86,4 @@ def test_an_oversized_one_blocks_at_once(sandbox, monkeypatch, declare):
 
     run = sandbox.run(agent(name="work")(lambda: export()))
     sandbox.advance(3600)
-    assert (run.status, attempts) == ("blocked", [1]) and "all.csv takes 1,001" in run.explanation
+    assert (run.status, attempts) == ("blocked", [1]) and "1,000 bytes, and all.csv takes more" in run.explanation

@@ -130,7 +130,7 @@ def http_api():
     for name, schema in document["components"]["schemas"].items():
         # Only a request's body refuses unknown fields.
         is_request = schema.get("additionalProperties") is False
-        if "properties" in schema and name not in ("Paging", "RequestFilter", "RunFilter"):
+        if "properties" in schema and name not in ("Paging", "RequestFilter", "RunFilter", "Upload"):
             yield f"api schema {name}", _request_fields(schema) if is_request else _response_fields(schema)
 
 
@@ -139,10 +139,11 @@ def _operation(operation):
     for one in operation["parameters"]:
         yield from (f"takes {one['name']} in the {one['in']}", *[DEMAND + one["name"]] * one["required"])
     if body := operation.get("requestBody"):
-        yield from (f"takes {kind}" for kind in _types(body["content"]["application/json"]["schema"]))
+        [content] = body["content"].values()
+        yield from (f"takes {kind}" for kind in _types(content["schema"]))
         yield from [f"{DEMAND}a body"] * body["required"]
     for status, response in operation["responses"].items():
-        if int(status) < 300:
+        if int(status) < 300 and "content" in response:
             [content] = response["content"].values()
             yield f"answers {status} with {_types(content['schema'])[0]}"
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from waypost.runs import codec
-from waypost.runs.errors import DoNotRetry, Retry
+from waypost.runs import codec, limits
+from waypost.runs.errors import DoNotRetry, Retry, StorageError
+from waypost.runs.values import Artifact
 from waypost.tools.connectors import addresses, attempt
 from waypost.tools.connectors.addresses import Address
 from waypost.tools.secrets import Redactor, Secret
@@ -50,7 +51,7 @@ class Mail:
         bcc: Recipients = (),
         reply_to: Recipients = (),
         in_reply_to: str | None = None,
-        attachments: Mapping[str, bytes] | None = None,
+        attachments: Mapping[str, bytes | Artifact] | None = None,
     ) -> SentMail:
         """Returns once the server has taken it for at least one recipient."""
         from django.core.mail import EmailMultiAlternatives
@@ -68,7 +69,7 @@ class Mail:
                 for name in ("In-Reply-To", "References"):
                     message.extra_headers[name] = addresses.message_ids(name, earlier)
             for name, content in (attachments or {}).items():
-                message.attach(os.path.basename(addresses.header(name, "An attachment's name")), content)
+                message.attach(os.path.basename(addresses.header(name, "An attachment's name")), _bytes(content))
             identity = [fields, subject, text, html, in_reply_to, dict(attachments or {})]
             with now.keyed("The mail", identity, asked_at) as send:
                 key = send.key.value if send else now.key or str(uuid.uuid4())
@@ -109,6 +110,19 @@ def _body(text: object) -> str:
     if not isinstance(text, str):
         raise DoNotRetry(f"A mail's body must be text, not {text!r:.60}.")
     return text.replace("\0", "").encode(errors="replace").decode()
+
+
+def _bytes(content: bytes | Artifact) -> bytes:
+    if not isinstance(content, Artifact):
+        return content
+    if content.size > limits.VALUE_BYTES:
+        raise DoNotRetry(f"{content.name} takes {content.size:,} bytes, which is too large for a mail. Send a link.")
+    try:
+        return content.read()
+    except StorageError as error:
+        raise Retry(str(error)) from None
+    except LookupError as error:
+        raise DoNotRetry(str(error)) from None
 
 
 def _default_sender() -> Address:

@@ -120,7 +120,10 @@ def _finish(run: Run | None, effect: Effect, result: Any, via: str, actor: str, 
     tool, outcome = resuming.tool_of(effect), _outcome(effect, result)
     expected = [codec.json_schema(tool.returns)] if tool else None
     artifacts.admit(effect.run_id, artifacts.named_in(outcome["result"], expected))
-    blobs.keep_artifacts(effect.run_id, outcome["result"])
+    if effect.run_id:
+        blobs.keep_artifacts(effect.run_id, outcome["result"])
+    else:
+        blobs.pin_artifacts(effect.once_tenant, outcome["result"])
     ledger.finish(effect, outcome, via, actor=actor, why=note)
     if run:
         _wake(run, effect, actor)

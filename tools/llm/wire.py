@@ -21,6 +21,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import ModelRequestParameters
 
+from waypost.runs import limits
 from waypost.runs.codec import nesting
 from waypost.runs.errors import UsageError
 from waypost.runs.values import Artifact
@@ -82,6 +83,11 @@ def user_content(prompt: Sequence[str | Artifact]) -> Any:
 
 
 def _attachment(artifact: Artifact) -> str | BinaryContent:
+    if artifact.size > limits.VALUE_BYTES:
+        raise UsageError(
+            f"The artifact {artifact.name} takes {artifact.size:,} bytes, and a model is sent at most "
+            f"{limits.VALUE_BYTES:,}. Have a step read it with open(), and pass on what the model needs"
+        )
     if artifact.media_type in (*IMAGES, PDF):
         return BinaryContent(artifact.read(), media_type=artifact.media_type)
     try:

@@ -15,7 +15,7 @@ from waypost import confinement
 from waypost.api import tokens
 from waypost.approvals import roles, tenant_grants
 from waypost.runs import limits
-from waypost.runs.errors import Refused
+from waypost.runs.errors import Refused, StorageError
 
 BODY_BYTES = 2 * limits.MEGABYTE
 
@@ -30,7 +30,7 @@ class Problem(Exception):
         self.status = status
 
 
-def guarded(view: View) -> View:
+def guarded(view: View, *, takes_a_file: bool = False) -> View:
     """A session cookie counts for nothing here, which is why no CSRF check is needed."""
 
     @wraps(view)
@@ -38,11 +38,14 @@ def guarded(view: View) -> View:
         try:
             request.user = _bearer(request)
             require(request, roles.VIEWER)
-            _check_size(request)
+            _check_size(request, takes_a_file)
             response = confinement.respond(request.user, lambda: view(request, **arguments))
         except Problem as problem:
             headers = {"WWW-Authenticate": "Bearer"} if problem.status == 401 else {}
             response = JsonResponse({"detail": str(problem)}, status=problem.status, headers=headers)
+        except StorageError as error:
+            logger.warning("%s", error)
+            response = JsonResponse({"detail": "The storage of artifacts is not available. Try again."}, status=503)
         except (OperationalError, InterfaceError) as error:
             logger.warning("The database did not answer %s %s: %s", request.method, request.path, error)
             response = JsonResponse({"detail": "The database is not available. Try again."}, status=503)
@@ -82,12 +85,13 @@ def _bearer(request: HttpRequest) -> Any:
         raise Problem(401, error) from None
 
 
-def _check_size(request: HttpRequest) -> None:
+def _check_size(request: HttpRequest, takes_a_file: bool) -> None:
+    limit = limits.ARTIFACT_BYTES if takes_a_file else BODY_BYTES
     length = request.headers.get("Content-Length") or "0"
     # Django reads a chunked body as empty, which would turn an approval with an edit into a plain one.
     if "Transfer-Encoding" in request.headers or not (length.isascii() and length.isdecimal()):
         raise Problem(411, "Send the body with a Content-Length, not in chunks.")
-    if len(length) > 15 or int(length) > BODY_BYTES:
-        raise Problem(413, f"The body is larger than the limit of {BODY_BYTES:,} bytes.")
-    if len(request.body) < int(length):
+    if len(length) > 15 or int(length) > limit:
+        raise Problem(413, f"The body is larger than the limit of {limit:,} bytes.")
+    if not takes_a_file and len(request.body) < int(length):
         raise Problem(400, "The body is shorter than its Content-Length.")

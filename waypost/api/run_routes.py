@@ -15,13 +15,12 @@ from waypost.api import pages, shapes
 from waypost.api.gate import Problem, may_still_read, require
 from waypost.api.routing import Whose, found, load_agents, reading, refusing, reply, writing
 from waypost.approvals import roles, tenant_grants
-from waypost.display.downloads import download
 from waypost.forks import cuts, starting, undoing
 from waypost.runs import labels
 from waypost.runs.control import addressing, artifacts, operating, signals, submission
 from waypost.runs.declarations import registry
 from waypost.runs.models import BudgetPolicy, Run, Status
-from waypost.runs.state import blobs, chains, policies, secrets, tenants, waits
+from waypost.runs.state import chains, policies, secrets, tenants, waits
 from waypost.runs.values import Signal
 from waypost.streams import serving
 from waypost.tools.effects import resolving
@@ -29,11 +28,6 @@ from waypost.tools.models import Effect
 
 router = Router(tags=["runs"])
 
-ARTIFACT_ERRORS = dict.fromkeys((401, 403, 404, 410, 422, 503), shapes.Problem)
-BYTES = {
-    "description": "OK",
-    "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
-}
 STREAM_ERRORS = dict.fromkeys((401, 403, 404, 422, 503), shapes.Problem)
 EVENTS = {"description": "OK", "content": {"text/event-stream": {"schema": {}}}}
 ALL_READ = {"description": "The run has ended, and nothing is left to read"}
@@ -243,16 +237,3 @@ def complete_call(request: HttpRequest, key: UUID, body: shapes.Completion) -> H
         resolving.complete(effect.key, body.result, actor=actor)
     effect.refresh_from_db()
     return reply(reports.effect_report(effect))
-
-
-@router.get(
-    "/artifacts/{digest}", response=ARTIFACT_ERRORS, openapi_extra={"responses": {200: BYTES}}, tags=["artifacts"]
-)
-def read_artifact(request: HttpRequest, digest: str) -> HttpResponse:
-    """By the `digest` that an input, a result or an argument gives for it."""
-    if not artifacts.is_artifact(digest):
-        raise Problem(404, f"There is no artifact {digest:.70}.")
-    try:
-        return download(blobs.read(digest), digest)
-    except blobs.BlobDamaged as error:
-        raise Problem(410, error) from None

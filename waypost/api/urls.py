@@ -13,7 +13,7 @@ from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
 from ninja.security import HttpBearer
 
-from waypost.api import approval_routes, run_routes
+from waypost.api import approval_routes, artifact_routes, run_routes
 from waypost.api.gate import Problem, View, guarded
 from waypost.api.routing import reply
 from waypost.json_input import parse_json
@@ -56,6 +56,7 @@ api = Api(
     title="Waypost", version="1", urls_namespace="waypost:api", auth=Token(), parser=ExactNumbers(), openapi_url=None
 )
 api.add_router("", run_routes.router)
+api.add_router("", artifact_routes.router)
 api.add_router("", approval_routes.router)
 
 
@@ -84,7 +85,7 @@ def _check_query(request: HttpRequest, address: str) -> None:
         raise Problem(422, "The query has too many parameters.") from None
     for name, values in given:
         if name not in known:
-            advice = " Fields go in the JSON body." if "requestBody" in operation else ""
+            advice = " Fields go in the JSON body." if "requestBody" in operation and not known else ""
             takes = ", ".join(known) or "none"
             raise Problem(422, f"{name[:100]}: there is no such query parameter (this route takes {takes}).{advice}")
         if len(values) > 1 and known[name].get("type") != "array":
@@ -97,7 +98,7 @@ def _served(pattern: str, view: View, name: str) -> URLPattern:
             _check_query(request, "/" + re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", pattern))
         return view(request, **arguments)
 
-    return path(pattern, guarded(checked), name=name)
+    return path(pattern, guarded(checked, takes_a_file=name == "upload_artifact"), name=name)
 
 
 _routes: list[Any] = [route for route in api.urls[0] if getattr(route, "name", "") != "api-root"]

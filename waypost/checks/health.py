@@ -16,15 +16,15 @@ from django.db.models import Count, Max, Q
 from waypost.checks import diagnosis, history
 from waypost.checks.probe import probe  # noqa: F401 - registers it
 from waypost.local.redis import client_for
-from waypost.runs import conf
+from waypost.runs import codec, conf
 from waypost.runs.control import submission
 from waypost.runs.control.explain import served_now
 from waypost.runs.database import clock, sql
 from waypost.runs.declarations import registry
 from waypost.runs.durations import in_words
-from waypost.runs.errors import describe
-from waypost.runs.models import Event, Run, Status, Wait, Worker
-from waypost.runs.state import blobs, celery_app, lifecycle, routing
+from waypost.runs.errors import StorageError, describe
+from waypost.runs.models import BlobPart, Event, Run, Status, Wait, Worker
+from waypost.runs.state import blobs, celery_app, copies, lifecycle, routing
 from waypost.tools.models import Effect, Hold
 
 PROBE = "waypost.probe"
@@ -51,6 +51,7 @@ def examine(*, probe_seconds: float, every_run: bool) -> Iterator[Result]:
         "worker": partial(_worker, probe_seconds),
         "sweeper": _sweeper,
         "served": _served,
+        "storage": _storage,
         "history": partial(_history, every_run),
         "duplicates": _duplicates,
         "hold": _hold,
@@ -162,6 +163,23 @@ def _served() -> str:
             f"No live worker serves {_some(named)}. Start {_some(commands, ' and ')} with that code in WAYPOST_AGENTS."
         )
     return "Every open run has a live worker for its agent and version."
+
+
+def _storage() -> str:
+    newest = BlobPart.objects.filter(copy__in_storage=True, copy__blobs__isnull=False).order_by("id").last()
+    if not copies.has_storage():
+        if newest:
+            setting = "WAYPOST_STORAGE" if conf.is_standalone() else f'STORAGES["{conf.STORAGE}"]'
+            raise Unwell(f"Some artifacts are in a storage, and {setting} is not set here.")
+        return "Artifacts are kept in PostgreSQL."
+    try:
+        with copies.Writer() as trial:
+            trial.add(b"probe")
+        if newest and codec.digest(copies.fetch(newest.name)) != newest.digest:
+            raise Unwell(f"{newest.name} is missing or was changed. Do all processes have the same storage?")
+    except StorageError as error:
+        raise Unwell(str(error)) from None
+    return "The storage of artifacts takes writes" + (", and has the newest file." if newest else ".")
 
 
 def _history(every_run: bool) -> str:

@@ -14,7 +14,7 @@ from django.core.management.base import DjangoHelpFormatter
 from waypost.approvals import roles
 from waypost.checks import project
 from waypost.display.text import printable
-from waypost.runs.errors import Refused
+from waypost.runs.errors import Refused, StorageError
 
 # The options that are not named after their flags.
 FLAGS = {"user": "--as", "past_run": "--from"}
@@ -56,7 +56,7 @@ class WaypostCommand(BaseCommand):
             # What users' code prints must not get into the data.
             with redirect_stdout(sys.stderr if self.prints_data else sys.stdout), _refusing_broken_text():
                 return super().execute(*args, **options)
-        except Refused as error:
+        except (Refused, StorageError) as error:
             if not self.is_from_shell:
                 raise CommandError(str(error), returncode=2) from error
             self.note(str(error))

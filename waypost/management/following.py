@@ -12,7 +12,6 @@ from waypost.runs import labels
 from waypost.runs.control import addressing, terminals
 from waypost.runs.declarations import registry
 from waypost.runs.models import Run, Status
-from waypost.runs.state import blobs
 from waypost.runs.values import Signal
 
 NEEDS_A_PERSON = 3
@@ -39,8 +38,7 @@ def submit(options: dict[str, Any], *, terminal: str = "", signal: Signal | None
         "labels": labels.parsed(options["label"]),
     }
     with transaction.atomic() if files or terminal else nullcontext():
-        for content in files.values():
-            blobs.save(None, content)
+        files.store()
         run = addressing.submit(agent, given, signal=signal, user=user, checked=True, **chosen)
         if terminal:
             terminals.keep(run, terminal)

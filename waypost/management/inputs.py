@@ -8,8 +8,8 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any, get_args
 
+from waypost.file_input import Files
 from waypost.json_input import parse_json
-from waypost.management.files import Files
 from waypost.runs import codec, limits
 from waypost.runs.codec import nesting
 from waypost.runs.control import submission
@@ -28,8 +28,8 @@ def add_input_arguments(parser: ArgumentParser, *, optional: bool = False) -> No
 
 def read_input(
     agent: AgentDefinition, pairs: list[str], file: str | None, base: dict[str, Any] | None = None
-) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """The checked arguments, with paths made absolute since a worker runs elsewhere, and their files by digest."""
+) -> tuple[dict[str, Any], Files]:
+    """The checked arguments, with paths made absolute since a worker runs elsewhere, and their files."""
     given = _from_file(file) if file is not None else {}
     seen = set()
     for pair in pairs:
@@ -47,7 +47,7 @@ def read_input(
     # A past run's input has been through its validators already.
     for name, value in kept.items():
         arguments[name] = codec.as_stored(codec.to_tree(value, detailed=True), agent.parameters.hints.get(name, Any))
-    return nesting.mapped(arguments, Path, _absolute), files.contents
+    return nesting.mapped(arguments, Path, _absolute), files
 
 
 def _from_file(file: str) -> dict[str, Any]:

@@ -118,6 +118,8 @@ def _read(arguments: dict[str, Any], state: State, loop_key: str, offered: Conta
     if artifact := next((one for one in state.artifacts if one.digest == reference), None):
         try:
             artifact.read().decode()
+        except Refused:
+            raise Refused(f"{artifact.name} is too large to read as text. Pass it to a tool instead.") from None
         except (UnicodeDecodeError, LookupError):
             raise Refused(f"{artifact.name} cannot be read as text. Pass it to a tool instead.") from None
         return note_reading(artifact, offset)

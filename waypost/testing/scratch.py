@@ -3,13 +3,14 @@
 import secrets
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import psycopg
 from django.apps import apps
+from django.conf import settings
 from django.core.management import call_command
 from django.core.management.color import no_style
 from django.db import connection, connections, transaction
@@ -71,12 +72,13 @@ def _migrate() -> None:
 
 
 class Scratch:
-    def __init__(self, rows: Sequence[Model] = ()) -> None:
+    def __init__(self, rows: Sequence[Model] = (), fill: Callable[[], None] = lambda: None) -> None:
         _migrate()
         with transaction.atomic():
             for model in dict.fromkeys(type(row) for row in rows):
                 sql.rows(f"DELETE FROM {connection.ops.quote_name(model._meta.db_table)}")
                 model._base_manager.bulk_create([row for row in rows if type(row) is model])
+            fill()
             self._align_sequences(apps.get_models())
         self._reset = self._record_baseline()
 
@@ -178,9 +180,13 @@ def _as_default(database: Settings) -> Iterator[None]:
     connections.settings["default"] = database
     connections["default"] = connections.create_connection("default")
     content_types.objects.clear_cache()
+    # Nothing would ever collect its files from the real storage.
+    storages = settings.STORAGES
+    settings.STORAGES = {alias: storage for alias, storage in storages.items() if alias != conf.STORAGE}
     try:
         yield
     finally:
+        settings.STORAGES = storages
         connections["default"].close()
         connections["default"], connections.settings["default"] = before, settings_before
         content_types.objects.clear_cache()

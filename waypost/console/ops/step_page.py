@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django.core.paginator import Paginator
 from django.db.models import Count, Q, Sum
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django.views.decorators.http import require_safe
 
@@ -15,7 +15,8 @@ from waypost.console import turns
 from waypost.console.ops import approvers, conversation, crashes, stored
 from waypost.console.rendering import render
 from waypost.display import diffs
-from waypost.display.downloads import download
+from waypost.display.downloads import download, download_artifact
+from waypost.runs.errors import StorageError
 from waypost.runs.models import BlobUse, Charge, Step
 from waypost.runs.state import blobs, secrets
 from waypost.runs.workspace import history
@@ -79,9 +80,11 @@ def _spend(step: Step) -> dict[str, Any]:
 
 
 @require_safe
-def artifact(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
+def artifact(request: HttpRequest, run_id: UUID, id: int) -> HttpResponseBase:
     use = get_object_or_404(BlobUse.objects.exclude(name=""), run_id=run_id, id=id)
     try:
-        return download(blobs.read(use.blob_id), secrets.mask(run_id).text(use.name))
+        return download_artifact(request, use.blob_id, secrets.mask(run_id).text(use.name))
     except blobs.BlobDamaged as error:
         return render(request, "waypost/ops/damaged.html", {"error": error}, status=410)
+    except StorageError:
+        return render(request, "waypost/ops/damaged.html", {"error": ""}, status=503)

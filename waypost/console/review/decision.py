@@ -54,7 +54,8 @@ def answer(request: HttpRequest, request_id: UUID) -> HttpResponse:
 def _answer_form(asked: Request, sent: HttpRequest | None = None) -> SchemaForm:
     """A question that is asked again starts from the answer that the agent could not use."""
     draft = blobs.readable(asked.replaces.answer) if asked.replaces else NOTHING
-    return SchemaForm(asked.schema, sent.POST if sent else None, draft=draft, files=sent.FILES if sent else None)
+    data, files = (sent.POST, sent.FILES) if sent else (None, None)
+    return SchemaForm(asked.schema, data, draft=draft, files=files, tenant=asked.tenant)
 
 
 def _decide(

@@ -10,11 +10,13 @@ from django.http import QueryDict
 
 from waypost.approvals import fields
 from waypost.console.review.controls import NOTHING, UPLOAD, Control, control_for
-from waypost.runs import limits
 from waypost.runs.codec import schemas
+from waypost.runs.control import artifacts
 from waypost.runs.control.artifacts import FIELD_TYPES, is_file
+from waypost.runs.errors import StorageError
+from waypost.runs.state import streaming
 from waypost.runs.text import sentence
-from waypost.runs.values import Artifact
+from waypost.runs.values import Artifact, name_of
 
 DEEPEST = 4
 # Django refuses a form of over 1,000 fields. Past this, objects are edited as JSON.
@@ -53,9 +55,11 @@ class SchemaForm(forms.Form):
         *,
         draft: Any = NOTHING,
         files: Any = None,
+        tenant: str = "",
     ) -> None:
         super().__init__(data, None if data is None else files)
         self.schema, self.secret, self.editing = schema, secret, value is not NOTHING
+        self.tenant = tenant
         self.fixed = fields.fixed(schema, value) if self.editing else {}
         self.found: dict[tuple[str, ...], Any] = {}
         start = value if self.editing else draft
@@ -114,9 +118,11 @@ class SchemaForm(forms.Form):
     def _file(self, slot: Slot, upload: Any) -> Any:
         if upload is None:
             return slot.value if is_file(slot.value) else self._read(slot, "")
-        if upload.size > limits.VALUE_BYTES:
-            raise ValueError(f"It has {upload.size:,} bytes, and the limit is {limits.VALUE_BYTES:,}.")
-        return asdict(Artifact.create(upload.read(), name=upload.name[-limits.NAME_CHARACTERS :]))
+        try:
+            streaming.require_bearable(upload.size, upload.name)
+            return asdict(artifacts.upload(upload, name_of(upload.name), None, self.tenant))
+        except StorageError as error:
+            raise ValueError(str(error)) from None
 
     def _read(self, slot: Slot, text: str) -> Any:
         if not text.strip():

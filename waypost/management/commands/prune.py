@@ -6,7 +6,7 @@ from typing import Any
 from waypost.management.base import WaypostCommand, operator_name
 from waypost.runs.database import clock
 from waypost.runs.errors import Refused
-from waypost.runs.state import events
+from waypost.runs.state import copies, events
 
 LONGEST_DAYS = 36500
 
@@ -51,6 +51,11 @@ class Command(WaypostCommand):
                 pruning.with_transcripts(before).count() if dry_run else pruning.prune_transcripts(before)
             )
             line += " Also the transcripts of {transcripts:,} runs."
+        if not dry_run and (uploads := pruning.prune_uploads()):
+            totals["uploads"] = uploads
+            line += " Also {uploads:,} uploads that no run used."
         if any(totals.values()) and not dry_run:
             events.log(None, "runs.pruned", actor=operator_name(None), older_than_days=older_than, **totals)
         self.emit(totals, lambda: [line.format(**totals)])
+        if not dry_run:
+            copies.collect()

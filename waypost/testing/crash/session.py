@@ -15,14 +15,15 @@ from django.db import OperationalError
 from django.db.models import Model
 
 from waypost.display.text import in_words
+from waypost.file_input import Files
 from waypost.runs import codec
 from waypost.runs.control import submission
 from waypost.runs.database import clock
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.errors import Refused, describe, reword
 from waypost.runs.masking import Mask
-from waypost.runs.models import Blob, Run
-from waypost.runs.state import blobs, broker, secrets
+from waypost.runs.models import Run
+from waypost.runs.state import broker, secrets
 from waypost.testing import scratch
 from waypost.testing.crash import judging, outcome, saved, windows
 from waypost.testing.crash.comparison import Comparison
@@ -45,8 +46,8 @@ Hook = Callable[..., Any]
 class CrashTest:
     agent: AgentDefinition
     arguments: dict[str, Any]
-    # By digest, the bytes of artifacts in the arguments that the real database does not have.
-    files: dict[str, bytes] = field(default_factory=dict)
+    # Of the artifacts in the arguments.
+    files: Files = field(default_factory=Files)
     policy: str | None = None
     tenant: str = ""
     labels: dict[str, str] = field(default_factory=dict)
@@ -119,7 +120,7 @@ class CrashTest:
     @contextmanager
     def _setup(self) -> Iterator[Setup]:
         rows, before = self._configuration(), (broker.muted, clock.offset)
-        files = self._files(has_database=rows is not None)
+        self.files.fetch(() if rows is None else submission.artifacts_in(self.arguments))
         broker.muted, clock.offset = True, timedelta(0)
         try:
             with (
@@ -127,7 +128,7 @@ class CrashTest:
                 scratch.empty_database(private=rows is None),
                 closing(Launcher(self.agent, Path(folder))) as launcher,
             ):
-                database = scratch.Scratch([*(rows or ()), *files])  # While the launcher starts.
+                database = scratch.Scratch(rows or (), self.files.store)  # While the launcher starts.
                 options = {"policy": self.policy, "tenant": self.tenant, "labels": self.labels}
                 yield Setup(
                     self.agent, self.arguments, options, self.script, self.seconds, database, launcher, Path(folder)
@@ -143,11 +144,6 @@ class CrashTest:
                 raise
         self.say("Waypost's database is not running, so this test has the default policies and no approval rules.")
         return None
-
-    def _files(self, *, has_database: bool) -> list[Blob]:
-        digests = [artifact.digest for artifact in submission.artifacts_in(self.arguments)]
-        stored = blobs.read_all(digests) if has_database else {}
-        return [Blob(digest=digest, data=data) for digest, data in (stored | self.files).items()]
 
     def _undisturbed(self, setup: Setup) -> Outcome:
         _, found = self._try(setup, None)
