@@ -35,6 +35,7 @@ class GenerateOptions(TypedDict, total=False):
     retry: str | None
     verify: Callable[[Any], Any] | None
     fallback: Callable[[Any], Any] | None
+    stream: bool
 
 
 @overload
@@ -62,10 +63,12 @@ def generate(
     retry: str | None = None,
     verify: Callable[[Any], Any] | None = None,
     fallback: Callable[[Any], Any] | None = None,
+    stream: bool = False,
 ) -> Any:
     """Asks a model, inside the run's budget, and returns its answer as `output`. Replay calls no model.
 
-    With `tools` it returns the model's Message, and carrying out the calls in it is up to the caller.
+    With `tools` it returns the model's Message, and carrying out the calls in it is up to the caller. With
+    `stream` its words also go to the run's stream as they are written.
     """
     scope = context.scope("generate")
     from waypost.tools.llm import calls
@@ -86,6 +89,7 @@ def generate(
         timeout=optional_timedelta(timeout, "timeout"),
         retry=retry,
         verify=verify,
+        stream=stream,
         fallback=calls.given_prompt(fallback, prompt) if callable(fallback) else fallback,
     )
     return calls.generate(scope, step, question, model, max_tokens, repairs)

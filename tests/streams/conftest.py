@@ -9,3 +9,14 @@ def said(run, after=0):
 
 def events(text):
     return [json.loads(line.removeprefix("data: ")) for line in text.splitlines() if line.startswith("data: ")]
+
+
+def shown(run):
+    """What a reader who follows the rules has, by step."""
+    texts = {}
+    for kind, step, _, data in said(run):
+        if kind == "reset":
+            texts.pop(step, None)
+        elif kind == "text":
+            texts[step] = texts.get(step, "") + data
+    return texts

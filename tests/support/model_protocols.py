@@ -67,7 +67,6 @@ def read(path, body, headers):
     turns, tools = reader(body)
     limit = next((body[name] for name in body if name.startswith("max_") and name.endswith("tokens")), None)
     _require(limit, "the answer's length is not limited")
-    _require(not body.get("stream"), "this server does not stream")
     _require(all(map(TOOL_NAME.fullmatch, tools)), f"a tool has an invalid name: {list(tools)}")
     _require(all(schema.get("type") == "object" for schema in tools.values()), "a tool's schema is not an object")
     instructions = "\n".join(turn.text for turn in turns if turn.role in ("system", "developer") and turn.text)
@@ -223,3 +222,55 @@ def _write_anthropic(answer, made, tokens_in, tokens_out):
         "stop_reason": {"length": "max_tokens", "content_filter": "refusal"}.get(answer.finish, usual),
         "usage": {"input_tokens": tokens_in, "output_tokens": tokens_out},
     }
+
+
+def as_events(request, body):
+    """A whole answer's body as the events of a stream. Text comes in pieces of five characters."""
+    return {"chat": _chat_events, "responses": _responses_events, "anthropic": _anthropic_events}[request.protocol](
+        body
+    )
+
+
+def _pieces(text):
+    return re.findall(".{1,5}", text or "", re.DOTALL)
+
+
+def _chat_events(body):
+    (choice,), head = body["choices"], body | {"object": "chat.completion.chunk", "usage": None}
+    deltas = [{"content": piece} for piece in _pieces(choice["message"]["content"])]
+    for index, call in enumerate(choice["message"].get("tool_calls", ())):
+        deltas.append({"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": ""}}]})
+        for piece in _pieces(call["function"]["arguments"]):
+            deltas.append({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
+    yield from (head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas)
+    yield head | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+    yield head | {"choices": [], "usage": body["usage"]}
+
+
+def _responses_events(body):
+    begun = body | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+    yield {"type": "response.created", "response": begun}
+    for index, item in enumerate(body["output"]):
+        is_text, place = item["type"] == "message", {"output_index": index, "item_id": item["id"], "content_index": 0}
+        empty = item | ({"content": []} if is_text else {"arguments": ""})
+        yield {"type": "response.output_item.added", "item": empty} | place
+        kind = "response.output_text.delta" if is_text else "response.function_call_arguments.delta"
+        for piece in _pieces(item["content"][0]["text"] if is_text else item["arguments"]):
+            yield {"type": kind, "delta": piece, "logprobs": []} | place
+        yield {"type": "response.output_item.done", "item": item} | place
+    yield {"type": f"response.{body['status']}", "response": body}
+
+
+def _anthropic_events(body):
+    usage = body["usage"] | {"output_tokens": 1}
+    yield {"type": "message_start", "message": body | {"content": [], "stop_reason": None, "usage": usage}}
+    for index, block in enumerate(body["content"]):
+        field = "input" if block["type"] == "tool_use" else block["type"]
+        empty = block | {field: {} if field == "input" else ""}
+        yield {"type": "content_block_start", "index": index, "content_block": empty}
+        kind, name = ("input_json_delta", "partial_json") if field == "input" else (f"{field}_delta", field)
+        for piece in _pieces(_as_text(block[field])):
+            yield {"type": "content_block_delta", "index": index, "delta": {"type": kind, name: piece}}
+        yield {"type": "content_block_stop", "index": index}
+    yield {"type": "message_delta", "delta": {"stop_reason": body["stop_reason"]}, "usage": body["usage"]}
+    yield {"type": "message_stop"}

@@ -36,6 +36,8 @@ class Answer:
     usage: tuple | bool | None = None
     # Other fields of the response's body.
     fields: dict = field(default_factory=dict)
+    # If it is streamed: given its events, yields those to send, and so can pause or break off.
+    pace: object = iter
 
 
 def calls(*requested, text=""):
@@ -132,6 +134,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send(answer.status, {"type": "error", "error": error}, answer.headers)
         elif isinstance(answer, Raw):
             self.send(answer.status, answer.body, answer.headers)
+        elif answer is not HANG_UP and body.get("stream"):
+            self.stream(answer.pace(model_protocols.as_events(request, model_protocols.write(request, answer))))
         elif answer is not HANG_UP:
             self.send(200, model_protocols.write(request, answer), {})
 
@@ -143,6 +147,15 @@ class Handler(BaseHTTPRequestHandler):
                 self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(data)
+
+    def stream(self, events):
+        with suppress(OSError):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/event-stream")
+            self.end_headers()
+            for event in events:
+                name = f"event: {event['type']}\n" if "type" in event else ""
+                self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
 
     def log_message(self, *_):
         pass

@@ -16,6 +16,7 @@ from waypost.runs.engine import retries, steps
 from waypost.runs.engine.faults import Point
 from waypost.runs.engine.interrupts import PASS_THROUGH
 from waypost.runs.engine.live_step import LiveStep
+from waypost.runs.engine.step_stream import StepStream
 from waypost.runs.engine.watch import Activity
 from waypost.runs.errors import UsageError, describe
 from waypost.runs.models import Charge, Wait
@@ -35,6 +36,7 @@ from waypost.tools.llm.client import Request
 from waypost.tools.llm.pricing import WorstCase
 from waypost.tools.llm.transcribing import Transcriber
 from waypost.tools.llm.transcripts import REFUSED, SECRET
+from waypost.tools.llm.words import Words
 from waypost.tools.providers import queue, trouble
 from waypost.tools.providers.trouble import Trouble
 
@@ -60,7 +62,9 @@ class ModelAttempt:
     def timeout(self) -> timedelta:
         return self.definition.timeout or conf.step_timeout()
 
-    def perform(self) -> Any:
+    def perform(self, *, stream: bool) -> Any:
+        # Even without `stream`, since the attempt before a deploy may have had it.
+        self._stream, self._streams_words = StepStream(self.step), stream
         self._attempt()
         return self.step.conclude(self.definition.returns)
 
@@ -103,6 +107,7 @@ class ModelAttempt:
             cases = self._worst_cases(entries, models, refused)
         except UsageError as error:
             return error
+        words = Words(step, self._stream) if self._streams_words else None
         transcriber = Transcriber(step, cases[0].request, named)
         case, charge = routing.admit(step, self.model, cases, transcriber.ask)
         transcriber.committed()
@@ -111,12 +116,12 @@ class ModelAttempt:
         try:
             with self._inside():
                 step.reach(Point.IN_CALL)
-                response = client.send(models[name], case.request, case.max_tokens, self.timeout)
+                response = client.send(models[name], case.request, case.max_tokens, self.timeout, words)
                 step.reach(Point.AFTER_CALL)
         except PASS_THROUGH:
             raise
         except BaseException as error:
-            found = failures.read(error, case.entry.key, self.timeout)
+            found = failures.read(error, case.entry.key, self.timeout, in_answer=bool(words and words.has_begun))
             if usage := failures.usage_in(error):
                 found = replace(found, spent=pricing.spent(case, ModelResponse([], usage=usage)))
             return self._record_trouble(charge, found, has_fallback=case is not cases[-1])
@@ -134,10 +139,15 @@ class ModelAttempt:
             may_repair = len(refused) < self.repairs
             return self._record_refusal(charge, transcriber, response, spent, error, may_repair=may_repair)
 
+        if words:
+            words.agree_with(response.text or "")
+
         def finish() -> None:
             transcriber.reply(response)
             if secret := transcriber.secret_arguments(response):
                 step.context[SECRET] = secret
+            if words:
+                words.complete()
             # As late as can be, since other runs wait for the meters from here until the commit.
             step.context["budget_left"] = charging.left_for(step, trouble.record_answer(step, charge, **spent))
             step.finish(output, took=time.monotonic() - started)
@@ -170,6 +180,7 @@ class ModelAttempt:
 
     def _record_trouble(self, charge: Charge, found: Trouble, *, has_fallback: bool = False) -> BaseException | None:
         step = self.step
+        self._stream.reset()
 
         def record() -> bool | Wait:
             if (provider := trouble.record(step, charge, found)) is None:
@@ -195,6 +206,7 @@ class ModelAttempt:
         *,
         may_repair: bool,
     ) -> BaseException | None:
+        self._stream.reset()
         repairing = may_repair and isinstance(error, InvalidOutput | steps.VerificationFailed)
         outcome = Outcome.CUT_OFF if isinstance(error, CutOff | BrokenOff) else Outcome.INVALID
         facts = {"detail": str(error) if repairing else describe(error)}

@@ -40,6 +40,7 @@ class ModelStep(StepDefinition):
 
     function: Callable[..., Any] = _takes_anything
     output: Any = str
+    stream: bool = False
 
     @cached_property
     def returns(self) -> Any:
@@ -62,7 +63,8 @@ def generate(
         finishing.require_whole(response)
         return question.answer(response)
 
-    return attempt.ModelAttempt(step, definition, model, question.request, accept, max_tokens, repairs).perform()
+    live = attempt.ModelAttempt(step, definition, model, question.request, accept, max_tokens, repairs)
+    return live.perform(stream=definition.stream)
 
 
 def given_prompt(fallback: Callable[..., Any], prompt: Any) -> Callable[..., Any]:
@@ -81,6 +83,7 @@ def request(
     identity: Any = None,
     timeout: timedelta | None = None,
     retry: str | None = None,
+    stream: bool = False,
 ) -> ModelResponse:
     """One metered, journaled request in pydantic-ai's own terms, for whoever runs a pydantic-ai Agent.
 
@@ -109,7 +112,7 @@ def request(
 
     max_tokens = prepared.settings.get("max_tokens")
     live = attempt.ModelAttempt(step, definition, model, lambda _: prepared, accept, max_tokens, USUAL_REPAIRS)
-    return wire.restore(live.perform())
+    return wire.restore(live.perform(stream=stream))
 
 
 def _go_live(step: LiveStep, definition: ModelStep) -> Any:

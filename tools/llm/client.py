@@ -3,8 +3,9 @@
 import asyncio
 import json
 import os
+import re
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cache, lru_cache
 from typing import Any
@@ -12,17 +13,21 @@ from typing import Any
 os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
 
 import httpx2
-from pydantic_ai.direct import model_request
+from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.usage import RequestUsage
 
 from waypost.tools.llm import catalog, failures
 from waypost.tools.llm.catalog import Entry
+from waypost.tools.llm.words import Words
 from waypost.tools.models.language_model import VENDOR_ADDRESSES
 
 CONNECT_SECONDS = 10.0
 NO_KEY = "no-key"
 ANTHROPIC_VERSION = "2023-06-01"
+# Of a scripted answer, so many come one by one.
+SCRIPTED_WORDS = 50
 
 _lock = threading.Lock()
 
@@ -144,19 +149,43 @@ def _openai(api: str, model_id: str, address: str | None, options: dict[str, Any
     return OpenAIChatModel(model_id, provider=provider(openai_client=client))
 
 
-def send(model: Model, request: Request, max_tokens: int, timeout: timedelta) -> ModelResponse:
+def send(
+    model: Model, request: Request, max_tokens: int, timeout: timedelta, words: Words | None = None
+) -> ModelResponse:
     """The timeout covers the whole exchange, however slowly the bytes trickle in, and closes the connection."""
     if catalog.stand_in:
-        return catalog.stand_in.send(model, request, max_tokens)
+        response = catalog.stand_in.send(model, request, max_tokens)
+        if words:
+            for word in re.findall(r"\s*\S+", response.text or "")[:SCRIPTED_WORDS]:
+                words.say(word)
+        return response
     seconds = timeout.total_seconds()
     phases = httpx2.Timeout(seconds + 1, connect=min(CONNECT_SECONDS, seconds / 2))
     settings: Any = request.settings | {"max_tokens": max_tokens, "timeout": phases}
     settings.pop("max_retries", None)
 
+    options: Any = {"model_settings": settings, "model_request_parameters": request.parameters}
+
     async def exchange() -> ModelResponse:
         async with asyncio.timeout(seconds):
-            return await model_request(
-                model, request.messages, model_settings=settings, model_request_parameters=request.parameters
-            )
+            if words is None:
+                return await model_request(model, request.messages, **options)
+            async with model_request_stream(model, request.messages, **options) as stream:
+                async for event in stream:
+                    words.hear(event)
+                return _as_far_as_it_came(stream.get())
 
-    return asyncio.run_coroutine_threadsafe(exchange(), _loop()).result()
+    answer = asyncio.run_coroutine_threadsafe(exchange(), _loop())
+    try:
+        if words:
+            words.relay(answer)
+        return answer.result()
+    finally:
+        answer.cancel()  # A worker that has lost the run stops paying for its answer.
+
+
+def _as_far_as_it_came(response: ModelResponse) -> ModelResponse:
+    """A stream may just stop. pydantic-ai then supplies a finish reason, and the counts are those of its start."""
+    if (response.provider_details or {}).get("finish_reason") or response.finish_reason not in (None, "stop"):
+        return response
+    return replace(response, finish_reason=None, state="incomplete", usage=RequestUsage(unmeasured_requests=1))

@@ -1,6 +1,7 @@
 """Reads a failed request: whose fault it is, and whether it may have been billed. The status alone does not say."""
 
 import re
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -68,9 +69,13 @@ def usage_in(error: BaseException) -> RequestUsage | None:
     return None
 
 
-def read(error: BaseException, key: str, timeout: timedelta) -> Trouble:
+def read(error: BaseException, key: str, timeout: timedelta, *, in_answer: bool = False) -> Trouble:
     if isinstance(error, exceptions.ModelHTTPError):
-        return _refusal(error, _without(key, f"HTTP {error.status_code}: {_message(error.body)}"))
+        found = _refusal(error, _without(key, f"HTTP {error.status_code}: {_message(error.body)}"))
+        if in_answer and found.outcome in (Outcome.OUTAGE, Outcome.THROTTLED):
+            # What it had written may be billed, so waiting it out would be paid for at each try.
+            return Trouble(Outcome.OUTAGE, found.detail, maybe_billed=True, retry_after=found.retry_after)
+        return replace(found, maybe_billed=True) if in_answer else found
     detail = _without(key, describe(error))
     if isinstance(error, exceptions.ModelConnectionError):
         unsent = error.phase in ("pool", "connect")

@@ -56,6 +56,7 @@ class Conversation:
     settings: dict[str, Any] = field(default_factory=dict)
     # Of a typed answer.
     output_schema: dict[str, Any] | None = None
+    stream: bool = False
     _tools: list[ToolDefinition] = field(default_factory=list)
     _messages: list[ModelMessage] = field(default_factory=list)
     _names: dict[str, str] = field(default_factory=dict)
@@ -105,9 +106,8 @@ class Conversation:
         whole = scope.session.memo.setdefault("whole answers", {})
         messages = [whole.get(_gist(one), one) if isinstance(one, ModelResponse) else one for one in self._messages]
         name = step_name(f"{asker}.request")
-        response = calls.request(
-            scope, messages, self._parameters(), self.settings, model=model, name=name, identity=self.contents
-        )
+        options: Any = {"model": model, "name": name, "identity": self.contents, "stream": self.stream}
+        response = calls.request(scope, messages, self._parameters(), self.settings, **options)
         response = _with_output_as_text(response) if self.output_schema else response
         if response.tool_calls:
             whole[_gist(response)] = response

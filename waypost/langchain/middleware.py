@@ -29,9 +29,9 @@ class WaypostMiddleware(AgentMiddleware[Any, Any, Any]):
     `model` names the Waypost model that answers there. Outside a run the middleware does nothing.
     """
 
-    def __init__(self, model: str = "default") -> None:
+    def __init__(self, model: str = "default", *, stream: bool = False) -> None:
         require_model_name(model)
-        self._entry = model
+        self._entry, self._streams = model, stream
 
     def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         if _in_run() and awaiting.running_loop():
@@ -58,9 +58,11 @@ class WaypostMiddleware(AgentMiddleware[Any, Any, Any]):
             return request
         checkpoints.confirm_pinned(request.state)
         if isinstance(request.model, WaypostChatModel):
-            return request
+            return (
+                request.override(model=request.model.model_copy(update={"streams": True})) if self._streams else request
+            )
         settings = settings_from({name: getattr(request.model, name, None) for name in SETTINGS})
-        return request.override(model=WaypostChatModel(entry=self._entry, settings=settings))
+        return request.override(model=WaypostChatModel(entry=self._entry, settings=settings, streams=self._streams))
 
 
 def tool_node(tools: Sequence[Any], **options: Any) -> ToolNode:

@@ -24,17 +24,18 @@ from waypost.runs.errors import UsageError
 DELEGATE = "Run it from the agent's own code, or from a tool with @tool_options(durable=False)"
 
 
-def chat_model(name: str = "default", **settings: Any) -> BaseChatModel:
+def chat_model(name: str = "default", *, stream: bool = False, **settings: Any) -> BaseChatModel:
     """The Waypost model of that name, for a graph's nodes. `settings` are such as temperature and max_tokens."""
     require_model_name(name)
     if unknown := [one for one in settings if one not in SETTINGS]:
         raise TypeError(f"The settings of chat_model are {', '.join(SETTINGS)}, not {unknown[0]}.")
-    return WaypostChatModel(entry=name, settings=settings)
+    return WaypostChatModel(entry=name, settings=settings, streams=stream)
 
 
 class WaypostChatModel(BaseChatModel):
     entry: str
     settings: dict[str, Any]
+    streams: bool = False
     # An answer from LangChain's cache would be in no journal.
     cache: Any = False
 
@@ -73,6 +74,7 @@ class WaypostChatModel(BaseChatModel):
             raise UsageError("chat_model needs a run around it. Submit the agent, or run it with waypost.testing.")
         checkpoints.require_fit()
         conversation = Conversation(settings=self.settings | settings_from(bound | {"stop_sequences": stop}))
+        conversation.stream = self.streams
         for tool in bound.get("tools") or ():
             if (function := tool.get("function")) is None:
                 refuse(f"The provider would call {tool.get('type')} itself, unrecorded. Offer a function tool")

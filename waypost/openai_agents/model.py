@@ -34,8 +34,9 @@ OPENAIS_SETTINGS = {
 
 
 class WaypostModel(Model):
-    def __init__(self, entry: str) -> None:
+    def __init__(self, entry: str, *, streams: bool = False, next_run_streams: bool = False) -> None:
         self.entry, self.asker = entry, "agent"
+        self.streams, self.next_run_streams = streams, next_run_streams
 
     async def get_response(
         self,
@@ -55,7 +56,7 @@ class WaypostModel(Model):
             )
         if model_settings.timeout:
             refuse("The timeout of ModelSettings would not run out on replay as it first did. Use asyncio.timeout")
-        conversation = Conversation(system_instructions, _settings(model_settings))
+        conversation = Conversation(system_instructions, _settings(model_settings), stream=self.streams)
         for tool in tools:
             if not isinstance(tool, DurableTool):
                 refuse(

@@ -26,38 +26,42 @@ DELEGATE = "Run it from the agent's own code, through as_tool, or from a tool wi
 _model: ContextVar[WaypostModel | None] = ContextVar("waypost_openai_model", default=None)
 
 
-async def run(agent: Agent[Any], input: Any, *, model: str = "default", **options: Any) -> RunResult:
+async def run(
+    agent: Agent[Any], input: Any, *, model: str = "default", stream: bool = False, **options: Any
+) -> RunResult:
     """`Runner.run`, with each request and tool call journaled, budgeted and approved.
 
     `model` names the Waypost model that answers for every agent. Outside a Waypost run this is `Runner.run` itself.
     """
-    with _starting(agent, model):
+    with _starting(agent, model, stream):
         return await Runner.run(agent, input, **options)
 
 
-def run_sync(agent: Agent[Any], input: Any, *, model: str = "default", **options: Any) -> RunResult:
+def run_sync(
+    agent: Agent[Any], input: Any, *, model: str = "default", stream: bool = False, **options: Any
+) -> RunResult:
     """`run`, for an agent that is not async."""
-    with _starting(agent, model):
+    with _starting(agent, model, stream):
         if _model.get() is None or awaiting.running_loop():
             return Runner.run_sync(agent, input, **options)
         return coroutines.run(Runner.run(agent, input, **options))
 
 
 def run_streamed(agent: Agent[Any], input: Any, *, model: str = "default", **options: Any) -> RunResultStreaming:
-    """As `run`. The text of an answer comes as one delta, once it is recorded."""
-    with _starting(agent, model):
+    """As `run` with `stream`. Among the SDK's own events an answer's text is one delta, once it is recorded."""
+    with _starting(agent, model, stream=True):
         return Runner.run_streamed(agent, input, **options)
 
 
 @contextmanager
-def _starting(agent: Agent[Any], model: str) -> Iterator[None]:
+def _starting(agent: Agent[Any], model: str, stream: bool) -> Iterator[None]:
     require_model_name(model)
     if scope_for(f"The agent {agent.name}", DELEGATE) is None:
         yield
         return
     note_line()
     # The SDK's tasks are its own affair, and the next version may start others.
-    with coroutines.one_scope(), _serving(WaypostModel(model)):
+    with coroutines.one_scope(), _serving(WaypostModel(model, next_run_streams=stream)):
         yield
 
 
@@ -79,7 +83,8 @@ def _durably(options: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
     config = RunConfig(**config) if isinstance(config, dict) else config
     if config.sandbox or config.input_queue:
         refuse("What RunConfig's sandbox and input_queue do would be repeated or lost on replay. Leave them out")
-    with _serving(WaypostModel(outer.entry)) as model:
+    # The runs that it starts in turn, such as a guardrail's, are not for the reader.
+    with _serving(WaypostModel(outer.entry, streams=outer.next_run_streams)) as model:
         # Its exporter would send OpenAI every prompt and result, whoever serves the model, and again at each replay.
         config = replace(config, model=model, tracing_disabled=True)
         yield {**options, "run_config": config, "session": None if session is None else RecordedSession.of(session)}

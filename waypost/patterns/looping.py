@@ -48,6 +48,7 @@ class LoopOptions(TypedDict, total=False):
     max_repeats: int
     window: int
     max_tokens: int | None
+    stream: bool
 
 
 @overload
@@ -68,6 +69,7 @@ def tool_loop(
     max_repeats: int = 3,
     window: int = 20,
     max_tokens: int | None = None,
+    stream: bool = False,
 ) -> Any:
     """Lets the model work on the task with these tools, and returns its answer as `output`.
 
@@ -91,6 +93,7 @@ class ToolLoop:
     max_repeats: int = 3
     window: int = 20
     max_tokens: int | None = None
+    stream: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.task, str) or not self.task.strip():
@@ -167,6 +170,7 @@ class ToolLoop:
                     model=self.model,
                     max_tokens=self.max_tokens,
                     name="decide",
+                    stream=self.stream,
                 )
             except StepFailed as error:
                 if not overflowed(error):

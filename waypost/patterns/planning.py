@@ -85,6 +85,7 @@ def plan_and_execute(
     constraints: Sequence[str] = (),
     max_replans: int = 3,
     max_turns: int = 20,
+    stream: bool = False,
 ) -> Executed:
     """Works towards the goal on `data`, which is text or plain JSON. With `plan`, no planner is asked unless it fails.
 
@@ -96,7 +97,7 @@ def plan_and_execute(
     by_name = {tool_spec(one).name: one for one in permitted(tools)}
     shown = "" if data is None else as_text(data)
     rules = [constraints] if isinstance(constraints, str) else constraints
-    work = _Work(goal, by_name, shown, approve, planner, executor, instructions, rules, max_turns)
+    work = _Work(goal, by_name, shown, approve, planner, executor, instructions, rules, max_turns, stream)
     current, replans = work.adopt(plan.steps if plan else work.draft(), plan.version if plan else 1), 0
     while len(work.results) < len(current.steps):
         if (divergence := work.execute_next(current)) is None:
@@ -119,6 +120,7 @@ class _Work:
     instructions: str | None
     constraints: Sequence[str]
     max_turns: int
+    stream: bool
     finished: list[PlanStep] = field(default_factory=list)
     results: list[str] = field(default_factory=list)
     # What was done to the world so far, by steps that diverged too.
@@ -161,6 +163,7 @@ class _Work:
             plan=joined(f"The goal: {self.goal}", self._standing(plan)),
             output=StepReport,
             max_turns=self.max_turns,
+            stream=self.stream,
         )
         try:
             report = work.answer()

@@ -48,10 +48,10 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
         control_flow_error_types=(Interrupt,),
     )
 
-    def __init__(self, *, model: str = "default", name: str | None = None) -> None:
+    def __init__(self, *, model: str = "default", name: str | None = None, stream: bool = False) -> None:
         require_model_name(model, UserError)
         super().__init__(models={NO_MODEL: NoModel()}, name=name)
-        self._entry = model
+        self._entry, self._streams = model, stream
         # By id. The backend adds each as pydantic-ai binds it.
         self._journaled_toolsets: set[str] = set()
 
@@ -75,7 +75,7 @@ class WaypostDurability(BaseDurabilityCapability[Any]):
     def get_wrapper_model(self, model: Model) -> Model | None:
         if not (self.in_durable_context and self.in_durable_unit):
             return None
-        return WaypostModel(model, self._entry, step_name(f"{self.name}.request"))
+        return WaypostModel(model, self._entry, step_name(f"{self.name}.request"), self._streams)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
         if not self.in_durable_context:

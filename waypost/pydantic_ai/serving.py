@@ -18,21 +18,23 @@ from waypost.tools.llm import calls
 class WaypostModel(WrapperModel):
     """Stands in for the Agent's own model, which gets no request."""
 
-    def __init__(self, wrapped: Model, entry: str, step: str) -> None:
+    def __init__(self, wrapped: Model, entry: str, step: str, stream: bool) -> None:
         super().__init__(wrapped)
-        self._entry, self._step = entry, step
+        self._entry, self._step, self._stream = entry, step, stream
 
     async def request(
         self,
         messages: list[ModelMessage],
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
+        stream: bool = False,
     ) -> ModelResponse:
+        stream = stream or self._stream
         settings = {**(self.wrapped.settings or {}), **(model_settings or {})}
         refuse_providers_actions(model_request_parameters, settings)
         return await coroutines.call(
             lambda scope: calls.request(
-                scope, messages, model_request_parameters, settings, model=self._entry, name=self._step
+                scope, messages, model_request_parameters, settings, model=self._entry, name=self._step, stream=stream
             ),
             abandon=True,
             what="A model request",
@@ -46,8 +48,8 @@ class WaypostModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: Any = None,
     ) -> AsyncIterator[StreamedResponse]:
-        """The events come all at once, when the whole answer is recorded."""
-        response = await self.request(messages, model_settings, model_request_parameters)
+        """The run's stream gets the words as they come. The Agent gets them once the whole answer is recorded."""
+        response = await self.request(messages, model_settings, model_request_parameters, stream=True)
         yield CompletedStreamedResponse(response, model_request_parameters=model_request_parameters, replay_events=True)
 
 
