@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, NoReturn
 
+from django.db.models import Max
+
 from waypost.runs import blame, codec, context, limits
 from waypost.runs.control import addressing, artifacts, lookup, submission
 from waypost.runs.database import clock
@@ -147,6 +149,7 @@ def commit(step: LiveStep, run: Run, **totals: Any) -> None:
         chain_id=chain_id,
         link=run.link + 1,
         steps_before=steps,
+        entries_before=run.stream_entries.aggregate(last=Max("number"))["last"] or run.entries_before,
         **run.whose,
         **{name: getattr(run, name) for name in CARRIED},
     )

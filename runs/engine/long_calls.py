@@ -1,15 +1,17 @@
-"""A thread that attends to the calls that take long, since their own threads are busy. A fast call never meets it."""
+"""Two threads attend to the calls that take long, since their own threads are busy. A fast call meets neither."""
 
 import contextvars
 import logging
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db import Error as DatabaseError
 
 from waypost.runs import context
+from waypost.runs.engine import log_lines
 from waypost.runs.engine.stopping import Stopping
 from waypost.runs.models import Run
 
@@ -22,7 +24,10 @@ logger = logging.getLogger(__name__)
 
 
 def keep_watch() -> None:
-    contextvars.Context().run(threading.Thread(target=_watch, name="long calls", daemon=True).start)
+    log_lines.install()
+    # Apart, since lines go through a run's journal, which may have to wait.
+    for name, duty in (("stops", _watch), ("log lines", lambda: _for_ever(_write_lines))):
+        contextvars.Context().run(threading.Thread(target=duty, name=name, daemon=True).start)
 
 
 def _watch() -> None:
@@ -30,15 +35,25 @@ def _watch() -> None:
     link: Any = connections[DEFAULT_DB_ALIAS].copy()
     link.settings_dict["OPTIONS"].pop("pool", None)
     connections[DEFAULT_DB_ALIAS] = link
+    _for_ever(attend)
+
+
+def _for_ever(duty: Callable[[list[context.InCall]], None]) -> None:
     while True:
         before = under_way.copy()
         time.sleep(ROUND_SECONDS)
         try:
-            attend([place for place in before.values() if not place.ended])
+            duty([place for place in before.values() if not place.ended])
         except DatabaseError:
             connection.close()
         except Exception:
             logger.exception("The watch over long calls failed, and goes on.")
+
+
+def _write_lines(calls: list[context.InCall]) -> None:
+    for place in calls:
+        if lines := place.memo.get(log_lines.IN_MEMO):
+            lines.write()
 
 
 def attend(calls: list[context.InCall]) -> None:

@@ -11,7 +11,7 @@ from django.db import DEFAULT_DB_ALIAS, connection, connections
 
 from waypost.runs import awaiting, conf, context
 from waypost.runs.declarations.definitions import AgentDefinition
-from waypost.runs.engine import long_calls
+from waypost.runs.engine import log_lines, long_calls
 from waypost.runs.engine.interrupts import Cancelled, Halt, HandBack, Interrupt, JournalError, LeaseLost
 from waypost.runs.engine.journal import Journal
 from waypost.runs.engine.saved_steps import SavedStep
@@ -67,6 +67,8 @@ class Inside(context.entered):
         if (stopping := place.stopping) or isinstance(raised[1], awaiting.Interrupted):
             (stopping or Stopping(place)).end_programs()
         place.session.back_in_agent_code()
+        if lines := place.memo.get(log_lines.IN_MEMO):
+            lines.write(is_last=True)
         if stopping and (stopping.was_told or stopping.was_forced):
             place.session.end_pass(Cancelled())
         if place.misuse and raised[1] is not place.misuse and not isinstance(raised[1], Interrupt):

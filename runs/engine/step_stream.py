@@ -24,7 +24,7 @@ ROW_BYTES = 100
 
 # Only the owner appends, one statement at a time, so the statement's snapshot has the last entry.
 APPEND = f"""{fence()}, last AS (
-    SELECT coalesce(max(number), 0) AS number, coalesce(max(total_bytes), 0) AS total_bytes FROM (
+    SELECT coalesce(max(number), %(before)s) AS number, coalesce(max(total_bytes), 0) AS total_bytes FROM (
         SELECT number, total_bytes FROM waypost_streamentry WHERE run_id = %(run)s ORDER BY number DESC LIMIT 1
     ) AS newest
 ), added AS (
@@ -48,7 +48,8 @@ def append(journal: Journal, key: str, attempt: int, entries: Sequence[tuple[str
     """Commits entries, each a kind and plain JSON, in one statement. Never call it in a user's transaction."""
     data = [codec.dump(value) for _, value in entries]
     sizes = list(accumulate(ROW_BYTES + len(key) + len(one) for one in data))
-    values = {"kinds": [str(kind) for kind, _ in entries], "data": data, "sizes": sizes}
+    values: dict[str, Any] = {"kinds": [str(kind) for kind, _ in entries], "data": data, "sizes": sizes}
+    values["before"] = journal.run.entries_before
     journal.statement(APPEND, values | {"key": key, "attempt": attempt, "room": limits.STREAM_BYTES - sizes[-1]})
 
 
@@ -105,6 +106,17 @@ class StepStream:
         if entries:
             self._commit(entries, f"{STREAMED}{self._attempt}")
 
+    @property
+    def age(self) -> float:
+        return monotonic() - self._started
+
+    def append_aside(self, entries: list[tuple[str, Any]]) -> None:
+        """Entries that readers are not shown, and so need no reset. The call gets its row, and with that a page."""
+        if self._can_commit():
+            if self._step.saved is None:
+                self._step.open(took=self.age)
+            append(self._step.journal, self._step.key, self._attempt, entries)
+
     def _can_commit(self) -> bool:
         session = self._step.session
         # Another thread's connection does not see the rows of a test's transaction.
@@ -115,7 +127,7 @@ class StepStream:
         step = self._step
 
         def with_mark() -> None:
-            step.open(took=monotonic() - self._started)
+            step.open(took=self.age)
             step.mark(mark)
             append(step.journal, step.key, self._attempt, entries)
 

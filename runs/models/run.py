@@ -71,6 +71,8 @@ class Run(models.Model):
     chain_id = models.UUIDField(null=True, blank=True)
     link = models.BigIntegerField(default=0, db_default=0)
     steps_before = models.BigIntegerField(default=0, db_default=0)
+    # The entries of its stream are numbered on from theirs.
+    entries_before = models.BigIntegerField(default=0, db_default=0)
 
     status = models.TextField(choices=Status, default=Status.QUEUED)
     reason = models.TextField(choices=Reason, blank=True, default="")

@@ -109,6 +109,7 @@ IDLE_SECONDS = 4
 
 def _reports_until_told(folder: str, name: str) -> None:
     begin(folder, name)
+    logger.info("It %s at last.", name)
     until(lambda: progress() or Path(folder, f"{name}.enough").exists())
 
 

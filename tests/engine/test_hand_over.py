@@ -21,6 +21,7 @@ from waypost import (
     agent,
     current_run,
     each,
+    emit,
     fork,
     generate,
     hand_over,
@@ -29,6 +30,7 @@ from waypost import (
     sleep,
     spawn,
     step,
+    stream,
     submit,
     tool,
     unchecked,
@@ -422,6 +424,29 @@ def test_pruning_takes_the_middle_of_an_open_chain_and_all_of_one_that_has_ended
 
     list(pruning.prune_runs(clock.now() + timedelta(seconds=1)))
     assert not Run.objects.exists()
+
+
+def test_a_stream_goes_on_along_the_chain_from_any_place_and_tells_of_pruned_runs(sandbox):
+    @agent
+    def job(left: int):
+        if left in (5, 4, 1):
+            emit(left)
+        return hand_over({"left": left - 1}) if left else wait_for("end")
+
+    def said(run, after=0):
+        return [(one.id, one.step or one.kind, one.data) for one in stream(run, after).so_far()]
+
+    run = sandbox.run(job, {"left": 5})
+    entries = [(1, "emit#0", 5), (2, "run 2/emit#0", 4), (3, "run 5/emit#0", 1)]
+    assert [said(run, after) for after in range(4)] == [entries[after:] for after in range(4)]
+    assert said(row(run).successor_id) == entries[1:] and said(run.report["id"]) == []
+    with pytest.raises(Refused, match="no entry 4"):
+        said(run, 4)
+
+    list(pruning.prune_runs(clock.now() + timedelta(seconds=1)))
+    run.signal("end")
+    assert said(run) == [entries[0], (3, "gap", {"missed": 2}), (4, "end", {"status": "succeeded"})]
+    assert said(run, 4) == []
 
 
 def test_a_schedule_skips_its_tick_while_the_chain_goes_on(sandbox):

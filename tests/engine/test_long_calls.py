@@ -1,6 +1,7 @@
 """A call cancels its own run here, and does the watcher's round itself. tests/workers has the real thing."""
 
 import asyncio
+import logging
 import os
 import subprocess
 import threading
@@ -12,12 +13,13 @@ import pytest
 import requests
 
 from tests.support.launch import eventually
-from waypost import DoNotRetry, Retry, agent, cancelled, current_run, progress, step, tool, unchecked
-from waypost.runs import context
+from tests.support.troubles import signed_in
+from waypost import DoNotRetry, Retry, agent, cancelled, current_run, progress, step, stream, tool, unchecked
+from waypost.runs import context, limits
 from waypost.runs.awaiting import off_loop
 from waypost.runs.control import operating
-from waypost.runs.engine import long_calls
-from waypost.runs.models import Checkpoint, RetryPolicy, Run
+from waypost.runs.engine import log_lines, long_calls
+from waypost.runs.models import Checkpoint, RetryPolicy, Run, Step, StreamEntry
 from waypost.tools.models import Effect
 
 
@@ -212,3 +214,43 @@ def test_a_timeout_of_a_call_with_an_idle_timeout_says_which(sandbox):
     assert "no progress within its idle timeout of 90 seconds" in run.explanation
     with pytest.raises(ValueError, match="idle_timeout"):
         tool(name="save", atomic=True, idle_timeout=5)(lambda: None)
+
+
+def log(text, level=logging.INFO, path=__file__):
+    log_lines.keep(context.place(), logging.LogRecord("any", level, path, 1, text, (), None))
+
+
+def test_log_lines_are_masked_bounded_and_only_for_the_page_of_a_long_call(sandbox, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "hush-of-the-worker")
+    monkeypatch.setattr(limits, "LOG_LINES_WAITING", 3)
+    monkeypatch.setattr(limits, "LOG_BYTES_AT_ONCE", 1000)
+    monkeypatch.setattr(limits, "LOG_BYTES_PER_SECOND", 0)
+    monkeypatch.setattr(log_lines, "LONG_SECONDS", 1000)
+
+    @step
+    def short():
+        log("short")
+
+    @step
+    def long():
+        monkeypatch.setattr(log_lines, "LONG_SECONDS", 0)
+        log("a query", path=requests.__file__)
+        log("<b>hush-of-the-worker\0</b>", logging.WARNING, path=requests.__file__)
+        log("hush-known-later " + "x" * 5000)
+        for number in range(10):
+            context.place().memo[log_lines.IN_MEMO].write()
+            log(f"line {number}")
+
+    @tool(secret="token")
+    def use(token): ...
+
+    run = run_of(sandbox, lambda: [short(), long(), use("hush-known-later")])
+
+    assert set(StreamEntry.objects.values_list("key", flat=True)) == {"long#0"}
+    assert [one.kind for one in stream(run).so_far()] == ["end"]
+    address, viewer = f"/runs/{run.id}/steps/{Step.objects.get(name='long').id}/", signed_in("viewer")
+    page, file = (viewer.get(address + query).getvalue().decode() for query in ("", "?download=log"))
+    assert "hush" not in page + file and "&lt;b&gt;" in page and "7 lines left out" in page
+    lines = [line.partition(" ")[2] for line in file.splitlines()]
+    assert lines[0] == "WARNING <b>••••••\\u0000</b>" and lines[1].endswith("x…") and len(lines[1]) < 4010
+    assert lines[2:] == ["left out)", "INFO line 7", "INFO line 8", "INFO line 9"]

@@ -4,10 +4,11 @@ import psutil
 
 from tests.agents import long_calls
 from tests.support.launch import eventually
+from tests.support.troubles import signed_in
 from waypost import submit
 from waypost.runs.control import operating
 from waypost.runs.database import clock
-from waypost.runs.models import Checkpoint, RetryPolicy, Run
+from waypost.runs.models import Checkpoint, RetryPolicy, Run, Step, StreamEntry
 from waypost.runs.state import blobs
 from waypost.tools.models import Effect
 
@@ -54,6 +55,10 @@ def test_a_cancel_ends_each_call_and_its_own_programs_while_progress_keeps_other
     assert clock.now() > began + timedelta(seconds=long_calls.IDLE_SECONDS)
     assert Effect.objects.get(run=upload.id, status="sending").quiet_at > clock.now()
     assert Run.objects.get(id=idle.id).status == "running"
+    for run, name in ((idle, "crawls"), (upload, "uploads")):
+        eventually(StreamEntry.objects.filter(run=run.id).exists)
+        page = signed_in("viewer").get(f"/runs/{run.id}/steps/{Step.objects.get(run=run.id).id}/").content.decode()
+        assert f"It {name} at last." in page and "data-live" in page
     (tmp_path / "uploads.enough").touch()
     assert blobs.readable(cluster.wait(upload).result) == "uploaded"
     (tmp_path / "crawls.enough").touch()

@@ -49,7 +49,7 @@ def fork(run: Run, from_step: str | None = None, *, observe: bool = False, actor
 def create(original: Run, *, actor: str = "", **fields: object) -> Run:
     tools = copying.tools_for(original, None)
     if not fields.get("observe"):  # One that acts takes its original's place in their chain.
-        fields |= {name: getattr(original, name) for name in ("chain_id", "link", "steps_before")}
+        fields |= {name: getattr(original, name) for name in ("chain_id", "link", "steps_before", "entries_before")}
     new = family.new_run(original, forked_from=original.id, first_id=original.known_id, **tools, **fields)
     new.save(force_insert=True)
     family.share_secrets(new, family.root_of(original))

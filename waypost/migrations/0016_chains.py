@@ -35,6 +35,11 @@ class Migration(migrations.Migration):
             field=models.BigIntegerField(db_default=0, default=0),
         ),
         migrations.AddField(
+            model_name="run",
+            name="entries_before",
+            field=models.BigIntegerField(db_default=0, default=0),
+        ),
+        migrations.AddField(
             model_name="signal",
             name="chain_id",
             field=models.UUIDField(blank=True, null=True),

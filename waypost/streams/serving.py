@@ -13,7 +13,7 @@ from django.db import InterfaceError, OperationalError, connections
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 
 from waypost.runs.errors import Refused
-from waypost.runs.models import Run
+from waypost.runs.models import Run, Status
 from waypost.streams import following, reading
 from waypost.streams.reading import Cursor, Page
 
@@ -28,9 +28,11 @@ HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store, no-t
 def cursor_at(run: Run, after: object) -> Cursor:
     if isinstance(after, bool) or not re.fullmatch(r"[0-9]{1,18}", text := str(after).strip()):
         raise Refused(f"A stream resumes after the id of an entry, which is a whole number, not {after!r:.60}.")
-    if (id := int(text)) and id > (last := reading.last_id(run)):
+    id = max(int(text), run.entries_before)
+    holder = reading.holding(run, id)
+    if id and holder.status != Status.HANDED_OVER and id > (last := reading.last_id(holder)):
         raise Refused(f"The stream of run {run.id} has no entry {id}: its last is {last}.")
-    return Cursor(run.id, id)
+    return Cursor(holder.id, id)
 
 
 def resumed(request: HttpRequest, run: Run, after: object) -> Cursor:

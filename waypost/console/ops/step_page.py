@@ -12,7 +12,7 @@ from django.views.decorators.http import require_safe
 
 from waypost import reports
 from waypost.console import turns
-from waypost.console.ops import approvers, conversation, crashes, stored
+from waypost.console.ops import approvers, conversation, crashes, step_log, stored
 from waypost.console.rendering import render
 from waypost.display import diffs
 from waypost.display.downloads import download, download_artifact
@@ -29,6 +29,8 @@ EVENTS_PER_PAGE, MESSAGES_SHOWN = 50, 200
 def step_page(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
     steps = Step.objects.select_related("run", "checkpoint").defer("run__input", "run__result")
     step = get_object_or_404(steps, run_id=run_id, id=id)
+    if request.GET.get("download") == "log":
+        return download(step_log.as_text(step).encode(), f"step-{step.id}.log")
     report = reports.checkpoint_report(step)
     if "download" in request.GET:
         return download(json.dumps(report, indent=2).encode(), f"checkpoint-{step.id}.json")
@@ -47,6 +49,8 @@ def step_page(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
         "perhaps_lost": len(its_crashes) - len(lost),
         "crashed_at": lost[0].at if lost and lost[0].at < step.started_at else None,
         "spend": _spend(step),
+        "log": step_log.of(step),
+        "live": step.ended_at is None and not step.run.is_final and step.kind != "model",
         "approval": approvers.of_calls([call := (step.run_id, step.key)]).get(call),
         "page": Paginator(events, EVENTS_PER_PAGE).get_page(request.GET.get("page")),
     }
