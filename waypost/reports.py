@@ -150,7 +150,9 @@ def run_report(run: Run) -> Report:
         "charges": each(charge_report, run.charges.order_by("id")),
         "forks": [str(fork) for fork in family.forks_of(run).values_list("id", flat=True)],
         "unreached": each(effect_report, unreached_by(run)),
-        "children": [str(child) for child in run.children.order_by("created_at").values_list("id", flat=True)],
+        "children": [
+            str(child) for child in run.children.filter(link=0).order_by("created_at").values_list("id", flat=True)
+        ],
     }
 
 

@@ -14,11 +14,13 @@ NOT_CALLS = ("turn", "loop", "skip", "first", TIMEOUT)
 
 def next_action(step: Step) -> str:
     run = step.run
-    if step.status == Step.Status.IN_PROGRESS:
+    if step.status == Step.Status.IN_PROGRESS and not run.is_final:
         wait = waits.open_for(run.id).filter(key=step.key).first()
         return wait.detail if wait else f"Finish {step.name}."
     if key := next_call(step):
         return f"Call {key}."
+    if run.status == Status.HANDED_OVER:
+        return f"Go on in run {run.successor_id}."
     if run.is_final:
         return f"End the run, which {'was ' * (run.status == Status.CANCELLED)}{run.status}."
     if step.status == Step.Status.VERIFIED:

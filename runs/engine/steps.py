@@ -86,8 +86,9 @@ def perform(
                 if place.workspace:
                     place.workspace.save(output)
             except Cancelled as cancelled:
-                if writes:
-                    writes.after_failure(cancelled, time.monotonic() - started)
+                took = time.monotonic() - started
+                if not (writes and writes.after_failure(cancelled, took)):
+                    retries.count_failure(step, cancelled, took)
                 raise
             except PASS_THROUGH:
                 raise

@@ -13,8 +13,8 @@ import pytest
 import requests
 
 from tests.support.launch import eventually
-from tests.support.troubles import signed_in
-from waypost import DoNotRetry, Retry, agent, cancelled, current_run, progress, step, stream, tool, unchecked
+from tests.support.troubles import signed_in, text
+from waypost import DoNotRetry, Retry, agent, cancelled, current_run, progress, step, stream, tool, unchecked, workspace
 from waypost.runs import context, limits
 from waypost.runs.awaiting import off_loop
 from waypost.runs.control import operating
@@ -52,7 +52,25 @@ def test_what_a_step_returns_after_it_learnt_of_the_cancel_is_not_kept_and_a_for
     run = run_of(sandbox, count)
 
     assert (run.status, answers, Checkpoint.objects.count()) == ("cancelled", [False, True], 0)
+    page = text(signed_in("viewer").get(f"/runs/{run.id}/"))
+    assert "Cancelled: its run was told to stop" in page and "Unfinished" in page and "In progress" not in page
     assert run.fork().result == "whole" and not cancelled()
+
+
+def test_files_that_an_interrupted_step_changed_are_not_in_its_fork(sandbox):
+    tries = []
+
+    @step(workspace=True)
+    def build():
+        found = sorted(file.name for file in workspace().iterdir())
+        (workspace() / "half").touch()
+        if tries.append(1) or len(tries) == 1:
+            program = subprocess.Popen(["sleep", "60"], cwd=workspace())
+            cancel_own_run()
+            program.wait()
+        return found
+
+    assert run_of(sandbox, build).fork().result == [] and len(tries) == 2
 
 
 def test_a_write_that_notices_nothing_keeps_its_result_and_its_undo_is_not_cancelled(sandbox):
@@ -216,8 +234,8 @@ def test_a_timeout_of_a_call_with_an_idle_timeout_says_which(sandbox):
         tool(name="save", atomic=True, idle_timeout=5)(lambda: None)
 
 
-def log(text, level=logging.INFO, path=__file__):
-    log_lines.keep(context.place(), logging.LogRecord("any", level, path, 1, text, (), None))
+def log(words, level=logging.INFO, path=__file__):
+    log_lines.keep(context.place(), logging.LogRecord("any", level, path, 1, words, (), None))
 
 
 def test_log_lines_are_masked_bounded_and_only_for_the_page_of_a_long_call(sandbox, monkeypatch):

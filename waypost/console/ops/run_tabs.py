@@ -99,6 +99,10 @@ def _effects(run: Run, page: Page) -> Context:
     }
 
 
+def _latest_children(run: Run) -> QuerySet[Run]:
+    return run.children.exclude(status="handed_over").defer("input", "result").order_by("created_at")
+
+
 def _children(run: Run, page: Page) -> Context:
     explained = explanations(list(page))
     return {"runs": [(child, explained[child.id]) for child in page]}
@@ -159,7 +163,7 @@ TABS = [
     Tab("checkpoints", "Checkpoints", lambda run: _finished(run).order_by("id"), _checkpoints),
     Tab("plans", "Plans", _plan_versions, _plans),
     Tab("calls", "Metered calls", _calls),
-    Tab("children", "Children", lambda run: run.children.defer("input", "result").order_by("created_at"), _children),
+    Tab("children", "Children", _latest_children, _children),
     Tab("artifacts", "Artifacts", _artifacts),
     Tab("data", "Input and result", lambda run: run.steps.none(), _data, always=True),
 ]

@@ -76,6 +76,9 @@ def draw(run: Run, steps: Sequence[Step], now: datetime, *, first: bool = True, 
     failures = _newest(run.events.filter(kind__in=FAILURES, key__in=keys), ATTEMPTS_SHOWN)
     rows = [_step_row(step, waits[step.key], failures[step.key], idle, scale, present) for step in steps]
     rows += [_step_row(step, [], [], idle, scale, present) for step in unrecorded]
+    for row in rows if run.is_final else ():
+        if row.state == Step.Status.IN_PROGRESS:
+            row.state, row.text = Step.Status.SKIPPED, "Unfinished"
     events = run.events.filter(MARKS, at__range=(start, end)).order_by("-id")[:MARKS_SHOWN]
     marks = [
         _mark_row(event, "resume" if "resume" in event.kind else "note", narration.tell(event), scale)
