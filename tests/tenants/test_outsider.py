@@ -14,7 +14,7 @@ from django.urls import clear_url_caches, get_resolver, path
 from tests.api.test_access import ROUTES
 from tests.masking.test_every_way_out import routes
 from tests.tenants.conftest import member, post
-from waypost import Artifact, Description, Pending, Retry, agent, ask, each, generate, step, tool, urls, workspace
+from waypost import Artifact, Description, Pending, Retry, agent, ask, each, emit, generate, step, tool, urls, workspace
 from waypost.api import gate
 from waypost.approvals.models import Request
 from waypost.console import access
@@ -60,7 +60,7 @@ def populate(sandbox):
 
     @agent
     def wile():
-        wile_write(), wile_file(), generate("Wile?")
+        wile_write(), wile_file(), generate("Wile?"), emit("wile")
         work = [wile_pay, wile_pay, wile_lost, wile_later, wile_map, lambda: ask("Wile?")]
         each(range(len(work)), lambda place: work[place]())
 
@@ -201,6 +201,7 @@ def test_a_grant_shows_a_tenants_rows_and_no_grant_shows_none(populate):
     named = populate()
     pages = ["/runs/", "/runs/?q=il", "/inbox/", "/inbox/?tab=decided", "/overview/", "/effects/", "/audit/", "/spend/"]
     pages += [f"/runs/{named.run}/?tab=conversation", f"/api/v1/artifacts/{named.digest}", "/api/v1/approvals"]
+    pages += [f"/api/v1/runs/{named.run}/stream"]
 
     def shown_to(client):
         return [page for page in pages if MARK.search(client.get(page).getvalue().decode())]
