@@ -21,7 +21,7 @@ from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db.models import Exists, OuterRef, QuerySet
 
 from waypost.runs import codec, conf, context
-from waypost.runs.database import clock, prepared
+from waypost.runs.database import clock, prepared, sql
 from waypost.runs.errors import StorageError, describe
 from waypost.runs.models import Blob, BlobCopy, BlobPart
 
@@ -41,6 +41,8 @@ WITH copy AS (
     INSERT INTO waypost_blobpart (copy_id, start, digest, data, name)
     SELECT id, %(start)s::bigint, %(digest)s::text, %(data)s::bytea, %(name)s::text FROM copy ON CONFLICT DO NOTHING
 ) SELECT FROM copy"""
+# The ORM would load every part, in a project that listens to all deletions.
+DELETE = "WITH parts AS (DELETE FROM waypost_blobpart WHERE copy_id = %s) DELETE FROM waypost_blobcopy WHERE id = %s"
 
 logger = logging.getLogger(__name__)
 
@@ -161,4 +163,4 @@ def _remove(copy: UUID, in_storage: bool, names: list[str]) -> None:
             unrecorded = itertools.takewhile(storage.exists, (_name(copy, n) for n in itertools.count(len(names))))
             for name in reversed([*names, *unrecorded]):
                 storage.delete(name)
-    BlobCopy.objects.filter(id=copy).delete()
+    sql.rows(DELETE, [copy, copy])

@@ -10,6 +10,8 @@ from dataclasses import replace
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import CommandError, call_command
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from tests.artifacts.conftest import DATA, PART, Pipe
 from waypost import Artifact, Refused, agent, generate, step, tool
@@ -47,6 +49,12 @@ def test_any_size_comes_back_and_a_file_can_seek(anywhere):
     with Artifact.create(packed).open() as file, zipfile.ZipFile(file) as archive:
         assert (archive.read("b"), archive.read("a")) == (b"last", DATA * 30)
         assert (file.seek(10**6), file.read()) == (10**6, b"")
+
+
+def test_the_query_log_of_debug_mode_keeps_no_bytes(db):
+    with CaptureQueriesContext(connection) as log:
+        Artifact.create(DATA)
+    assert len(log) > 4 and not any(DATA[:8].hex() in query["sql"] for query in log)
 
 
 def test_bytes_in_a_row_as_release_0_1_left_them_are_read_in_parts(db):
