@@ -22,7 +22,7 @@ from tests.support.web import serving
 from waypost.api import tokens
 from waypost.runs.database import clock
 from waypost.runs.limits import MEGABYTE
-from waypost.runs.models import BlobCopy, BlobPart, BlobUse
+from waypost.runs.models import Blob, BlobCopy, BlobPart, BlobPin, BlobUse
 from waypost.runs.state import blobs
 
 pytestmark = pytest.mark.exhaustive
@@ -111,6 +111,13 @@ def test_a_gigabyte_goes_in_and_out_every_way_in_under_100_mb(bucket, cluster, t
         printed, found["artifact put"] = measured(cluster, "artifact", "put", file)
         file.unlink()
         _, found["artifact get"] = measured(cluster, "artifact", "get", json.loads(printed)["digest"], "--output", file)
+        assert digest_of(pieces_of(file)) == digest
+
+        # In one row, as 0.1.0 stored it.
+        digest = fill(file, min(megabytes, 63), "old")
+        BlobPin.objects.create(blob=Blob.objects.create(digest=digest, data=file.read_bytes()))
+        file.unlink()
+        _, found["artifact get, one row"] = measured(cluster, "artifact", "get", digest, "--output", file)
         assert digest_of(pieces_of(file)) == digest
 
         fill(file, megabytes, "submit")

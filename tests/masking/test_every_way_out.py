@@ -88,6 +88,7 @@ COMMANDS = {
     "fork": ["{run}"],
 }
 SHOW_NO_RUN = {"adduser", "demo", "hold", "mcp", "prune", "retire", "tenant", "token", "up", "waypost", "web", "worker"}
+SHOW_NO_RUN |= {"artifact"}  # It gives bytes as they are.
 NEED_WORKERS = {"crashtest", "doctor", "run"}
 
 

@@ -98,7 +98,10 @@ def test_every_run_of_a_release_comes_to_its_end_and_repeats_nothing(release, cl
     fresh_schema = set(sql.rows(SCHEMA))
     with empty_database():
         url = restore(release)
+        # As if a pruned `once` result had the report.
+        pinned = sql.rows("UPDATE runs_blob SET pinned = true WHERE data = 'total,42' RETURNING digest, '', NULL")
         call_command("migrate", verbosity=0)
+        assert sql.rows("SELECT blob_id, tenant, expires_at FROM waypost_blobpin") == pinned != []
         sql.rows("DROP TABLE IF EXISTS django_admin_log")  # Only a host project's admin site still writes to it.
         assert set(sql.rows(SCHEMA)) ^ fresh_schema == set(), CHANGED
         runs = Run.objects.filter(parent=None)
