@@ -10,11 +10,6 @@ from waypost import agent, generate, spawn, tool
 from waypost.patterns import tool_loop
 
 
-@tool
-def count_on(number: int) -> int:
-    return number + 1
-
-
 @pytest.fixture
 def cost_of_one(sandbox):
     def count(work, number):
@@ -50,7 +45,7 @@ def test_a_metered_call(cost_of_one, model_server):
         for _ in range(count):
             generate("Are you there?")
 
-    assert cost_of_one(asks) == {"statements": 16, "commits": 2}
+    assert cost_of_one(asks) == {"statements": 15, "commits": 2}
 
 
 def test_a_turn_of_a_tool_loop_with_one_write(cost_of_one, model_server):
@@ -61,11 +56,15 @@ def test_a_turn_of_a_tool_loop_with_one_write(cost_of_one, model_server):
     model_server.add_model(output_price=1)
     model_server.respond = respond
 
+    @tool
+    def count_on(number: int) -> int:
+        return number + 1
+
     @agent
     def turns(count: int):
         tool_loop(f"Count to {count}.", [count_on])
 
-    assert cost_of_one(turns) == {"statements": 22, "commits": 5}
+    assert cost_of_one(turns) == {"statements": 21, "commits": 5}
 
 
 def test_a_child_from_its_spawn_to_its_result(cost_of_one):
