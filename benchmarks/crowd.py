@@ -1,5 +1,6 @@
 """A database full of waiting runs, and the work that must not slow down as it fills."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -15,7 +16,7 @@ from waypost.approvals.models import Request
 from waypost.runs.database import sql
 from waypost.runs.engine.execution import execute
 from waypost.runs.engine.watch import Host
-from waypost.runs.models import Event
+from waypost.runs.models import Event, Run
 from waypost.runs.state import lifecycle
 from waypost.runs.worker import sweeper
 
@@ -23,10 +24,11 @@ EVENTS_PER_RUN = 10
 SERVED = [("steps", 1), ("decision", 1), ("parked", 1)]
 PAGES = {"inbox": "/inbox/", "run_list": "/runs/", "overview": "/overview/"}
 
+# In the order of their index, which is several times faster.
 PAD_EVENTS = """
 INSERT INTO waypost_event (run_id, at, kind, key, data)
-SELECT id, created_at, 'step.finished', 'nothing#' || n, '{"status": "verified"}'
-FROM generate_series(1, %s) AS n, waypost_run LIMIT %s
+SELECT id, created_at, 'step.finished', 'nothing#' || generate_series(1, %s), '{"status": "verified"}'
+FROM (SELECT id, created_at FROM waypost_run ORDER BY id) AS run
 """
 
 
@@ -46,7 +48,7 @@ def gather(waiting: int) -> None:
         (queued, waiting // 10),
     ):
         clone(run, count - 1)
-    sql.rows(PAD_EVENTS, [EVENTS_PER_RUN, max(EVENTS_PER_RUN * waiting - Event.objects.count(), 0)])
+    sql.rows(PAD_EVENTS, [math.ceil((EVENTS_PER_RUN * waiting - Event.objects.count()) / Run.objects.count())])
     sql.rows("ANALYZE")
 
 

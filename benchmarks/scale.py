@@ -29,6 +29,8 @@ def crowd(system: System, sizes: Sizes) -> Figures:
     for name, waiting in databases.items():
         system.migrate(name)
         with _using(name):
+            # Checking the foreign keys of the copies would take longer than making them.
+            sql.rows("SET session_replication_role = replica")
             crowd.gather(waiting)
             sql.rows("VACUUM")
             work[name] = crowd.work()
