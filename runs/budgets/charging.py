@@ -144,13 +144,13 @@ def book(
     words = {"status": str(status), "outcome": str(outcome), "detail": clean(detail), "refused_answer": refused_answer}
     amounts = {"cost": cost, "input": input_tokens, "output": output_tokens}
     values = {"id": charge.id, "meters": charge.meters, "offset": clock.offset} | words | amounts
+    # Before the meters are locked, which other runs wait for.
+    members = (members or caps.lineage(prepared.get(Run, charge.run_id))) if charge.run_id and (cost or tokens) else []
+    policies = caps.policies_of(members) if members else {}
     if not (meters := caps.meters_in(prepared.rows(BOOK, values))):
         return []
-    bound: list[Cap] = []
-    if (cost or tokens) and charge.run_id:
-        members = members or caps.lineage(prepared.get(Run, charge.run_id))
-        bound = list(caps.binding(members, caps.policies_of(members), meters, charge.at))
-        _warn_if_crossed(charge, bound, cost, tokens)
+    bound = list(caps.binding(members, policies, meters, charge.at)) if members else []
+    _warn_if_crossed(charge, bound, cost, tokens)
     if cost > charge.cost_reserved:
         detail = f"It cost {caps.dollars(cost)}, though its worst case was {caps.dollars(charge.cost_reserved)}."
         events.log(charge.run_id, "budget.overrun", charge.step_key, detail=detail)

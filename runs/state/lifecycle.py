@@ -5,11 +5,13 @@ children, and a run before anything that belongs to it.
 """
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
 from django.db import IntegrityError
-from django.db.models import QuerySet
+from django.db.models import QuerySet, Value
+from django.db.models.functions import Least
 
 from waypost.runs import conf
 from waypost.runs.database import clock, prepared, sql
@@ -22,8 +24,15 @@ PRECEDENCE = {reason: place for place, reason in enumerate(BLOCKED_REASONS + WAI
 PARENT_ENDED, PARENT_STOPPED = "Its parent ended.", "Its parent was stopped."
 BULKY = ("input", "result")
 OPEN_WAITS = "SELECT FROM waypost_wait WHERE run_id = %(run)s AND closed_at IS NULL"
-OPEN_CHILDREN = "SELECT FROM waypost_run WHERE parent_id = %(run)s AND ended_at IS NULL"
+# As a range and in order, or PostgreSQL plans it anew for each run once a few have most of the children.
+OPEN_CHILDREN = """SELECT FROM (
+    SELECT FROM waypost_run WHERE parent_id BETWEEN %(run)s AND %(run)s AND ended_at IS NULL ORDER BY parent_id LIMIT 1
+) AS child"""
 AWAITING = "SELECT FROM waypost_wait WHERE reason = 'children' AND topic = %(run)s::text AND closed_at IS NULL"
+# Waking a long parent for each of its children would cost their number times its length. So while it has others open,
+# it stays parked for this long per checkpoint, which is several times what replaying one takes. A sandbox sets none.
+LONG_PARENT, REST_PER_CHECKPOINT = 1000, timedelta(milliseconds=0.5)
+parents_rest = True
 
 # A terminal takes the runs of its own tree, and a worker those of no terminal's.
 IS_OURS = """coalesce(coalesce(root_id, id) = %(tree)s::uuid,
@@ -237,10 +246,24 @@ def end(run: Run, status: str, reason: str = "", detail: str = "", *, result: by
     if has_children:
         _stop_children(run, PARENT_ENDED)
     if run.parent_id and is_awaited:
-        awaited = list(waits.open_for(run.parent_id).filter(reason=Reason.CHILDREN, topic=str(run.id)))
-        if awaited:
-            wake(lock(run.parent_id), awaited, "ended")
-        waits.make_due(Reason.CHILDREN, str(run.id))
+        _tell_of_end(run, lock(run.parent_id))
+
+
+def _tell_of_end(child: Run, parent: Run) -> None:
+    """The parent, and any ancestor that waits for the child to stop."""
+    awaiting = Wait.objects.filter(closed_at=None, reason=Reason.CHILDREN, topic=str(child.id))
+    if until := _rests_until(parent):
+        awaiting.filter(run=parent.id).update(due_at=Least("due_at", Value(until)))
+    else:
+        wake(parent, awaiting.filter(run=parent.id), "ended")
+    awaiting.exclude(run=parent.id).update(due_at=clock.expression())
+
+
+def _rests_until(parent: Run) -> datetime | None:
+    if not parents_rest or parent.live_checkpoints < LONG_PARENT:
+        return None
+    until = parent.changed_at + parent.live_checkpoints * REST_PER_CHECKPOINT
+    return until if until > clock.now() and parent.children.filter(ended_at=None, detached=False).exists() else None
 
 
 def stop(run: Run, how: str, detail: str, *, actor: str = "") -> None:

@@ -1,10 +1,12 @@
 from dataclasses import dataclass
+from datetime import timedelta
 
 import pytest
 
-from waypost import ChildFailed, Fail, Skip, TimedOut, agent, spawn, tool, wait_for
+from waypost import ChildFailed, Fail, Skip, TimedOut, agent, signal, spawn, tool, wait_for
 from waypost.runs import limits
-from waypost.runs.models import Run
+from waypost.runs.models import Event, Run
+from waypost.runs.state import lifecycle
 from waypost.testing import SandboxRun
 
 
@@ -145,3 +147,30 @@ def test_observe_mode_reads_writes_nothing_asks_nobody_and_reaches_children(sand
     ]
     sandbox.run(work).approve()
     assert calls == ["read", "read", 500, 5, "notify"]
+
+
+@pytest.mark.parametrize(("long_from", "passes"), [(1000, 7), (5, 3)])
+def test_a_long_parent_is_not_replayed_for_each_child_that_ends(sandbox, monkeypatch, long_from, passes):
+    monkeypatch.setattr(lifecycle, "parents_rest", True)
+    monkeypatch.setattr(lifecycle, "LONG_PARENT", long_from)
+    monkeypatch.setattr(lifecycle, "REST_PER_CHECKPOINT", timedelta(hours=1))
+
+    @agent
+    def part(number: int) -> int:
+        if number == 5:
+            wait_for("go")
+        return number
+
+    @agent
+    def whole():
+        return [child.result() for child in [spawn(part, {"number": number}) for number in range(6)]]
+
+    run = sandbox.run(whole)
+    sandbox.advance(timedelta(hours=7))
+    assert Run.objects.get(id=run.id).steps_done == 11
+
+    # The last child wakes it at once.
+    signal(str(Run.objects.get(agent="part", ended_at=None).id), "go")
+    sandbox.settle()
+    assert run.result == list(range(6))
+    assert Event.objects.filter(run=run.id, data__status="running").count() == passes

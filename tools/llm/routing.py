@@ -68,12 +68,17 @@ def admit(
         provider, why = min(passed_over, key=lambda one: one[0].state == Provider.State.SUSPENDED)
         return queue.join(step, provider, why, model=name)
 
-    return stopping.decide(step, choose)
+    case, charge = stopping.decide(step, choose)
+    step.session.memo[f"model {charge.name}"] = charge.model
+    return case, charge
 
 
 def _reserve(step: LiveStep, name: str, case: WorstCase) -> Charge:
     row = case.entry.row
-    [(was,)] = prepared.rows(MODEL_BEFORE, [step.session.run.id, row.name])
+    if (was := step.session.memo.get(f"model {row.name}")) is None:
+        [(was,)] = prepared.rows(MODEL_BEFORE, [step.session.run.id, row.name])
+    # Before the meters are locked, which other runs wait for.
+    step.open()
     charge = charging.reserve(
         step,
         case.cost,
@@ -83,7 +88,6 @@ def _reserve(step: LiveStep, name: str, case: WorstCase) -> Charge:
         model=row.spec,
         provider=case.entry.service,
     )
-    step.open()
     if was not in (None, row.spec):
         step.log("version.changed", what="model", detail=f"The model {row.name} changed from {was} to {row.spec}.")
     if row.name != name:

@@ -53,12 +53,12 @@ class Sandbox:
         name = str(connection.settings_dict["NAME"])
         if not name.startswith("test_"):
             raise UsageError(f"A Sandbox moves the clock of every run in its database, so it refuses {name!r}.")
-        broker.muted, sql.may_idle = True, connection.in_atomic_block
+        broker.muted, sql.may_idle, lifecycle.parents_rest = True, connection.in_atomic_block, False
         self.model.take_over(True)
         return self
 
     def __exit__(self, *_: object) -> None:
-        clock.offset, broker.muted, sql.may_idle = timedelta(0), False, False
+        clock.offset, broker.muted, sql.may_idle, lifecycle.parents_rest = timedelta(0), False, False, True
         self.model.take_over(False)
 
     def run(
