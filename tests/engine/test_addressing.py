@@ -13,7 +13,7 @@ from waypost.runs.control import addressing, operating
 from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.engine import faults
-from waypost.runs.models import Run
+from waypost.runs.models import Run, Tenant
 from waypost.runs.state import blobs
 from waypost.runs.worker import sweeper
 from waypost.testing import SandboxRun
@@ -123,6 +123,19 @@ def test_what_was_sent_in_observe_mode_never_reaches_a_run_that_acts(sandbox):
     send("b", key="m-1")
     sandbox.settle()
     assert results() == [None, ["b"]]
+
+
+def test_each_tenant_has_its_own_keys_and_the_next_run_keeps_tenant_and_labels(sandbox):
+    for tenant, texts in {"acme": "ab", "bolt": "c"}.items():
+        Tenant.objects.create(name=tenant)
+        for number, text in enumerate(texts):
+            message = Signal("message", text, f"m-{number}")
+            submit("listener", key="c-1", signal=message, tenant=tenant, labels={"customer": "1"})
+    sandbox.settle()
+
+    assert results() == [["a"], ["c"], ["b"]]
+    whose = Run.objects.order_by("created_at").values_list("tenant", "labels")
+    assert list(whose) == [(tenant, {"customer": "1"}) for tenant in ("acme", "bolt", "acme")]
 
 
 def test_a_refusal_changes_nothing(sandbox):
