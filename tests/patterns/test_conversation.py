@@ -10,7 +10,7 @@ from django.db import connection, transaction
 from tests.support.in_process import make_user
 from waypost import Done, Signal, agent, first, idempotency_key, loop, now, step, submit, tool, wait_for
 from waypost.forks import rehearsing
-from waypost.patterns import Reply, conversation, conversing, remember
+from waypost.patterns import conversation, conversing, remember
 from waypost.runs.engine import execution, faults
 from waypost.runs.engine.interrupts import JournalError
 from waypost.runs.models import BudgetPolicy, Checkpoint, Run, Step
@@ -28,7 +28,7 @@ class Desk:
         self.sandbox, self.options, self._sent, self._paid = sandbox, {}, {}, {}
 
         @tool(idempotent_for=WEEK)
-        def post(reply: Reply) -> None:
+        def post(reply: str) -> None:
             self._sent[idempotency_key()] = reply
 
         @tool(approval=True, idempotent_for=WEEK)
@@ -62,7 +62,7 @@ class Desk:
 
     @property
     def replies(self):
-        return [reply.text for reply in self._sent.values()]
+        return list(self._sent.values())
 
     @property
     def paid(self):
@@ -96,8 +96,13 @@ def test_it_answers_while_refunds_wait_and_reports_each_outcome(desk, sandbox):
     ]
     assert (desk.paid, run.approvals) == (["C2", "A"], [])
     assert "Still waiting" not in sandbox.model.requests[-1].text
-    named = {(reply.run, Step.objects.get(key=reply.step).name) for reply in desk._sent.values()}
-    assert named == {(run.id, "decide")}
+
+
+def test_a_reply_that_equals_an_earlier_one_is_sent_too(desk):
+    desk.say("Hello.")
+    desk.say("Hello.").fork()
+    desk.say("Hello.")
+    assert desk.replies == ["Re: Hello."] * 3
 
 
 def test_messages_that_come_together_are_answered_in_order_whatever_they_hold(desk, sandbox):
@@ -297,7 +302,7 @@ def test_an_async_agent_that_collects_its_replies_has_them_all_after_replay(desk
 
         async def keep(reply):
             await asyncio.sleep(0)
-            replies.append(reply.text)
+            replies.append(reply)
 
         conversation([desk.refund], keep, idle=60)
         return replies

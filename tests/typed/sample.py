@@ -72,7 +72,7 @@ def clerk(chosen_at_run_time: Any) -> Invoice:
     assert_type(tool_loop("?", [pay], output=Invoice), Invoice)
     assert_type(supervise("?", [manager], output=list[int]), list[int])
     assert_type(first({"a": lambda: len("a")}), tuple[str, int])
-    conversation([pay], lambda reply: assert_type(reply.text, str), idle=60, window=8)
+    conversation([pay], lambda reply: assert_type(reply, str), idle=60, window=8)
     assert_type(spawn(manager).result(), int)
     assert_type(spawn("manager"), Child[Any])
     return assert_type(read("a"), Invoice)

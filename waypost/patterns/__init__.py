@@ -1,6 +1,6 @@
 """Ready-made shapes for model-driven agents. They use only what `waypost` exports, so they can be copied."""
 
-from waypost.patterns.conversing import Reply, conversation
+from waypost.patterns.conversing import conversation
 from waypost.patterns.looping import tool_loop
 from waypost.patterns.memory import forget, recall, remember
 from waypost.patterns.planning import Executed, Plan, PlanStep, approve_plan, plan_and_execute
@@ -10,7 +10,6 @@ __all__ = [
     "Executed",
     "Plan",
     "PlanStep",
-    "Reply",
     "Report",
     "approve_plan",
     "conversation",

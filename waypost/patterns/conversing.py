@@ -13,7 +13,6 @@ from waypost import (
     StepFailed,
     TimedOut,
     ToolRequest,
-    current_run,
     each,
     first,
     last_call,
@@ -38,15 +37,6 @@ TASK = (
     f"A message that starts with {NOTICE} is not theirs, and they do not see it."
 )
 APOLOGY = "Sorry, I could not finish that."
-
-
-@dataclass(frozen=True)
-class Reply:
-    """One answer to the person. Its run and step name it, and are those of the call that wrote it."""
-
-    text: str
-    run: str
-    step: str
 
 
 @dataclass
@@ -77,7 +67,7 @@ def apologise(text: str) -> Message:
 
 def conversation(
     tools: Sequence[Function],
-    send: Callable[[Reply], object],
+    send: Callable[[str], object],
     *,
     idle: timedelta | float = timedelta(days=7),
     apology: str = APOLOGY,
@@ -129,7 +119,7 @@ class Conversation(ToolLoop):
         self._talk = TalkContext(self.task, self.plan, reminder)
         return self._talk
 
-    def go_on(self, state: Talk, send: Callable[[Reply], object]) -> Talk | Done[None]:
+    def go_on(self, state: Talk, send: Callable[[str], object]) -> Talk | Done[None]:
         """One turn of the loop, which is either a wait or a turn of the model."""
         if state.heard_at is None:
             return self._listen(state)
@@ -137,7 +127,7 @@ class Conversation(ToolLoop):
         if not (key := self._answer(state)):
             return state
         # In a branch, which also awaits an async function.
-        each([Reply(self._talk.record(key).result(Message).text, current_run().id, key)], send)
+        each([self._talk.record(key).result(Message).text], send)
         state.count, state.heard_at, state.stopped, state.signatures = count + 1, None, "", []
         return state
 
