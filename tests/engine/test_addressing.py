@@ -174,6 +174,20 @@ def test_two_first_messages_at_once_reach_one_run(sandbox, earlier):
 
 
 @pytest.mark.django_db(transaction=True)
+def test_a_message_that_comes_while_its_run_is_being_forked_reaches_the_fork(sandbox):
+    original = send("a", 2)
+    sandbox.settle()
+    rival = in_thread(lambda: send("b", 2))
+    with transaction.atomic():
+        waypost.fork(original)
+        rival.__enter__()
+        wait_until_blocked()
+    rival.__exit__(None, None, None)
+    sandbox.settle()
+    assert results() == [None, ["a", "b"]]
+
+
+@pytest.mark.django_db(transaction=True)
 def test_a_message_that_waits_for_the_commit_that_ends_its_run_starts_the_next(sandbox, monkeypatch):
     rivals, pass_on = [in_thread(lambda: send("b"))], addressing.start_next_if_unread
     [rival] = rivals
