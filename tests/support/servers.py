@@ -6,6 +6,8 @@ import sys
 
 import pytest
 from django.db import connection
+from psycopg.pq import TransactionStatus
+from wrapt import wrap_function_wrapper
 
 from tests.support.sandbox import Servers, shared_servers
 
@@ -19,6 +21,7 @@ def django_db_modify_db_settings():
     """pytest-django calls this before it creates the test database."""
     shared_servers().start()
     type(connection.ops).sql_flush = _delete_rows
+    wrap_function_wrapper("django.db.backends.postgresql.base", "DatabaseWrapper.rollback", _keep_plans)
 
 
 def _delete_rows(operations, style, tables, **_):
@@ -27,6 +30,14 @@ def _delete_rows(operations, style, tables, **_):
     # The lock waits for what a killed worker left in flight, and a replica fires no trigger.
     start = [f"LOCK {', '.join(tables)}", "SET LOCAL session_replication_role = replica"]
     return [";".join(start + [f"DELETE FROM {table}" for table in tables])]
+
+
+def _keep_plans(rollback, database, *_):
+    """psycopg forgets its prepared statements at a rollback that it sees, and each test would plan them all anew."""
+    link = database.connection
+    if link and link.prepare_threshold is None and link.pgconn.transaction_status == TransactionStatus.INTRANS:
+        link.pgconn.exec_(b"ROLLBACK")
+    rollback()
 
 
 @pytest.fixture(scope="session")
