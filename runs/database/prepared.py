@@ -1,4 +1,4 @@
-"""The most frequent statements, which an executor's connections have PostgreSQL plan only once.
+"""The most frequent statements, which a worker's connections have PostgreSQL plan only once.
 
 Building a query with the ORM and planning it anew costs several times more than running it. On any other connection,
 and behind a pooler such as PgBouncer, the same statements are sent unprepared.
@@ -24,13 +24,17 @@ M = TypeVar("M", bound=Model)
 POOL_SIZE = 12
 
 
+def start_preparing(link: psycopg.Connection[Any]) -> None:
+    # A pooler greets its clients with a made-up process id, since any server process may serve them later.
+    if link.execute("SELECT pg_backend_pid()").fetchone() == (link.info.backend_pid,):
+        link.prepare_threshold = 1
+
+
 class PreparingConnection(psycopg.Connection[Any]):
     @classmethod
     def connect(cls, *arguments: Any, **options: Any) -> Self:
         link = super().connect(*arguments, **options)
-        # A pooler greets its clients with a made-up process id, since any server process may serve them later.
-        if link.execute("SELECT pg_backend_pid()").fetchone() == (link.info.backend_pid,):
-            link.prepare_threshold = 1
+        start_preparing(link)
         return link
 
     @cached_property

@@ -18,7 +18,7 @@ from django.db import Error as DatabaseError
 from django.db import connection
 
 from waypost.runs import conf
-from waypost.runs.database import clock, sql
+from waypost.runs.database import clock, prepared, sql
 from waypost.runs.models import Run, Worker
 from waypost.runs.state import routing, under_way
 from waypost.runs.worker import recovery, sweeper
@@ -123,12 +123,16 @@ class Presence:
         return False
 
     def _sweep(self) -> bool:
+        if connection.connection is None:
+            connection.ensure_connection()
+            with connection.wrap_database_errors:
+                prepared.start_preparing(connection.connection)
         self._report_calls()
         more = sweeper.sweep()
         self._swept = True
         served = [entry.rpartition("@") for entry in self.row.serves]
         values = [[agent for agent, _, _ in served], [int(version) for _, _, version in served]]
-        self.suspects_queued = sql.rows(SUSPECTS, values)[0][0]
+        self.suspects_queued = prepared.rows(SUSPECTS, values)[0][0]
         return more
 
     def _report_calls(self) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from django.db import transaction
 
 from waypost.notify.models import Channel, Message, Notice
-from waypost.runs.database import clock, sql
+from waypost.runs.database import clock, prepared, sql
 from waypost.runs.state import broker
 
 # Longer than a courier lets one send take, so nothing that is claimed is ever in two hands.
@@ -40,7 +40,7 @@ UPDATE waypost_channel SET busy_until = statement_timestamp() + %(offset)s + %(c
 
 
 def claim_channels() -> list[int]:
-    return [row[0] for row in sql.rows(CLAIM_CHANNELS, {"offset": clock.offset, "claim": CLAIM})]
+    return [row[0] for row in prepared.rows(CLAIM_CHANNELS, {"offset": clock.offset, "claim": CLAIM})]
 
 
 def is_ripe(channel: Channel) -> bool:
