@@ -54,6 +54,7 @@ def _run(arguments: list[str]) -> None:
     django.setup()
     gc.freeze()
     gc.enable()
+    gc.set_threshold(50_000)  # Most commands go on to import more.
     if arguments[0] in HELP_WORDS and len(arguments) == 1:
         print(_overview())
         return

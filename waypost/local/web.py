@@ -1,5 +1,6 @@
 """The console under gunicorn, on a socket that is already open. `up` runs `python -m waypost.local.web DESCRIPTOR`."""
 
+import gc
 import sys
 from typing import Any
 
@@ -27,7 +28,11 @@ class Console(BaseApplication):
             self.cfg.set(name, value)
 
     def load(self) -> Any:
-        return import_string(settings.WSGI_APPLICATION)
+        # What is loaded stays for good, so looking for garbage in it only costs time. The views follow at first use.
+        gc.set_threshold(20_000)
+        application = import_string(settings.WSGI_APPLICATION)
+        gc.freeze()
+        return application
 
 
 if __name__ == "__main__":

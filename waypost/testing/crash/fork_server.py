@@ -20,6 +20,7 @@ from waypost.runs.worker import reaper
 
 
 def serve(pipe: Connection) -> None:
+    gc.set_threshold(50_000)  # Imports make many objects and no garbage.
     path, pickled = pipe.recv()
     sys.path[:] = path
     settings.configure(**{name: pickle.loads(value) for name, value in pickled.items()})
@@ -58,6 +59,8 @@ def _preload(modules: list[str]) -> None:
     for module in modules:
         with suppress(Exception):  # The worker that needs it will say what is wrong.
             importlib.import_module(module)
+    if pydantic := sys.modules.get("pydantic"):
+        pydantic.TypeAdapter(int)  # The first one searches every installed package for plugins.
     gc.freeze()
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import psycopg_pool  # noqa: F401 - imported once, before the forks
-import time_machine
 
 import waypost.tools.effects.calling  # noqa: F401 - likewise
 from waypost.runs import context
@@ -68,6 +67,8 @@ def _import(name: str, file: str) -> None:
 
 def _replay_everything(descriptor: int) -> None:
     """No step or tool is called here, so moving Python's clock can only reach the code between them."""
+    import time_machine  # Only here, as it imports pytest.
+
     names = Names()
     for run in Run.objects.filter(status__in=REPLAYED).order_by("created_at"):
         problems, visited = replay(run)
