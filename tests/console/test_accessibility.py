@@ -73,6 +73,9 @@ def test_every_page_is_accessible_in_light_and_dark_and_fits_a_phone(page, live_
     assert (found, errors, unrendered) == ([], [], set())
 
 
-def test_the_check_notices_a_field_with_no_label(page):
-    page.set_content('<html lang="en"><title>Form</title><input></html>')
+def test_the_check_notices_a_field_with_no_label_and_text_that_is_faint_only_on_its_ground(page):
+    page.set_content('<html lang="en"><title>Form</title><input><p style="color: #444">Some words</p></html>')
     assert [": label: " in finding for finding in serious_findings(page)] == [True]
+    page.evaluate("document.querySelector('input').remove(); document.body.style.background = '#555'")
+    for _ in range(2):
+        assert [": color-contrast: " in finding for finding in serious_findings(page)] == [True]

@@ -4,7 +4,33 @@ from functools import cache
 
 PASSWORD = "correct-horse-battery"
 PHONE = {"width": 375, "height": 800}
-RULES_OF_APPEARANCE = ["color-contrast", "link-in-text-block", "scrollable-region-focusable"]
+RULES_OF_APPEARANCE = ["link-in-text-block", "scrollable-region-focusable"]
+# Contrast is most of axe's work, so it is not measured again for text that looks exactly like some that has passed.
+RUN_AXE = """async ([options, legible]) => {
+    const layers = element => {
+        if (!element) return "";
+        const {backgroundColor, backgroundImage, opacity, filter, mixBlendMode} = getComputedStyle(element);
+        const layer = [backgroundColor, backgroundImage, opacity, filter, mixBlendMode].join();
+        return (layer == "rgba(0, 0, 0, 0),none,1,none,normal" ? "" : layer) + layers(element.parentElement);
+    };
+    const look = element => {
+        const {color, fontSize, fontWeight, textShadow, colorScheme} = getComputedStyle(element);
+        return [color, fontSize, fontWeight, textShadow, colorScheme, layers(element)].join();
+    };
+    const hasText = element => element.matches("input, select, textarea")
+        || [...element.childNodes].some(node => node.nodeType == Node.TEXT_NODE && node.data.trim());
+    const unproven = [...document.querySelectorAll("body, body *")]
+        .filter(element => hasText(element) && element.checkVisibility() && !legible.includes(look(element)));
+
+    const rules = {"color-contrast": {enabled: false}};
+    const {violations} = await axe.run({...options, rules, resultTypes: ["violations"]});
+    if (!unproven.length) return [violations, []];
+    const contrast = await axe.run(unproven, {runOnly: ["color-contrast"], elementRef: true});
+    const passed = contrast.passes.flatMap(rule => rule.nodes).filter(node => node.any[0]?.data?.contrastRatio);
+    return [[...violations, ...contrast.violations], passed.map(node => look(node.element))];
+}"""
+
+_legible = set()
 
 
 def sign_in(page, url, name, password=PASSWORD):
@@ -32,11 +58,12 @@ def _axe_source():
 
 def serious_findings(page, **options):
     if not page.evaluate("'axe' in window"):
-        page.evaluate(_axe_source())
-    run = "async (options) => (await axe.run(options)).violations"
+        page.evaluate("source => { (0, eval)(source) }", _axe_source())
+    violations, legible = page.evaluate(RUN_AXE, [options, list(_legible)])
+    _legible.update(legible)
     return [
         f"{page.url}: {violation['id']}: {node['html'][:160]} {node.get('failureSummary', '')}"
-        for violation in page.evaluate(run, {"resultTypes": ["violations"]} | options)
+        for violation in violations
         if violation["impact"] in ("serious", "critical")
         for node in violation["nodes"][:3]
     ]
