@@ -14,7 +14,9 @@ import pytest
 from tests.support.in_process import assert_events_tell_the_truth
 from tests.support.launch import WAYPOST, eventually
 from waypost.runs.control.explain import explanation
+from waypost.runs.database import sql
 from waypost.runs.models import Run
+from waypost.runs.models.states import FINAL
 
 ROOT = Path(__file__).resolve().parents[2]
 LEASE_SECONDS = 2
@@ -104,15 +106,15 @@ class Cluster:
 
     def wait(self, run, status="succeeded", reason=None, seconds=60):
         """Waits for that status, and returns the run's row. Any other ending fails at once."""
-        rows = Run.objects.filter(id=getattr(run, "id", run))
+        run_id = getattr(run, "id", run)
 
         def arrived():
-            row = rows.get()
-            return row if row.is_final or (row.status == status and reason in (None, row.reason)) else None
+            [(now, why)] = sql.rows("SELECT status, reason FROM waypost_run WHERE id = %s", [run_id])
+            return now in FINAL or (now == status and reason in (None, why))
 
         with suppress(AssertionError):
             eventually(arrived, seconds)
-        row = rows.get()
+        row = Run.objects.get(id=run_id)
         assert row.status == status and reason in (None, row.reason), f"{row.status} {row.reason}: {explanation(row)}"
         return row
 

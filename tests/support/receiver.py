@@ -10,7 +10,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from waypost import ABSENT, DoNotRetry, Retry, idempotency_key
 
-_opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# With no proxy, and without the certificates that `build_opener` would load in every worker.
+_opener = urllib.request.OpenerDirector()
+for _handler in (urllib.request.HTTPHandler, urllib.request.HTTPDefaultErrorHandler, urllib.request.HTTPErrorProcessor):
+    _opener.add_handler(_handler())
 
 
 class Receiver(ThreadingHTTPServer):
