@@ -27,6 +27,11 @@ def test_no_family_of_async_forks_acts_twice_unless_a_person_approved_that(fault
 
 
 @pytest.mark.slow
+def test_a_step_that_writes_again_with_accepted_arguments_has_those_in_the_ledger(faults_in):
+    assert list(faults_in([136], RacingFamilyLife)) == []
+
+
+@pytest.mark.slow
 @pytest.mark.exhaustive
 def test_it_catches_a_replay_that_ignores_the_order_of_commits(faults_in, monkeypatch):
     monkeypatch.setattr(Call, "place", lambda call, position: None)

@@ -24,7 +24,7 @@ from waypost.runs.guard import database, writes
 from waypost.runs.guard.writes import Kind, Write
 from waypost.runs.models import Step
 from waypost.runs.models.step import WROTE
-from waypost.runs.state import lifecycle
+from waypost.runs.state import blobs, lifecycle
 from waypost.runs.text import clean
 from waypost.tools.definitions import UNREGISTERED, ToolDefinition
 from waypost.tools.effects import approval, delivery, holding, ledger, restoring, settling
@@ -278,7 +278,9 @@ class StepWrites:
         if effect.status == Status.SENDING:
             Effect.objects.filter(id=effect.id).update(**sent)
         elif effect.status == Status.PROPOSED:
-            ledger.change(effect, Status.SENDING, attempt=effect.attempt + 1, **sent)
+            # An operator may have accepted other arguments since the attempt that did nothing.
+            arguments = blobs.pack(step.session.run.id, action.encoded_arguments())
+            ledger.change(effect, Status.SENDING, attempt=effect.attempt + 1, arguments=arguments, **sent)
         return effect
 
     def _effect(self) -> Effect:
