@@ -13,6 +13,7 @@ from django.db import migrations, models
 
 import waypost.runs.models.constraints
 from waypost.migrations import _release_0_1
+from waypost.migrations._batched import BatchedMigration
 
 REFUSE = """
 CREATE FUNCTION waypost_refuse_row() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -23,7 +24,7 @@ END $$
 """
 
 
-class Migration(migrations.Migration):
+class Migration(BatchedMigration):
     initial = True
 
     dependencies = [

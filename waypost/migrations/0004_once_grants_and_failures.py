@@ -2,6 +2,8 @@ import django.contrib.postgres.fields
 import django.db.models.deletion
 from django.db import migrations, models
 
+from waypost.migrations._batched import BatchedMigration
+
 # A trigger of its own, so that no other change of status calls a function.
 FAILURES = """
 CREATE FUNCTION waypost_add_failure_notices() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -20,7 +22,7 @@ def serial() -> models.BigAutoField:
     return models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")
 
 
-class Migration(migrations.Migration):
+class Migration(BatchedMigration):
     dependencies = [("waypost", "0003_effect_keys")]
 
     operations = [

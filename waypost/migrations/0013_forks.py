@@ -2,6 +2,8 @@ import django.core.validators
 from django.conf import settings
 from django.db import migrations, models
 
+from waypost.migrations._batched import BatchedMigration
+
 STEP_KEYS = """
 UPDATE waypost_reuse AS reuse SET step_key = coalesce((
     SELECT key FROM waypost_event
@@ -11,7 +13,7 @@ UPDATE waypost_reuse AS reuse SET step_key = coalesce((
 """
 
 
-class Migration(migrations.Migration):
+class Migration(BatchedMigration):
     dependencies = [
         ("waypost", "0012_checkpoint_position"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),

@@ -1,7 +1,9 @@
 from django.db import migrations, models
 
+from waypost.migrations._batched import BatchedMigration
 
-class Migration(migrations.Migration):
+
+class Migration(BatchedMigration):
     dependencies = [("waypost", "0013_forks")]
 
     operations = [

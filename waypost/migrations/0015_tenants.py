@@ -5,6 +5,8 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
+from waypost.migrations._batched import BatchedMigration
+
 NOTICES = """
 CREATE OR REPLACE FUNCTION waypost_add_notices() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -34,7 +36,7 @@ END $$
 HEARS = "AND (all_tenants OR coalesce(tenant_id, '') = coalesce((SELECT tenant FROM waypost_run WHERE id = NEW.run_id), ''))"
 
 
-class Migration(migrations.Migration):
+class Migration(BatchedMigration):
     dependencies = [
         ("waypost", "0014_signals_by_key"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),

@@ -2,9 +2,10 @@ from django.conf import settings
 from django.db import migrations, models
 
 import waypost.runs.models.constraints
+from waypost.migrations._batched import BatchedMigration
 
 
-class Migration(migrations.Migration):
+class Migration(BatchedMigration):
     dependencies = [
         ("waypost", "0015_tenants"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
