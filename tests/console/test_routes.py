@@ -37,6 +37,7 @@ ACCESS = {
     "overview": VIEWERS,
     "runs": VIEWERS,
     "run": VIEWERS,
+    "stream": VIEWERS,
     "step": VIEWERS,
     "artifact": VIEWERS,
     "effects": {"GET": VIEWERS, "POST": OPERATORS},

@@ -39,7 +39,7 @@ def guarded(view: View, *, takes_a_file: bool = False) -> View:
             request.user = _bearer(request)
             require(request, roles.VIEWER)
             _check_size(request, takes_a_file)
-            response = confinement.respond(request.user, lambda: view(request, **arguments))
+            response = confinement.respond(request, lambda: view(request, **arguments))
         except Problem as problem:
             headers = {"WWW-Authenticate": "Bearer"} if problem.status == 401 else {}
             response = JsonResponse({"detail": str(problem)}, status=problem.status, headers=headers)

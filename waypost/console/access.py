@@ -50,7 +50,7 @@ def guarded(view: View, role: str | None, *, for_strangers: bool = False) -> Vie
     @csrf_protect
     def answer(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
         messages.set_level(request, messages.INFO)
-        confined = partial(confinement.respond, request.user, lambda: respond(request, arguments))
+        confined = partial(confinement.respond, request, lambda: respond(request, arguments))
         if for_strangers:
             return confined()
         if not request.user.is_authenticated:

@@ -13,6 +13,7 @@ ASSETS = {
     "waypost.css": (OURS, "text/css"),
     "waypost.svg": (OURS, "image/svg+xml"),
     "console.js": (OURS, "text/javascript"),
+    "output.js": (OURS, "text/javascript"),
     "zone.js": (OURS, "text/javascript"),
     "htmx-2.min.js": (files("django_htmx") / "static/django_htmx", "text/javascript"),
 }

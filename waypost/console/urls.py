@@ -6,7 +6,19 @@ from django.views.decorators.http import require_safe
 from waypost.approvals.roles import ADMIN, OPERATOR, REVIEWER, VIEWER
 from waypost.console import accounts, assets
 from waypost.console.access import View, guarded
-from waypost.console.ops import actions, audit, budget, effects, forks, overview, run_list, run_page, spend, step_page
+from waypost.console.ops import (
+    actions,
+    audit,
+    budget,
+    effects,
+    forks,
+    live_output,
+    overview,
+    run_list,
+    run_page,
+    spend,
+    step_page,
+)
 from waypost.console.review import bulk, decision, editing, inbox
 
 
@@ -33,6 +45,7 @@ urlpatterns = [
     page("runs/do/<slug:name>/", actions.act, "act", OPERATOR),
     page("runs/raise/", budget.raise_cap, "raise_cap", ADMIN),
     page("runs/<uuid:id>/", run_page.run_page, "run"),
+    page("runs/<uuid:id>/stream/", live_output.stream, "stream"),
     page("runs/<uuid:id>/fork/", forks.fork, "fork", OPERATOR),
     page("runs/<uuid:id>/undo/", forks.undo, "undo", OPERATOR),
     page("runs/<uuid:id>/compare/", require_safe(forks.compare), "compare"),

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import re
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
@@ -70,7 +71,8 @@ async def _under_asgi(start: bytes, rest: AsyncGenerator[bytes, None]) -> AsyncG
 
 
 async def _follow(cursor: Cursor | None, is_allowed: Callable[[], bool] | None) -> AsyncGenerator[bytes, None]:
-    due = monotonic() + KEEP_ALIVE_SECONDS
+    # Streams that were opened together, as after a restart, must not all be checked together.
+    due = monotonic() + KEEP_ALIVE_SECONDS * random.uniform(0.1, 1)
     while cursor:
         page = None
         with suppress(TimeoutError):

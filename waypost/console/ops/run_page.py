@@ -11,7 +11,7 @@ from django.views.decorators.http import require_safe
 from waypost.approvals.models import Request
 from waypost.console import tree
 from waypost.console.counting import count
-from waypost.console.ops import actions, forks, run_tabs, stuck
+from waypost.console.ops import actions, forks, live_output, run_tabs, stuck
 from waypost.console.ops.words import ID
 from waypost.console.rendering import render
 from waypost.runs.control.explain import explanation
@@ -51,6 +51,7 @@ def run_page(request: HttpRequest, id: UUID) -> HttpResponse:
         "needs_model": any(wait.topic == catalog.TOPIC for wait in open_waits),
         "relatives": forks.relatives(run),
         "chain": _chain(run) if run.chain_id else None,
+        "stream_start": live_output.start_of(run),
         "permissions": _permissions(run),
     }
     return render(request, "waypost/ops/run.html", context | run_tabs.context(request, run), as_is=["tab_template"])
