@@ -30,6 +30,7 @@ class Sizes:
     tenant_backlog: int = 10_000
     files: int = 20_000
     edits: int = 15
+    tokens: int = 500
     # Long enough for a worker to fall idle, or to sweep a few times.
     rest_seconds: float = 0.15
     watch_seconds: float = 3
@@ -57,6 +58,7 @@ TINY = Sizes(
     tenant_backlog=10,
     files=50,
     edits=1,
+    tokens=5,
     rest_seconds=0,
     watch_seconds=0.1,
 )

@@ -77,6 +77,12 @@ def rows(sizes: Sizes) -> Iterator[Row]:
         ("sleeps_time", "Time per sleep in a `for`", sizes.many_sleeps),
     ):
         yield Row(figure, f"{title}, at {count:,} against {count // 10:,}", "×", at_most=1.2)
+    yield Row("stream_token", f"A token from the model to a reader, median, {sizes.runs} streams open", "ms")
+    yield Row("stream_token_slow", "The same, 99th percentile", "ms", at_most=150)
+    idle = ("stream_idle", "waypost")
+    yield Row("stream_open", f"Inbox over HTTP, with {sizes.runs} open streams of waiting runs", "ms", idle, "idle", 2)
+    yield Row("stream_busy", f"The same, with {sizes.runs} readers of one answer being written", "ms", idle, "idle", 2)
+    yield Row("stream_connections", f"Connections of `web`, with {sizes.runs} open streams", "", at_most=18)
     for name, limit in (("show", 1.5), ("submit", 2)):
         base = ("empty_command", "waypost")
         yield Row(f"{name}_command", f"`{name}`, start to exit", "ms", base, "an empty Django command", limit)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from benchmarks import agent_work, scale
 from benchmarks.sizes import Figures, Sizes, new_tag
+from benchmarks.streams import streams
 from benchmarks.systems import System, milliseconds_each, wait_until
 from benchmarks.workspace import workspace
 
@@ -166,6 +167,7 @@ WORKLOADS = {
     "many_turns": Workload(agent_work.many_turns, 1, ("waypost",)),
     "many_children": Workload(agent_work.many_children, 1, ("waypost",)),
     "many_sleeps": Workload(agent_work.many_sleeps, 1, ("waypost",)),
+    "streams": Workload(streams, 3, ("waypost",)),
     "commands": Workload(commands, 7, ("waypost",)),
     "waiting": Workload(waiting, 1, ("waypost", "dbos")),
     "slow_calls": Workload(scale.slow_calls, 1, ("waypost",)),

@@ -175,3 +175,9 @@ def looped_sleeps(tag: str, count: int) -> None:
     passed(tag, "start")
     loop(turn, 0)
     mark(tag, "end")
+
+
+@agent
+def speaks(tokens: int) -> None:
+    wait_for("go")
+    generate(str(tokens), model="clock", stream=True)

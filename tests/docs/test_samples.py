@@ -109,6 +109,16 @@ def test_a_website_is_published_and_a_command_sees_only_its_folder(load, sandbox
     assert run.files == {"file": b"made\n"} and "No such file" in run.result
 
 
+@pytest.mark.page("streams.md")
+def test_an_answer_is_printed_and_served(load, sandbox, capsys, rf):
+    samples, request = load(), rf.get("/")
+    sandbox.model.says("It left Lyon.")
+    samples.print_answer(run := sandbox.run(samples.answer, {"question": "Where is it?"}))
+    request.session = {"run": run.id}
+
+    assert capsys.readouterr().out == "It left Lyon." and '"data": " Lyon."' in samples.reply(request).text
+
+
 @pytest.mark.page("guard.md")
 def test_an_unchecked_block_writes_its_file(load, sandbox, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -31,6 +31,7 @@ from waypost import (
     agent,
     ask,
     each,
+    emit,
     fork,
     generate,
     spawn,
@@ -157,7 +158,9 @@ def planted(sandbox, export, hook, team, web_servers, model_server, monkeypatch)
         # All of this is stored before any of the three is known to be secret.
         each([card, long, number], echo, key=lambda value: value)
         keep(number)
+        emit({card: quoting(long), "number": number})
         generate(quoting(card), model="spare", instructions=f"{long} {os.environ['SHOP_API_KEY']}", tools=[pay])
+        generate("Again.", model="spare", tools=[pay], stream=True)
         signalled, answered = wait_for("go"), ask(f"Which goes with {card}?")
         spawn(helper, {"value": card, "pin": PIN}, key=card, detach=True)
         for value in (card, long, number, signalled, answered):

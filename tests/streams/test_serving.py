@@ -63,12 +63,6 @@ def test_web_shows_words_live_on_the_page_and_holds_many_streams_with_few_connec
     def watch_then_crash(point, run, key):
         if point == faults.Point.AFTER_CALL and not seen:
             expect(output.locator("[data-state=writing]")).to_contain_text("It is <b>lost")
-            page.screenshot(path="/tmp/streams_live.png")
-            page.emulate_media(color_scheme="dark")
-            page.set_viewport_size({"width": 375, "height": 800})
-            page.screenshot(path="/tmp/streams_phone.png")
-            page.set_viewport_size({"width": 1280, "height": 900})
-            page.emulate_media(color_scheme="light")  # SHOT
             seen.append(findings(page))
             raise JournalError("As if the worker had died.")
 
