@@ -53,6 +53,7 @@ def test_no_request_gets_a_500_or_an_answer_that_the_schema_does_not_describe(wa
         command = [sys.executable, "-m", "schemathesis.cli", "run", str(web.base_url.join("/api/v1/openapi.json"))]
         command += [f"--header=Authorization: Bearer {secret}", f"--checks={CHECKS}", f"--max-examples={EXAMPLES}"]
         command += ["--seed=1", "--generation-database=none"] + ["--phases=fuzzing"] * (EXAMPLES < 50)
+        command += ["--exclude-path-regex=/stream$"]  # That of a waiting run never ends.
         result = subprocess.run(
             command, cwd=tmp_path, env=waypost_env | {"no_proxy": "*"}, capture_output=True, text=True
         )
