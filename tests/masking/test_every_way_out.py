@@ -159,8 +159,8 @@ def planted(sandbox, export, hook, team, web_servers, model_server, monkeypatch)
         each([card, long, number], echo, key=lambda value: value)
         keep(number)
         emit({card: quoting(long), "number": number})
-        generate(quoting(card), model="spare", instructions=f"{long} {os.environ['SHOP_API_KEY']}", tools=[pay])
-        generate("Again.", model="spare", tools=[pay], stream=True)
+        instructions = f"{long} {os.environ['SHOP_API_KEY']}"
+        generate(quoting(card), model="spare", instructions=instructions, tools=[pay], stream=True)
         signalled, answered = wait_for("go"), ask(f"Which goes with {card}?")
         spawn(helper, {"value": card, "pin": PIN}, key=card, detach=True)
         for value in (card, long, number, signalled, answered):
