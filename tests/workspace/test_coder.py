@@ -9,12 +9,12 @@ import pytest
 from tests.support.console import findings, sign_in
 from tests.support.in_process import make_user
 from tests.support.launch import eventually
-from waypost import submit
+from waypost import agent, step, submit, workspace
 from waypost.approvals.models import Request
 from waypost.examples import scripted_model
 from waypost.examples.coder import coder, git, make_sample, read_file
 from waypost.runs.models import Step
-from waypost.testing import calling, crashtest
+from waypost.testing import CrashtestFailed, calling, crashtest
 from waypost.testing.sandbox import approve_fully
 
 
@@ -82,10 +82,38 @@ def test_a_frozen_worker_and_a_killed_one_leave_no_trace(cluster, scripted, remo
 
 @pytest.mark.exhaustive
 @pytest.mark.timeout(900)
-def test_it_passes_crashtest_with_the_files_compared(scripted, remote, tmp_path):
+def test_it_passes_crashtest_with_the_files_compared(transactional_db, scripted, remote, tmp_path):
     report = crashtest(coder, {"remote": remote}, reset=reset, read=pushed, save=tmp_path / "saved.json")
     assert pushed(remote) == FIXED and '"prices.py": "-rw' in (tmp_path / "saved.json").read_text()
     assert not [path for path in report.as_json()["not_compared"] if path.startswith("files")]
+
+
+@step(workspace=True)
+def install() -> None:
+    (workspace() / ".venv").touch()
+
+
+@step(workspace=True)
+def build() -> None:
+    with (workspace() / "built").open("a") as file:
+        file.write(str((workspace() / ".venv").exists()))
+
+
+@agent
+def builder() -> None:
+    install(), build()
+
+
+@agent(workspace_exclude=[".venv"])
+def careless_builder() -> None:
+    install(), build()
+
+
+@pytest.mark.exhaustive
+def test_crashtest_takes_an_append_as_rewound_and_catches_other_files(transactional_db):
+    assert crashtest(builder).ok
+    with pytest.raises(CrashtestFailed, match="files.run.built is"):
+        crashtest(careless_builder)
 
 
 @pytest.mark.exhaustive

@@ -102,7 +102,8 @@ def show(
     if asked.replaces and not row.is_question:
         context["changes"] = list(changes(asked.replaces.shown_arguments, arguments))
         context["edit"] = asked.replaces.decisions.select_related("user").filter(verdict=Decision.Verdict.EDIT).first()
-    if change := asked.change_of_files(whole="whole" in request.GET):
+    # A refresh replaces only the live parts, and the files never change.
+    if "HX-Request" not in request.headers and (change := asked.change_of_files(whole="whole" in request.GET)):
         context["diff"] = diffs.part_or_damage(asked.run_id, change, request.GET.get("files", ""))
         context["is_whole"] = not change.before
     # A reviewer must see all that they approve, but for the arguments that are themselves secret.

@@ -87,8 +87,10 @@ class FaultInjector:
         trace.write(self.descriptor, trace.IMPORTED, "", modules=libraries)
 
     def _note_appends(self, call: str) -> None:
+        turn = getattr(context.place(), "workspace", None)
         for path, size in _running.get()[1].items():
-            if _size(path) > size and not path.endswith(".log"):
+            is_rewound = turn is not None and path.startswith(f"{turn.path}/")
+            if _size(path) > size and not path.endswith(".log") and not is_rewound:
                 trace.write(self.descriptor, trace.WROTE, call, how=f"appended to {path}")
 
     def _keeping_results(self, invoke: Callable[[Action], Any]) -> Any:
