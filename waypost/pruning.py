@@ -10,7 +10,8 @@ from datetime import datetime
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
+from django.db.models.functions import Coalesce
 
 from waypost.approvals.models import Decision, Request
 from waypost.runs import codec
@@ -93,7 +94,8 @@ def prune_runs(before: datetime) -> Iterator[Counter[str]]:
             roots = list(free.values_list("id", "created_at", "steps_done")[:TREES_PER_BATCH])
             if not roots:
                 return
-            while len(roots) > 1 and sum(steps for _, _, steps in roots) > STEPS_PER_BATCH:
+            files = _files_by_tree([root for root, _, _ in roots])
+            while len(roots) > 1 and sum(steps + files[root] for root, _, steps in roots) > STEPS_PER_BATCH:
                 roots.pop()
             # Asked again, now that they are locked: a fork or an undo may have been made just before.
             ids = list(prunable(before).filter(id__in=[root for root, _, _ in roots]).values_list("id", flat=True))
@@ -101,6 +103,13 @@ def prune_runs(before: datetime) -> Iterator[Counter[str]]:
         # Trees that must stay are not looked at again.
         remaining = prunable(before).filter(created_at__gte=roots[-1][1])
         yield removed
+
+
+def _files_by_tree(roots: list[UUID]) -> Counter[UUID]:
+    """Each weighs as much as a step, and a workspace may have a hundred thousand."""
+    runs = Run.objects.filter(Q(id__in=roots) | Q(root__in=roots)).values("id")
+    trees = BlobUse.objects.filter(run__in=runs).values_list(Coalesce("run__root", "run")).annotate(Count("id"))
+    return Counter(dict(trees))
 
 
 def archived(before: datetime) -> QuerySet[Event]:

@@ -6,21 +6,24 @@ import os
 import threading
 from collections import deque
 from contextlib import AbstractContextManager, nullcontext, suppress
+from datetime import timedelta
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from waypost.runs import masking
-from waypost.runs.context import logged, unchecked
+from waypost.runs.context import PROGRAMS, InCall, logged, unchecked
+from waypost.runs.database import clock
 from waypost.runs.declarations import exclusions, options
 from waypost.runs.declarations.definitions import StepDefinition, definition_of
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import with_callers
 from waypost.runs.engine.session import Session
 from waypost.runs.engine.watch import Activity
-from waypost.runs.errors import UsageError, describe
+from waypost.runs.errors import StorageError, UsageError, describe
 from waypost.runs.models import Reason
 from waypost.runs.models.step import WROTE
-from waypost.runs.state.blobs import BlobDamaged
+from waypost.runs.state.streaming import BlobDamaged
+from waypost.runs.text import sentence
 from waypost.runs.workspace import cache, history, trees
 from waypost.runs.workspace.disk import Unstorable
 from waypost.runs.workspace.folder import Folder
@@ -30,6 +33,7 @@ from waypost.runs.workspace.trees import Change
 LEFT = "left "
 LOOK_UP_SECONDS = 0.1
 MOST_SAVES = 5
+TRY_STORAGE_AFTER = timedelta(seconds=30)
 NO_FILES = nullcontext()
 
 logger = logging.getLogger(__name__)
@@ -71,7 +75,11 @@ class Turn:
         self._folder: Folder | None = None
         self._is_saved = False
         # Whether it has started a program, a thread or a task, any of which may outlive it.
-        self.has_started_work = options.is_async(definition.function)
+        self._has_started_work = options.is_async(definition.function)
+        self._memo: dict[str, Any] = {}
+
+    def note_work_started(self, place: InCall) -> None:
+        self._has_started_work, self._memo = True, place.memo
 
     def __enter__(self) -> Self:
         if self._step.turn is None:
@@ -113,6 +121,8 @@ class Turn:
         try:
             try:
                 read(lambda: self._take_folder().restore(tree))
+            except StorageError:
+                raise
             except (OSError, RecursionError, Unstorable, BlobDamaged):
                 # What an earlier call left may be beyond repair.
                 self._discard()
@@ -121,6 +131,9 @@ class Turn:
             self._discard()
             advice = "An operator can restore them from a backup and resume, or `fork` the run from an earlier step."
             step.wait(Reason.CHECKPOINT_CORRUPT, f"The workspace for {step} is damaged. {error} {advice}")
+        except StorageError as error:
+            detail = f"The workspace for {step} cannot be restored. {sentence(str(error))} It is tried again by itself."
+            step.wait(Reason.RETRY, detail, due_at=read(clock.now) + TRY_STORAGE_AFTER)
         except OSError as error:
             self._discard()
             step.wait(
@@ -167,7 +180,8 @@ class Turn:
                 session.add_secrets(set(map(os.fsdecode, found)))
                 unseen.difference_update(found)
 
-        is_in_use = self.has_started_work and folder.has_program_inside()
+        programs = self._memo.get(PROGRAMS)
+        is_in_use = self._has_started_work and (bool(programs and programs.at_work()) or folder.has_program_inside())
         tree = folder.save(session.run.id, note_secrets)
         # Beside a program at work, such as `git gc`, only two looks that agree show the files as they ever were.
         for _ in range(MOST_SAVES * is_in_use):
@@ -195,7 +209,7 @@ class Turn:
             return
         self._step.turn, workspace = None, self._workspace
         try:
-            if self._given is not None or (self.has_started_work and not self._is_saved):
+            if self._given is not None or (self._has_started_work and not self._is_saved):
                 self._discard()
         finally:
             with workspace.moved:

@@ -44,8 +44,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _note_work_started() -> None:
-    if turn := getattr(context.place(), "workspace", None):
-        turn.has_started_work = True
+    if isinstance(place := context.place(), context.InCall) and place.workspace:
+        place.workspace.note_work_started(place)
 
 
 def _opens_to_write(path: Any, _: object, flags: int) -> bool:

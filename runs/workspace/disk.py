@@ -20,22 +20,46 @@ class Unstorable(Exception):
     """What a call left in the folder cannot be kept."""
 
 
+def _open(parent: int, name: str, needs: int) -> tuple[int, int]:
+    """Returns the descriptor, and the mode that it had before it was given the permissions that are needed."""
+    flags = os.O_RDONLY | os.O_NOFOLLOW | (os.O_DIRECTORY if needs & stat.S_IXUSR else os.O_NONBLOCK)
+    try:
+        descriptor = os.open(name, flags, dir_fd=parent)
+        mode = os.fstat(descriptor).st_mode
+    except PermissionError:
+        mode = os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode
+        os.chmod(name, stat.S_IMODE(mode) | needs, dir_fd=parent, follow_symlinks=False)
+        return os.open(name, flags, dir_fd=parent), mode
+    if mode & needs != needs:
+        try:
+            os.fchmod(descriptor, stat.S_IMODE(mode) | needs)
+        except OSError:
+            os.close(descriptor)
+            raise
+    return descriptor, mode
+
+
 @contextmanager
 def opened(parent: int, name: str, needs: int) -> Iterator[int]:
     """A folder, or with S_IRUSR a file. Permissions that it denies its owner are lent for that long."""
-    mode = os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode
-    if is_locked := mode & needs != needs and (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
-        os.chmod(name, stat.S_IMODE(mode) | needs, dir_fd=parent, follow_symlinks=False)
-    kind = os.O_DIRECTORY if needs & stat.S_IXUSR else os.O_NONBLOCK
-    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | kind, dir_fd=parent)
+    descriptor, mode = _open(parent, name, needs)
     try:
         yield descriptor
     finally:
-        try:
-            if is_locked:
-                os.fchmod(descriptor, stat.S_IMODE(mode))
-        finally:
-            os.close(descriptor)
+        _close(descriptor, mode if mode & needs != needs else None)
+
+
+def set_mode(parent: int, name: str, mode: int) -> None:
+    """Of a folder."""
+    _close(_open(parent, name, TO_LIST)[0], mode)
+
+
+def _close(descriptor: int, mode: int | None) -> None:
+    try:
+        if mode is not None:
+            os.fchmod(descriptor, stat.S_IMODE(mode))
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """A workspace on this host's disk, which knows the tree that it had and the stamp that each path had then."""
 
 import os
+import shutil
 import stat
 import tempfile
 from collections import Counter
@@ -15,7 +16,7 @@ from uuid import UUID
 from django.conf import settings
 
 from waypost.runs import limits
-from waypost.runs.state import blobs
+from waypost.runs.state import streaming
 from waypost.runs.workspace import contents, disk, trees
 from waypost.runs.workspace.disk import TO_CHANGE, TO_LIST, Stamp, Unstorable
 from waypost.runs.workspace.trees import Entry, parent_of
@@ -48,7 +49,7 @@ class Folder:
         if not self._is_there():
             disk.remove(self.descriptor, FILES)
             os.mkdir(FILES, 0o700, dir_fd=self.descriptor)
-        os.chmod(FILES, 0o700, dir_fd=self.descriptor, follow_symlinks=False)
+        disk.set_mode(self.descriptor, FILES, 0o700)
         found = self._scan()
         if not (wrong := self._changed(found) | trees.differences(self.tree, tree).keys()):
             return
@@ -182,12 +183,14 @@ def _make(folder: int, name: str, entry: Entry, small: dict[str, bytes]) -> Stam
     if entry.is_folder:
         with suppress(FileExistsError):
             os.mkdir(name, 0o700, dir_fd=folder)
-        with disk.opened(folder, name, TO_LIST):
-            pass  # Refuses a link, which a file system that ignores case can put in a folder's place.
-        os.chmod(name, stat.S_IMODE(entry.mode), dir_fd=folder, follow_symlinks=False)
+        disk.set_mode(folder, name, entry.mode)
     elif entry.is_file:
         with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
-            file.write(small[entry.content] if entry.is_small_file else blobs.read(entry.content))
+            if entry.is_small_file:
+                file.write(small[entry.content])
+            else:
+                with streaming.open(entry.content) as stored:
+                    shutil.copyfileobj(stored, file)
             file.flush()
             os.fchmod(file.fileno(), stat.S_IMODE(entry.mode))
             os.utime(file.fileno(), ns=(entry.modified, entry.modified))
@@ -206,11 +209,11 @@ def _store(
         if not stat.S_ISREG(mode):
             return Entry(mode) if stat.S_ISDIR(mode) else None
         with disk.opened(folder, _name(path), stat.S_IRUSR) as held, open(held, "rb", closefd=False) as file:
-            data = file.read()
-            if len(data) <= contents.SMALL_BYTES:
+            if stamp[1] <= contents.SMALL_BYTES and len(data := file.read(stamp[1] + 1)) <= stamp[1]:
                 inspect(data)
                 return Entry(mode, len(data), stamp[2], batch.add(data))
-            return Entry(mode, len(data), stamp[2], blobs.save(batch.run_id, data))
+            digest, size = streaming.save(file, streaming.Keeper(batch.run_id))
+            return Entry(mode, size, stamp[2], digest)
     except FileNotFoundError:
         return None
     except PermissionError as error:

@@ -1,7 +1,9 @@
 """The diff in the console, the API and the command."""
 
+import html
 import os
 import random
+import re
 import subprocess
 
 import pytest
@@ -71,10 +73,18 @@ def test_every_way_shows_the_same_changes_and_no_secret(asked):
 def test_a_long_diff_has_parts_and_damage_is_told(asked, monkeypatch):
     monkeypatch.setattr(diffs, "FILES_PER_PART", 4)
     address, viewer = f"/approvals/{asked.approvals[0]['id']}/", signed_in("reviewer")
-    assert "1–4 of 9 paths" in text(first := viewer.get(address)) and "?files=4#diff" in first.text
+    assert "1–4 of 9 paths" in text(first := viewer.get(address)) and "?files=4&amp;lines=0#diff" in first.text
     assert "9–9 of 9 paths" in text(viewer.get(f"{address}?files=8"))
     assert all(viewer.get(f"{address}?files={start}").status_code == 200 for start in ("-1", "x", "99", "9" * 5000))
     assert len(command("workspace", asked.id, "--json")[0]) == 9
+
+    monkeypatch.setattr(diffs, "LINES_PER_PAGE", 12)
+    read, query = "", ["?whole=1"]
+    while query:
+        read += text(page := viewer.get(address + html.unescape(query[0])))
+        query = re.findall(r'href="([^"]*)#diff">Next page', page.text)
+    assert re.findall(r"\+ line (\d+)", read) == [str(number) for number in range(30) if number != 20]
+    assert read.count("git.example.com") == 1
 
     Blob.objects.filter(data=b"\xff\n").update(data=b"rotten")
     assert "The files cannot be shown" in text(viewer.get(address))

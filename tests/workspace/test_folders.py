@@ -170,7 +170,10 @@ def test_the_real_clock_has_moved_after_a_tick(folder):
 @contextmanager
 def without_privileges():
     if is_root := os.geteuid() == 0:
-        os.seteuid(65534)
+        try:
+            os.seteuid(65534)
+        except OSError:
+            pytest.skip("There is no user here but root, whom permissions do not bind.")
     try:
         yield
     finally:
@@ -179,7 +182,7 @@ def without_privileges():
 
 
 def test_files_and_folders_that_their_owner_may_not_read_or_change(run_id, settings):
-    with without_privileges(), tempfile.TemporaryDirectory() as settings.WAYPOST_WORKSPACE_DIR:
+    with without_privileges(), tempfile.TemporaryDirectory(dir="/tmp") as settings.WAYPOST_WORKSPACE_DIR:
         (folder := cache.new(run_id)).restore(trees.EMPTY)
         modes = {"shut/in/file": 0, "shut/in": 0o500, "shut": 0, "fixed/file": 0o444, "fixed": 0o555}
         for path, mode in modes.items():
@@ -313,14 +316,14 @@ def test_a_folder_is_never_shared_and_a_dead_workers_is_removed(run_id, folders)
     cache.discard(frozen), cache.discard(successor)
 
 
-@pytest.mark.parametrize("fails", [True, False])
-def test_a_program_that_outlives_its_call_reaches_no_later_one(play, files, fails):
+@pytest.mark.parametrize(("fails", "inside"), [(True, True), (False, True), (False, False)])
+def test_a_program_that_outlives_its_call_reaches_no_later_one(play, files, tmp_path, fails, inside):
     programs = []
 
     def start(top):
         script = 'exec 3>>log; echo; read _; echo late >&3; echo late >near; echo late >"$0/far"'
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        programs.append(subprocess.Popen(["sh", "-c", script, top], cwd=top, **pipes))
+        programs.append(subprocess.Popen(["sh", "-c", script, top], cwd=top if inside else tmp_path, **pipes))
         programs[0].stdout.readline()
         if fails:
             raise DoNotRetry
@@ -336,16 +339,35 @@ def test_a_program_that_outlives_its_call_reaches_no_later_one(play, files, fail
     assert play(work).result == {"log": ""}
 
 
-def test_damage_blocks_the_run_until_it_is_mended(sandbox, play, files):
+def test_damage_blocks_the_run_and_a_fork_mends_it(sandbox, play, files):
     run = play(lambda: [files.write("a", "precious"), sleep(5), files.read()])
     blob = Blob.objects.filter(digest=Blob.objects.get(data=b"precious").digest)
     blob.update(data=b"rotten")
     sandbox.advance(5)
     assert run.reason == "checkpoint_corrupt" and "The workspace for step read#0 is damaged" in run.explanation
 
-    blob.update(data=b"precious")
-    run.resume()
-    assert run.result[-1] == {"a": "precious"}
+    fork = run.fork("write#0")  # It stores the same bytes again.
+    sandbox.advance(5)
+    assert fork.result[-1] == {"a": "precious"}
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_large_file_goes_to_the_storage_and_waits_out_its_outage(sandbox, play, files, settings, tmp_path):
+    backend = {"BACKEND": "django.core.files.storage.FileSystemStorage", "OPTIONS": {"location": tmp_path / "storage"}}
+    without, size = settings.STORAGES, contents.SMALL_BYTES + 1
+    settings.STORAGES = without | {"waypost": backend}
+    files.jobs.update(
+        make=lambda top: (top / "a").write_text("x" * size), count=lambda top: (top / "a").read_text().count("x")
+    )
+    run = play(lambda: [files.do("make"), sleep(5), files.do("count")])
+    assert [one.stat().st_size for one in (tmp_path / "storage").rglob("*") if one.is_file()] == [size]
+
+    settings.STORAGES = without
+    sandbox.advance(5)
+    assert (run.status, run.reason) == ("waiting", "retry") and "cannot be restored" in run.explanation
+    settings.STORAGES = without | {"waypost": backend}
+    sandbox.advance(30)
+    assert run.result[-1] == size
 
 
 def test_a_place_that_anybody_may_change_is_refused(play, files, settings):
@@ -376,6 +398,13 @@ def test_prune_frees_what_no_run_needs_and_a_successor_needs_no_predecessor(sand
     assert fork.result[-1] == {"a": "last of 2"} | dict.fromkeys("012", "kept")
     prune()
     assert not Blob.objects.exists()
+
+
+def test_files_count_towards_the_size_of_a_batch_of_prune(sandbox, files, monkeypatch):
+    monkeypatch.setattr(pruning, "STEPS_PER_BATCH", 7)
+    work = agent(name="work")(lambda: files.write("a/b", "1"))
+    sandbox.run(work), sandbox.run(work)
+    assert [batch["trees"] for batch in prune()] == [1, 1]
 
 
 @pytest.mark.django_db(transaction=True)

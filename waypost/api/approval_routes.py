@@ -13,12 +13,12 @@ from waypost.api.gate import Problem, require
 from waypost.api.routing import Whose, found, reading, reply, writing
 from waypost.approvals import decisions, roles
 from waypost.approvals.models import Request
-from waypost.display.diffs import Diff
+from waypost.display.diffs import UNREADABLE, Diff
 from waypost.runs.control import lookup
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run
-from waypost.runs.state.blobs import BlobDamaged
+from waypost.runs.state.streaming import BlobDamaged
 from waypost.runs.workspace.trees import EMPTY, Change
 
 router = Router(tags=["approvals"])
@@ -50,8 +50,8 @@ def read_diff(request: HttpRequest, id: UUID, start: int = Query(0, ge=0), whole
     asked = found(Request.objects.all(), id, "request")
     try:
         part = Diff(asked.run_id, asked.change_of_files(whole=whole) or Change(EMPTY, EMPTY)).part(start)
-    except BlobDamaged as error:
-        raise Problem(410, error) from None
+    except UNREADABLE as error:
+        raise Problem(410 if isinstance(error, BlobDamaged) else 503, error) from None
     files = [reports.file_report(file) for file in part.files]
     return reply({"files": files, "next": part.end if part.end < part.total else None})
 

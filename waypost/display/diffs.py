@@ -2,20 +2,22 @@
 
 import stat
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from difflib import Match, SequenceMatcher
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from waypost.runs import limits, masking
+from waypost.runs.errors import StorageError
 from waypost.runs.state import blobs, secrets
 from waypost.runs.workspace import contents, trees
 from waypost.runs.workspace.trees import Change, Entry
 
 FILES_PER_PART, BYTES_PER_PART = 50, limits.MEGABYTE
-CONTEXT_LINES = 3
+LINES_PER_PAGE, CONTEXT_LINES = 2000, 3
+UNREADABLE = (blobs.BlobDamaged, StorageError)
 MOST_COMPARISONS = 3_000_000
 NO_NEWLINE = " ⟨no newline at the end⟩"
 
@@ -64,7 +66,7 @@ class Part:
 
 
 class Diff:
-    """Raises BlobDamaged."""
+    """Raises one of UNREADABLE."""
 
     def __init__(self, run_id: UUID, change: Change) -> None:
         self._mask = secrets.mask(run_id)
@@ -125,12 +127,36 @@ class Diff:
         return masking.diagnostic(text) if trees.is_gits(path) and "/hooks/" not in path else text
 
 
-def part_or_damage(run_id: UUID, change: Change, start: str) -> Part | str:
-    """For a page, with `start` as it stands in the address."""
+@dataclass
+class Page:
+    part: Part
+    # Each with the lines of it that this page has.
+    files: list[tuple[File, list[Line]]]
+    is_first: bool
+    # Where the next page starts: the number of a file, and of a line in its diff.
+    next: tuple[int, int] | None
+
+
+def page_or_damage(run_id: UUID, change: Change, query: Mapping[str, Any]) -> Page | str:
+    """A long file goes on over several pages, so that a reviewer can read all of it."""
+    typed = (str(query.get(name, "")) for name in ("files", "lines"))
+    start, skipped = (int(text) if text.isdecimal() and len(text) < 10 else 0 for text in typed)
     try:
-        return Diff(run_id, change).part(int(start) if start.isdecimal() and len(start) < 10 else 0)
-    except blobs.BlobDamaged as error:
+        part = Diff(run_id, change).part(start)
+    except UNREADABLE as error:
         return str(error)
+    page = Page(part, [], not start and not skipped, (part.end, 0) if part.end < part.total else None)
+    room = LINES_PER_PAGE
+    for number, file in enumerate(part.files, start):
+        if page.files and len(file.lines) > room:
+            page.next = number, 0
+            break
+        page.files.append((file, lines := file.lines[skipped : skipped + room]))
+        if skipped + room < len(file.lines):
+            page.next = number, skipped + room
+            break
+        room, skipped = room - len(lines), 0
+    return page
 
 
 def _is_news(old: Entry | None, new: Entry | None) -> bool:

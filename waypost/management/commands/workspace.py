@@ -4,14 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from waypost import reports
-from waypost.display.diffs import Diff
+from waypost.display.diffs import UNREADABLE, Diff
 from waypost.management.base import WaypostCommand
 from waypost.management.commands.show import find_step
 from waypost.runs.control import lookup
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run, Step
 from waypost.runs.state import chains
-from waypost.runs.state.blobs import BlobDamaged
 from waypost.runs.workspace import history
 from waypost.runs.workspace.folder import export
 from waypost.runs.workspace.trees import EMPTY, Change
@@ -36,7 +35,7 @@ class Command(WaypostCommand):
                 return self.emit({"paths": count}, lambda: [f"Copied {count:,} paths to {options['to']}."])
             diff = Diff(run.id, Change(EMPTY, change.after) if options["all"] else change)
             files = [reports.file_report(file) for file in diff.files()]
-        except BlobDamaged as error:
+        except UNREADABLE as error:
             raise Refused(str(error)) from None
         self.emit(files, lambda: _lines(files))
 
