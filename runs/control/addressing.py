@@ -12,9 +12,11 @@ from uuid import UUID, uuid5
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models.functions import Greatest
 
-from waypost.runs import values
+from waypost.runs import conf, values
 from waypost.runs.control import artifacts, signals, submission
+from waypost.runs.database import clock
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run, Signal
@@ -45,13 +47,17 @@ def submit(
         address = _address(holder, observe=observe)
         if earlier := _sent_before(address, signal, observe=observe):
             return earlier
+        is_new = run is None
         if run:
             start()  # It refuses other input, which may mean that two people were given one key.
+            _renew_deadline(run)
         else:
             run = start(generation=holder.generation + 1)
             _move(_unread(holder).filter(address=address), holder, run)
         try:
-            signals.send(run, signal.name, signal.payload, key=signal.key, actor=actor, address=address)
+            signals.send(
+                run, signal.name, signal.payload, key=signal.key, actor=actor, address=address, starts_run=is_new
+            )
         except Refused as error:
             raise BadSignal(str(error)) from None
         return Run.objects.get(id=run.id)
@@ -92,6 +98,12 @@ def _lock_holder(find: Callable[[], Run | None], start: Callable[[], Run]) -> tu
         # The key may have passed on while this waited for the locks.
         if find() == holder:
             return holder, next((run for run in unended if not run.stop), None)
+
+
+def _renew_deadline(run: Run) -> None:
+    """The default is there to end forgotten runs, which this one is not. A policy's `duration` is a cap, and stays."""
+    later = Greatest("deadline", clock.expression(conf.run_timeout()))
+    Run.objects.filter(id=run.id, policy__max_duration=None).update(deadline=later)
 
 
 def _holder_behind(run: Run) -> Run | None:

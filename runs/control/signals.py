@@ -35,7 +35,14 @@ def sent_before(run: Run, name: str, key: str) -> Signal | None:
 
 @transaction.atomic
 def send(
-    run: Run, name: str, payload: Any = None, *, key: str | None = None, actor: str = "", address: UUID | None = None
+    run: Run,
+    name: str,
+    payload: Any = None,
+    *,
+    key: str | None = None,
+    actor: str = "",
+    address: UUID | None = None,
+    starts_run: bool = False,
 ) -> bool:
     """Queues the signal. Returns False if one with this key was already sent."""
     require_label(name, "A signal's name")
@@ -51,8 +58,8 @@ def send(
             return send(fork, name, payload, key=key, actor=actor, address=address)
         raise Refused(f"Run {run.id} {'has ended' if run.is_final else 'is stopping'}, so it takes no more signals.")
     listeners = list(waits.open_for(run.id).filter(reason=Reason.SIGNAL, topic=name))
-    # Signals that nobody reads must not shut out the one that the run is waiting for.
-    if not listeners and run.signals.filter(consumed_by="").count() >= limits.SIGNAL_BACKLOG:
+    # Signals that nobody reads must not shut out the one that the run is waiting for, or that starts it.
+    if not (listeners or starts_run) and run.signals.filter(consumed_by="").count() >= limits.SIGNAL_BACKLOG:
         raise Refused(f"Run {run.id} already has {limits.SIGNAL_BACKLOG:,} unread signals, which is the limit.")
     expected = [wait.data.get("schema", {}) for wait in listeners]
     problems = [schemas.problem(schema, codec.readable(data)) for schema in expected]

@@ -19,6 +19,9 @@ def first(scope: Scope, functions: Mapping[str, Callable[[], Any]]) -> tuple[str
     for name in functions:
         kept.prefixes.setdefault(name, f"{step.key}[{branching.label(name)}]/")
     set_apart(scope, kept)
+    # One that this pass has found waiting may be able to go on by now, which takes a new pass.
+    if scope.session.journal.woken and not step.finished and kept.entered & {kept.prefixes[name] for name in functions}:
+        scope.suspend()
     for name in [step.outcome()] if step.finished else functions:
         # A pass keeps no result that it has handed over, so it enters a branch once.
         if name not in functions or (prefix := kept.prefixes[name]) in kept.entered:

@@ -9,11 +9,12 @@ import waypost
 from tests.support.in_process import wait_until_blocked
 from tests.workers.test_races import in_thread
 from waypost import Artifact, Fail, Refused, Signal, agent, submit, wait_for
+from waypost.runs import limits
 from waypost.runs.control import addressing, operating
 from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.engine import faults
-from waypost.runs.models import Run, Tenant
+from waypost.runs.models import BudgetPolicy, Run, Tenant
 from waypost.runs.state import blobs
 from waypost.runs.worker import sweeper
 from waypost.testing import SandboxRun
@@ -95,6 +96,26 @@ def test_what_a_stopped_run_left_unread_goes_to_the_next_run_first(sandbox, endi
     send("b", 2)
     sandbox.settle()
     assert results() == [None, ["a", "b"]]
+
+
+def test_a_full_backlog_that_a_stopped_run_left_does_not_shut_its_key(sandbox, monkeypatch):
+    monkeypatch.setattr(limits, "SIGNAL_BACKLOG", 1)
+    operating.cancel(Run.objects.get(id=send("a", 2).id))
+    send("b", 2)
+    sandbox.settle()
+    assert results() == [None, ["a", "b"]]
+
+
+@pytest.mark.parametrize(("cap", "status"), [(None, "waiting"), (timedelta(days=90), "failed")])
+def test_the_default_deadline_counts_from_the_latest_signal_and_a_policys_from_the_start(sandbox, cap, status):
+    BudgetPolicy.objects.create(name="chosen", max_duration=cap)
+    for _ in range(2):
+        run = sandbox.run("listener", {"count": 3}, key="c-1", policy="chosen", signal=Signal("message", "a"))
+        sandbox.advance(timedelta(days=89))
+    assert run.status == status
+
+    sandbox.advance(timedelta(days=2))
+    assert run.reason == "deadline"
 
 
 def test_a_fork_takes_the_keys_signals_and_passes_on_only_what_it_has_not_read(sandbox):

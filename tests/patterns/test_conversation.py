@@ -8,7 +8,9 @@ import pytest
 from django.db import connection, transaction
 
 from tests.support.in_process import make_user
-from waypost import Done, Signal, agent, first, idempotency_key, loop, now, step, submit, tool, wait_for
+from waypost import Done, DoNotRetry, Signal, agent, first, idempotency_key, loop, now, step, submit, tool, wait_for
+from waypost.approvals import decisions
+from waypost.approvals.models import Request
 from waypost.forks import rehearsing
 from waypost.patterns import conversation, conversing, remember
 from waypost.runs.engine import execution, faults
@@ -26,9 +28,11 @@ class Desk:
 
     def __init__(self, sandbox):
         self.sandbox, self.options, self._sent, self._paid = sandbox, {}, {}, {}
+        self.on_post = lambda reply: None
 
         @tool(idempotent_for=WEEK)
         def post(reply: str) -> None:
+            self.on_post(reply)
             self._sent[idempotency_key()] = reply
 
         @tool(approval=True, idempotent_for=WEEK)
@@ -197,9 +201,47 @@ def test_a_message_that_trips_a_filter_costs_an_apology_and_withdraws_no_request
     assert "rude" not in sandbox.model.requests[-1].text
 
 
+def refuse_delivery(reply):
+    raise DoNotRetry("The chat service refused it.")
+
+
+def test_a_reply_that_cannot_be_sent_ends_nothing_and_the_model_is_told(desk, sandbox):
+    desk.on_post = refuse_delivery
+    run = desk.say("refund A")
+    desk.on_post = str
+    desk.say("Hello?")
+    assert "did not reach" in sandbox.model.requests[-1].messages[-2].text
+    run.approve()
+    sandbox.advance(2 * WEEK)
+
+    assert (run.status, desk.paid, desk.replies) == ("succeeded", ["A"], ["Re: Hello?", "Outcome: receipt-A"])
+
+
+def test_it_does_not_succeed_if_its_last_reply_was_never_sent(desk, sandbox):
+    desk.on_post = refuse_delivery
+    run = desk.say("Hello.")
+    assert run.status == "waiting"
+    sandbox.advance(WEEK)
+    assert run.status == "failed" and "The chat service refused it" in run.explanation
+
+
+def test_an_action_that_is_approved_amid_a_backlog_goes_before_the_next_message(desk, sandbox):
+    reviewer = make_user("ann", "reviewer")
+    desk.on_post = lambda reply: reply == "Re: one" and decisions.approve(Request.objects.get(), reviewer)
+    for text in ("refund A", "one", "two", "three"):
+        submit(desk.chat, key="c-1", signal=Signal("message", text))
+    sandbox.settle()
+    assert desk.replies == ["Asked.", "Re: one", "Outcome: receipt-A", "Re: two", "Re: three"]
+
+
+def test_a_call_that_the_model_makes_twice_at_once_is_asked_for_once(desk):
+    run = desk.say("refund A A")
+    assert len(run.approvals) == 1
+
+
 def test_waiting_calls_are_bounded(desk, monkeypatch):
     monkeypatch.setattr(conversing, "MOST_WAITING", 1)
-    desk.say("refund A")
+    desk.say("refund A C")
     run = desk.say("refund B")
     desk.say("look B")
     assert len(run.approvals) == 1 and "waiting already" in desk.replies[1] and "on its way" in desk.replies[2]

@@ -8,8 +8,11 @@ from functools import partial
 from typing import Unpack
 
 from waypost import (
+    ChildFailed,
     Done,
+    Fail,
     Message,
+    Rejected,
     StepFailed,
     TimedOut,
     ToolRequest,
@@ -30,6 +33,7 @@ from waypost.patterns.wording import as_text, bullets, joined, section, shortene
 # From this many waiting calls on, a tool that has one gets no more.
 MOST_WAITING = 20
 MESSAGE, NOW = "message", "now"
+UNSENT_STEP = "patterns.reply_unsent"
 
 NOTICE = "[System notice]"
 TASK = (
@@ -47,6 +51,8 @@ class Talk(State):
     waiting: dict[str, tuple[str, int]] = field(default_factory=dict)
     # Whether an outcome has come since the wait for a message began.
     has_had_outcome: bool = False
+    # What the run fails with, unless a later reply gets through.
+    send_error: str = ""
 
     def keys(self) -> set[str]:
         return super().keys() | {key for key, _ in self.waiting.values()}
@@ -58,6 +64,11 @@ def note_waiting(tool: str) -> str:
         f"The call of {tool} has not finished: it waits, for example for a reviewer. Do not ask for it again, and do "
         "not say that it is done. You will get a notice of its outcome."
     )
+
+
+@step(name=UNSENT_STEP)
+def note_unsent() -> str:
+    return f"{NOTICE} Your last reply did not reach the person. Say again what they still need to know of it."
 
 
 @step(name="patterns.apologise")
@@ -101,6 +112,8 @@ class TalkContext(Context):
             call = self.record(turn[1])
             heading = f"{NOTICE} The waiting call {_in_words(call.name, call.arguments)} has ended. Tell the person."
             return [Message(role="user", text=joined(heading, self._reply(call.key)))]
+        if opening.name == UNSENT_STEP:
+            return [Message(role="user", text=opening.json)]
         said: Message = opening.result(Message)
         return [said] if said.text.strip() and not said.calls else super()._exchange(turn)
 
@@ -126,8 +139,15 @@ class Conversation(ToolLoop):
         count = state.count
         if not (key := self._answer(state)):
             return state
-        # In a branch, which also awaits an async function.
-        each([self._talk.record(key).result(Message).text], send)
+        try:
+            # In a branch, which also awaits an async function.
+            each([self._talk.record(key).result(Message).text], send)
+            state.send_error = ""
+        except (StepFailed, Rejected, TimedOut, ChildFailed) as error:
+            # Failing the run would withdraw its requests.
+            state.send_error = f"The conversation's last reply was never sent: {shortened(str(error), 500)}"
+            note_unsent()
+            state.turns.append([last_call()])
         state.count, state.heard_at, state.stopped, state.signatures = count + 1, None, "", []
         return state
 
@@ -163,6 +183,8 @@ class Conversation(ToolLoop):
         elif key:
             state.turns.append([key])
         elif not state.waiting and not state.has_had_outcome:
+            if state.send_error:
+                raise Fail(state.send_error)
             return Done(None)
         state.has_had_outcome = name != MESSAGE
         if key:
@@ -191,6 +213,7 @@ class Conversation(ToolLoop):
             ended, key = first({name: self._call(request, state, said_key), NOW: str})
             if ended == name:
                 return key, ""
+            earlier.append(request)
             note_waiting(request.name)
             return last_call(), name
 
