@@ -35,13 +35,13 @@ def covers(user: Any, tenant: str) -> bool:
     return (names := visible_to(user)) is None or tenant in names
 
 
-def for_submission(user: Any, wanted: str | None, *, by_token: bool = False) -> str:
+def for_submission(user: Any, wanted: str | None, *, in_person: bool = False) -> str:
     """The tenant of a run that this user submits. It does not say whether one that they lack exists.
 
     A project's own code may name any tenant for a user who was never given a grant, such as one of its customers.
     """
     names: Iterable[str] | None
-    if by_token:
+    if in_person:
         names = visible_to(user)
     else:
         names = stored(user) if user else None

@@ -60,8 +60,12 @@ class Cap:
     meter: str
     raised: bool = False
     renews_at: datetime | None = None
-    # An agent's day or month, met by a tenant's run: what is used of it tells of other tenants.
-    is_shared: bool = False
+
+    @property
+    def is_shared(self) -> bool:
+        """An agent's day or month, once there are tenants: what is used of it tells of their runs."""
+        is_agents = self.limit is not None and self.renews_at is not None and not self.meter.startswith(OF_TENANT)
+        return is_agents and bool(prepared.rows("SELECT FROM waypost_tenant LIMIT 1"))
 
     @property
     def unit(self) -> str:
@@ -181,8 +185,7 @@ def binding(members: list[Member], policies: Policies, meters: dict[str, Meter],
                 yield _cap(name, whose, member, policy, member.meter, meters)
         if (policy.id, member.agent) not in seen:
             for name, (key, renews_at) in _periods(member.agent, now).items():
-                cap = _cap(name, f" of agent {member.agent}", member, policy, key, meters, renews_at)
-                yield replace(cap, is_shared=True) if tenant else cap
+                yield _cap(name, f" of agent {member.agent}", member, policy, key, meters, renews_at)
         seen |= {policy.id, (policy.id, member.agent)}
 
 

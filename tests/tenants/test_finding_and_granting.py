@@ -11,11 +11,13 @@ from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
 from django.db.models import Sum
 
+from tests.support.in_process import make_user
 from tests.support.troubles import signed_in, text
 from tests.tenants.conftest import member
 from waypost import Refused, agent, ask, generate, tool
 from waypost.approvals import roles, tenant_grants
 from waypost.console.ops import run_list
+from waypost.runs import conf
 from waypost.runs.database import clock
 from waypost.runs.models import Charge, Event, Run, Tenant
 
@@ -157,6 +159,44 @@ def test_grants_are_given_by_command_and_changed_by_an_admin(monkeypatch):
         assert admin.post(page, form | {"waypost_tenants": ticked}).status_code == 302
         assert seen("ann") == set(ticked)
     assert Event.objects.latest("id").data["changes"] == [["tenants", "runs with no tenant, globex", "nothing"]]
+
+
+@pytest.mark.parametrize(
+    ("role", "granted", "flags", "seen"),
+    [
+        ("viewer", ["*"], ["--role=operator", "--tenant=acme"], "refused"),
+        ("viewer", ["globex"], ["--role=reviewer", "--tenant=acme"], "refused"),
+        ("operator", ["globex"], ["--role=viewer", "--all-tenants"], "refused"),
+        ("operator", None, ["--role=viewer", "--tenant=acme"], "refused"),
+        ("viewer", ["globex"], ["--role=reviewer"], "refused"),
+        ("reviewer", ["globex"], ["--role=reviewer", "--tenant=acme"], {"acme", "globex"}),
+        ("reviewer", None, ["--role=reviewer", "--tenant=acme"], {"acme"}),
+        ("reviewer", ["acme"], ["--role=operator", "--tenant=acme"], {"acme"}),
+        ("reviewer", ["acme"], ["--role=admin"], None),
+        (None, ["*"], ["--role=reviewer", "--tenant=acme"], {"acme"}),
+        (None, ["*"], ["--role=reviewer"], {""}),
+    ],
+)
+def test_a_hosts_user_gets_no_role_in_a_tenant_for_which_it_was_not_given(monkeypatch, role, granted, flags, seen):
+    monkeypatch.setattr(conf, "is_standalone", lambda: False)
+    user = make_user("bob", *[role] if role else [], password=None)
+    if granted:
+        tenant_grants.store(user, granted)
+
+    if seen == "refused":
+        with pytest.raises((CommandError, Refused), match="would also be"):
+            command("adduser", "bob", *flags)
+        assert (tenant_grants.stored(user), user.groups.count()) == (granted, 1)
+    else:
+        command("adduser", "bob", *flags)
+        assert tenant_grants.visible_to(roles.user_named("bob")) == seen
+
+
+def test_submitting_as_a_user_checks_the_grant_that_they_have_by_default(sandbox):
+    agent(name="idle")(lambda: None)
+    member("old", None)
+    with pytest.raises((CommandError, Refused), match="They may submit for: runs with no tenant"):
+        command("submit", "idle", "--as=old", "--tenant=acme")
 
 
 def test_with_no_tenants_no_page_speaks_of_them(sandbox):

@@ -228,12 +228,13 @@ def test_a_tenants_cap_covers_all_its_agents_and_nobody_else(sandbox, spenders, 
     assert stopped.status == "succeeded"
 
 
-def test_an_agents_cap_stays_global_but_tells_no_tenant_what_others_spent(sandbox, spenders):
+@pytest.mark.parametrize("own", ["acme", None])
+def test_an_agents_cap_stays_global_but_tells_nobody_what_other_tenants_spent(sandbox, spenders, own):
     BudgetPolicy.objects.update(max_cost_per_day=Decimal("7.25"))
-    runs = [sandbox.run(spenders[0], tenant=name) for name in ("globex", "acme", "acme")]
+    runs = [sandbox.run(spenders[0], tenant=name) for name in ("globex", own, own)]
 
     assert "which all tenants share" in runs[2].explanation
-    client = member("ann", "acme")
+    client = member("ann", own)
     pages = [f"/runs/{runs[2].id}/", f"/runs/{runs[1].id}/steps/{Run.objects.get(id=runs[1].id).steps.get().id}/"]
     shown = " ".join(text(client.get(page)) for page in [*pages, "/audit/?scope=all"])
     assert "80% of its cap" in shown and "6.00" not in shown and "1.25" not in shown

@@ -60,7 +60,7 @@ def upload_artifact(request: HttpRequest, query: Query[Upload]) -> HttpResponse:
     if not roles.has_role(request.user, roles.REVIEWER):
         require(request, roles.OPERATOR)
     with refusing(403):
-        tenant = tenant_grants.for_submission(request.user, query.tenant, by_token=True)
+        tenant = tenant_grants.for_submission(request.user, query.tenant, in_person=True)
     if request.content_type == "multipart/form-data" or request.headers.get("Content-Encoding"):
         raise Problem(422, "Send the file itself as the body, as `curl -T` does: in no form, with no Content-Encoding.")
     with refusing(422):

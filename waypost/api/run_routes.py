@@ -72,7 +72,7 @@ def submit_run(request: HttpRequest, body: shapes.Submission, header: shapes.Lab
     if body.policy:
         require(request, roles.ADMIN, "Choosing a budget policy")
     with refusing(403):
-        tenant = tenant_grants.for_submission(request.user, body.tenant, by_token=True)
+        tenant = tenant_grants.for_submission(request.user, body.tenant, in_person=True)
     key = _key(header, body.key)
     load_agents()
     with refusing(422):

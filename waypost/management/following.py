@@ -32,9 +32,10 @@ def submit(options: dict[str, Any], *, terminal: str = "", signal: Signal | None
     agent = registry.agent(options["agent"])
     given, files = inputs.read_input(agent, options["pairs"], options["input"])
     user = roles.user_named(options["user"]) if options["user"] else None
+    has_role = user is not None and roles.has_role(user, roles.VIEWER)
     chosen = {name: options[name] for name in ("key", "observe", "policy")}
     chosen |= {
-        "tenant": tenant_grants.for_submission(user, options["tenant"]),
+        "tenant": tenant_grants.for_submission(user, options["tenant"], in_person=has_role),
         "labels": labels.parsed(options["label"]),
     }
     with transaction.atomic() if files or terminal else nullcontext():

@@ -2,6 +2,7 @@ import getpass
 import os
 import sys
 from argparse import ArgumentParser
+from itertools import product
 from typing import Any
 
 from django.contrib.auth import get_user_model
@@ -17,6 +18,7 @@ from waypost.management.base import WaypostCommand, operator_name
 from waypost.runs import conf
 from waypost.runs.errors import Refused
 from waypost.runs.state import events, tenants
+from waypost.runs.tenancy import NO_TENANT
 
 
 class Command(WaypostCommand):
@@ -40,6 +42,8 @@ class Command(WaypostCommand):
         known = None if conf.is_standalone() else roles.find_user(name)
         if known and options["tenant"] and roles.has_role(known, roles.ADMIN):
             raise Refused(f"{name} is an admin, and so sees every tenant.")
+        if known:
+            granted = _with_earlier_grant(known, role, granted)
         if known and email:
             raise Refused(f"{name} is a user of this project already, so their address is changed there.")
         try:
@@ -56,7 +60,7 @@ class Command(WaypostCommand):
             user.groups.add(*map(roles.group_named, (*role, *group)))
             facts: dict[str, Any] = {"user": name, "groups": [*role, *group]}
             if granted:
-                tenant_grants.store(user, granted := sorted({*granted, *(tenant_grants.stored(user) or ())}))
+                tenant_grants.store(user, granted)
                 facts["tenants"] = tenant_grants.in_words(granted)
             events.log(None, "user.added", actor=operator_name(None), **facts)
         where = f" for {facts['tenants']}" if granted else ""
@@ -69,6 +73,29 @@ def _granted(given_roles: list[str], names: list[str], everywhere: bool) -> list
     if names and roles.ADMIN in given_roles:
         raise Refused("An admin sees every tenant, so --tenant cannot go with that role.")
     return [TenantGrant.ALL] if everywhere else [tenants.named(name).name for name in names]
+
+
+def _with_earlier_grant(user: Any, new_roles: list[str], granted: list[str]) -> list[str]:
+    """A user has one grant for all their roles, so adding to either may give more than was asked for."""
+    stored, asked = tenant_grants.stored(user), granted or [NO_TENANT]
+    groups = set(user.groups.values_list("name", flat=True))
+    old_roles = [role for role, group in roles.GROUPS.items() if group in groups]
+    if (stored is None and not granted) or roles.ADMIN in (*old_roles, *new_roles):
+        return granted
+    if not old_roles:
+        return asked
+
+    def gives(given_roles: list[str], names: list[str], role: str, name: str) -> bool:
+        return role in (*given_roles, roles.VIEWER) and not {name, TenantGrant.ALL}.isdisjoint(names)
+
+    before, after = [NO_TENANT] if stored is None else stored, sorted({*asked, *(stored or ())})
+    for role, name in product((*old_roles, *new_roles), after):
+        if not gives(old_roles, before, role, name) and not gives(new_roles, asked, role, name):
+            raise Refused(
+                f"{user.get_username()} would also be {role} for {tenant_grants.in_words([name])}, since all of a "
+                "user's roles count in the same tenants. An admin can set both on the user's page."
+            )
+    return after
 
 
 def _new_user(name: str, email: str) -> Any:
