@@ -52,17 +52,18 @@ def submit(
         raise Refused(f"tenant= is {tenant!r}. Give a tenant's name, or None for a run that has no tenant.")
     if (own := _own_tenant()) and tenant not in (None, own):
         raise Refused(f"A run of the tenant {own} can submit runs only for that tenant.")
-    run = addressing.submit(
-        agent_definition(agent),
-        input,
-        key=key,
-        user=submitter,
-        observe=observe,
-        policy=policy,
-        signal=signal,
-        tenant=tenant_grants.for_submission(submitter, own or tenant),
-        labels=labels,
-    )
+    with within_own_tenant():
+        run = addressing.submit(
+            agent_definition(agent),
+            input,
+            key=key,
+            user=submitter,
+            observe=observe,
+            policy=policy,
+            signal=signal,
+            tenant=tenant_grants.for_submission(submitter, own or tenant),
+            labels=labels,
+        )
     return Submitted(str(run.id), run.agent, str(run.status))
 
 

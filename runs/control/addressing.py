@@ -154,7 +154,7 @@ def _move(unread: QuerySet[Signal], old: Run, new: Run) -> None:
     for signal in moved:
         data = blobs.unpack(signal.payload)
         with suppress(Refused):  # It only looks like an artifact, and was accepted as plain data.
-            artifacts.admit(new.id, artifacts.named_in(data))
+            artifacts.admit_own(new, artifacts.named_in(data))
         signal.pk, signal.run, signal.payload = None, new, blobs.pack(new.id, data)
     Signal.objects.bulk_create(moved, batch_size=2000)
     if moved:

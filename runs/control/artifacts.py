@@ -9,7 +9,7 @@ from waypost.runs import codec, conf, tenancy
 from waypost.runs.codec import nesting
 from waypost.runs.database import sql
 from waypost.runs.errors import Refused
-from waypost.runs.models import BlobPin, BlobUse
+from waypost.runs.models import BlobPin, BlobUse, Run
 from waypost.runs.state import streaming
 from waypost.runs.text import clean, require_label
 from waypost.runs.values import Artifact, labelled
@@ -79,6 +79,12 @@ def admit(run_id: UUID | None, artifacts: Sequence[Artifact]) -> None:
         if run_id
     ]
     BlobUse.objects.bulk_create(uses, ignore_conflicts=True)
+
+
+def admit_own(run: Run, artifacts: Sequence[Artifact]) -> None:
+    """For those that data names, which may come from a model or a customer: only the tenant's own count as stored."""
+    with tenancy.limited_to([run.tenant]):
+        admit(run.id, artifacts)
 
 
 def is_artifact(digest: str) -> bool:

@@ -7,13 +7,14 @@ from django.db import transaction
 from django.db.models import Q
 
 from waypost.runs import codec, limits
-from waypost.runs.codec import schemas
+from waypost.runs.codec import nesting, schemas
 from waypost.runs.control import artifacts
 from waypost.runs.database import clock
 from waypost.runs.errors import Refused
 from waypost.runs.models import Reason, Run, Signal, Status
 from waypost.runs.state import blobs, chains, events, lifecycle, waits
 from waypost.runs.text import require_label
+from waypost.runs.values import Artifact
 
 
 def encoded(payload: Any) -> bytes:
@@ -65,7 +66,10 @@ def send(
     problems = [schemas.problem(schema, codec.readable(data)) for schema in expected]
     if problems and all(problems):
         raise Refused(f"The payload is not what the run expects of signal {name}. {problems[0]}.")
-    artifacts.admit(run.id, artifacts.named_in(data, expected or None))
+    if named := artifacts.named_in(data, expected or None):
+        # Only the project's own code can send an instance.
+        artifacts.admit(run.id, nesting.instances(payload, Artifact))
+        artifacts.admit_own(run, named)
     Signal.objects.create(
         run=run, name=name, key=key or "", payload=blobs.pack(run.id, data), sent_at=clock.expression(), address=address
     )

@@ -153,7 +153,7 @@ def commit(step: LiveStep, run: Run, **totals: Any) -> None:
         **run.whose,
         **{name: getattr(run, name) for name in CARRIED},
     )
-    artifacts.admit(successor.id, submission.artifacts_in(wanted.arguments))
+    artifacts.admit_own(successor, submission.artifacts_in(wanted.arguments))
     addressing.pass_on(run, successor)
     run.signals.exclude(key="").update(chain_id=chain_id)
     if run.parent_id is None:

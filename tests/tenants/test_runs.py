@@ -1,7 +1,10 @@
 """What a tenant has to itself while its runs execute."""
 
+from contextlib import suppress
+from dataclasses import asdict
 from datetime import timedelta
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from django.contrib.auth.models import User
@@ -19,6 +22,7 @@ from waypost import (
     Signal,
     agent,
     current_run,
+    hand_over,
     pruning,
     signal,
     spawn,
@@ -31,8 +35,9 @@ from waypost.approvals.models import Request, Rule
 from waypost.notify import digests
 from waypost.notify.models import Channel
 from waypost.runs import budgets
+from waypost.runs.control import operating
 from waypost.runs.database import clock
-from waypost.runs.models import BudgetPolicy, Event, Run, Tenant
+from waypost.runs.models import BlobUse, BudgetPolicy, Event, Run, Tenant
 from waypost.runs.state import blobs, lifecycle
 from waypost.schedules.models import Schedule
 from waypost.tools.models import Provider
@@ -77,6 +82,42 @@ def test_a_tool_cannot_reach_another_tenant(sandbox, idle):
     sandbox.run(agent(name="reaching")(lambda: reach()), tenant="acme")
 
     assert said == [f"There is no run {other.id}.", "A run of the tenant acme can submit runs only for that tenant."]
+
+
+@pytest.mark.parametrize("way", ["a tool's submit", "hand_over", "a customer's message", "an unread message"])
+@pytest.mark.parametrize("owner", ["acme", "globex"])
+def test_data_that_names_an_artifact_gets_only_one_of_its_own_tenant(sandbox, way, owner):
+    @tool(idempotent_for=60)
+    def start(fields: dict) -> None:
+        with suppress(Refused):
+            submit(taking, {"file": fields})
+
+    @agent
+    def taking(file: Artifact | None = None, digest: str = ""):
+        if digest and way == "hand_over":
+            hand_over({"file": fields})
+        if digest:
+            start(fields)
+        wait_for("message")
+        wait_for("never")
+
+    fields = asdict(file := Artifact.create("accounts", name="accounts.txt"))
+    owning = submit(taking, {"file": file}, tenant=owner)
+    send = partial(submit, taking, key="c-1", tenant="acme")
+    if way == "a customer's message":
+        with suppress(Refused):
+            send(signal=Signal("message", fields))
+    elif way == "an unread message":
+        run = sandbox.run(taking, key="c-1", tenant="acme")
+        send(signal=Signal("message", fields))  # A run that waits for any data takes it as plain data.
+        operating.cancel(Run.objects.get(id=run.id))
+        send(signal=Signal("message", "Hello."))
+    else:
+        sandbox.run(taking, {"digest": "from a model"}, tenant="acme")
+
+    given = BlobUse.objects.exclude(name="").exclude(run=owning.id)
+    assert given.exists() == (owner == "acme")
+    assert send(signal=Signal("message", file))  # The project's own code may give any.
 
 
 def test_a_key_is_a_tenants_own(idle):
