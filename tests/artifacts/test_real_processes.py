@@ -10,6 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import httpx2
 import psutil
 import pytest
 from django.conf import settings
@@ -24,6 +25,7 @@ from waypost.runs.database import clock
 from waypost.runs.limits import MEGABYTE
 from waypost.runs.models import Blob, BlobCopy, BlobPart, BlobPin, BlobUse
 from waypost.runs.state import blobs
+from waypost.runs.state.streaming import PART_BYTES
 
 pytestmark = pytest.mark.exhaustive
 
@@ -88,12 +90,12 @@ def test_a_gigabyte_goes_in_and_out_every_way_in_under_100_mb(bucket, cluster, t
     cookie = {"Cookie": f"{settings.SESSION_COOKIE_NAME}={browser.session.session_key}"}
     worker, file = cluster.start_worker(), tmp_path / "large.bin"
 
+    def download(address, headers):
+        with web.stream("GET", address, headers=headers) as answer:
+            return digest_of(answer.raise_for_status().iter_bytes())
+
     def peaks(megabytes):
         found = {}
-
-        def download(address, headers):
-            with web.stream("GET", address, headers=headers) as answer:
-                return digest_of(answer.raise_for_status().iter_bytes())
 
         def note_web(way):
             (server,) = (one for one in psutil.Process().children() if "web" in one.cmdline())
@@ -134,6 +136,10 @@ def test_a_gigabyte_goes_in_and_out_every_way_in_under_100_mb(bucket, cluster, t
 
     with serving(cluster.env, tmp_path / "web.log") as web:
         small, large = peaks(0), peaks(MEGABYTES)
+        # Damage midway must not look like the end.
+        (last := BlobPart.objects.filter(start=PART_BYTES).latest("id")).delete()
+        with pytest.raises(httpx2.RemoteProtocolError):
+            download(f"/api/v1/artifacts/{last.copy.blobs.get().digest}", token)
 
     extra = {way: round(large[way] - small[way]) for way in large}
     print(f"\nExtra MB for {MEGABYTES} MB:", extra)

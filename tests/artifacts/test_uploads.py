@@ -5,13 +5,16 @@ import re
 from dataclasses import asdict
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.core.management import call_command
+from django.test import AsyncClient
 
 from tests.artifacts.conftest import DATA, PART
 from tests.tenants.conftest import member, post, tenants  # noqa: F401
 from waypost import Artifact, agent, ask, step, tool
 from waypost.api import gate
 from waypost.approvals.models import Request
+from waypost.display import downloads
 from waypost.runs import limits
 from waypost.runs.models import Blob, BlobCopy, BlobPart, BlobUse
 
@@ -111,3 +114,16 @@ def test_a_file_in_an_answer_is_its_runs_tenants_whoever_else_has_the_bytes(sand
     client.post(f"{address}answer/", hidden | {"field-0": file})
     sandbox.settle()
     assert run.result == len(DATA)
+
+
+def test_a_download_stays_in_pieces_under_a_hosts_asgi_server(monkeypatch):
+    monkeypatch.setattr(downloads, "PIECE_BYTES", PART)
+    client = member("ann", "acme")
+    address, token = upload(client)["Location"], {"Authorization": client.defaults["HTTP_AUTHORIZATION"]}
+
+    async def pieces():
+        answer = await AsyncClient().get(address, headers=token)
+        assert answer.is_async, "Django would read it whole."
+        return [piece async for piece in answer]
+
+    assert async_to_sync(pieces)() == [DATA[start : start + PART] for start in range(0, len(DATA), PART)]
