@@ -15,7 +15,10 @@ from waypost.runs.errors import BadArtifact, StorageError
 from waypost.runs.state import copies
 from waypost.runs.state.copies import patiently
 
-PART_BYTES = 4 * limits.MEGABYTE
+# Each connection of a pool keeps buffers for the largest part that it has carried.
+PART_BYTES = limits.MEGABYTE
+# In a storage, where each part costs a request.
+FILE_BYTES = 4 * limits.MEGABYTE
 UPLOADS_LAST = timedelta(days=1)
 
 # These three are about the row `blob`.
@@ -148,12 +151,12 @@ def _parts(file: IO[Any], name: str) -> Iterator[bytes]:
     """From its start: a file that was just written stands at its end."""
     if can_rewind(file):
         file.seek(0)
-    part, size = bytearray(), 0
-    while piece := file.read(PART_BYTES - len(part)):
+    part, size, full = bytearray(), 0, FILE_BYTES if copies.has_storage() else PART_BYTES
+    while piece := file.read(full - len(part)):
         piece = piece.encode() if isinstance(piece, str) else piece
         require_bearable(size := size + len(piece), name)
         part += piece
-        if len(part) >= PART_BYTES:
+        if len(part) >= full:
             yield bytes(part)
             part.clear()
     if piece is None:

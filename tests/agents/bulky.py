@@ -1,16 +1,16 @@
 from tests.support.traps import hold_if_trapped
 from waypost import Artifact, agent, step
-from waypost.runs.state.streaming import PART_BYTES
+from waypost.runs.state.streaming import FILE_BYTES
 
 
 class Signed:
-    """A file with a line added, which cannot rewind. A trap can hold it once three parts are stored."""
+    """A file with a line added, which cannot rewind. A trap can hold it once 12 MB are stored."""
 
     def __init__(self, file):
         self.file, self.ending = file, [b"signed"]
 
     def read(self, size):
-        if self.file.tell() == 3 * PART_BYTES:
+        if self.file.tell() == 3 * FILE_BYTES:
             hold_if_trapped("midway", "", "")
         return self.file.read(size) or (self.ending.pop() if self.ending else b"")
 

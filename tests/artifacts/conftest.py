@@ -27,6 +27,7 @@ class Pipe(io.RawIOBase):
 @pytest.fixture
 def small_parts(monkeypatch):
     monkeypatch.setattr(streaming, "PART_BYTES", PART)
+    monkeypatch.setattr(streaming, "FILE_BYTES", PART)
 
 
 @pytest.fixture

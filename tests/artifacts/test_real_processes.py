@@ -25,7 +25,7 @@ from waypost.runs.database import clock
 from waypost.runs.limits import MEGABYTE
 from waypost.runs.models import Blob, BlobCopy, BlobPart, BlobPin, BlobUse
 from waypost.runs.state import blobs
-from waypost.runs.state.streaming import PART_BYTES
+from waypost.runs.state.streaming import FILE_BYTES
 
 pytestmark = pytest.mark.exhaustive
 
@@ -137,7 +137,7 @@ def test_a_gigabyte_goes_in_and_out_every_way_in_under_100_mb(bucket, cluster, t
     with serving(cluster.env, tmp_path / "web.log") as web:
         small, large = peaks(0), peaks(MEGABYTES)
         # Damage midway must not look like the end.
-        (last := BlobPart.objects.filter(start=PART_BYTES).latest("id")).delete()
+        (last := BlobPart.objects.filter(start=FILE_BYTES).latest("id")).delete()
         with pytest.raises(httpx2.RemoteProtocolError):
             download(f"/api/v1/artifacts/{last.copy.blobs.get().digest}", token)
 
@@ -160,11 +160,12 @@ def test_a_worker_killed_while_it_stores_loses_nothing_and_prune_collects_the_re
     doomed.kill()
     cluster.start_worker()
     result = blobs.readable(cluster.wait(run).result)
-    assert stored() == 5 + 3 + 5
+    each, unfinished = (5, 3) if bucket else (18, 12)
+    assert stored() == 2 * each + unfinished
 
     BlobCopy.objects.exclude(expires_at=None).update(expires_at=clock.now())
     cluster.json("prune")
-    assert stored() == 5 + 5
+    assert stored() == 2 * each
     assert cluster.command("artifact", "get", result["digest"], "--output", tmp_path / "out").returncode == 0
     assert (tmp_path / "out").read_bytes() == file.read_bytes() + b"signed"
     checks = json.loads(cluster.command("doctor", "--json").stdout)["checks"]
@@ -173,4 +174,4 @@ def test_a_worker_killed_while_it_stores_loses_nothing_and_prune_collects_the_re
     # A crash test reads its input from the storage, and writes nothing there.
     given = {"digest": result["digest"], "size": result["size"], "name": "a", "media_type": "a/b"}
     assert cluster.json("crashtest", "signs", f"file={json.dumps(given)}", "--sample=1", "--yes")["ok"]
-    assert stored() == 5 + 5
+    assert stored() == 2 * each
