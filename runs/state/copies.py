@@ -4,6 +4,7 @@ Each part is a file of its own, since a storage may hold a whole file in memory.
 one copy cannot touch what another writer stores.
 """
 
+import io
 import itertools
 import logging
 import os
@@ -15,7 +16,7 @@ from typing import Any, TypeVar
 from uuid import UUID, uuid4
 
 from django.conf import settings
-from django.core.files.base import ContentFile
+from django.core.files.base import File
 from django.core.files.storage import FileSystemStorage, Storage, storages
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db.models import Exists, OuterRef, QuerySet
@@ -79,7 +80,9 @@ def fetch(name: str) -> bytes:
 
 def _put(name: str, data: bytes) -> str:
     with _storage() as storage:
-        name = storage.save(name, ContentFile(data))
+        # Closed at once: boto3 keeps what it was given in a cycle, hundreds of parts before Python collects them.
+        with io.BytesIO(data) as buffer:
+            name = storage.save(name, File(buffer, name))
         # Django leaves that to the system, and after a power cut the database would name bytes that are not there.
         if isinstance(storage, FileSystemStorage):
             path = Path(storage.path(name))
