@@ -3,7 +3,7 @@ import itertools
 import json
 import socket
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, aclosing
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
@@ -97,23 +97,25 @@ def test_web_shows_words_live_on_the_page_and_holds_many_streams_with_few_connec
 def test_under_a_hosts_asgi_server_a_stream_stays_open_for_as_long_as_its_reader_may_read(
     transactional_db, monkeypatch
 ):
-    monkeypatch.setattr("waypost.streams.serving.KEEP_ALIVE_SECONDS", 0.05)
     token, secret = tokens.add(user := make_user("viewer", "viewer"), "tests")
 
     async def read(run):
         client = AsyncClient()
         await client.aforce_login(user)
-        answers = [
-            await client.get(path, headers={"Authorization": f"Bearer {secret}"})
-            for path in (f"/api/v1/runs/{run.id}/stream", f"/runs/{run.id}/stream/")
-        ]
-        await sync_to_async(run.signal)("go")
-        for answer, revoke in zip(answers, (lambda: tokens.revoke(token), client.logout), strict=True):
-            parts, text = aiter(answer), ""
-            while "Lyon" not in text or not text.endswith(":\n\n"):
-                text += (await anext(parts)).decode()
+        paths, headers = (
+            [f"/api/v1/runs/{run.id}/stream", f"/runs/{run.id}/stream/"],
+            {"Authorization": f"Bearer {secret}"},
+        )
+        async with aclosing(aiter(await client.get(paths[0], headers=headers))) as parts:
+            assert b"order 17" in await anext(parts)
+            await sync_to_async(run.signal)("go")
+            assert b"Lyon" in await anext(parts)
+        monkeypatch.setattr("waypost.streams.serving.KEEP_ALIVE_SECONDS", 0.05)
+        for path, revoke in zip(paths, (lambda: tokens.revoke(token), client.logout), strict=True):
+            parts = aiter(await client.get(path, headers=headers))
+            assert [await anext(parts) for _ in range(3)][1:] == [b":\n\n"] * 2
             await sync_to_async(revoke)()
-            assert {part async for part in parts} <= {b":\n\n"}
+            assert [part async for part in parts] == []
         await sync_to_async(run.signal)("stop")
         return [entry.kind async for entry in stream(run)]
 

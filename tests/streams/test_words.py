@@ -11,7 +11,7 @@ from waypost.patterns import tool_loop
 from waypost.runs.engine import faults
 from waypost.runs.engine.interrupts import JournalError
 from waypost.runs.masking import MASK, Mask
-from waypost.runs.models import Charge
+from waypost.runs.models import Charge, RetryPolicy
 from waypost.tools.llm import transcripts
 from waypost.tools.llm.words import Words
 
@@ -74,8 +74,10 @@ def overloaded(events):
 @pytest.mark.parametrize("rest", [lambda events: (), overloaded], ids=["stops", "fails"])
 def test_an_answer_that_breaks_off_is_withdrawn_charged_and_asked_again(sandbox, model, until_relayed, rest):
     model.script += [Answer("Half an answer, and more", pace=until_relayed(rest)), TEXT]
+    RetryPolicy.objects.update(max_attempts=1)
     run = sandbox.run(answering)
     assert kinds(run) == ["text", "reset"]
+    run.resume()
     sandbox.advance(600)
 
     assert shown(run) == {"generate#0": TEXT} and run.result == TEXT
