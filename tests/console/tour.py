@@ -1,12 +1,14 @@
 """A bad day with something on every page of the console, and the addresses of those pages."""
 
+import logging
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
+from unittest import mock
 
 from tests.console.desk import Bill, add_rule, bill, bills, letter, negotiation, request_for, settle_bill
 from tests.support.in_process import make_user
-from waypost import Artifact, agent, each, spawn, tool
+from waypost import Artifact, agent, each, hand_over, spawn, step, tool, workspace
 from waypost.api import tokens
 from waypost.approvals import decisions
 from waypost.approvals.models import Request, Rule
@@ -18,7 +20,9 @@ from waypost.notify import digests
 from waypost.notify.models import Channel
 from waypost.patterns import tool_loop
 from waypost.patterns.planning import Plan, PlanStep, plan_version
+from waypost.runs import context
 from waypost.runs.database import clock
+from waypost.runs.engine import log_lines
 from waypost.runs.models import BlobUse, Route, Step, Tenant
 from waypost.schedules.models import Schedule
 from waypost.testing import calling
@@ -40,7 +44,7 @@ def make_tour(troubles):
     pages = (
         _reviewing(troubles.sandbox, admin) + _operating(troubles) + _settings(admin) + _conversing(troubles.sandbox)
     )
-    pages += _repairing(troubles.sandbox)
+    pages += _repairing(troubles.sandbox) + _coding(troubles.sandbox)
     holding.hold(actor="admin", reason=f"Bank migration {UNBROKEN}")
     edit, file = f"/approvals/{request_for('Open').id}/edit/", BlobUse.objects.exclude(name="").get()
     return Tour([*pages, edit], edit, f"/runs/{file.run_id}/artifacts/{file.id}/")
@@ -61,6 +65,30 @@ def _repairing(sandbox):
     names.pop()
     fork = original.fork("enrol#1").id
     return [f"/runs/{original.id}/fork/", *(f"/runs/{fork}/{page}" for page in ("", "compare/", "undo/?unreached"))]
+
+
+def _coding(sandbox):
+    @step(workspace=True)
+    def write(text: str) -> None:
+        (workspace() / UNBROKEN).write_text(f"kept\n{text}\n")
+        log_lines.keep(context.place(), logging.LogRecord("tests", logging.WARNING, __file__, 1, text, (), None))
+
+    @tool(workspace=True, approval=True)
+    def push() -> None: ...
+
+    @agent
+    def coding(is_first: bool = True):
+        if is_first:
+            write("old")
+            hand_over({"is_first": False})
+        write(UNBROKEN)
+        push()
+
+    with mock.patch.object(log_lines, "LONG_SECONDS", 0):
+        sandbox.run(coding)
+    last = Step.objects.filter(name="write").latest("id")
+    asked = Request.objects.get(run=last.run_id)
+    return [f"/runs/{last.run_id}/", f"/runs/{last.run_id}/steps/{last.id}/", f"/approvals/{asked.id}/"]
 
 
 def _reviewing(sandbox, admin):

@@ -45,7 +45,7 @@ def test_a_healthy_installation_passes_and_the_probe_leaves_nothing_behind(clust
     eventually(Worker.objects.alive().exists)
 
     report = cluster.json("doctor", "--timeout=60")
-    assert report["ok"] and [check["status"] for check in report["checks"]] == ["ok"] * 9
+    assert report["ok"] and [check["status"] for check in report["checks"]] == ["ok"] * 10
     assert (Run.objects.count(), Event.objects.count()) == (0, 0)
 
 
