@@ -77,7 +77,7 @@ def _is_at_work(process: psutil.Process) -> bool:
 @cache
 def install() -> None:
     wrap_function_wrapper(subprocess, "Popen.__init__", _popen)
-    os.system = _in_place_of(os.system)  # type: ignore[assignment]
+    os.system = _in_place_of(os.system)
     for name in ("fork", "forkpty", "posix_spawn", "posix_spawnp"):
         wrap_function_wrapper(os, name, _by_pid)
     wrap_function_wrapper("multiprocessing.process", "BaseProcess.start", _start_process)

@@ -27,7 +27,7 @@ def respond(request: HttpRequest, view: Callable[[], R]) -> R:
 
 async def _piece_by_piece(parts: Iterator[bytes]) -> AsyncIterator[bytes]:
     """Under a host's ASGI server, Django would read a download into memory whole."""
-    while (part := await sync_to_async(next)(parts, None)) is not None:
+    while (part := await sync_to_async(lambda: next(parts, None))()) is not None:
         yield part
 
 

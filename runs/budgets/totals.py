@@ -41,7 +41,7 @@ def by(groups: Sequence[str], since: date, until: date) -> list[dict[str, Any]]:
     moments = datetime.combine(since, time.min, UTC), datetime.combine(until, time.max, UTC)
     booked = Charge.objects.filter(at__range=moments).exclude(status=Charge.Status.RESERVED)
     columns = {f"by_{name}": GROUPS[name] for name in groups}
-    sums = (
+    sums: Any = (
         booked.exclude(outcome=Charge.Outcome.UNSENT, cost=0)
         .values(**columns)
         .annotate(

@@ -74,7 +74,7 @@ def start_next_if_unread(ended: Run, agent: AgentDefinition) -> None:
     unread = _unread(ended).filter(address__isnull=False)
     if (holder := _holder_behind(ended)) and unread.filter(Exists(read)).exists():
         arguments = agent.parameters.restore(blobs.unpack(chains.first(ended).input))
-        like = ended.whose | {"observe": ended.observe}
+        like: dict[str, Any] = ended.whose | {"observe": ended.observe}
         new = submission.create(agent, arguments, ended.policy.name, **like, **_next_key(holder))
         artifacts.admit(new.id, submission.artifacts_in(arguments))
         _move(unread, ended, new)

@@ -74,7 +74,7 @@ def submit(
     try:
         with transaction.atomic():
             actor = user.get_username() if user else ""
-            keyed = {"key": key or "", "generation": generation, "tenant": tenant, "labels": labels}
+            keyed: dict[str, Any] = {"key": key or "", "generation": generation, "tenant": tenant, "labels": labels}
             run = create(agent, arguments, policy, actor=actor, submitted_by=user, observe=observe, **keyed)
             artifacts.admit(run.id, artifacts_in(arguments))
     except IntegrityError:

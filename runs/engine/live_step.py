@@ -327,7 +327,12 @@ class LiveStep:
         values = self.values(status, took) | checkpoint | more
         numbered = self.scope.call.place if self.scope.call else None
         if self.on_finish or self.change:
-            self.journal.transaction(lambda: (self._close_rows(status), self.journal.statement(sql, values, numbered)))
+
+            def close() -> None:
+                self._close_rows(status)
+                self.journal.statement(sql, values, numbered)
+
+            self.journal.transaction(close)
         else:
             self.journal.statement(sql, values, numbered)
         # Counted first, so that the cap on steps never misses a call that no longer looks under way.

@@ -259,7 +259,12 @@ def fix(step: LiveStep) -> None:
     """Before anybody is asked, so that the approval and every attempt are about the same files."""
     if step.saved is None or history.given(step.saved.marks) is None:
         mark = history.GIVEN + given(step)
-        step.journal.transaction(lambda: (step.open(), step.mark(mark)))
+
+        def open_marked() -> None:
+            step.open()
+            step.mark(mark)
+
+        step.journal.transaction(open_marked)
 
 
 def hold_change(step: LiveStep) -> None:

@@ -24,7 +24,7 @@ def lock_current(run: Run, lock: Callable[[Run], Run] = lambda run: lifecycle.lo
 
 def first(run: Run) -> Run:
     """The one that was submitted or spawned. Pruning keeps it for as long as the chain goes on."""
-    return (run.link and Run.objects.filter(id=run.chain_id).first()) or run
+    return (run.link and run.chain_id and Run.objects.filter(id=run.chain_id).first()) or run
 
 
 def before(run: Run) -> QuerySet[Run]:

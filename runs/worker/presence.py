@@ -123,8 +123,9 @@ class Presence:
         return False
 
     def _sweep(self) -> bool:
-        if connection.connection is None:
-            connection.ensure_connection()
+        earlier = connection.connection
+        connection.ensure_connection()
+        if connection.connection is not earlier:
             with connection.wrap_database_errors:
                 prepared.start_preparing(connection.connection)
         self._report_calls()

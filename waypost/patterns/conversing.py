@@ -210,7 +210,8 @@ class Conversation(ToolLoop):
             if reason := _reason_to_refuse(request, earlier):
                 refuse_call(request.name, reason)
                 return last_call(), ""
-            ended, key = first({name: self._call(request, state, said_key), NOW: str})
+            branches: dict[str, Callable[[], str]] = {name: self._call(request, state, said_key), NOW: str}
+            ended, key = first(branches)
             if ended == name:
                 return key, ""
             earlier.append(request)
