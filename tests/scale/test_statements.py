@@ -7,11 +7,17 @@ from django.db import connection, transaction
 
 from tests.support.model_server import calls
 from waypost import agent, generate, spawn, tool
+from waypost.approvals import gate
 from waypost.patterns import tool_loop
+from waypost.tools.effects import sending
 
 
 @pytest.fixture
-def cost_of_one(sandbox):
+def cost_of_one(sandbox, monkeypatch):
+    # On a busy machine, the rules would be read again, and an intent stamped again.
+    monkeypatch.setattr(gate, "RULES_FRESH_SECONDS", 1000)
+    monkeypatch.setattr(sending, "STALL_SECONDS", 1000)
+
     def count(work, number):
         counted, depth = Counter(), len(connection.atomic_blocks)
 
