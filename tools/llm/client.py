@@ -186,6 +186,8 @@ def send(
 
 def _as_far_as_it_came(response: ModelResponse) -> ModelResponse:
     """A stream may just stop. pydantic-ai then supplies a finish reason, and the counts are those of its start."""
+    if response.provider_url is None:  # A model in this process has no connection to lose.
+        return response
     if (response.provider_details or {}).get("finish_reason") or response.finish_reason not in (None, "stop"):
         return response
     return replace(response, finish_reason=None, state="incomplete", usage=RequestUsage(unmeasured_requests=1))
