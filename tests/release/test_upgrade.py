@@ -9,6 +9,7 @@ from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
 from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -157,7 +158,8 @@ def test_the_dumps_have_a_run_in_every_status_for_every_reason():
     cases = [import_module(f"tests.release.{release.name}.cases").CASES for release in RELEASES]
     reasons = {"blocked": BLOCKED_REASONS, "waiting": WAITING_REASONS, "failed": FAILED_REASONS}
     possible = {f"{status} {reason}".strip() for status in Status.values for reason in reasons.get(status, [""])}
-    assert {case[0] for one in cases for case in one.values()} == possible
+    not_yet_released = {"handed_over"} if version("waypost") == "0.1.0" else set()
+    assert {case[0] for one in cases for case in one.values()} == possible - not_yet_released
 
 
 @each_release
