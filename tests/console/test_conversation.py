@@ -44,6 +44,7 @@ def turn_behind(viewer, request):
     return text(page), " ".join(re.sub("<[^>]*>", " ", turn).split())
 
 
+@pytest.mark.slow
 def test_a_tool_loop_reads_like_a_chat_with_each_message_once(sandbox, model, viewer):
     @tool(read_only=True)
     def look(order: int) -> str:

@@ -148,6 +148,7 @@ def was_let_in(person, name, address, answer):
     return answer.status_code != 401 and not sent_to_sign_in(answer)
 
 
+@pytest.mark.slow
 def test_no_route_takes_a_post_without_its_csrf_token(db):
     client = Client(enforce_csrf_checks=True)
     client.force_login(make_user("admin", "admin"))
@@ -155,6 +156,7 @@ def test_no_route_takes_a_post_without_its_csrf_token(db):
     assert [address for address in addresses if "Nothing was done" not in client.post(address).text] == []
 
 
+@pytest.mark.slow
 def test_every_answer_carries_the_strict_policy(client, db):
     client.force_login(make_user("admin", "admin"))
     for policy in {client.get(address).headers.get("Content-Security-Policy") for _, address in routes()}:

@@ -132,6 +132,7 @@ def test_a_build_gives_its_programs_verdict(load, sandbox):
 
 
 @pytest.mark.page("chains.md")
+@pytest.mark.slow
 def test_a_tally_goes_on_in_its_successor(load, sandbox):
     run = sandbox.run(load().tally)
     for _ in range(101):

@@ -285,6 +285,7 @@ def test_a_value_is_stored_while_another_thread_is_halfway_through_importing_pyd
 @given(
     st.dictionaries(st.text() | st.just("$set"), st.none() | st.booleans() | st.integers() | st.text(st.characters()))
 )
+@pytest.mark.slow
 def test_the_short_way_to_a_fingerprint_agrees_with_the_long_one(arguments):
     long_way = codec.digest(codec.dump(codec.to_tree(arguments, canonical=True)))
     assert codec.fingerprint(arguments) == f"1:{long_way[:32]}"

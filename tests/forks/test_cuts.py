@@ -169,6 +169,7 @@ def test_an_open_detached_child_refuses_it(sandbox):
         sandbox.run(boss).fork()
 
 
+@pytest.mark.slow
 def test_signals_answers_and_sleeps_carry_over_until_the_first_difference(sandbox, shop):
     @agent
     def work():
@@ -193,6 +194,7 @@ def test_signals_answers_and_sleeps_carry_over_until_the_first_difference(sandbo
     assert other.result == [2, "first", "that", "sent to the old id"]
 
 
+@pytest.mark.slow
 def test_a_signal_that_reached_one_fork_reaches_the_later_ones(sandbox):
     @agent
     def work():

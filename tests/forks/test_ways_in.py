@@ -135,6 +135,7 @@ def test_rehearse_takes_waits_and_decisions_from_the_record(sandbox, shop):
     assert command("rehearse", "patient", "--json")[0]["runs"][0]["difference"]["step"] == "ask#0"
 
 
+@pytest.mark.slow
 def test_rehearse_lets_an_async_agents_time_pass_and_stops_a_step_that_now_writes(sandbox, shop, receiver):
     posts = False
 
@@ -172,6 +173,7 @@ def test_rehearse_keeps_to_its_budget(sandbox, shop, clerk):
         command("rehearse", "clerk", "--budget", "2,50")
 
 
+@pytest.mark.slow
 def test_an_operator_forks_compares_and_undoes_in_the_console(sandbox, shop, client):
     client.force_login(make_user("olga", "operator"))
     original = sandbox.run(shop.payroll)

@@ -437,6 +437,7 @@ def test_a_payment_that_moves_to_another_tool_of_the_original_asks(sandbox, shop
     assert (shop.paid, [side["(tool)"] for side in sides(*fork.approvals)]) == (["a by wire", "b=1"], ["pay", "wire"])
 
 
+@pytest.mark.slow
 def test_a_copied_write_that_the_code_now_makes_later_is_not_repeated_unasked(sandbox, shop):
     names = "a"
 

@@ -171,6 +171,7 @@ def test_a_result_that_is_reused_brings_its_secret_along(sandbox):
     assert (rerun.result, rerun.report["result"]) == (f"charged {CARD}", f"charged {MASK}")
 
 
+@pytest.mark.slow
 def test_a_decision_that_outlasts_its_run_keeps_no_secret(sandbox):
     @tool(secret="card", approval=True)
     def pay(card: str): ...

@@ -78,6 +78,7 @@ def desk(sandbox):
     return Desk(sandbox)
 
 
+@pytest.mark.slow
 def test_it_answers_while_refunds_wait_and_reports_each_outcome(desk, sandbox):
     run = desk.say("refund A B C")
     desk.say("look D")
@@ -136,6 +137,7 @@ def test_it_ends_after_a_silence_but_not_while_an_action_waits(desk, sandbox):
     assert desk.say("Hello again.").id != run.id and desk.replies[2:] == ["Re: Hello again."]
 
 
+@pytest.mark.slow
 def test_a_crash_at_every_point_repeats_no_reply_and_no_action(desk, sandbox, monkeypatch):
     reached = set()
 
@@ -155,6 +157,7 @@ def test_a_crash_at_every_point_repeats_no_reply_and_no_action(desk, sandbox, mo
     assert {point for point, _ in reached} == set(faults.Point)
 
 
+@pytest.mark.slow
 def test_replay_state_and_context_stay_flat_while_one_action_waits_throughout(desk, sandbox):
     desk.options = {"window": 4}
     run, sizes = desk.say("refund A"), []
@@ -258,6 +261,7 @@ def test_its_budget_stops_it_and_the_messages_keep(desk, sandbox):
     assert desk.replies == ["Re: one", "Re: two"]
 
 
+@pytest.mark.slow
 def test_a_fork_between_an_action_and_its_report_does_not_repeat_it(desk):
     run = desk.say("refund A")
     desk.say("Hello.")
@@ -269,6 +273,7 @@ def test_a_fork_between_an_action_and_its_report_does_not_repeat_it(desk):
     assert desk.say("Still there?").id == fork.id and desk.replies[3:] == ["Re: Still there?"]
 
 
+@pytest.mark.slow
 def test_a_fork_takes_up_the_request_that_was_waiting(desk):
     run = desk.say("refund A")
     desk.say("Hello.")
@@ -324,6 +329,7 @@ def test_a_late_message_costs_what_an_early_one_does(desk, sandbox):
     assert (desk.replies[-1], desk.paid) == ("Outcome: receipt-A", ["A"])
 
 
+@pytest.mark.slow
 def test_unchanged_code_does_the_same_in_a_rehearsal(desk, sandbox):
     run = desk.say("refund A")
     desk.say("Hello.")

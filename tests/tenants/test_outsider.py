@@ -197,6 +197,7 @@ def test_a_streamed_answer_is_scoped_to_its_end_and_leaves_the_server_unscoped(g
     assert Run.objects.count() == 1
 
 
+@pytest.mark.slow
 def test_a_grant_shows_a_tenants_rows_and_no_grant_shows_none(populate):
     named = populate()
     pages = ["/runs/", "/runs/?q=il", "/inbox/", "/inbox/?tab=decided", "/overview/", "/effects/", "/audit/", "/spend/"]

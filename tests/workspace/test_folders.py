@@ -380,6 +380,7 @@ def prune():
     return list(pruning.prune_runs(clock.now() + timedelta(seconds=1)))
 
 
+@pytest.mark.slow
 def test_prune_frees_what_no_run_needs_and_a_successor_needs_no_predecessor(sandbox, files):
     @agent
     def relay(link: int = 0):
