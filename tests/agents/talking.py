@@ -21,11 +21,11 @@ def chatter() -> None:
 
 
 @tool(atomic=True)
-def book() -> None:
+def book_talk() -> None:
     emit("atomic")
 
 
 @agent
 def talking() -> list[str]:
-    chatter(), book(), emit("agent")
+    chatter(), book_talk(), emit("agent")
     return each("ab", lambda one: generate(one, stream=True), key=str, concurrency=2)
