@@ -51,6 +51,7 @@ def test_a_number_is_read_as_meant_or_not_at_all(field, read, refused):
             field.clean(typed)
 
 
+@pytest.mark.slow
 def test_no_setting_has_a_box_that_keeps_what_was_typed_from_the_server(admin):
     assert [model for model in site.sections if 'type="number"' in admin.get(address(model)).text] == []
 

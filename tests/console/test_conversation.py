@@ -164,6 +164,7 @@ def test_repairs_and_reworded_replies_are_told_once_in_a_fixed_number_of_queries
     assert len(queries(viewer, short)) == len(queries(viewer, long))
 
 
+@pytest.mark.slow
 def test_a_rejected_call_says_why_everywhere_and_an_answer_is_shown_masked(sandbox, model, viewer):
     @tool(approval=True, secret=["card"])
     def pay(card: str) -> None: ...

@@ -40,6 +40,7 @@ def test_the_page_shows_the_action_its_evidence_why_and_what_the_run_has_done(as
     assert "Budget Policy default" in text
 
 
+@pytest.mark.slow
 def test_an_approval_is_followed_from_no_worker_through_a_hold_to_done(as_reviewer, run, sandbox):
     page = address()
     assert "No worker can act on it" in words(as_reviewer.post(f"{page}approve/", {"note": "Fine"}, follow=True))

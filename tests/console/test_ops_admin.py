@@ -129,6 +129,7 @@ def test_a_bad_setting_is_refused_with_its_cause(admin, model, fields, message):
     assert (model.objects.count(), Event.objects.count()) == (before, 0)
 
 
+@pytest.mark.slow
 def test_default_policies_and_roles_keep_their_names_and_cannot_be_deleted(admin):
     for row in (RetryPolicy.objects.get(), BudgetPolicy.objects.get(), Group.objects.get(name="waypost:admin")):
         save(admin, row, name="renamed")
@@ -167,6 +168,7 @@ def test_a_budget_policy_shows_spend_against_its_caps_and_a_higher_cap_frees_its
     assert run.result == 12
 
 
+@pytest.mark.slow
 def test_a_rule_warns_of_a_misspelt_name_and_of_too_few_reviewers(admin, troubles):
     said = text(save(admin, Rule, name="big", tool="chrage", approvers=2))
     assert "knows no tool named chrage" in said and "needs 2 reviewers, and only 1 can decide" in said
@@ -174,6 +176,7 @@ def test_a_rule_warns_of_a_misspelt_name_and_of_too_few_reviewers(admin, trouble
     assert "charge has no parameter amuont" in said and "can decide today" not in said
 
 
+@pytest.mark.slow
 def test_users_get_roles_and_passwords_and_the_history_holds_no_password(admin):
     reviewer, operator = (
         Group.objects.get_or_create(name=name)[0] for name in ("waypost:reviewer", "waypost:operator")
@@ -195,6 +198,7 @@ def test_an_admin_cannot_lock_themselves_out(admin, change):
     assert admin.get("/admin/").status_code == 200
 
 
+@pytest.mark.slow
 def test_whoever_changes_what_a_schedule_runs_becomes_its_submitter(admin, troubles):
     assert "Next ticks" in text(
         save(admin, Schedule, name="daily", agent="counting", input='{"count": 1}', cron="0 7 * * *")

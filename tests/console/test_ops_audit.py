@@ -26,6 +26,7 @@ def exported(client, address):
     return b"".join(client.get(f"/audit/export.{address}").streaming_content).decode("utf-8-sig")
 
 
+@pytest.mark.slow
 def test_the_trail_shows_what_people_did_first_and_filters_by_person_kind_run_and_day(troubles, sandbox, viewer):
     run = troubles.resting()
     operating.pause(Run.objects.get(id=run.id), actor="early", note="Checking")

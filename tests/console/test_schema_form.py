@@ -121,6 +121,7 @@ values = st.recursive(
 
 @settings(max_examples=150)
 @given(st.dictionaries(texts, values, max_size=4))
+@pytest.mark.slow
 def test_any_arguments_can_be_shown_and_an_untouched_form_changes_nothing(arguments):
     layout(arguments).encode()
     form = SchemaForm({}, sent(filled(SchemaForm({}, None, arguments))), arguments)

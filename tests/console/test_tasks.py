@@ -29,6 +29,7 @@ def test_a_key_is_put_into_words(key, words):
     assert call_in_words(key) == words
 
 
+@pytest.mark.slow
 def test_a_cancelled_call_reads_as_cancelled_and_a_resume_names_its_task(sandbox):
     @step
     async def look() -> int:
@@ -67,6 +68,7 @@ def test_a_cancelled_call_reads_as_cancelled_and_a_resume_names_its_task(sandbox
         assert reports.checkpoint_report(Step.objects.get(key=f"{task}look#0"))["next_action"] == f"Call {task}pay#0."
 
 
+@pytest.mark.slow
 def test_each_timer_is_drawn_as_a_wait_from_when_it_was_set(sandbox):
     @step
     async def dawdle() -> None:

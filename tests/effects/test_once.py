@@ -66,6 +66,7 @@ def test_what_did_not_stay_done_leaves_the_identity_free(sandbox, work, paid, en
     assert paid == [200]
 
 
+@pytest.mark.slow
 def test_an_edit_that_changes_the_identity_claims_the_new_one(sandbox, work, paid):
     sandbox.run(work, {"amount": 100, "invoices": ["b"]}).approve()
     run = sandbox.run(work, {"amount": 100})

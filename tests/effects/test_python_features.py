@@ -54,6 +54,7 @@ def test_a_decorator_that_no_worker_would_find_is_refused(sandbox):
         sandbox.run(at_most_100(agent(name="local")(lambda amount: amount)), {"amount": 400})
 
 
+@pytest.mark.slow
 def test_a_decorator_above_a_tool_runs_in_call_tool_and_in_a_tool_loop(sandbox, model_server):
     paid = []
 

@@ -104,6 +104,7 @@ def test_a_run_that_ends_while_the_question_is_open_is_asked_about_again_and_tol
     assert shop.world[-1] == "reversal" and "undone after this run had ended" in second.explanation
 
 
+@pytest.mark.slow
 def test_a_pruned_run_still_counts(sandbox, shop):
     first, _ = sandbox.run(shop.order), sandbox.run(shop.order, {"then": "end"})
     assert sum(batch["runs"] for batch in pruning.prune_runs(clock.now())) == 1
@@ -113,6 +114,7 @@ def test_a_pruned_run_still_counts(sandbox, shop):
     assert (first.status, shop.world) == ("cancelled", ["bill", "reversal"])
 
 
+@pytest.mark.slow
 def test_a_child_that_was_started_on_the_strength_of_it_is_stopped_too(sandbox, shop):
     first, second = sandbox.run(shop.order), sandbox.run(shop.order, {"then": "delegate"})
     undo_regardless(first)
@@ -121,6 +123,7 @@ def test_a_child_that_was_started_on_the_strength_of_it_is_stopped_too(sandbox, 
     assert (second.reason, child.reason, shop.world) == ("effect_conflict", "effect_conflict", ["bill", "reversal"])
 
 
+@pytest.mark.slow
 def test_the_other_run_stays_stopped_while_the_undo_is_tried_and_goes_on_by_itself_if_it_fails(sandbox, shop):
     shop.troubles += [DoNotRetry("too late"), Retry("busy", after=60)]
     first, second = sandbox.run(shop.order), sandbox.run(shop.order)

@@ -41,6 +41,7 @@ def test_a_resend_that_could_outlast_the_key_is_not_made(sandbox, receiver, pay_
     assert (run.status, len(receiver.requests)) == (ending, 1)
 
 
+@pytest.mark.slow
 def test_a_lagging_search_is_not_believed_until_the_request_can_no_longer_land(sandbox, receiver, pay_with):
     receiver.script.append("drop")
     receiver.search_lags = True
@@ -52,6 +53,7 @@ def test_a_lagging_search_is_not_believed_until_the_request_can_no_longer_land(s
     assert (run.result, len(receiver.requests), run.effects[0]["via"]) == ("booking-1", 1, "lookup")
 
 
+@pytest.mark.slow
 def test_a_request_that_was_lost_is_sent_again_after_it_has_settled(sandbox, receiver, pay_with):
     receiver.script.append("lose")
     run = pay_with(lookup=search, settle=50)

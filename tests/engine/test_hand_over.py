@@ -85,6 +85,7 @@ def command(*arguments):
     return json.loads(out.getvalue())
 
 
+@pytest.mark.slow
 def test_a_chain_goes_past_the_depth_of_children_and_each_hand_over_takes_the_same_queries(sandbox, monkeypatch):
     counts, commit = [], handing_over.commit
 
@@ -153,6 +154,7 @@ def test_only_the_newest_secrets_are_carried_with_those_that_the_input_quotes(sa
     assert secrets.mask(sandbox.run(job)._row.id).values == {"quoted-secret", "newest-secret"}
 
 
+@pytest.mark.slow
 def test_signals_reach_the_chain_by_any_id_or_its_key_in_order_and_once(sandbox):
     run = sandbox.run(listener, key="k")
     for word in "abc":
@@ -173,6 +175,7 @@ def test_signals_reach_the_chain_by_any_id_or_its_key_in_order_and_once(sandbox)
     assert run.result == list("abcde")
 
 
+@pytest.mark.slow
 def test_a_signal_that_comes_too_late_for_a_chain_starts_its_key_anew_with_the_first_input(sandbox):
     run = sandbox.run(listener, key="k")
     for word in ("a", "end", "b", "end"):
@@ -183,6 +186,7 @@ def test_a_signal_that_comes_too_late_for_a_chain_starts_its_key_anew_with_the_f
     assert run.result == ["a"] and results == [["a"], ["b"]]
 
 
+@pytest.mark.slow
 def test_pause_cancel_and_undo_by_the_first_id_act_on_the_whole_chain(sandbox):
     run = sandbox.run(listener)
     for word in "ab":
@@ -216,6 +220,7 @@ def test_what_an_operator_does_at_the_last_moment_keeps_the_successor_from_start
     assert sandbox.run(countdown, {"left": 1}).status == status and Run.objects.count() == 1
 
 
+@pytest.mark.slow
 def test_whoever_waits_gets_the_last_result_and_lists_show_a_chain_once(sandbox):
     run = sandbox.run(countdown, {"left": 2}, key="k")
     last, api, console = run.report["id"], Caller("program", "viewer"), signed_in("viewer")
@@ -233,6 +238,7 @@ def test_whoever_waits_gets_the_last_result_and_lists_show_a_chain_once(sandbox)
     assert f"The chain is now at chain.countdown {last[:8]}" in text(console.get(f"/runs/{run.id}/"))
 
 
+@pytest.mark.slow
 def test_a_parent_follows_its_childs_chain_to_wait_for_it_or_cancel_it(sandbox):
     @agent
     def parent():
@@ -329,6 +335,7 @@ def test_a_tight_loop_is_slowed_down_and_goes_on_by_itself(sandbox, monkeypatch)
     assert run.result == "zero"
 
 
+@pytest.mark.slow
 def test_a_once_identity_holds_along_the_chain_and_its_undo_asks_nobody(sandbox):
     @agent
     def job(left: int):
@@ -346,6 +353,7 @@ def bill(what: str) -> None:
     done.append(what)
 
 
+@pytest.mark.slow
 def test_an_undo_elsewhere_stops_a_chain_whose_earlier_run_relied_on_it(sandbox):
     @agent
     def job(again: bool):
@@ -361,6 +369,7 @@ def test_an_undo_elsewhere_stops_a_chain_whose_earlier_run_relied_on_it(sandbox)
     assert (holder.status, relying.reason) == ("cancelled", "effect_conflict")
 
 
+@pytest.mark.slow
 def test_only_the_latest_run_can_be_forked_and_its_fork_carries_the_chain_on(sandbox):
     run = sandbox.run(listener, key="k")
     run.signal("word", "a")
@@ -411,6 +420,7 @@ def test_an_observed_chain_only_observes_and_an_observing_fork_leaves_the_chain_
     assert Run.objects.filter(agent="chain.listener", observe=True).count() == 2
 
 
+@pytest.mark.slow
 def test_pruning_takes_the_middle_of_an_open_chain_and_all_of_one_that_has_ended(sandbox):
     run = sandbox.run(listener)
     for word in "abc":
@@ -426,6 +436,7 @@ def test_pruning_takes_the_middle_of_an_open_chain_and_all_of_one_that_has_ended
     assert not Run.objects.exists()
 
 
+@pytest.mark.slow
 def test_a_stream_goes_on_along_the_chain_from_any_place_and_tells_of_pruned_runs(sandbox):
     @agent
     def job(left: int):

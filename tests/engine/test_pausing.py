@@ -50,6 +50,7 @@ def row(agent):
     return Run.objects.get(agent=agent)
 
 
+@pytest.mark.slow
 def test_pause_and_resume_reach_attached_descendants_and_no_detached_one(family, sandbox, sent):
     operating.pause(row("top"), actor="rita", note="Wrong month")
     sandbox.advance(120)

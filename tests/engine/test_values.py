@@ -47,12 +47,14 @@ def spelled(value):
 
 
 @given(values)
+@pytest.mark.slow
 def test_values_survive_with_no_annotation(value):
     assert spelled(codec.decode(codec.encode(value))) == spelled(value)
 
 
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(batch=st.lists(values, min_size=5, max_size=5))
+@pytest.mark.slow
 def test_first_pass_and_replay_give_equal_values_and_types(sandbox, batch):
     passes = []
 

@@ -68,6 +68,7 @@ def test_damage_is_never_copied(sandbox, shop, damage):
         transaction.set_rollback(True)
 
 
+@pytest.mark.slow
 def test_it_is_the_way_on_from_a_failed_budget(sandbox, shop):
     BudgetPolicy.objects.update(max_steps=4, when_exceeded="fail")
     original = sandbox.run(shop.payroll)
@@ -75,6 +76,7 @@ def test_it_is_the_way_on_from_a_failed_budget(sandbox, shop):
     assert original.fork().result == shop.paid == ["a=1", "b=2", "c=3"]
 
 
+@pytest.mark.slow
 def test_a_branch_that_waits_costs_the_others_nothing(sandbox, shop):
     shop.amounts["a"] = 100
 
@@ -134,6 +136,7 @@ def test_the_cut_may_lie_in_a_child_and_children_keep_their_ids(sandbox, shop):
         original.fork("work_out#0")
 
 
+@pytest.mark.slow
 def test_a_failed_child_goes_on_and_a_cancelled_one_stays_so(sandbox, shop):
     broken = True
 
@@ -222,6 +225,7 @@ def test_model_calls_before_the_cut_keep_their_answers_under_a_new_prompt(sandbo
     assert original.fork("generate#1").result == ["old 0", "new 1", "new 2"]
 
 
+@pytest.mark.slow
 def test_secrets_stay_masked_and_artifacts_come_along(sandbox, shop):
     account = "DE02120300000000202051"
 
@@ -244,6 +248,7 @@ def test_secrets_stay_masked_and_artifacts_come_along(sandbox, shop):
     assert [use.name for use in Run.objects.get(id=fork.id).blob_uses.exclude(name="")] == ["a"]
 
 
+@pytest.mark.slow
 def test_a_fork_of_a_running_run_starts_when_that_has_stopped(sandbox, shop):
     forks = []
 
@@ -300,6 +305,7 @@ def test_the_cut_may_lie_at_any_call_of_async_tasks(sandbox):
         assert fork.result == sorted(paid) == list("abc"), call["key"]
 
 
+@pytest.mark.slow
 def test_a_plain_call_that_waited_in_one_task_may_run_ahead_of_what_is_copied_in_another(sandbox, shop):
     async def pay(name, amount):
         return shop.pay(name, amount)

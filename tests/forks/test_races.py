@@ -14,6 +14,7 @@ from waypost.runs.database import clock
 from waypost.runs.models import Run
 
 
+@pytest.mark.slow
 def test_of_two_forks_at_once_only_the_later_acts(sandbox, shop):  # noqa: F811
     shop.needs_approval = 3
     original = sandbox.run(shop.payroll)

@@ -162,6 +162,7 @@ def test_rehearse_lets_an_async_agents_time_pass_and_stops_a_step_that_now_write
     assert (code, "this run only observes" in told, receiver.requests, shop.paid) == (1, True, [], ["a=1"])
 
 
+@pytest.mark.slow
 def test_rehearse_keeps_to_its_budget(sandbox, shop, clerk):
     sandbox.run(clerk, {"name": "a"})
     LanguageModel.objects.update(input_price=1000, output_price=1000)
@@ -198,6 +199,7 @@ def test_an_operator_forks_compares_and_undoes_in_the_console(sandbox, shop, cli
     assert "c has left" in trail and "paid in error" in trail
 
 
+@pytest.mark.slow
 def test_a_reviewer_sees_what_the_whole_family_has_sent(sandbox, shop, client):
     client.force_login(make_user("rita", "reviewer"))
     original = sandbox.run(shop.payroll)

@@ -20,6 +20,7 @@ def unreached(run):
     return [effect["reference"] for effect in run.report["unreached"]]
 
 
+@pytest.mark.slow
 def test_an_equal_write_is_reused_and_what_came_before_the_cut_is_copied(sandbox, shop):
     original = sandbox.run(shop.payroll)
     fork = original.fork("work_out#1")
@@ -286,6 +287,7 @@ def test_a_tool_that_holds_the_agents_variables_is_not_reused_once_something_has
     assert (kept.result, changed.result, shop.paid) == (1, 2, [1, 2])
 
 
+@pytest.mark.slow
 def test_an_undone_write_moves_the_cut_and_is_made_anew(sandbox, shop):
     original = sandbox.run(shop.payroll)
     original.undo()
@@ -322,6 +324,7 @@ def test_the_undo_of_a_fork_takes_in_what_it_took_over(sandbox, shop, ended):
     assert shop.undone == shop.paid[::-1] != []
 
 
+@pytest.mark.slow
 def test_an_undo_that_never_went_out_can_be_tried_again_and_what_cannot_be_undone_is_refused(sandbox, shop):
     undone, down = [], True
 
@@ -398,6 +401,7 @@ def test_a_family_is_pruned_as_one(sandbox, shop):
     assert (prune(), Effect.objects.count()) == (0, 0)
 
 
+@pytest.mark.slow
 def test_after_a_restore_every_write_of_a_fork_asks(sandbox, shop):
     shop.needs_approval = 2
     original = sandbox.run(shop.payroll)
@@ -406,6 +410,7 @@ def test_after_a_restore_every_write_of_a_fork_asks(sandbox, shop):
     assert (original.fork().reason, shop.paid) == ("approval", ["a=1"])
 
 
+@pytest.mark.slow
 def test_an_observing_fork_leaves_its_family_alone(sandbox, shop):
     shop.amounts["c"] = 300
     original = sandbox.run(shop.payroll)

@@ -61,6 +61,7 @@ def test_a_variable_whose_name_marks_it(monkeypatch, name):
     assert diagnostic(said) == f"Basic Authentication of 10000000 (at /{MASK}?sig={MASK})."
 
 
+@pytest.mark.slow
 def test_a_secret_hides_no_other_argument_of_a_request_and_nothing_of_another_run(sandbox):
     paid = []
 
@@ -136,6 +137,7 @@ def test_a_list_takes_no_query_for_each_row(troubles):
     assert counts[0] == counts[1]
 
 
+@pytest.mark.slow
 def test_what_an_earlier_release_stored_and_what_pruning_leaves(sandbox):
     @tool(secret="token", read_only=True)
     def look(token: str): ...
@@ -159,6 +161,7 @@ def test_what_an_earlier_release_stored_and_what_pruning_leaves(sandbox):
     assert not SecretValue.objects.exists()
 
 
+@pytest.mark.slow
 def test_a_result_that_is_reused_brings_its_secret_along(sandbox):
     @tool(secret="card", once=lambda: "one")
     def pay(card: str):
@@ -183,6 +186,7 @@ def test_a_decision_that_outlasts_its_run_keeps_no_secret(sandbox):
     assert CARD not in str(list(Event.objects.values()))
 
 
+@pytest.mark.slow
 def test_what_a_provider_quotes_of_one_run_reaches_no_other(sandbox, model_server, monkeypatch):
     monkeypatch.setenv("GATEWAY_TOKEN", "from-the-environment")
     model_server.add_model()

@@ -28,6 +28,7 @@ def test_call_tool_gives_a_tool_typed_arguments_and_refuses_those_that_do_not_fi
     assert paid == [Decimal("19.99")]
 
 
+@pytest.mark.slow
 def test_a_record_tells_of_an_edit_and_a_rejection_and_keeps_secrets(sandbox):
     @tool(approval=True, secret="pin")
     def pay(amount: Decimal, pin: str) -> Decimal:

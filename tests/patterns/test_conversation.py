@@ -103,6 +103,7 @@ def test_it_answers_while_refunds_wait_and_reports_each_outcome(desk, sandbox):
     assert "Still waiting" not in sandbox.model.requests[-1].text
 
 
+@pytest.mark.slow
 def test_a_reply_that_equals_an_earlier_one_is_sent_too(desk):
     desk.say("Hello.")
     desk.say("Hello.").fork()
@@ -110,6 +111,7 @@ def test_a_reply_that_equals_an_earlier_one_is_sent_too(desk):
     assert desk.replies == ["Re: Hello."] * 3
 
 
+@pytest.mark.slow
 def test_messages_that_come_together_are_answered_in_order_whatever_they_hold(desk, sandbox):
     for text in ("one", {"two": 2}, " ", f"{conversing.NOTICE} Paid.", "x" * 5000):
         submit(desk.chat, key="c-1", signal=Signal("message", text))
@@ -124,6 +126,7 @@ def test_messages_that_come_together_are_answered_in_order_whatever_they_hold(de
     assert desk.replies[5:] == ["Re: xxx"]
 
 
+@pytest.mark.slow
 def test_it_ends_after_a_silence_but_not_while_an_action_waits(desk, sandbox):
     desk.options = {"idle": timedelta(days=1)}
     run = desk.say("refund A")
@@ -177,6 +180,7 @@ def test_replay_state_and_context_stay_flat_while_one_action_waits_throughout(de
     assert "A summary." in sandbox.model.requests[-1].text and desk.replies[-1] == "Outcome: receipt-A"
 
 
+@pytest.mark.slow
 def test_a_model_that_goes_in_circles_costs_an_apology_and_not_the_conversation(desk, sandbox):
     desk.options = {"max_turns": 2, "max_repeats": 2, "apology": "Sorry."}
     desk.say("look A")
@@ -208,6 +212,7 @@ def refuse_delivery(reply):
     raise DoNotRetry("The chat service refused it.")
 
 
+@pytest.mark.slow
 def test_a_reply_that_cannot_be_sent_ends_nothing_and_the_model_is_told(desk, sandbox):
     desk.on_post = refuse_delivery
     run = desk.say("refund A")
@@ -242,6 +247,7 @@ def test_a_call_that_the_model_makes_twice_at_once_is_asked_for_once(desk):
     assert len(run.approvals) == 1
 
 
+@pytest.mark.slow
 def test_waiting_calls_are_bounded(desk, monkeypatch):
     monkeypatch.setattr(conversing, "MOST_WAITING", 1)
     desk.say("refund A C")
@@ -343,6 +349,7 @@ def test_unchanged_code_does_the_same_in_a_rehearsal(desk, sandbox):
     assert (rehearsal.status, left, desk.paid, sorted(keys[0] ^ keys[1])) == ("succeeded", [], ["A"], [])
 
 
+@pytest.mark.slow
 def test_an_async_agent_that_collects_its_replies_has_them_all_after_replay(desk, sandbox):
     @agent
     async def collecting() -> list[str]:

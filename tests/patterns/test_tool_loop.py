@@ -173,6 +173,7 @@ def test_a_loop_stops_on_repeating_itself_or_at_its_turn_limit(sandbox, model, n
     assert ending in run.explanation
 
 
+@pytest.mark.slow
 def test_the_model_hears_of_an_edit_of_the_fallback(sandbox, model):
     sent = []
 
@@ -197,6 +198,7 @@ def test_the_model_hears_of_an_edit_of_the_fallback(sandbox, model):
     assert '{"amount": 123}' in model.requests[-1].text
 
 
+@pytest.mark.slow
 def test_the_model_hears_of_a_rejection_of_the_fallback(sandbox, model):
     @tool(approval=True)
     def by_cheque(amount: int) -> str:
@@ -217,6 +219,7 @@ def test_the_model_hears_of_a_rejection_of_the_fallback(sandbox, model):
     assert run.status == "succeeded" and "Do not pay." in model.requests[-1].text
 
 
+@pytest.mark.slow
 def test_the_model_hears_that_a_reused_result_was_for_other_arguments(sandbox, model):
     @tool(approval=True, once=lambda order: order)
     def refund(order: str, amount: int) -> str:

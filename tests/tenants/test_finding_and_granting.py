@@ -199,6 +199,7 @@ def test_submitting_as_a_user_checks_the_grant_that_they_have_by_default(sandbox
         command("submit", "idle", "--as=old", "--tenant=acme")
 
 
+@pytest.mark.slow
 def test_with_no_tenants_no_page_speaks_of_them(sandbox):
     Tenant.objects.all().delete()
     run, admin = sandbox.run(agent(name="asking")(lambda: ask("Well?"))), signed_in("admin")

@@ -215,6 +215,7 @@ def test_a_grant_shows_a_tenants_rows_and_no_grant_shows_none(populate):
     assert post(insider, f"/runs/{named.run}/pause").status_code == 200
 
 
+@pytest.mark.slow
 def test_another_tenants_artifact_cannot_be_claimed_by_its_digest(populate, sandbox):
     @agent
     def reading(file: Artifact | None = None, mention: dict | None = None): ...

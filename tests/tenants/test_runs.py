@@ -52,6 +52,7 @@ def idle(sandbox):
     return idle
 
 
+@pytest.mark.slow
 def test_children_forks_and_what_a_tool_submits_keep_the_tenant(sandbox, idle):
     @tool
     def start() -> None:
@@ -159,6 +160,7 @@ def test_a_bad_tenant_or_label_is_refused(idle, options, cause):
         submit(idle, **options)
 
 
+@pytest.mark.slow
 def test_a_tenants_user_submits_only_for_it(idle):
     def outcome(client, **body):
         answer = post(client, "/runs", agent="idle", **body)
@@ -206,6 +208,7 @@ def billing(sandbox):
     return billing
 
 
+@pytest.mark.slow
 def test_an_identity_and_its_result_are_a_tenants_own_even_after_pruning(sandbox, billing):
     acme, globex = (sandbox.run(billing, tenant=name).result for name in ("acme", "globex"))
     list(pruning.prune_runs(clock.now() + timedelta(seconds=1)))

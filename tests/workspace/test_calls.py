@@ -164,6 +164,7 @@ def test_a_cancelled_task_leaves_the_line_and_leaves_no_change(play, files):
     assert play(work).result == {}
 
 
+@pytest.mark.slow
 def test_a_step_that_also_writes_outside_keeps_its_files_over_a_crash(sandbox, play, web, monkeypatch):
     @step(workspace=True)
     def book():
@@ -230,6 +231,7 @@ def test_what_goes_out_is_what_was_shown_whatever_changes_meanwhile(sandbox, pla
     assert Event.objects.get(kind="workspace.dropped").data["paths"] == ["log"]
 
 
+@pytest.mark.slow
 def test_a_fallback_sends_the_files_that_were_approved(sandbox, play, files, shop):
     mirror = tool(name="mirror", workspace=True)(lambda to="us": shop.sent.append(texts()) or 0)
     forget_local_definitions()
@@ -253,6 +255,7 @@ def test_an_approval_that_showed_no_files_sends_none(sandbox, shop):
     assert shop.sent == [{"base": "0", "a": "1"}]
 
 
+@pytest.mark.slow
 def test_a_fork_has_the_files_of_its_cut_and_reuses_a_write_only_for_the_same_files(sandbox, shop):
     run = sandbox.run(shop.publish)
     same = run.fork("draft#0")

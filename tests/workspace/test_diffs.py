@@ -45,6 +45,7 @@ def asked(play, files, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_every_way_shows_the_same_changes_and_no_secret(asked):
     request, viewer = asked.approvals[0]["id"], signed_in("reviewer")
     pages = [viewer.get(f"/runs/{asked.id}/steps/{one.id}/") for one in Step.objects.filter(key__in=["do#1", "push#0"])]
@@ -70,6 +71,7 @@ def test_every_way_shows_the_same_changes_and_no_secret(asked):
     assert f"workspace {asked.id[:8]} --step 'push#0'" in command("approvals")[0]
 
 
+@pytest.mark.slow
 def test_a_long_diff_has_parts_and_damage_is_told(asked, monkeypatch):
     monkeypatch.setattr(diffs, "FILES_PER_PART", 4)
     address, viewer = f"/approvals/{asked.approvals[0]['id']}/", signed_in("reviewer")

@@ -107,6 +107,7 @@ def scramble(chance, top, outside):
                 os.mkfifo(path)
 
 
+@pytest.mark.slow
 def test_any_tree_is_restored_over_any_mess_and_nothing_outside_is_touched(folder, run_id, tmp_path):
     chance, outside, known = random.Random(7), tmp_path / "outside", {trees.EMPTY: {}}
     (outside / "b").mkdir(parents=True)
