@@ -112,7 +112,7 @@ def dollars(amount: Amount) -> str:
 
 
 def meter_of(run: Run) -> str:
-    return run_meter(run.chain_id or run.id)
+    return run_meter(run.chain_start_id)
 
 
 def lineage(run: Run) -> list[Member]:

@@ -20,6 +20,7 @@ from waypost.runs.database import clock
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run, Signal
+from waypost.runs.models.run import in_family
 from waypost.runs.state import blobs, chains, events, lifecycle
 from waypost.runs.text import require_label
 
@@ -136,7 +137,7 @@ def _sent_before(address: UUID, signal: values.Signal, *, observe: bool) -> Run 
 
 def _family(run: Run) -> Q:
     """Those of a run and its forks that act in turn. One that observes beside them has only copies of their signals."""
-    return (Q(id=run.known_id) | Q(first_id=run.known_id)) & Q(observe=run.observe, rehearsal=run.rehearsal)
+    return in_family(run.known_id) & Q(observe=run.observe, rehearsal=run.rehearsal)
 
 
 def _unread(run: Run) -> QuerySet[Signal]:

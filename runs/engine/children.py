@@ -195,7 +195,7 @@ def await_unasked(session: Session) -> None:
                 UNASKED,
                 Reason.ERROR,
                 detail,
-                changes=[(spawns[child.chain_id or child.id], LET_GO) for child in failed],
+                changes=[(spawns[child.chain_start_id], LET_GO) for child in failed],
             )
         elif left:
             # The newest is likely to end last, and each wake-up replays the agent.

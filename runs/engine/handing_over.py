@@ -138,7 +138,7 @@ def commit(step: LiveStep, run: Run, **totals: Any) -> None:
     # An observing fork has a copy. The rows are asked, since this transaction may be on its second try.
     if not step.rows().exclude(ended_at=None).exists():
         step.finish(codec.encode(None))
-    chain_id, steps = run.chain_id or run.id, run.steps_before + lookup.steps_in_tree(run.id)
+    chain_id, steps = run.chain_start_id, run.steps_before + lookup.steps_in_tree(run.id)
     detail = f"It handed over to run {run.successor_id}."
     lifecycle.end(run, Status.HANDED_OVER, detail=detail, chain_id=chain_id, **totals)
     successor = submission.create(

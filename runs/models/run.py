@@ -14,6 +14,11 @@ from waypost.runs.models.states import BLOCKED_REASONS, FAILED_REASONS, FINAL, W
 from waypost.runs.models.tenant import tenant_name
 
 
+def in_family(first_id: uuid.UUID) -> Q:
+    """That run and its forks."""
+    return Q(id=first_id) | Q(first_id=first_id)
+
+
 class Run(models.Model):
     """One execution of an agent. Its row is also the lock that orders everything that happens to it."""
 
@@ -216,6 +221,11 @@ class Run(models.Model):
     @property
     def known_id(self) -> uuid.UUID:
         return self.first_id or self.id
+
+    @property
+    def chain_start_id(self) -> uuid.UUID:
+        """Its own, unless it is in a chain."""
+        return self.chain_id or self.id
 
     @property
     def successor_id(self) -> uuid.UUID:

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID, uuid5
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from waypost.forks import cuts, family
 from waypost.runs.database import sql
@@ -18,6 +18,7 @@ from waypost.runs.engine import grants
 from waypost.runs.engine.order import PLACE
 from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.models import BlobUse, Run, Signal, Step
+from waypost.runs.models.run import in_family
 from waypost.runs.models.step import ANY_ARGUMENTS, COPIED_FROM, LEFT_OPEN
 from waypost.runs.state import blobs, events, lifecycle
 from waypost.runs.workspace import history
@@ -232,7 +233,7 @@ def copy_signals(old_id: UUID, new: Run) -> None:
 
     Its time tells it from any other, as they are sent one by one under a lock. What a copied call took stays taken.
     """
-    line = Run.objects.filter(Q(id=new.known_id) | Q(first_id=new.known_id), observe=False).values_list("id", flat=True)
+    line = Run.objects.filter(in_family(new.known_id), observe=False).values_list("id", flat=True)
     sent = list(Signal.objects.filter(run__in=[*line, old_id, new.id]).order_by("sent_at", "id"))
     if not (owners := {signal.run_id for signal in sent} - {new.id}):
         return

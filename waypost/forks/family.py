@@ -9,6 +9,7 @@ from waypost.runs import conf
 from waypost.runs.database import clock
 from waypost.runs.declarations import registry
 from waypost.runs.models import Run, SecretValue
+from waypost.runs.models.run import in_family
 from waypost.runs.models.step import UNVISITED
 from waypost.runs.state import lifecycle
 from waypost.tools.models import Effect, Reuse
@@ -35,7 +36,7 @@ def tree_ids(root_id: UUID) -> list[UUID]:
 def roots(root: Run) -> QuerySet[Run]:
     """Oldest first, those that only observe included."""
     first = root.known_id
-    return Run.objects.filter(Q(id=first) | Q(first_id=first)).defer(*lifecycle.BULKY).order_by("created_at")
+    return Run.objects.filter(in_family(first)).defer(*lifecycle.BULKY).order_by("created_at")
 
 
 def forks_of(run: Run) -> QuerySet[Run]:
