@@ -59,9 +59,7 @@ def test_calls_run_side_by_side_and_replay_repeats_nothing(sandbox, model, clerk
     assert Transcript.objects.exclude(reply=None).count() == 2
 
 
-def test_a_rule_holds_each_call_and_the_model_hears_of_a_rejection_and_an_edit(
-    sandbox, model, clerk, pay, paid, request
-):
+def test_a_rule_holds_each_call_and_the_model_hears_of_a_rejection_and_an_edit(sandbox, model, clerk, pay, paid):
     Rule.objects.create(name="payments", tool="pay")
     model.script += [payments("ann", "bob", "cat"), "Done."]
     run = sandbox.run(clerk(pay))
@@ -69,12 +67,11 @@ def test_a_rule_holds_each_call_and_the_model_hears_of_a_rejection_and_an_edit(
     assert (sorted(asked), paid) == (["ann", "bob", "cat"], [])
 
     run.approve(asked["cat"], edit={"amount": 4})
-    # Under `invoke`, an approved call may stay unmade until the calls beside it are decided.
-    assert paid == [("cat", Decimal(4))] or (paid == [] and request.node.callspec.params["clerk"] == "plain_langchain")
+    assert paid == [("cat", Decimal(4))]
     run.reject(asked["ann"], reason="Not her.")
     run.approve(asked["bob"])
 
-    assert (finished(sandbox, run), sorted(paid)) == ("Done.", [("bob", Decimal(5)), ("cat", Decimal(4))])
+    assert (finished(sandbox, run), paid[1:]) == ("Done.", [("bob", Decimal(5))])
     ann, bob, cat = replies(model.requests[1])
     assert "rejected" in ann and "Not her." in ann and bob == "Paid bob."
     assert "edited" in cat and "4" in cat and "Paid cat." in cat

@@ -402,6 +402,26 @@ def loop_with(*tools, **options):
     return builder.add_conditional_edges("llm", tools_condition).compile(**options)
 
 
+@pytest.mark.parametrize("build", [graph, loop_with])
+def test_a_call_that_waits_holds_up_none_of_those_queued_behind_it(sandbox, model, build):
+    paid = []
+
+    @tool_options(approval=True)
+    @tool
+    def pay(to: int) -> None:
+        """Pays."""
+        paid.append(to)
+
+    model.script += [calls(*(("pay", {"to": to}) for to in range(6)))]
+    own = build(pay)
+    run = sandbox.run(waypost.agent(lambda: own.invoke(GO, {"max_concurrency": 1}), name="one_thread"))
+    asked = {one["arguments"]["to"]: one for one in run.approvals}
+    assert sorted(asked) == [*range(6)]
+
+    run.approve(asked[5])
+    assert paid == [5]
+
+
 def test_a_graph_of_ones_own_calls_waypost_tools_and_streams(sandbox, model):
     @waypost.tool(approval=True)
     def pay(amount: int) -> int:

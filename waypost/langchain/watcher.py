@@ -4,11 +4,13 @@ from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import NodeTimeoutError
+from wrapt import wrap_function_wrapper
 
 from waypost.frameworks.places import note_line, refuse
-from waypost.langchain import checkpoints, threads
+from waypost.langchain import checkpoints, pools, threads
 from waypost.runs import context
 from waypost.runs.engine.scope import Scope
 
@@ -52,3 +54,4 @@ class Watcher(BaseCallbackHandler):
 
 
 register_configure_hook(ContextVar("waypost_watcher", default=Watcher()), inheritable=True)  # noqa: B039
+wrap_function_wrapper(ContextThreadPoolExecutor, "submit", pools.submit)
