@@ -137,7 +137,7 @@ async def pay(amount: int) -> str:
     with open(sys.argv[1], "a") as ledger:
         ledger.write(str(amount))
     match sys.argv[2]:
-        case "hangs": await asyncio.sleep(30)
+        case "hangs": await asyncio.sleep(90)
         case "dies": os._exit(1)
         case "fails": raise RuntimeError("No receipt.")
     return "paid"
@@ -155,7 +155,9 @@ def test_an_mcp_write_with_no_result_is_unknown(sandbox, model, tmp_path, server
     ledger = tmp_path / "ledger"
     launch = transports.StdioTransport(sys.executable, ["-c", BANK, str(ledger), server], keep_alive=False)
     model.script += TWICE[server == "answers" :]
-    run = sandbox.run(running(clerk(toolsets=[MCPToolset(launch, id="bank", read_timeout=8)])))
+    # Both timeouts cover the server's start, which takes many seconds on a busy machine.
+    bank = MCPToolset(launch, id="bank", init_timeout=60, read_timeout=25 if server == "hangs" else 60)
+    run = sandbox.run(running(clerk(toolsets=[bank])))
     assert ledger.read_text() == "5"
     assert [effect["status"] for effect in run.effects] == ["done" if server == "answers" else "unknown"]
 
