@@ -1,11 +1,7 @@
-"""`python -m tests.release.make_dump` writes the dump of the version in pyproject.toml, into a folder of its name.
-
-A new version's folder starts with the agents and cases of the one before.
-"""
+"""`python -m tests.release.make_dump` writes the dump of the version in pyproject.toml, into a folder of its name."""
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -23,16 +19,7 @@ UNPORTABLE = re.compile(r"^(--.*|\\(un)?restrict .*|SET transaction_timeout = .*
 
 def folder_of_this_version():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    folder = HERE / f"v{version.replace('.', '_')}"
-    if not folder.exists():
-        newest = max(HERE.glob("v*/"), key=lambda one: [int(part) for part in re.findall(r"\d+", one.name)])
-        folder.mkdir()
-        (folder / "__init__.py").write_text(
-            f'"""The database of release {version}, and the code that its runs need."""\n'
-        )
-        for name in ("agents.py", "cases.py"):
-            shutil.copy(newest / name, folder)
-    return folder
+    return HERE / f"v{version.replace('.', '_')}"
 
 
 def fill_database(folder):

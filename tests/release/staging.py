@@ -9,7 +9,7 @@ from datetime import timedelta
 from django.contrib.auth.models import Group, User
 
 from tests.support.model_server import calls
-from waypost import signal, submit
+from waypost import Signal, signal, submit
 from waypost.approvals import decisions
 from waypost.approvals.models import Request, Rule
 from waypost.notify.models import Channel
@@ -34,6 +34,8 @@ class Stage:
         self.blocked()
         self.waiting()
         self.models()
+        self.frameworks()
+        self.long_jobs()
         self.running()
         self.unclaimed()
 
@@ -125,6 +127,21 @@ class Stage:
             # The loop gets one turn behind it, since a resume starts from the state that a turn left.
             self.model_server.script += [calls(("missing", {})), calls(("refund", {"order": f"order of the {key}"}))]
             self.run(key, agent)
+
+    def frameworks(self):
+        self.run("tasks", "gathers")
+        agents = {"openai": "brings_openai", "langchain": "brings_langchain", "async langchain": "awaits_langchain"}
+        for key, agent in agents.items():
+            self.model_server.script.append(calls(("send_back", {"order": f"order of the {key}"})))
+            self.run(key, agent)
+        self.model_server.script += [calls(("refund", {"order": "order of the chat"})), "I have asked."]
+        self.sandbox.run("chats", {"name": "chat"}, key="chat", signal=Signal("message", "Refund it.", "first"))
+
+    def long_jobs(self):
+        self.run("files", "writes_files")
+        self.run("chain", "relays")
+        self.run("original", "gets_forked").fork("blind#0")
+        self.sandbox.run("serves_a_tenant", {"name": "tenant"}, key="tenant", tenant="acme", labels={"customer": "17"})
 
     def running(self):
         self.pay("landed", "searchable", "dies after sending")

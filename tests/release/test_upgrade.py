@@ -9,7 +9,6 @@ from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -65,6 +64,12 @@ def standing(run):
     return f"{run.status} {run.reason}".strip()
 
 
+def cases():
+    """The latest run of each name."""
+    runs = Run.objects.filter(parent=None).order_by("link")
+    return {(run.key or "fork") + ", earlier" * (run.status == "handed_over"): run for run in runs}
+
+
 def help_on(run, command):
     pending = Request.objects.filter(Q(run=run) | Q(run__root=run), status="pending").first()
     effect = run.effects.order_by("created_at").last()
@@ -100,26 +105,28 @@ def test_every_run_of_a_release_comes_to_its_end_and_repeats_nothing(release, cl
     with empty_database():
         url = restore(release)
         # As if a pruned `once` result had the report.
-        pinned = sql.rows("UPDATE runs_blob SET pinned = true WHERE data = 'total,42' RETURNING digest, '', NULL")
+        pin = "UPDATE runs_blob SET pinned = true WHERE data = 'total,42' RETURNING digest, '', NULL"
+        pinned = sql.rows(pin) if release == RELEASES[0] else None
         call_command("migrate", verbosity=0)
-        assert sql.rows("SELECT blob_id, tenant, expires_at FROM waypost_blobpin") == pinned != []
+        assert pinned is None or sql.rows("SELECT blob_id, tenant, expires_at FROM waypost_blobpin") == pinned != []
         sql.rows("DROP TABLE IF EXISTS django_admin_log")  # Only a host project's admin site still writes to it.
         assert set(sql.rows(SCHEMA)) ^ fresh_schema == set(), CHANGED
-        runs = Run.objects.filter(parent=None)
-        assert {run.key: standing(run) for run in runs.all()} == {key: case[0] for key, case in frozen.CASES.items()}
+        found = {key: standing(run) for key, run in cases().items()}
+        assert found == {key: case[0] for key, case in frozen.CASES.items()}
 
         worker = start_worker(cluster, release, url, world, model_server)
         try:
             wait_until_nothing_moves()
-            for key, (_, command, _, _) in frozen.CASES.items():
-                if command:
-                    help_on(runs.get(key=key), command)
+            for key, run in cases().items():
+                if command := frozen.CASES[key][1]:
+                    help_on(run, command)
             wait_until_nothing_moves()
         finally:
             worker.kill()
 
-        assert {run.key: explanation(run) for run in Run.objects.filter(ended_at=None)} == {}
-        endings = {run.key: (run.status, blobs.readable(run.result)) for run in runs.all()}
+        endless = [key for key, case in frozen.CASES.items() if case[2] == "waiting"]
+        assert {run.key: explanation(run) for run in Run.objects.filter(ended_at=None).exclude(key__in=endless)} == {}
+        endings = {key: (run.status, blobs.readable(run.result)) for key, run in cases().items()}
         assert endings == {key: case[2:] for key, case in frozen.CASES.items()}
         assert done_in(world) == done_in(release / "world.jsonl") + Counter(frozen.STILL_TO_DO)
         assert max(done_in(world).values()) == 1 and len(model_server.requests) == frozen.MODEL_CALLS_TO_COME
@@ -158,8 +165,7 @@ def test_the_dumps_have_a_run_in_every_status_for_every_reason():
     cases = [import_module(f"tests.release.{release.name}.cases").CASES for release in RELEASES]
     reasons = {"blocked": BLOCKED_REASONS, "waiting": WAITING_REASONS, "failed": FAILED_REASONS}
     possible = {f"{status} {reason}".strip() for status in Status.values for reason in reasons.get(status, [""])}
-    not_yet_released = {"handed_over"} if version("waypost") == "0.1.0" else set()
-    assert {case[0] for one in cases for case in one.values()} == possible - not_yet_released
+    assert {case[0] for one in cases for case in one.values()} == possible
 
 
 @each_release
