@@ -1,5 +1,6 @@
 import json
 import socket
+import sys
 import threading
 from pathlib import Path
 
@@ -290,6 +291,18 @@ def test_a_stdio_server_is_pinned_by_the_command_and_called_by_a_worker(cluster,
     checked = cluster.command("mcp", "--check")
     assert checked.returncode == 1 and "changed   open_ticket" in checked.stdout
     assert "fee" not in (tmp_path / "desk.mcp.json").read_text()
+
+
+def test_what_a_stdio_server_prints_is_logged_without_its_secrets(tmp_path, monkeypatch, caplog, capfd):
+    monkeypatch.setenv("DESK_LOGIN", "a-desk-login")
+    complains = [sys.executable, "-c", "import os; exit('Refused: ' + os.environ['LOGIN'])"]
+    McpServer("desk", command=complains, env={"LOGIN": Secret("DESK_LOGIN")}, catalog=tmp_path / "tools.json")
+
+    with pytest.raises(Refused, match="could not be reached"):
+        server.servers["desk"].listed()
+
+    assert "MCP server desk printed: Refused: ••••••" in caplog.text
+    assert "a-desk-login" not in caplog.text + capfd.readouterr().err
 
 
 def test_an_admin_clears_a_tool_in_the_console_and_that_is_recorded(sandbox, desk):

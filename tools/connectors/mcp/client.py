@@ -1,8 +1,10 @@
 """Talks to an MCP server through the official SDK, over a connection of its own for each call."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from tempfile import TemporaryFile
+from typing import Any, TextIO
 
 import anyio
 import httpx2 as httpx
@@ -19,7 +21,8 @@ from waypost.tools.connectors.mcp.location import Location
 from waypost.tools.secrets import Redactor
 
 MOST_PAGES = 100
-STANDARD_ERROR: Any = 2
+
+log = logging.getLogger(__name__)
 
 
 class Caller:
@@ -90,7 +93,7 @@ class Caller:
             if server.url is None:
                 program, *words = map(self.redactor.reveal, server.command)
                 launch = StdioServerParameters(command=program, args=words, env=reveal_all(server.env), cwd=server.cwd)
-                transport = stdio_client(launch, STANDARD_ERROR)
+                transport = stdio_client(launch, stack.enter_context(self._standard_error()))
             else:
                 http = httpx.AsyncClient(headers=reveal_all(server.headers), timeout=self.seconds, verify=tls())
                 url = self.redactor.reveal(server.url)
@@ -98,6 +101,19 @@ class Caller:
                 transport = streamable_http_client(url, http_client=http, max_sse_event_size=32 * 1024 * 1024)
             # A result that misses its schema is still the result of something that happened.
             yield await stack.enter_async_context(Client(transport, cache=None, validate_tool_results=False))
+
+    @contextmanager
+    def _standard_error(self) -> Iterator[TextIO]:
+        """A server may print the secrets that it was given, so what it prints is logged masked."""
+        with TemporaryFile("w+", encoding="utf-8", errors="replace") as file:
+            level = logging.WARNING
+            try:
+                yield file
+                level = logging.INFO
+            finally:
+                file.seek(0)
+                if printed := file.read().strip():
+                    log.log(level, "%s printed: %s", self.server, self.redactor.text(printed))
 
     async def _listing(self, client: Client) -> Catalog:
         found: Catalog = {}
