@@ -2,10 +2,10 @@
 
 import threading
 
-from waypost.runs.guard import database, machine, network
+from waypost.runs.guard import alchemy, database, machine, network
 
 _lock = threading.Lock()
-_missing = [network, database, machine]
+_missing = [network, database, alchemy, machine]
 
 
 def install() -> None:

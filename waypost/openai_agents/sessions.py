@@ -13,7 +13,7 @@ from waypost.frameworks.places import as_step
 from waypost.runs import context
 
 METHODS = ("get_items", "add_items", "pop_item", "clear_session")
-# The guard does not see the drivers through which the SDK's own sessions write.
+# The guard does not see all the drivers through which the SDK's own sessions write.
 MODULES = (
     "agents.memory.sqlite_session",
     "agents.extensions.memory.encrypt_session",
