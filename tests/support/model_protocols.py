@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 SIGNATURE = "signed:"
+DONE = "[DONE]"
 
 
 class Malformed(ValueError):
@@ -245,6 +246,7 @@ def _chat_events(body):
     yield from (head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas)
     yield head | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
     yield head | {"choices": [], "usage": body["usage"]}
+    yield DONE
 
 
 def _responses_events(body):

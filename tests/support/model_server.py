@@ -18,7 +18,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.support import model_protocols
-from tests.support.model_protocols import Malformed, Request
+from tests.support.model_protocols import DONE, Malformed, Request
 
 __all__ = ["HANG_UP", "Answer", "Failure", "ModelServer", "Raw", "Request", "calls"]
 
@@ -155,7 +155,7 @@ class Handler(BaseHTTPRequestHandler):
             self.end_headers()
             for event in events:
                 name = f"event: {event['type']}\n" if "type" in event else ""
-                self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+                self.wfile.write(f"{name}data: {event if event == DONE else json.dumps(event)}\n\n".encode())
 
     def log_message(self, *_):
         pass

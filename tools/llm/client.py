@@ -5,6 +5,8 @@ import json
 import os
 import re
 import threading
+from collections.abc import AsyncIterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cache, lru_cache
@@ -28,6 +30,7 @@ NO_KEY = "no-key"
 ANTHROPIC_VERSION = "2023-06-01"
 # Of a scripted answer, so many come one by one.
 SCRIPTED_WORDS = 50
+END_MARK = re.compile(rb"[\r\n]data: ?\[DONE\]")
 
 _lock = threading.Lock()
 
@@ -43,12 +46,36 @@ class Request:
         return dict(self.settings.get("extra_body") or {})
 
 
+class _Events(httpx2.AsyncByteStream):
+    """Notices the mark that ends a stream of Chat Completions, which OpenAI's client keeps to itself."""
+
+    def __init__(self, parts: Any) -> None:
+        self._parts, self._tail, self.has_ended = parts, b"", False
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for part in self._parts:
+            self._tail = self._tail[-16:] + part
+            self.has_ended |= bool(END_MARK.search(self._tail))
+            yield part
+
+    async def aclose(self) -> None:
+        await self._parts.aclose()
+
+
+# Those of the request that this task has made.
+_events: ContextVar[_Events | None] = ContextVar("waypost_model_events", default=None)
+
+
 class _Http(httpx2.AsyncClient):
     """Mends the replies that the vendors' clients would misread."""
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         response = await super().send(request, **options)
-        if response.status_code != 200 or "event-stream" in response.headers.get("content-type", ""):
+        if response.status_code != 200:
+            return response
+        if "event-stream" in response.headers.get("content-type", ""):
+            response.stream = events = _Events(response.stream)
+            _events.set(events)
             return response
         await response.aread()
         try:
@@ -58,16 +85,25 @@ class _Http(httpx2.AsyncClient):
         if error := failures.error_inside(body):
             return _rewritten(response, *error)
         match body:
+            case {"choices": [{"message": dict()} as choice, *_]} if options.get("stream"):
+                return _rewritten(response, 200, _as_one_event(body, choice), "text/event-stream")
             case {"choices": [{"finish_reason": ""} as choice, *_]}:
                 choice["finish_reason"] = None
                 return _rewritten(response, 200, body)
         return response
 
 
-def _rewritten(response: httpx2.Response, status: int, body: Any) -> httpx2.Response:
+def _as_one_event(body: dict[str, Any], choice: dict[str, Any]) -> bytes:
+    """For a server that was asked for a stream, and has answered in one piece."""
+    calls = [call | {"index": index} for index, call in enumerate(choice["message"].get("tool_calls") or ())]
+    whole = {"delta": choice["message"] | {"tool_calls": calls}, "finish_reason": choice.get("finish_reason") or "stop"}
+    return f"data: {json.dumps(body | {'choices': [choice | whole]})}\n\n".encode()
+
+
+def _rewritten(response: httpx2.Response, status: int, body: Any, kind: str = "application/json") -> httpx2.Response:
     headers = {name: text for name, text in response.headers.items() if not name.startswith(("content-", "transfer-"))}
-    content = json.dumps(body).encode()
-    headers["content-type"] = "application/json"
+    content = body if isinstance(body, bytes) else json.dumps(body).encode()
+    headers["content-type"] = kind
     return httpx2.Response(status, headers=headers, content=content, request=response.request)
 
 
@@ -138,15 +174,17 @@ def _openai(api: str, model_id: str, address: str | None, options: dict[str, Any
         _ = client.responses
         return OpenAIResponsesModel(model_id, provider=OpenAIProvider(openai_client=client))
     _ = client.chat.completions
+    # Some servers send the totals so far with every chunk, and their sum would be charged.
+    counting: Any = {"openai_chat_streaming_repeats_usage_totals": True}
     if api == "openai-compatible":
-        profile: Any = {
+        profile: Any = counting | {
             "supports_json_schema_output": True,
             "native_output_requires_schema_in_instructions": True,
             "openai_chat_supports_max_completion_tokens": False,
         }
         return OpenAIChatModel(model_id, provider=OpenAICompatibleProvider(api, openai_client=client, profile=profile))
     provider: Any = {"ollama": OllamaProvider, "vllm": VLLMProvider}.get(api, OpenAIProvider)
-    return OpenAIChatModel(model_id, provider=provider(openai_client=client))
+    return OpenAIChatModel(model_id, provider=provider(openai_client=client), profile=counting)
 
 
 def send(
@@ -187,6 +225,8 @@ def send(
 def _as_far_as_it_came(response: ModelResponse) -> ModelResponse:
     """A stream may just stop. pydantic-ai then supplies a finish reason, and the counts are those of its start."""
     if response.provider_url is None:  # A model in this process has no connection to lose.
+        return response
+    if (events := _events.get()) and events.has_ended:
         return response
     if (response.provider_details or {}).get("finish_reason") or response.finish_reason not in (None, "stop"):
         return response
