@@ -84,9 +84,10 @@ class Stream:
 
         cursor: reading.Cursor | None = await sync_to_async(lambda: serving.cursor_at(self._run, self._after))()
         while cursor:
-            entries, cursor = await following.next_page(cursor)
-            for entry in entries:
+            page = await following.next_page(cursor)
+            for entry in page.entries:
                 yield entry
+            cursor = page.next
 
     def _entries(self, *, wait: bool) -> Iterator[Entry]:
         from waypost.streams import reading, serving

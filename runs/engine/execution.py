@@ -25,6 +25,7 @@ from waypost.runs.engine import (
     handing_over,
     resume,
     retries,
+    step_stream,
     workspace,
 )
 from waypost.runs.engine.interrupts import (
@@ -292,6 +293,7 @@ def _give_up(session: Session, error: BaseException) -> None:
         if not passing:
             detail = f"Waypost could not go on with it: {describe(error)}. An operator can resume it."
             waits.add(run.id, waits.halting_key(Reason.ERROR), Reason.ERROR, detail)
+        step_stream.withdraw_words(run)
         lifecycle.release(run, Run.Cause.CRASH, woken=True)
 
     with suppress(Interrupt):

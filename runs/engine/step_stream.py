@@ -1,7 +1,7 @@
 """Appends to a run's stream: from the agent's own code, and from inside one attempt at a call."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate
@@ -11,16 +11,20 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from waypost.runs import awaiting, codec, limits
+from waypost.runs.database import clock
 from waypost.runs.engine.journal import Journal, fence
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.guard import database
+from waypost.runs.models import Run, Step
 from waypost.runs.values import Kind
 
 # Marks of a step, each followed by the number of an attempt.
 STREAMED, WITHDRAWN = "streamed ", "withdrawn "
 # What a row takes besides its key and data.
 ROW_BYTES = 100
+# Fewer of a secret's first characters end many a status by chance, which would then wait for the next `emit`.
+TELLING_CHARACTERS = 4
 
 # Only the owner appends, one statement at a time, so the statement's snapshot has the last entry.
 APPEND = f"""{fence()}, last AS (
@@ -47,7 +51,7 @@ APPEND = f"""{fence()}, last AS (
 def append(journal: Journal, key: str, attempt: int, entries: Sequence[tuple[str, Any]]) -> None:
     """Commits entries, each a kind and plain JSON, in one statement. Never call it in a user's transaction."""
     data = [codec.dump(value) for _, value in entries]
-    sizes = list(accumulate(ROW_BYTES + len(key) + len(one) for one in data))
+    sizes = list(accumulate(_size(key, one) for one in data))
     values: dict[str, Any] = {"kinds": [str(kind) for kind, _ in entries], "data": data, "sizes": sizes}
     values["before"] = journal.run.entries_before
     journal.statement(APPEND, values | {"key": key, "attempt": attempt, "room": limits.STREAM_BYTES - sizes[-1]})
@@ -64,6 +68,26 @@ def emit(scope: Scope, data: Any) -> None:
     return step.conclude()
 
 
+def withdraw_words(run: Run) -> None:
+    """For a run that is locked, and taken from its owner. A cancel or a timeout may mean that no attempt follows."""
+    for step in run.steps.filter(kind="model", status=Step.Status.IN_PROGRESS).only("run", "key", "marks"):
+        if (attempt := _last_streamed(step.marks)) and f"{WITHDRAWN}{attempt}" not in step.marks:
+            newest = run.stream_entries.order_by("-number").values_list("number", "total_bytes").first()
+            (number, total), data = newest or (run.entries_before, 0), codec.dump(None)
+            place = {"number": number + 1, "total_bytes": total + _size(step.key, data), "at": clock.now()}
+            run.stream_entries.create(kind=Kind.RESET.value, key=step.key, attempt=attempt + 1, data=data, **place)
+            step.marks.append(f"{WITHDRAWN}{attempt}")
+            step.save(update_fields=["marks"])
+
+
+def _last_streamed(marks: Collection[str]) -> int:
+    return max((int(mark.removeprefix(STREAMED)) for mark in marks if mark.startswith(STREAMED)), default=0)
+
+
+def _size(key: str, data: bytes) -> int:
+    return ROW_BYTES + len(key) + len(data)
+
+
 class StepStream:
     """What a call adds. Its marks remember that for the next attempt, since a dead worker announces nothing."""
 
@@ -76,16 +100,17 @@ class StepStream:
     def reset(self) -> None:
         """Begins an attempt. If the call has streamed anything, readers are told to drop it."""
         marks = self._step.saved.marks if self._step.saved else ()
-        earlier = max((int(mark.removeprefix(STREAMED)) for mark in marks if mark.startswith(STREAMED)), default=0)
+        earlier = _last_streamed(marks)
         self._attempt = max(self._step.attempt, earlier + 1)
         self._held.clear()
+        self._latest_text = ""
         if earlier and f"{WITHDRAWN}{earlier}" not in marks and self._can_commit():
             self._commit([(Kind.RESET, None)], f"{WITHDRAWN}{earlier}")
 
     def add(self, kind: str, data: Any = None) -> None:
         """Inside the user's transaction it is held, since a rollback would take the fence's count with it."""
         self._held.append((kind, data))
-        if not self._can_commit():
+        if self._ends_inside_secret(data) or not self._can_commit():
             return
         if awaiting.running_loop() is None:
             self.flush()
@@ -116,6 +141,14 @@ class StepStream:
             if self._step.saved is None:
                 self._step.open(took=self.age)
             append(self._step.journal, self._step.key, self._attempt, entries)
+
+    def _ends_inside_secret(self, data: Any) -> bool:
+        """A call may pass on the words of a model of its own, piece by piece."""
+        if not (mask := self._step.session.secrets):
+            return False
+        if isinstance(data, str):
+            self._latest_text = (self._latest_text + data)[-mask.longest :]
+        return len(self._latest_text) - mask.settled(self._latest_text) >= TELLING_CHARACTERS
 
     def _can_commit(self) -> bool:
         session = self._step.session

@@ -8,6 +8,7 @@ from django.db import transaction
 
 from waypost.runs import conf
 from waypost.runs.database import sql
+from waypost.runs.engine import step_stream
 from waypost.runs.models import Run
 from waypost.runs.state import events, lifecycle
 
@@ -40,6 +41,7 @@ def revoke_locked(run: Run, loss: Loss, keys: Sequence[str] = (), had_neighbours
     kind = "run.crashed" if loss in (Loss.LEASE_EXPIRED, Loss.PROCESS_DIED) else "run.interrupted"
     key, *others = keys or [""]
     events.log(run.id, kind, key, loss=loss.name.lower(), detail=loss.value, owner=run.owner, also_in=others)
+    step_stream.withdraw_words(run)
     lifecycle.release(run, Run.Cause.CRASH, **changes)
 
 

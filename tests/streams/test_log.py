@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 from django.db import transaction
 from django.http import Http404
+from django.middleware.gzip import GZipMiddleware
 
 from tests.api.conftest import Caller
 from tests.streams.conftest import events, said
@@ -13,7 +14,9 @@ from waypost import Refused, Retry, agent, current_run, emit, pruning, sleep, st
 from waypost.runs import context, limits, tenancy
 from waypost.runs.database import clock
 from waypost.runs.engine import step_stream
+from waypost.runs.masking import MASK
 from waypost.runs.models import Run, StreamEntry
+from waypost.streams import serving
 
 END = ("end", "", 0, {"status": "succeeded"})
 
@@ -22,7 +25,7 @@ END = ("end", "", 0, {"status": "succeeded"})
 def napper(sandbox):
     @agent
     def napper():
-        emit({"total": Decimal("1.50"), "note": "a\x00b\n\nid: 9"})
+        emit({"total": Decimal("1.50"), "note": "a\x00b\n\nid: 9", "ratio": float("nan")})
         sleep(60)
         emit("awake")
 
@@ -30,7 +33,7 @@ def napper(sandbox):
 
 
 def test_an_agents_emit_appears_once_and_the_stream_ends_with_the_run(sandbox, napper):
-    first = ("data", "emit#0", 1, {"total": "1.50", "note": "a\x00b\n\nid: 9"})
+    first = ("data", "emit#0", 1, {"total": "1.50", "note": "a\x00b\n\nid: 9", "ratio": "nan"})
     assert said(napper) == [first]
     sandbox.advance(60)
     assert said(napper) == [first, ("data", "emit#1", 1, "awake"), END]
@@ -66,6 +69,31 @@ def test_a_hosts_view_gets_the_same_and_keeps_its_tenants(napper, rf):
         foreign.response(rf.get("/"))
     with pytest.raises(Refused, match="There is no run"):
         foreign.so_far()
+
+
+def test_a_hosts_middleware_does_not_compress_the_start_of_what_goes_on_plain(napper, rf):
+    request = rf.get("/", headers={"Accept-Encoding": "gzip"}, **{serving.CONTINUE: lambda rest: None})
+
+    assert GZipMiddleware(stream(napper).response)(request).getvalue().startswith(b"retry: ")
+
+
+def test_a_secret_that_a_step_emits_in_pieces_is_masked_at_every_moment(sandbox):
+    seen = []
+
+    @step(read_only=True)
+    def pass_on_words():
+        for piece in ("Looks", " at sk-li", "ve-01234", {"tokens": 3}, "56789.", " sk-live", " is none"):
+            emit(piece)
+            seen.append([data for *_, data in said(current_run().id)])
+
+    run = sandbox.run(
+        agent(name="relaying", secret=["key"])(lambda key: pass_on_words()), {"key": "sk-live-0123456789"}
+    )
+
+    assert seen[:4] == [["Looks"]] * 4
+    assert seen[-1] == ["Looks", f" at {MASK}", "", {"tokens": 3}, ".", " sk-live", " is none"]
+    assert [said(run, after)[0][3] for after in range(7)] == seen[-1]
+    assert said(run.fork("pass_on_words#0")) == said(run)
 
 
 @pytest.mark.parametrize("declare", [step, tool, tool(read_only=True)])

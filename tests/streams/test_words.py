@@ -5,13 +5,16 @@ import threading
 import pytest
 
 from tests.streams.conftest import said, shown
-from tests.support.model_server import Answer
-from waypost import agent, aio, each, generate, stream, tool, wait_for
-from waypost.patterns import tool_loop
+from tests.support import model_protocols
+from tests.support.model_server import Answer, Raw
+from waypost import Signal, agent, aio, each, generate, stream, tool, wait_for
+from waypost.patterns import conversation, plan_and_execute, specialist, supervise, tool_loop
+from waypost.runs.control import operating
 from waypost.runs.engine import faults
 from waypost.runs.engine.interrupts import JournalError
 from waypost.runs.masking import MASK, Mask
-from waypost.runs.models import Charge, RetryPolicy
+from waypost.runs.models import Charge, RetryPolicy, Run
+from waypost.runs.worker import recovery
 from waypost.tools.llm import transcripts
 from waypost.tools.llm.words import Words
 
@@ -66,6 +69,65 @@ def test_words_come_while_they_are_written_and_all_else_is_as_for_a_plain_call(s
     assert first["reply"] and first == second
 
 
+def each_chunk(answer, change):
+    answer.pace = lambda events: (change(one) if isinstance(one, dict) else one for one in events)
+    return answer
+
+
+def with_no_finish_reason(answer):
+    return each_chunk(answer, lambda one: one | {"choices": [c | {"finish_reason": None} for c in one["choices"]]})
+
+
+def with_totals_so_far(answer):
+    return each_chunk(answer, lambda one: one | {"usage": one["usage"] or {"prompt_tokens": 9, "completion_tokens": 1}})
+
+
+def in_one_piece(answer):
+    return lambda request: Raw(model_protocols.write(request, answer))
+
+
+@pytest.mark.parametrize("habit", [with_no_finish_reason, with_totals_so_far, in_one_piece])
+def test_a_server_with_habits_of_its_own_gives_and_costs_the_same_streamed(sandbox, model_server, habit):
+    def answers():
+        return [Answer("<think>Hmm.</think>One moment.", [("track", {"parcel": 5})]), Answer(TEXT)]
+
+    @tool(read_only=True)
+    def track(parcel: int) -> int:
+        return parcel
+
+    @agent
+    def tracking(stream: bool):
+        return tool_loop("Where is it?", [track], stream=stream)
+
+    model_server.add_model(provider="openai-compatible", input_price=1, output_price=5)
+    model_server.script += [*answers(), *map(habit, answers())]
+    plain, streamed = (sandbox.run(tracking, {"stream": stream}) for stream in (False, True))
+
+    assert (streamed.result, charges(streamed)) == (TEXT, charges(plain))
+    assert list(shown(streamed).values()) == ["One moment.", TEXT]
+
+
+def test_each_pattern_sends_its_words_and_a_specialist_to_its_own_stream(sandbox, model_server):
+    @agent
+    def streaming_expert(brief: str):
+        return specialist(brief, [], stream=True)
+
+    @agent
+    def in_every_pattern():
+        supervise("Lead.", [streaming_expert], stream=True)
+        plan_and_execute("Plan.", [], planner="default", executor="default", stream=True)
+        conversation([], len, stream=True)
+
+    model_server.add_model()
+    model_server.script += [Answer("I will ask.", [("streaming_expert", {"brief": "Look."})]), "I looked.", "She did."]
+    report = ("final_answer", {"answer": {"outcome": "done", "result": "Done."}})
+    model_server.script += [{"steps": [{"instruction": "Do.", "tools": []}]}, Answer("Doing it.", [report]), "Hello."]
+    run = sandbox.run(in_every_pattern, key="ann", signal=Signal("message", "Hi."))
+
+    assert list(shown(run).values()) == ["I will ask.", "She did.", "Doing it.", "Hello."]
+    assert list(shown(Run.objects.get(parent=run.id)).values()) == ["I looked."]
+
+
 def overloaded(events):
     error = {"type": "overloaded_error", "code": "overloaded", "message": "Overloaded"}
     yield {"type": "error", "error": error, "code": "server_is_overloaded", "message": "Overloaded"}
@@ -94,7 +156,7 @@ def test_neither_thinking_nor_a_tool_call_is_shown_and_half_of_one_is_never_made
         paid.append(amount)
         return "Paid."
 
-    half = Answer("Paying.", [("pay", {"amount": 99999})], pace=lambda events: list(events)[:-3])
+    half = Answer("Paying.", [("pay", {"amount": 99999})], pace=lambda events: list(events)[:-4])
     model.script += [half, Answer("One moment.", [("pay", {"amount": 5})], thinking="Hmm."), "It is paid."]
     run = sandbox.run(agent(name="looping")(lambda: tool_loop("Pay.", [pay], stream=True)))
     sandbox.advance(600)
@@ -121,6 +183,35 @@ def test_after_a_crash_only_that_branchs_text_is_dropped(sandbox, monkeypatch):
         *[("text", 1, "Lost"), ("text", 1, " words"), ("reset", 2, None), ("text", 2, "All")]
     ]
     assert kinds(run).count("reset") == 1
+
+
+@pytest.mark.parametrize("is_killed", [True, False])
+def test_a_crashed_answer_is_withdrawn_though_the_call_is_never_made_again(sandbox, monkeypatch, is_killed):
+    def crash(point, run, key):
+        if point == faults.Point.AFTER_CALL and key == "generate#1":
+            operating.cancel(row := Run.objects.get(), actor="ann")
+            if is_killed:
+                recovery.revoke(row.id, row.epoch, recovery.Loss.PROCESS_DIED)
+            raise JournalError("As if the worker had died.")
+
+    monkeypatch.setattr(faults, "hooks", [crash])
+    sandbox.model.says("Whole.", "Lost words")
+    run = sandbox.run(agent(name="answering_twice")(lambda: [generate(one, stream=True) for one in "ab"]))
+
+    assert (run.status, shown(run)) == ("cancelled", {"generate#0": "Whole."})
+    assert said(run)[-2:] == [("reset", "generate#1", 2, None), ("end", "", 0, {"status": "cancelled"})]
+
+
+def test_branches_that_are_named_by_secrets_stay_apart(sandbox):
+    @agent(secret=["cards"])
+    def by_card(cards: list[str]):
+        each(cards, lambda card: generate("Go.", stream=True), key=str)
+
+    sandbox.model.says("The first.", "The second.")
+    run = sandbox.run(by_card, {"cards": ["4242424242424242", "5555555555554444"]})
+
+    assert list(shown(run).values()) == ["The first.", "The second."]
+    assert "42424242" not in str(said(run))
 
 
 def test_a_reader_ends_with_the_recorded_text_even_if_other_words_were_heard(sandbox, monkeypatch):

@@ -16,6 +16,8 @@ from waypost.streams.reading import Cursor, Page
 T = TypeVar("T")
 
 OUTAGE_PAUSE_SECONDS = 1
+# Each reader costs a write on the interpreter that the pages need too, so many get fewer and larger batches.
+PAUSE_PER_READER_SECONDS, LONGEST_PAUSE_SECONDS = 0.0004, 0.09
 
 logger = logging.getLogger(__name__)
 
@@ -63,11 +65,13 @@ async def _poll(loop: asyncio.AbstractEventLoop) -> None:
                 logger.warning("Streams wait for the database: %s", str(error).strip())
                 await asyncio.sleep(OUTAGE_PAUSE_SECONDS)
                 continue
+            pause = reading.POLL_SECONDS
             for cursor, page in pages.items():
                 for reader in readers.get(cursor, ()):
                     if not reader.done():
                         reader.set_result(page)
-            await asyncio.sleep(reading.POLL_SECONDS)
+                        pause += PAUSE_PER_READER_SECONDS
+            await asyncio.sleep(min(pause, LONGEST_PAUSE_SECONDS))
     except Exception as error:
         for reader in set().union(*readers.values()):
             if not reader.done():

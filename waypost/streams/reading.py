@@ -1,12 +1,15 @@
 """Turns cursors into entries, for any number of readers in one query."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.db.models import Q
+from django.utils.crypto import salted_hmac
 
 from waypost.runs import codec
 from waypost.runs.database import sql
@@ -39,10 +42,16 @@ LEFT JOIN LATERAL (
 WHERE number IS NOT NULL OR run.status IS NULL OR run.ended_at IS NOT NULL
 ORDER BY number
 """
+# What these calls wrote just before and after a page, as far as it is text: JSON that starts with a quote.
 TEXT_BESIDE = """
-SELECT data FROM waypost_streamentry
-WHERE run_id = %s AND key = %s AND attempt = %s AND kind = 'text' AND number BETWEEN %s AND %s
-ORDER BY number {} LIMIT %s
+SELECT number, kind, key, attempt, data FROM (
+    SELECT *, sum(length(data)) OVER (
+        PARTITION BY kind, key, attempt, number < %(first)s ORDER BY abs(number - %(first)s)
+    ) - length(data) AS nearer
+    FROM waypost_streamentry
+    WHERE run_id = %(run)s AND number BETWEEN %(first)s - %(reach)s AND %(last)s + %(reach)s
+      AND number NOT BETWEEN %(first)s AND %(last)s AND key = ANY(%(keys)s) AND get_byte(data, 0) = ascii('"')
+) AS beside WHERE nearer < %(bytes)s
 """
 # How many entries of other calls may lie between two pieces of one secret.
 REACH = 2000
@@ -54,10 +63,19 @@ class Cursor(NamedTuple):
     after: int
 
 
-class Page(NamedTuple):
+@dataclass
+class Page:
     entries: list[Entry]
     # Where to go on. None once the run has ended and all is read.
     next: Cursor | None
+
+    @cached_property
+    def events(self) -> bytes:
+        """Made once for all of its readers. No event has a name, so that `onmessage` gets them all."""
+        events = [f"id: {entry.id}\ndata: {json.dumps(vars(entry))}\n\n" for entry in self.entries]
+        if self.next and self.next.after > (self.entries[-1].id if self.entries else 0):
+            events.append(f"id: {self.next.after}\n\n")  # Moves the client past entries that it is not shown.
+        return "".join(events).encode()
 
 
 def last_id(run: Run) -> int:
@@ -95,11 +113,7 @@ def read(cursors: Collection[Cursor]) -> dict[Cursor, Page]:
 
 def _page(cursor: Cursor, rows: list[tuple[Any, ...]], mask: Mask, link: int) -> Page:
     status, last, first, *_ = rows[0]
-    entries = [
-        Entry(number, kind, key, attempt, codec.load(bytes(data)))
-        for _, _, number, kind, key, attempt, data in rows
-        if kind in SHOWN
-    ]
+    entries = [_entry(*row[2:]) for row in rows if row[3] in SHOWN]
     if mask:
         entries = _masked(cursor.run, entries, mask)
     if link:  # The runs of a chain give their calls the same keys.
@@ -117,21 +131,31 @@ def _page(cursor: Cursor, rows: list[tuple[Any, ...]], mask: Mask, link: int) ->
     return Page(entries, None)
 
 
+def _entry(number: int, kind: str, key: str, attempt: int, data: bytes) -> Entry:
+    return Entry(number, kind, key, attempt, codec.load(bytes(data)))
+
+
 def _masked(run: UUID, entries: list[Entry], mask: Mask) -> list[Entry]:
-    """A value may have become secret after it was written in pieces, so an answer is masked as one text."""
-    answers: dict[tuple[str, int], list[Entry]] = defaultdict(list)
-    for entry in entries:
-        if entry.kind == Kind.TEXT:
-            answers[entry.step, entry.attempt].append(entry)
+    """A secret may have been written in pieces, so what an attempt has said is masked as one text."""
+    answers: dict[tuple[str, str, int], list[Entry]] = defaultdict(list)
+    if said := [one for one in entries if isinstance(one.data, str)]:
+        page = {"run": run, "first": said[0].id, "last": said[-1].id, "keys": list({one.step for one in said})}
+        # A character may take six bytes, and its entry two more.
+        beside = sql.rows(TEXT_BESIDE, page | {"reach": REACH, "bytes": 8 * mask.longest})
+        for one in sorted([*said, *(_entry(*row) for row in beside)], key=lambda one: one.id):
+            answers[one.kind, one.step, one.attempt].append(one)
     texts: dict[int, str] = {}
-    for answer, own in answers.items():
-        first, last, most = own[0].id, own[-1].id, mask.longest
-        before = sql.rows(TEXT_BESIDE.format("DESC"), [run, *answer, first - REACH, first - 1, most])[::-1]
-        later = sql.rows(TEXT_BESIDE.format("ASC"), [run, *answer, last + 1, last + REACH, most])
-        head, tail = ("".join(codec.load(bytes(data)) for (data,) in rows) for rows in (before, later))
-        pieces = mask.pieces([head[-most:], *(one.data for one in own), tail[:most]])
-        texts |= zip((one.id for one in own), pieces[1:-1], strict=True)
+    for answer in answers.values():
+        texts |= zip((one.id for one in answer), mask.pieces([one.data for one in answer]), strict=True)
+    steps = {key: _shown_key(key, mask) for key in {one.step for one in entries}}
     return [
-        replace(one, step=mask.text(one.step), data=texts[one.id] if one.id in texts else mask.data(one.data))
+        replace(one, step=steps[one.step], data=texts[one.id] if one.id in texts else mask.data(one.data))
         for one in entries
     ]
+
+
+def _shown_key(key: str, mask: Mask) -> str:
+    """Readers keep text by it, so two that differ only in a secret must still differ."""
+    if (shown := mask.text(key)) == key:
+        return key
+    return f"{shown} ({salted_hmac(__name__, key, algorithm='sha256').hexdigest()[:8]})"

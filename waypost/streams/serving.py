@@ -1,7 +1,6 @@
 """A stream as server-sent events. A response stays open only where that holds no thread."""
 
 import asyncio
-import json
 import random
 import re
 from collections.abc import AsyncGenerator, Callable
@@ -23,7 +22,13 @@ CONTINUE = "waypost.continue"
 RECONNECT_MILLISECONDS = 500
 # Proxies close a connection that is silent for a minute. The reader's access is checked again at the same pace.
 KEEP_ALIVE_SECONDS = 20.0
-HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
+HEADERS = {
+    "Content-Type": "text/event-stream",
+    "Cache-Control": "no-store, no-transform",
+    "X-Accel-Buffering": "no",
+    # GZipMiddleware would hold words back, and under `waypost web` would compress only the start of the body.
+    "Content-Encoding": "identity",
+}
 
 
 def cursor_at(run: Run, after: object) -> Cursor:
@@ -44,22 +49,14 @@ def resumed(request: HttpRequest, run: Run, after: object) -> Cursor:
 def response(request: HttpRequest, cursor: Cursor, is_allowed: Callable[[], bool] | None = None) -> HttpResponseBase:
     page = reading.read([cursor]).get(cursor, Page([], cursor))
     if page == Page([], None):
-        return HttpResponse(status=204)  # The only answer after which a browser does not reconnect.
-    start = f"retry: {RECONNECT_MILLISECONDS}\n\n".encode() + _events(page)
+        return HttpResponse(status=204, headers=HEADERS)  # The only answer after which a browser does not reconnect.
+    start = f"retry: {RECONNECT_MILLISECONDS}\n\n".encode() + page.events
     if page.next and CONTINUE in request.META:
         request.META[CONTINUE](_follow(page.next, is_allowed))
         return StreamingHttpResponse([start], headers=HEADERS)
     if page.next and isinstance(request, ASGIRequest):
         return StreamingHttpResponse(_under_asgi(start, _follow(page.next, is_allowed)), headers=HEADERS)
     return HttpResponse(start, headers=HEADERS)
-
-
-def _events(page: Page) -> bytes:
-    """No event has a name, so that `onmessage` gets them all."""
-    events = [f"id: {entry.id}\ndata: {json.dumps(vars(entry))}\n\n" for entry in page.entries]
-    if page.next and page.next.after > (page.entries[-1].id if page.entries else 0):
-        events.append(f"id: {page.next.after}\n\n")  # Moves the client past entries that it is not shown.
-    return "".join(events).encode()
 
 
 async def _under_asgi(start: bytes, rest: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
@@ -80,12 +77,12 @@ async def _follow(cursor: Cursor | None, is_allowed: Callable[[], bool] | None) 
                 page = await following.next_page(cursor)
         if page:
             cursor = page.next
-            yield _events(page)
+            yield page.events
         if cursor and monotonic() >= due:
             try:
                 if is_allowed and not await following.query(is_allowed):
                     return
+                due = monotonic() + KEEP_ALIVE_SECONDS
             except (OperationalError, InterfaceError):
-                pass  # Nothing can be read meanwhile either.
-            due = monotonic() + KEEP_ALIVE_SECONDS
+                await asyncio.sleep(following.OUTAGE_PAUSE_SECONDS)  # Still due, so nothing is read before it is asked.
             yield b":\n\n"
