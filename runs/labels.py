@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from django.db.models import Q
+from django.db.models import Exists, Q
 
 from waypost.runs import limits
 from waypost.runs.errors import Refused
+from waypost.runs.masking import SHORTEST
 from waypost.runs.text import require_label
 
 NAME = re.compile(r"[\w.-]{1,100}")
@@ -43,5 +44,13 @@ def written(labels: Mapping[str, str]) -> list[str]:
 
 
 def having(labels: Mapping[str, str], column: str = "labels") -> Q:
-    """The second condition follows from the first, and lets PostgreSQL use the partial index."""
-    return Q(**{f"{column}__contains": dict(labels)}) & ~Q(**{column: {}}) if labels else Q()
+    """That there are labels follows from the first condition, and lets PostgreSQL use the partial index."""
+    if not labels:
+        return Q()
+    found = Q(**{f"{column}__contains": dict(labels)}) & ~Q(**{column: {}})
+    # A run in which the value is masked is left out, or the filter would confirm a guess at a secret.
+    if values := [value for value in labels.values() if len(value) >= SHORTEST]:
+        from waypost.runs.state import secrets  # The rest is imported before Django is set up.
+
+        found &= ~Exists(secrets.within(values, run=column.removesuffix("labels")))
+    return found

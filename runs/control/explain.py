@@ -23,6 +23,10 @@ WITH RECURSIVE awaited(top, id) AS (
 SELECT DISTINCT ON (top) top, run.id, run.agent, run.reason FROM awaited JOIN waypost_run AS run USING (id)
 WHERE run.status = 'blocked' AND run.id <> top ORDER BY top, run.created_at, run.id
 """
+FULL_TENANTS = """
+SELECT name, max_running FROM waypost_tenant AS own WHERE name = ANY(%s)
+AND max_running <= (SELECT count(*) FROM waypost_run WHERE status = 'running' AND tenant = own.name)
+"""
 
 
 def served_now() -> set[str]:
@@ -36,13 +40,15 @@ def explanations(runs: Sequence[Run], served: Collection[str] | None = None) -> 
     parked = [run.id for run in runs if run.paused or run.status in (Status.WAITING, Status.BLOCKED)]
     for wait in Wait.objects.filter(run_id__in=parked, closed_at=None).defer("data").order_by("id"):
         by_run[wait.run_id].append(wait)
-    pools, below = routing.pools(), _blocked_below(parked)
+    pools = routing.pools()
     # A `run` command serves its own tree, where no worker would.
     unserved = [run for run in runs if not run.is_final and f"{run.agent}@{run.version}" not in served]
     terminals = Terminal.objects.in_bulk({run.tree_id for run in unserved})
     kept = {run.id: {f"{run.agent}@{run.version}"} for run in unserved if run.tree_id in terminals}
+    queued = [run for run in runs if run.status == Status.QUEUED and run.tenant]
+    causes = _blocked_below(parked) | _at_tenants_limit(queued)
     said = {
-        run.id: _explain(run, by_run[run.id], kept.get(run.id, served), pools.get(run.agent), below.get(run.id))
+        run.id: _explain(run, by_run[run.id], kept.get(run.id, served), pools.get(run.agent), causes.get(run.id))
         for run in runs
     }
     masks = secrets.masks(said)
@@ -72,7 +78,18 @@ def _blocked_below(run_ids: list[UUID]) -> dict[UUID, str]:
     }
 
 
-def _explain(run: Run, open_waits: Sequence[Wait], served: Collection[str], pool: str | None, below: str | None) -> str:
+def _at_tenants_limit(queued: list[Run]) -> dict[UUID, str]:
+    full = dict(sql.rows(FULL_TENANTS, [list({run.tenant for run in queued})])) if queued else {}
+    return {
+        run.id: f"It is queued, because the tenant {run.tenant} has reached its limit of runs at once "
+        f"({full[run.tenant]}). It starts by itself when a place comes free."
+        for run in queued
+        if run.tenant in full
+    }
+
+
+def _explain(run: Run, open_waits: Sequence[Wait], served: Collection[str], pool: str | None, cause: str | None) -> str:
+    """`cause` is what other runs have to do with it."""
     if run.status == Status.SUCCEEDED:
         return sentence(run.detail or "It finished")
     if run.is_final:
@@ -80,19 +97,19 @@ def _explain(run: Run, open_waits: Sequence[Wait], served: Collection[str], pool
     trouble = _worker_trouble(run, served, pool)
     stopping = f"{sentence(run.detail)} It ends once its effects are settled. " if run.stop else ""
     if run.status == Status.QUEUED:
-        return stopping + (trouble or "It is queued, and starts by itself when a worker has a place for it.")
+        return stopping + (trouble or cause or "It is queued, and starts by itself when a worker has a place for it.")
     # A pause comes first, where no list cuts it off.
     told = [wait for wait in open_waits if wait.is_pause]
     if run.status == Status.RUNNING:
         pausing = ", and will pause it after the current step" if run.paused else ""
         working = stopping + (trouble or f"Worker {run.owner} is running it{pausing}.")
         return " ".join([*(wait.detail for wait in told), working])
-    below = None if told else below
+    cause = None if told else cause
     told += [wait for wait in open_waits if wait.reason == run.reason and not wait.is_pause][:1]
     first, *further = map(sentence, [wait.detail for wait in told] or [run.reason])
     text = stopping + " ".join([first, *map(capfirst, further)])
-    if below:
-        text += f" {below}"
+    if cause:
+        text += f" {cause}"
     if (others := len(open_waits) - max(len(told), 1)) > 0:
         text += f" {others} other {'wait is' if others == 1 else 'waits are'} open."
     return f"{text} {trouble}" if trouble and run.reason != "version_missing" else text

@@ -6,9 +6,13 @@ from collections.abc import Iterable
 from typing import Any
 from uuid import UUID
 
+from django.db.models import OuterRef, QuerySet, Value
+from django.db.models.functions import Coalesce, Length, StrIndex, Substr
+
 from waypost.runs import limits
 from waypost.runs.database import prepared, sql
 from waypost.runs.masking import SHORTEST, Mask
+from waypost.runs.models import SecretValue
 
 ADD = """
 INSERT INTO waypost_secretvalue (tree_id, value, digest)
@@ -62,3 +66,10 @@ def showing(text: str, run_ids: Iterable[UUID]) -> list[UUID]:
     """Those of the runs in which the text is not masked. A search that found the others would confirm a secret."""
     found = masks(ids := list(run_ids))
     return [id for id in ids if found[id].text(text) == text]
+
+
+def within(texts: list[str], run: str) -> QuerySet[SecretValue]:
+    """A subquery: the secrets that these texts hold, of the run at that prefix of the outer query, such as `run__`."""
+    known = SecretValue.objects.filter(tree=Coalesce(OuterRef(f"{run}root_id"), OuterRef(f"{run}id")))
+    unquoted = Substr("value", 2, Length("value") - 2)
+    return known.alias(place=StrIndex(Value(json.dumps(texts)), unquoted)).filter(place__gt=0)

@@ -61,6 +61,19 @@ def test_labels_and_tenants_filter_every_list(asking, filters, keys):
     assert [keys_in(one) for one in [*answers, command("runs", *flags), command("approvals", *flags)]] == [keys] * 6
 
 
+def test_a_filter_does_not_confirm_a_secret_in_a_label(sandbox):
+    hiding = agent(name="hiding", secret=["card"])(lambda card: ask("Well?"))
+    for key, card in [("secret", "4242424242424242"), ("plain", "5555555555554444")]:
+        sandbox.run(hiding, {"card": card}, key=key, labels={"paid": "by 4242424242424242", "in": "eu"})
+    client = member("ann", "*")
+
+    for label, keys in [("paid=by 4242424242424242", ["plain"]), ("in=eu", ["secret", "plain"])]:
+        pages = [
+            client.get(page, {"label": label}) for page in ("/runs/", "/inbox/", "/api/v1/runs", "/api/v1/approvals")
+        ]
+        assert [keys_in(page.text) for page in pages] == [keys] * 4
+
+
 def test_a_reviewer_is_told_whose_request_it_is(asking):
     page = text(member("ann", "*").get(f"/approvals/{Run.objects.get(key='x%').requests.get().id}/"))
 

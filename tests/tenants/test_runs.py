@@ -35,11 +35,12 @@ from waypost.approvals.models import Request, Rule
 from waypost.notify import digests
 from waypost.notify.models import Channel
 from waypost.runs import budgets
-from waypost.runs.control import operating
+from waypost.runs.control import explain, operating
 from waypost.runs.database import clock
-from waypost.runs.models import BlobUse, BudgetPolicy, Event, Run, Tenant
+from waypost.runs.models import BlobUse, BudgetPolicy, Event, Run, Tenant, Worker
 from waypost.runs.state import blobs, lifecycle
 from waypost.schedules.models import Schedule
+from waypost.tools.effects import holding
 from waypost.tools.models import Provider
 
 
@@ -316,7 +317,10 @@ def test_a_tenant_runs_no_more_than_its_limit(idle):
         submit(idle, tenant=name)
 
     assert sorted(map(str, claimed(6))) == ["None", "acme", "acme", "globex", "globex", "globex"]
+    held, served = Run.objects.filter(status="queued").first(), ["idle@1"]
+    assert "acme has reached its limit of runs at once (2)" in explain.explanation(held, served)
     lifecycle.release(lifecycle.lock(Run.objects.get(tenant_slot=1).id), Run.Cause.HANDBACK)
+    assert "when a worker has a place" in explain.explanation(held, served)
     assert claimed(2) == ["acme", None]
 
 
@@ -326,6 +330,19 @@ def paying(sandbox):
     def pay(amount: int) -> None: ...
 
     return agent(name="paying")(lambda: pay(5))
+
+
+def test_a_tenants_user_reads_neither_the_reason_for_a_hold_nor_what_the_workers_serve(sandbox, paying):
+    holding.hold(actor="root", reason="Globex was charged twice")
+    times = dict.fromkeys(("started_at", "heartbeat_at", "expires_at"), clock.now() + timedelta(hours=1))
+    Worker.objects.create(host="test", pid=1, concurrency=1, serves=["paying@1", "globex_payroll@1"], **times)
+    for name, tenant in [("ann", "acme"), ("sam", None)]:
+        client, run = member(name, tenant), sandbox.run(paying, tenant=tenant)
+        pages = [client.get(page).text for page in ("/overview/", f"/runs/{run.id}/", f"/api/v1/runs/{run.id}")]
+
+        assert all("on hold" in page for page in pages)
+        assert ["Globex was" in page for page in pages] == [not tenant] * 3
+        assert ("globex_payroll" in pages[0]) == (not tenant)
 
 
 def test_a_rule_is_for_its_tenant_or_for_all_and_only_that_tenants_reviewers_decide(sandbox, paying):

@@ -41,6 +41,8 @@ def wait_or_hand_back(step: LiveStep) -> NoReturn:
         if (held := Hold.objects.select_for_update().first()) is None:
             return None
         why = sentence(f"{held.actor} put all outside writes on hold: {held.reason}")
+        if step.session.run.tenant:  # The reason may name another.
+            why = "All outside writes are on hold."
         return step.add_wait(Reason.PAUSED, f"{why} {step} goes out when an admin lifts the hold.", topic=TOPIC)
 
     step.decide(wait_if_held)

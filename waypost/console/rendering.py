@@ -9,8 +9,9 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.template.backends.django import DjangoTemplates
 
-from waypost.approvals import roles
+from waypost.approvals import roles, tenant_grants
 from waypost.console import masking, signing_in
+from waypost.runs.tenancy import NO_TENANT
 
 TAGS = ["django.templatetags.l10n", "waypost.console.tags", "waypost.console.ops.tags"]
 
@@ -46,6 +47,8 @@ def every_page(request: HttpRequest) -> dict[str, Any]:
         "request": request,
         "user": user,
         "role": {role: user is not None and roles.has_role(user, role) for role in roles.ROLES},
+        # Not only a tenant's user, so they may read what concerns the whole installation and can name any tenant.
+        "is_insider": user is not None and tenant_grants.covers(user, NO_TENANT),
         "owns_password": user is not None and signing_in.owns_password(request),
         # A refresh must not use up the messages that are meant for the next page.
         "messages": () if "HX-Request" in request.headers else messages.get_messages(request),
