@@ -1,4 +1,5 @@
 import gc
+import os
 import signal
 
 import pytest
@@ -25,8 +26,12 @@ settings.register_profile("repeatable", derandomize=True, deadline=None, databas
 settings.load_profile("repeatable")
 
 
-def pytest_configure():
-    """Under nohup or in the background, started programs would inherit deafness to signals that tests send them."""
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        # Linux shares the cores out by session, and each worker and PostgreSQL backend has its own. All of xdist's
+        # processes, and the commands that they start, would otherwise stall on a single share.
+        os.setsid()
+    # Under nohup or in the background, started programs would inherit deafness to signals that tests send them.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)

@@ -10,6 +10,9 @@ from pathlib import Path
 from waypost import Rejected, agent, aio, ask, current_run, sleep, spawn, step, tool
 from waypost.connectors import Http
 
+# A debugger is to outlast it. A worker, which enforces it, is given a longer one.
+TIMEOUT = int(os.environ.get("DESK_TIMEOUT", 1))
+
 
 @step
 def whose_process() -> int:
@@ -36,7 +39,7 @@ def counter(amount: Decimal) -> list:
     return [*paid, ask("How many?", int), ask("Which code?")]
 
 
-@tool(timeout=3)
+@tool(timeout=TIMEOUT + 5)
 def post_after_a_look(url: str) -> str:
     note = "as written"
     breakpoint()
@@ -44,7 +47,7 @@ def post_after_a_look(url: str) -> str:
     return note
 
 
-@tool(atomic=True, timeout=1)
+@tool(atomic=True, timeout=TIMEOUT)
 def look_in_a_transaction() -> int:
     breakpoint()
     return os.getpid()
@@ -100,7 +103,7 @@ async def hurried() -> list:
     amount = await weigh(Decimal(1))
     both = await asyncio.gather(send(amount), name_asked())
     try:
-        return [*both, await asyncio.wait_for(send(Decimal(9)), 3)]
+        return [*both, await asyncio.wait_for(send(Decimal(9)), 8)]
     except TimeoutError:
         return [*both, "too late"]
 

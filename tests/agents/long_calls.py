@@ -104,7 +104,7 @@ def neighbour(folder: str) -> int:
     return stands_beside(folder)
 
 
-IDLE_SECONDS = 4
+IDLE_SECONDS = 12
 
 
 def _reports_until_told(folder: str, name: str) -> None:

@@ -3,7 +3,7 @@
 from tests.support.receiver import post, search
 from waypost import ToolCall, agent, each, sleep, step, tool, wait_for
 
-TIMEOUT = 3
+TIMEOUT = 12
 
 
 @tool(timeout=TIMEOUT)
@@ -31,12 +31,12 @@ def pay_patiently(url: str, what: str) -> str:
     return post(url, what)
 
 
-@tool(timeout=TIMEOUT, idempotent_for=1)
+@tool(timeout=3, idempotent_for=1)
 def pay_expiring(url: str, what: str) -> str:
     return post(url, what)
 
 
-@tool(timeout=TIMEOUT, idempotent_for=1, lookup=search)
+@tool(timeout=3, idempotent_for=1, lookup=search)
 def pay_expiring_searchable(url: str, what: str) -> str:
     return post(url, what)
 

@@ -28,16 +28,20 @@ def hold_the_gil(seconds):
 WAYS = {
     "sleep": time.sleep,
     "gil": hold_the_gil,
-    "program": lambda seconds: subprocess.run(["sleep", str(seconds)]),
     "kill": lambda _: os.kill(os.getpid(), signal.SIGKILL),
     "exit": lambda _: os._exit(0),
 }
 
 
-@step(timeout=1)
+@step(timeout=2)
 def hang(folder: str, how: str):
     note(folder, how)
-    WAYS[how](600)
+    if how == "program":
+        program = subprocess.Popen(["sleep", "600"])
+        Path(folder, "pid").write_text(str(program.pid))
+        program.wait()
+    else:
+        WAYS[how](600)
 
 
 @agent
@@ -78,7 +82,7 @@ def stands_by_twice(folder: str):
     each(["one", "two"], lambda name: stand_by(folder, name), concurrency=2)
 
 
-@tool(timeout=1, lookup=search, settle=0.5)
+@tool(timeout=6, lookup=search, settle=0.5)
 def pay_slowly(url: str, folder: str) -> str:
     """Its first attempt sends only when told to, long after its timeout."""
     note(folder, "slow")

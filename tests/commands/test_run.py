@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 from django.core.management import CommandError, call_command
 
-from tests.support.cluster import LEASE_SECONDS, ROOT
+from tests.support.cluster import ROOT
 from tests.support.in_process import make_user
 from tests.support.launch import WAYPOST, eventually
 from tests.support.terminal import CTRL_C, CTRL_D, open_terminal  # noqa: F401
@@ -21,10 +21,12 @@ from waypost.runs.errors import Refused
 from waypost.runs.models import Event, Run, Terminal, Worker
 from waypost.tools.models import Effect
 
+LEASE_SECONDS = 8
+
 
 @pytest.fixture
 def run(cluster, open_terminal):  # noqa: F811
-    cluster.load("tests.agents.at_the_desk")
+    cluster.load("tests.agents.at_the_desk").env["WAYPOST_LEASE_SECONDS"] = str(LEASE_SECONDS)
     return lambda *arguments: open_terminal([*WAYPOST, "run", *arguments], ROOT, cluster.env)
 
 
@@ -79,15 +81,15 @@ def test_time_in_the_debugger_costs_no_lease_and_no_timeout(run, cluster, web):
         until = clock.now() + timedelta(seconds=LEASE_SECONDS + 1.5)
         eventually(lambda: Worker.objects.filter(swept_at__gt=until).exists())
 
-    worker = cluster.start_worker()
+    worker = cluster.start_worker(DESK_TIMEOUT="60")
     terminal = run("debugged", f"url={web.url}")
     terminal.expect(r"(?s)at_the_desk.py.*post_after_a_look.*\(Pdb\) ", "note = 'as changed'")
     terminal.expect(r"\(Pdb\) ")
     quiet_at = Effect.objects.get().quiet_at
     terminal.process.send_signal(signal.SIGSTOP)  # As a debugger that stops every thread.
     sit_for_more_than_a_lease()
+    eventually(lambda: Effect.objects.get().quiet_at > quiet_at + timedelta(seconds=LEASE_SECONDS))
     terminal.process.send_signal(signal.SIGCONT)
-    assert Effect.objects.get().quiet_at > quiet_at + timedelta(seconds=LEASE_SECONDS)
     terminal.type("c\n")
     terminal.expect(r"(?s)look_in_a_transaction.*\(Pdb\) ")
     sit_for_more_than_a_lease()

@@ -88,7 +88,7 @@ def test_a_write_that_was_never_sent_is_tried_again_and_leaves_nothing_in_doubt(
 
 def test_a_silent_server_is_given_up_on_within_the_tools_timeout(run_tool, api, web):
     web.script.append("hang")
-    run = run_tool(lambda: api.post("refunds").status, timeout=1)
+    run = run_tool(lambda: api.post("refunds").status, timeout=4)
     assert run.reason in ("settling", "effect_unknown") and "ReadTimeout" in run.explanation
 
 

@@ -188,7 +188,7 @@ def test_a_changed_schema_is_noticed_before_the_call_and_loses_the_admins_trust(
     assert run.result == TICKET
 
 
-def test_a_server_that_is_down_leaves_nothing_in_doubt(sandbox, desk, closed_port):
+def test_a_server_that_is_down_leaves_nothing_in_doubt(sandbox, long_backoff, desk, closed_port):
     desk.trust(needs_approval=False)
     desk.url = f"http://127.0.0.1:{closed_port}/mcp"
     run = sandbox.run(helper(desk.declare().tool("open_ticket")))

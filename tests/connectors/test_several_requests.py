@@ -58,7 +58,7 @@ def test_a_write_through_to_thread_is_not_repeated_when_the_next_is_throttled(sa
 
 
 def test_a_paid_read_that_times_out_stays_charged(sandbox, web):
-    api = Http(web.url, timeout=0.2)
+    api = Http(web.url, timeout=3)
 
     @tool(read_only=True, cost="2")
     def check() -> int:

@@ -18,8 +18,6 @@ from waypost.approvals import decisions
 from waypost.approvals.models import Request
 from waypost.runs.state import blobs
 
-expect.set_options(timeout=30_000)
-
 
 @pytest.fixture
 def inbox(page, live_server, sandbox, reviewer):

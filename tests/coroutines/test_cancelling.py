@@ -74,7 +74,7 @@ def test_a_write_that_has_gone_out_is_waited_for_and_gives_its_result(play, payi
 
     @step
     async def in_a_step(what: str):
-        async with httpx.AsyncClient(trust_env=False, verify=False) as client:
+        async with httpx.AsyncClient(timeout=60, trust_env=False, verify=False) as client:
             return (await client.post(receiver.url, json={"what": what, "key": ""})).json()
 
     @step

@@ -27,7 +27,7 @@ from waypost import (
 from waypost.connectors import Http
 from waypost.runs.models import RetryPolicy, Run
 
-CLIENT = httpx.AsyncClient(trust_env=False)
+CLIENT = httpx.AsyncClient(timeout=60, trust_env=False)
 loops = []
 
 
@@ -165,7 +165,7 @@ def test_the_guard_stops_a_write_in_a_task_and_records_one_in_a_step(play, sandb
         if write == "orm":
             await Group.objects.acreate(name="made")
         else:
-            async with httpx.AsyncClient(trust_env=False, verify=False) as client:
+            async with httpx.AsyncClient(timeout=60, trust_env=False, verify=False) as client:
                 await client.post(receiver.url, json={"what": "a", "key": ""})
 
     @step

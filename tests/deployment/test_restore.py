@@ -189,7 +189,7 @@ def test_a_step_that_writes_is_not_let_out_on_a_guess(sandbox, receiver):
     @step
     def announce(what: str) -> None:
         with suppress(BaseException):
-            urllib.request.urlopen(receiver.url, json.dumps({"key": what, "what": what}).encode(), timeout=5)
+            urllib.request.urlopen(receiver.url, json.dumps({"key": what, "what": what}).encode(), timeout=60)
 
     @step
     def think(): ...
@@ -237,7 +237,7 @@ def test_a_run_that_is_said_to_have_caught_up_writes_as_usual(sandbox, start, re
     assert Effect.objects.get(run=other.id).sent_at == Run.objects.get(id=other.id).lost_from
 
 
-def test_a_tick_from_the_lost_time_is_not_fired_again(sandbox):
+def test_a_tick_from_the_lost_time_is_not_fired_again(sandbox, midday):
     schedule = Schedule.objects.create(name="hourly", agent="reconcile", cron="0 * * * *")
     taken_at = clock.now().isoformat()
     clock.offset += timedelta(hours=2)

@@ -25,7 +25,7 @@ def test_a_pause_takes_hold_after_the_current_step_and_outlasts_a_wake(sandbox, 
 
     @agent
     def work():
-        think(1), think(2), sleep(10), think(3)
+        think(1), think(2), sleep(60), think(3)
 
     at(monkeypatch, "in_call", "think#0", lambda: operating.pause(Run.objects.get(), actor="operator", note="audit"))
     run = sandbox.run(work)
@@ -33,7 +33,7 @@ def test_a_pause_takes_hold_after_the_current_step_and_outlasts_a_wake(sandbox, 
     assert run.explanation == "Paused by operator: audit. An operator can resume it."
     run.resume()
     operating.pause(Run.objects.get())
-    sandbox.advance(20)
+    sandbox.advance(70)
     assert (run.reason, done) == ("paused", [1, 2])
     run.resume()
     assert done == [1, 2, 3]

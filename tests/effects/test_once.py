@@ -131,7 +131,7 @@ def test_once_does_not_reuse_a_payment_that_is_being_undone(sandbox, undo_is):
 
     def refund(call, result):
         if trouble and undo_is == "retrying" and trouble.pop():
-            raise Retry("busy", after=5)
+            raise Retry("busy", after=30)
         world.append("refund")
         if trouble and trouble.pop():
             raise ConnectionResetError

@@ -146,7 +146,7 @@ def test_did_not_happen_counts_only_after_settling_and_only_for_its_own_attempt(
     assert (run.reason, receiver.booked) == ("effect_unknown", {"rent": 1})
 
 
-def test_an_atomic_tool_commits_with_its_checkpoint_or_not_at_all(sandbox, monkeypatch):
+def test_an_atomic_tool_commits_with_its_checkpoint_or_not_at_all(sandbox, long_backoff, monkeypatch):
     troubles = [ConnectionError()]
 
     def fail_once(point, run, key):
@@ -165,7 +165,7 @@ def test_an_atomic_tool_commits_with_its_checkpoint_or_not_at_all(sandbox, monke
 
     run = sandbox.run(work)
     assert (run.reason, Group.objects.filter(name__startswith="made").count()) == ("retry", 0)
-    sandbox.advance(2)
+    sandbox.advance(100)
     assert [group.name for group in Group.objects.filter(name__startswith="made")] == [run.result]
 
 

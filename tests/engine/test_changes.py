@@ -68,7 +68,7 @@ def test_a_kept_source_logs_its_change_once(sandbox):
     assert Event.objects.get(kind="source.changed").data["detail"] == 'listing() has changed: "b" was added'
 
 
-def test_a_source_that_is_down_is_retried_and_one_that_is_gone_blocks(sandbox):
+def test_a_source_that_is_down_is_retried_and_one_that_is_gone_blocks(sandbox, long_backoff):
     WORLD["orders"] = {}
 
     @agent
@@ -80,7 +80,7 @@ def test_a_source_that_is_down_is_retried_and_one_that_is_gone_blocks(sandbox):
     run.signal("go")
     assert (run.status, run.reason) == ("waiting", "retry")
     WORLD["orders"] = {}
-    sandbox.advance(5)
+    sandbox.advance(100)
     assert run.reason == "signal"
     WORLD["orders"] = FileNotFoundError("orders.csv")
     run.signal("go")

@@ -287,7 +287,7 @@ def test_it_waits_for_attached_children_and_leaves_detached_ones_to_spend_from_t
 
 
 @pytest.mark.parametrize(("cap", "limit", "raised"), [("cost_per_run", 3, 6), ("steps", 6, 12), ("cost_per_day", 3, 6)])
-def test_handing_over_is_no_way_round_a_cap_and_a_raised_one_stays_raised(sandbox, cap, limit, raised):
+def test_handing_over_is_no_way_round_a_cap_and_a_raised_one_stays_raised(sandbox, midday, cap, limit, raised):
     BudgetPolicy.objects.update(**{f"max_{cap}": limit})
     run = sandbox.run(countdown, {"left": 9, "paying": True})
     assert (run.reason, len(done)) == ("budget_exceeded", 3)
@@ -460,7 +460,7 @@ def test_a_stream_goes_on_along_the_chain_from_any_place_and_tells_of_pruned_run
     assert said(run, 4) == []
 
 
-def test_a_schedule_skips_its_tick_while_the_chain_goes_on(sandbox):
+def test_a_schedule_skips_its_tick_while_the_chain_goes_on(sandbox, midday):
     Schedule.objects.create(name="daily", agent="chain.listener", cron="0 0 * * *", overlap="skip")
     sandbox.advance(timedelta(days=1))
     signal(Run.objects.get(), "word", "a")

@@ -15,7 +15,8 @@ def test_ten_kills_leave_each_posting_in_the_queue_once(cluster, office):
     for name in small + large:
         (office.inbox / name).write_bytes(ubl(name, "25000" if name in large else "25"))
     make_user("reviewer", "reviewer")
-    cluster.env["WAYPOST_TOOL_TIMEOUT_SECONDS"] = "5"  # An interrupted mail goes to a person only after this.
+    # An interrupted mail goes to a person only after its timeout.
+    cluster.env |= {"WAYPOST_LEASE_SECONDS": "10", "WAYPOST_TOOL_TIMEOUT_SECONDS": "11"}
     run = cluster.json("submit", "reconcile", *(f"{name}={path}" for name, path in office.input.items()))["id"]
 
     def kill_workers_at(*places):

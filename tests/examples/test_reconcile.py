@@ -275,7 +275,7 @@ def test_a_bad_recipient_is_refused_at_submission(sandbox, office):
 
 
 @pytest.mark.slow
-def test_a_mail_server_that_is_down_is_tried_again(sandbox, office, settings, mailoutbox):
+def test_a_mail_server_that_is_down_is_tried_again(sandbox, long_backoff, office, settings, mailoutbox):
     working = settings.EMAIL_BACKEND
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))

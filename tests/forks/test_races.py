@@ -43,9 +43,9 @@ def test_pruning_leaves_a_run_that_is_being_forked(sandbox, shop):  # noqa: F811
 @pytest.mark.usefixtures("transactional_db")
 def test_a_fork_waits_for_a_payment_whose_worker_is_killed_and_then_reuses_it(cluster, receiver):
     cluster.load("tests.agents.payments")
-    trap = cluster.trap("after_call", "each#0[rent]/pay_searchable#0")
+    trap = cluster.trap("after_call", "each#0[rent]/pay_patiently#0")
     worker = cluster.start_worker()
-    original = waypost.submit(payments.payments, {"url": receiver.url, "how": "searchable"})
+    original = waypost.submit(payments.payments, {"url": receiver.url, "how": "patient"})
     trap.wait()
     fork = cluster.json("fork", original.id)
     assert (fork["status"], fork["reason"]) == ("waiting", "settling")

@@ -34,14 +34,14 @@ def with_requests(url, body):
 def with_httpx(url, body):
     import httpx
 
-    httpx.post(url, json=body, verify=False).raise_for_status()
+    httpx.post(url, json=body, verify=False, timeout=30).raise_for_status()
 
 
 def with_async_httpx2(url, body):
     import httpx2
 
     async def send():
-        async with httpx2.AsyncClient(verify=False) as client:
+        async with httpx2.AsyncClient(verify=False, timeout=30) as client:
             (await client.post(url, json=body)).raise_for_status()
 
     asyncio.run(send())

@@ -3,16 +3,20 @@ from django.contrib.auth.models import Group
 from tests.agents.careless import WAYS, crowd_of_transactions, post_in_a_step, tool_in_a_transaction, walking_a_cursor
 from tests.support.launch import eventually
 from waypost import submit
+from waypost.runs.database import clock
 from waypost.tools.effects import holding
+from waypost.tools.models import Effect
 
 
 def test_a_killed_step_that_wrote_is_not_repeated_and_transactions_hide_nothing(cluster, web):
-    cluster.load("tests.agents.careless").env["WAYPOST_TOOL_TIMEOUT_SECONDS"] = "3"
+    cluster.load("tests.agents.careless")
     web.script.extend(["hang"] * len(WAYS))
     doomed = cluster.start_worker()
     killed = [submit(post_in_a_step, {"url": web.url, "way": way}) for way in range(len(WAYS))]
     eventually(lambda: len(web.seen) == len(WAYS))
-    doomed.kill()
+    doomed.close()
+    Effect.objects.update(quiet_at=clock.now())  # The requests will not land any more.
+    doomed.lapse()
 
     cluster.start_worker()
     for manual in (False, True):

@@ -66,7 +66,7 @@ def test_a_reload_survives_broken_code_and_cuts_off_no_write(migrated):
     eventually(lambda: not alive(first_worker))
     processes = up.descendants()
     assert up.healthy() and up.stop() == 0
-    eventually(lambda: not any(map(alive, processes)), 10)
+    eventually(lambda: not any(map(alive, processes)), 30)
 
 
 def test_what_agents_import_is_watched_and_none_of_it_is_run(settings, tmp_path, monkeypatch):

@@ -48,7 +48,7 @@ def test_a_first_start_is_private_and_ctrl_c_stops_everything_and_keeps_the_data
     os.killpg(up.process.pid, signal.SIGINT)  # As a terminal sends it.
 
     assert up.process.wait(90) == 0
-    eventually(lambda: not any(map(alive, processes)), 10)
+    eventually(lambda: not any(map(alive, processes)), 30)
     assert "Traceback" not in up.output
     assert "is not running" in installation.refusal("migrate")
     again = installation.launch("up", "--no-worker").ready()
@@ -82,7 +82,7 @@ def test_a_start_after_kill_9_of_up_alone_replaces_its_orphans(migrated):
 
     second = migrated.launch("up", "--no-worker", port=first.url.rpartition(":")[2]).ready()
 
-    eventually(lambda: not any(map(alive, orphans)), 10)
+    eventually(lambda: not any(map(alive, orphans)), 30)
     assert second.healthy() and remembered(migrated)
 
 
@@ -195,7 +195,7 @@ def test_ctrl_c_waits_for_the_current_step_unless_it_is_pressed_again(migrated, 
         (migrated.folder / "go").touch()
 
     assert up.process.wait(90) == 0
-    eventually(lambda: not any(map(alive, processes)), 10)
+    eventually(lambda: not any(map(alive, processes)), 30)
 
 
 def test_a_broken_agent_module_stops_the_start_with_its_cause(migrated):

@@ -26,7 +26,9 @@ def outcomes():
 
 
 @pytest.mark.parametrize(("provider", "ending"), BROKEN_OFF)
-def test_an_answer_that_broke_off_is_paid_for_and_asked_for_again(sandbox, model_server, provider, ending):
+def test_an_answer_that_broke_off_is_paid_for_and_asked_for_again(
+    sandbox, long_backoff, model_server, provider, ending
+):
     model_server.add_model(provider=provider, output_price=1000)
     model_server.script += [Answer("Refund 1", [("refund", {"amount": 1})], usage=(5, 2), **ending), "Refund 100."]
 
@@ -36,7 +38,7 @@ def test_an_answer_that_broke_off_is_paid_for_and_asked_for_again(sandbox, model
 
     run = sandbox.run(asks)
     assert run.reason == "retry" and "broke off" in run.explanation
-    sandbox.advance(10)
+    sandbox.advance(100)
     assert (run.result, len(model_server.requests[1].messages)) == (Message("assistant", "Refund 100."), 1)
     assert Charge.objects.get(outcome="cut_off").cost == Decimal("0.002")
 

@@ -50,12 +50,12 @@ def test_siblings_that_reserve_at_the_same_moment_never_pass_the_cap(cluster, mo
         with transaction.atomic():
             caps.lock_meters([key])
             cluster.load("tests.agents.spending").start_worker("--concurrency", "10")
-            eventually(lambda: queued_for_locks() == 10, 120)
-        eventually(lambda: Wait.objects.filter(reason="settling", closed_at=None).count() == 17, 60)
+            eventually(lambda: queued_for_locks() == 10)
+        eventually(lambda: Wait.objects.filter(reason="settling", closed_at=None).count() == 17)
         eventually(lambda: len(model_server.requests) == 3)
         assert Meter.objects.get(key=key).cost_reserved == Decimal("0.9")
         gate.set()
-        eventually(lambda: Wait.objects.filter(reason="budget_exceeded", closed_at=None).count() == 16, 60)
+        eventually(lambda: Wait.objects.filter(reason="budget_exceeded", closed_at=None).count() == 16)
     finally:
         sql.rows("ALTER TABLE waypost_meter DROP CONSTRAINT under_cap")
 
@@ -86,8 +86,8 @@ def test_a_call_lost_in_a_crash_stays_charged_and_a_slow_one_ends_without_costin
     assert [shown["spend"][name] for name in ("cost", "estimated", "reserved")] == ["0.31", "0.30", "0.00"]
 
     model_server.script.append(held_by(gate, "Too late."))
-    slow = cluster.wait(submit(one_question, {"timeout": 3}))
-    assert "no answer within its timeout of 3 seconds" in slow.steps.get().last_error
+    slow = cluster.wait(submit(one_question, {"timeout": 8}))
+    assert "no answer within its timeout of 8 seconds" in slow.steps.get().last_error
     assert slow.charges.order_by("id")[0].status == "estimated"
     assert not Event.objects.filter(run=slow, kind__in=("run.interrupted", "run.crashed")).exists()
 
@@ -100,16 +100,16 @@ def test_workers_share_a_limit_on_calls_at_once_and_come_back_from_an_outage_gra
     runs = [submit(one_question) for _ in range(12)]
     for _ in range(2):
         cluster.start_worker("--concurrency", "6")
-    eventually(lambda: Run.objects.filter(reason="provider").count() == 9 and model_server.under_way == 3, 120)
+    eventually(lambda: Run.objects.filter(reason="provider").count() == 9 and model_server.under_way == 3)
 
     later = threading.Event()
     model_server.respond = lambda request: "Back." if request.number == 4 else held_by(later, "Back.")(request)
     service.max_concurrent = None
     gate.set()
     try:
-        eventually(lambda: Run.objects.filter(status="succeeded").exists(), 60)
+        eventually(lambda: Run.objects.filter(status="succeeded").exists())
         service.save(update_fields=["max_concurrent"])
-        eventually(lambda: Run.objects.filter(reason="provider").count() == 9 and model_server.under_way == 2, 60)
+        eventually(lambda: Run.objects.filter(reason="provider").count() == 9 and model_server.under_way == 2)
         assert (Provider.objects.get().ramp, len(model_server.requests)) == (2, 6)
     finally:
         later.set()
@@ -122,6 +122,6 @@ def test_branches_and_children_on_several_threads_stop_at_exactly_the_cap_on_ste
     BudgetPolicy.objects.create(name="capped", max_steps=100)
     cluster.load("tests.agents.spending").start_worker("--concurrency", "4")
     submit(crowd)
-    eventually(lambda: Wait.objects.filter(reason="budget_exceeded").exists(), 120)
-    eventually(lambda: not Run.objects.filter(status__in=("running", "queued")).exists(), 60)
+    eventually(lambda: Wait.objects.filter(reason="budget_exceeded").exists())
+    eventually(lambda: not Run.objects.filter(status__in=("running", "queued")).exists())
     assert Step.objects.filter(status="verified").count() == 100

@@ -226,7 +226,7 @@ def test_a_notice_does_not_stand_in_the_way_of_pruning(sandbox, deliver, paying,
 
 
 @pytest.mark.slow
-def test_admins_hear_once_of_each_cap_that_reaches_80_percent(sandbox, deliver, mail_server, hook, web):
+def test_admins_hear_once_of_each_cap_that_reaches_80_percent(sandbox, midday, deliver, mail_server, hook, web):
     Channel.objects.create(name="people", to_people=True)
     person("admin", "admin")
     person("operator", "operator")

@@ -87,11 +87,11 @@ def scripted(model):
 def posting(kind, url):
     def in_thread():
         with suppress(Exception):
-            requests.post(url, timeout=5)
+            requests.post(url, timeout=60)
 
     async def on_loop():
         with suppress(Exception):
-            async with httpx.AsyncClient(verify=False) as client:
+            async with httpx.AsyncClient(verify=False, timeout=60) as client:
                 await client.post(url)
 
     return on_loop if kind == "async" else in_thread
@@ -169,7 +169,7 @@ def test_an_arguments_validator_writes_once_and_not_in_observe_mode(sandbox, scr
 @pytest.mark.parametrize("place", ["durable=False", "instructions", "output validator", "history"])
 def test_a_read_raises_no_alarm(sandbox, scripted, web, place, kind):
     def read():
-        requests.get(web.url, timeout=5)
+        requests.get(web.url, timeout=60)
 
     run = sandbox.run(running(PLACES[place](kind, read if kind == "sync" else lambda: asyncio.to_thread(read))))
     assert run.result == "Done." and web.seen
@@ -247,7 +247,7 @@ def test_listing_an_mcp_servers_tools_is_no_write(sandbox, scripted, mcp_url, of
     from pydantic_ai.mcp import MCPToolset
 
     def desk(ctx=None):
-        return MCPToolset(mcp_url, id="desk", include_instructions=True)
+        return MCPToolset(mcp_url, id="desk", init_timeout=60, include_instructions=True)
 
     offered = desk() if offer == "static" else DynamicToolset(desk, id="desk", per_run_step=offer == "dynamic")
     run = sandbox.run(running(clerk(toolsets=[offered])), observe=observe)

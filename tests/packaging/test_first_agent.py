@@ -78,7 +78,7 @@ def test_an_agent_goes_from_the_api_through_a_crash_and_a_reviewer_to_one_trace(
     (folder / "support.py").write_text(AGENT)
     (folder / "desk.py").write_text((CHECKOUT / "tests/connectors/desk.py").read_text())
     (folder / ".env").write_text(
-        f"WAYPOST_AGENTS=support\nWAYPOST_LEASE_SECONDS=3\nBILLING_URL={web.url}\nEMAIL_URL={mail_server.url}\n"
+        f"WAYPOST_AGENTS=support\nWAYPOST_LEASE_SECONDS=8\nBILLING_URL={web.url}\nEMAIL_URL={mail_server.url}\n"
         f"OTEL_EXPORTER_OTLP_ENDPOINT={collector.url}\n"
     )
     succeed(installation, "mcp", "desk")

@@ -42,7 +42,7 @@ def sleeper(sandbox):
 
 def test_a_healthy_installation_passes_and_the_probe_leaves_nothing_behind(cluster):
     cluster.start_worker()
-    eventually(Worker.objects.alive().exists)
+    eventually(Worker.objects.alive().exclude(swept_at=None).exists)
 
     report = cluster.json("doctor", "--timeout=60")
     assert report["ok"] and [check["status"] for check in report["checks"]] == ["ok"] * 10

@@ -103,12 +103,12 @@ def test_a_tool_is_no_answer(sandbox):
         sandbox.model.says(tool(name="pay")(lambda: None))
 
 
-def test_an_exception_is_a_failed_request(sandbox):
+def test_an_exception_is_a_failed_request(sandbox, long_backoff):
     sandbox.model.says(ConnectionError("reset"), "At last.")
     run = sandbox.run(asking("Hello."))
     assert run.reason == "retry" and "reset" in run.explanation
 
-    sandbox.advance(60)
+    sandbox.advance(100)
     assert run.result == "At last."
 
 

@@ -17,7 +17,7 @@ def test_a_host_cut_off_in_the_middle_of_a_payment_is_replaced_and_later_rejoins
         return cluster.start_worker(prefix=host.prefix, WAYPOST_HOME=str(tmp_path / host.name), **shared)
 
     receiver.script.extend([None, booking := threading.Event()])
-    cluster.load("tests.agents.payments")
+    cluster.load("tests.agents.payments").env["WAYPOST_LEASE_SECONDS"] = "8"
     first = start(unlucky)
     run = submit(payments, {"url": bank, "how": "patient", "what": ["a", "b", "c"]})
     eventually(lambda: len(receiver.requests) == 2)
@@ -27,7 +27,7 @@ def test_a_host_cut_off_in_the_middle_of_a_payment_is_replaced_and_later_rejoins
 
     assert blobs.readable(cluster.wait(run).result) == ["booking-1", "booking-2", "booking-3"]
     assert Event.objects.get(kind="run.crashed").data["loss"] == "lease_expired"
-    assert [worker.pid for worker in Worker.objects.alive()] == [second.pid]
+    eventually(lambda: [worker.pid for worker in Worker.objects.alive()] == [second.pid])
 
     steps = Run.objects.get().steps_done
     second.kill()

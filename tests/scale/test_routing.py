@@ -7,7 +7,9 @@ from tests.agents import troubles
 from tests.support.in_process import make_user, wait_until_blocked
 from tests.support.launch import eventually
 from waypost import submit
+from waypost.runs import conf
 from waypost.runs.control.explain import explanation
+from waypost.runs.database import clock
 from waypost.runs.models import Route, Run, Tenant
 from waypost.runs.state import lifecycle
 
@@ -18,6 +20,7 @@ def test_an_agent_runs_only_in_its_pool_and_only_so_many_at_once(cluster, tmp_pa
     Route.objects.create(agent="stands_by", pool="finance", max_running=2)
     cluster.load("tests.agents.troubles").start_worker()
     runs = [submit(troubles.stands_by, {"folder": str(tmp_path)}) for _ in range(5)]
+    Run.objects.update(changed_at=clock.now() - conf.lease())  # The grace for a deploy.
     assert "in the pool finance" in explanation(cluster.wait(runs[0], "blocked", "version_missing"))
 
     finance = cluster.start_worker("--pool=finance")

@@ -211,7 +211,7 @@ def test_a_sweeper_that_dies_between_the_run_and_its_record_leaves_the_tick_to_t
 
 
 def test_a_real_worker_fires_a_schedule(cluster):
-    make_due(schedule := hourly(cron="0 0 1 1 *"))
+    make_due(schedule := hourly(cron="0 0 29 2 *"))
     cluster.load("tests.agents.front_desk").start_worker()
     run = cluster.wait(eventually(Run.objects.first))
     assert schedule.ticks.get().run == run

@@ -12,8 +12,9 @@ FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 @pytest.fixture
 def browser(transactional_db, monkeypatch):
     """One per test: Playwright keeps an event loop running, and Django must not meet it in a later test."""
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=60_000)
     if (executable := find_browser()) is None:
         programs.missing("No Chrome or Chromium was found. Run scripts/test, or set WAYPOST_TEST_BROWSER.")
     monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")
@@ -27,5 +28,5 @@ def browser(transactional_db, monkeypatch):
 @pytest.fixture
 def page(browser):
     page = browser.new_page(viewport={"width": 1280, "height": 900})
-    page.set_default_timeout(30_000)
+    page.set_default_timeout(60_000)
     return page

@@ -14,12 +14,13 @@ import pytest
 from tests.support.in_process import assert_events_tell_the_truth
 from tests.support.launch import WAYPOST, eventually
 from waypost.runs.control.explain import explanation
-from waypost.runs.database import sql
-from waypost.runs.models import Run
+from waypost.runs.database import clock, sql
+from waypost.runs.models import Run, Worker
 from waypost.runs.models.states import FINAL
 
 ROOT = Path(__file__).resolve().parents[2]
-LEASE_SECONDS = 2
+# The default. With a shorter one, a busy machine costs healthy workers their runs.
+LEASE_SECONDS = 15
 
 
 class WorkerProcess:
@@ -47,6 +48,19 @@ class WorkerProcess:
         os.killpg(self.pid, number)
 
     def kill(self):
+        self.close()
+        self.lapse()
+
+    def freeze(self):
+        self.send(signal.SIGSTOP)
+        self.lapse()
+
+    def lapse(self):
+        """Spares the test the wait for the leases of a worker that can no longer renew them."""
+        Worker.objects.filter(pid=self.pid).update(expires_at=clock.expression())
+        Run.objects.filter(status="running", owner__contains=f":{self.pid}/").update(lease_until=clock.expression())
+
+    def close(self):
         if self.process.poll() is None:
             with suppress(ProcessLookupError):
                 self.send(signal.SIGKILL)
@@ -62,7 +76,7 @@ class Trap:
         self.sprung = armed.with_suffix(".sprung")
 
     def wait(self):
-        eventually(self.sprung.exists, 60)
+        eventually(self.sprung.exists)
         return self
 
     def release(self):
@@ -97,14 +111,14 @@ class Cluster:
 
     def command(self, *arguments, **env):
         command = [*WAYPOST, *map(str, arguments)]
-        return subprocess.run(command, cwd=ROOT, env={**self.env, **env}, capture_output=True, text=True, timeout=120)
+        return subprocess.run(command, cwd=ROOT, env={**self.env, **env}, capture_output=True, text=True, timeout=300)
 
     def json(self, *arguments):
         result = self.command(*arguments, "--json")
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 
-    def wait(self, run, status="succeeded", reason=None, seconds=60):
+    def wait(self, run, status="succeeded", reason=None, seconds=120):
         """Waits for that status, and returns the run's row. Any other ending fails at once."""
         run_id = getattr(run, "id", run)
 
@@ -120,7 +134,7 @@ class Cluster:
 
     def close(self):
         for worker in self.workers:
-            worker.kill()
+            worker.close()
             print(f"--- {worker.log.name}\n{worker.output}")
 
 

@@ -1,11 +1,12 @@
 """A loopback OTLP collector."""
 
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from tests.support.loopback import in_background
 
 
 def plain(attributes):
@@ -72,7 +73,5 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def collector():
-    with Collector() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with in_background(Collector()) as server:
         yield server
-        server.shutdown()

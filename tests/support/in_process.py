@@ -1,5 +1,7 @@
 """Fixtures for tests that run agents in their own process."""
 
+from datetime import timedelta
+
 import pytest
 from django.contrib.auth.models import User
 from django.db import connection
@@ -7,9 +9,9 @@ from django.db import connection
 from tests.support.launch import eventually
 from waypost.approvals import roles
 from waypost.checks import history
-from waypost.runs.database import sql
+from waypost.runs.database import clock, sql
 from waypost.runs.declarations import registry
-from waypost.runs.models import Run
+from waypost.runs.models import RetryPolicy, Run
 from waypost.testing import Sandbox
 
 
@@ -54,13 +56,26 @@ def sandbox(db):
     assert_events_tell_the_truth()
 
 
+@pytest.fixture
+def long_backoff(db):
+    """Real time passes in a sandbox too, so a test that looks at a run before its retry needs over a second."""
+    RetryPolicy.objects.update(first_delay=timedelta(minutes=1))
+
+
+@pytest.fixture
+def midday(sandbox):
+    """Moves the clock on to the next noon, so that no day or month ends during the test."""
+    now = clock.now()
+    clock.offset += (now.replace(hour=12, minute=0, second=0, microsecond=0) - now) % timedelta(days=1)
+
+
 def assert_events_tell_the_truth():
     assert [problem for run in Run.objects.all() for problem in history.discrepancies(run)] == []
 
 
 def wait_until_blocked(count=1):
     """Until that many rivals are waiting for a database lock."""
-    eventually(lambda: sql.rows("SELECT count(*) FROM pg_locks WHERE NOT granted")[0][0] >= count, 30)
+    eventually(lambda: sql.rows("SELECT count(*) FROM pg_locks WHERE NOT granted")[0][0] >= count)
 
 
 def make_user(name, *groups, password="correct-horse-battery"):

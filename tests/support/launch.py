@@ -22,15 +22,16 @@ from waypost.local.redis import Redis
 WAYPOST = (sys.executable, "-P", "-m", "waypost")
 
 
-def eventually(condition, seconds=90):
-    deadline = time.monotonic() + seconds
+def eventually(condition, seconds=120):
+    began = time.monotonic()
     while True:
         asked = time.monotonic()
         if result := condition():
             return result
-        assert time.monotonic() < deadline, f"Still not true after {seconds} s."
-        # A condition that runs a command would otherwise take a whole core from what it waits for.
-        time.sleep(min(max(time.monotonic() - asked, 0.05), 2))
+        assert asked < began + seconds, f"Still not true after {seconds} s."
+        # The longer the wait, or the dearer the question, the less often it takes a core from what it waits for.
+        now = time.monotonic()
+        time.sleep(max(0.05, min(now - asked, 2), min((now - began) / 10, 0.25)))
 
 
 def alive(pid):
@@ -66,7 +67,7 @@ class Launch:
 
     def get(self, path, form=None):
         data = urllib.parse.urlencode(form).encode() if form else None
-        with self._browser.open(urllib.parse.urljoin(self.url, path), data, timeout=30) as response:
+        with self._browser.open(urllib.parse.urljoin(self.url, path), data, timeout=60) as response:
             response.text = response.read().decode()
             return response
 
@@ -99,7 +100,7 @@ class Installation:
     def run(self, *arguments, **env):
         command = [*self.program, *arguments]
         return subprocess.run(
-            command, cwd=self.folder, env={**self.env, **env}, capture_output=True, text=True, timeout=120
+            command, cwd=self.folder, env={**self.env, **env}, capture_output=True, text=True, timeout=300
         )
 
     def refusal(self, *arguments, **env):

@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import socket
 import tempfile
 import time
 from contextlib import ExitStack, suppress
@@ -10,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from waypost.local import SetupError
-from waypost.local.home import Home
+from waypost.local.home import LOOPBACK, Home
 from waypost.local.postgres import Postgres
 from waypost.local.redis import Redis
 
@@ -34,6 +35,10 @@ class Servers:
         self._cleanup.enter_context(self.home.lock())
         self._cleanup.callback(self.postgres.stop)
         self._cleanup.callback(self.redis.stop)
+        # Until the start, which may be minutes away, another pytest process could choose the same ports.
+        self._ports = self._cleanup.enter_context(ExitStack())
+        for server in (self.postgres, self.redis):
+            self._ports.enter_context(socket.socket()).bind((LOOPBACK, server.address.port))
 
     @property
     def env(self):
@@ -48,6 +53,7 @@ class Servers:
         }
 
     def start(self):
+        self._ports.close()
         self.redis.start()
         self.postgres.start()
 

@@ -46,10 +46,16 @@ def django_db_keepdb():
 
 
 @pytest.fixture
-def waypost_env(transactional_db, request):
+def waypost_env(transactional_db, request, monkeypatch):
     """The environment in which `python -m waypost ...` uses this test's database and an emptied Redis."""
+    from waypost.runs.state import broker, celery_app
+
     servers = shared_servers()
     servers.redis.flush()
+    # Some workers do not poll, so no message may be dropped for a slow Redis, in this test or the one before.
+    monkeypatch.setattr(broker, "_silent_until", 0.0)
+    for option in ("socket_timeout", "socket_connect_timeout"):
+        monkeypatch.setitem(celery_app.PUBLISHER_OPTIONS, option, 30)
     pooled = request.config.getoption("pgbouncer") or request.node.get_closest_marker("pgbouncer")
     url = request.getfixturevalue("pgbouncer").url if pooled else servers.home.database_url
     return {**servers.env, "DATABASE_URL": url(connection.settings_dict["NAME"])}

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.support.loopback import in_background
 from tests.support.receiver import Receiver
 
 
@@ -30,6 +31,7 @@ class WebServer(ThreadingHTTPServer):
     "hang" to wait until `release` is set, or a function of the request that gives one of these. Then comes 200."""
 
     daemon_threads = True
+    request_queue_size = 256
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -71,9 +73,7 @@ def web_servers():
     with ExitStack() as stack:
 
         def start():
-            server = stack.enter_context(WebServer())
-            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-            stack.callback(server.shutdown)
+            server = stack.enter_context(in_background(WebServer()))
             stack.callback(server.release.set)
             return server
 
@@ -96,7 +96,5 @@ def closed_port():
 @pytest.fixture
 def receiver():
     """Here, since workers import its own module, and would then import pytest too."""
-    with Receiver() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with in_background(Receiver()) as server:
         yield server
-        server.shutdown()

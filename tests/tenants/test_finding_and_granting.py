@@ -108,7 +108,7 @@ def test_a_search_finds_any_part_of_a_key_page_by_page(asking, monkeypatch):
     assert "INV-1041-a" in (page := text(client.get(f"/runs/{older}"))) and "inv-2104" not in page
 
 
-def test_spend_equals_the_charges_in_the_command_the_page_and_the_export(sandbox):
+def test_spend_equals_the_charges_in_the_command_the_page_and_the_export(sandbox, midday):
     @tool(cost=lambda price: price, read_only=True)
     def buy(price: str) -> None: ...
 

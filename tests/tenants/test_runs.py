@@ -187,7 +187,7 @@ def test_a_tenants_user_submits_only_for_it(idle):
     assert submit(idle, user=make_user("customer"), tenant="globex")
 
 
-def test_a_schedule_starts_its_tenants_runs(sandbox, idle):
+def test_a_schedule_starts_its_tenants_runs(sandbox, midday, idle):
     Schedule.objects.create(name="often", agent="idle", cron="* * * * *", tenant_id="acme")
     sandbox.advance(61)
 
@@ -255,7 +255,7 @@ def spenders(sandbox):
 
 
 @pytest.mark.parametrize("cap", ["cost_per_day", "cost_per_month"])
-def test_a_tenants_cap_covers_all_its_agents_and_nobody_else(sandbox, spenders, cap):
+def test_a_tenants_cap_covers_all_its_agents_and_nobody_else(sandbox, midday, spenders, cap):
     first, second = spenders
     Tenant.objects.update(policy=BudgetPolicy.objects.create(name="small", max_cost_per_run=1, **{f"max_{cap}": 5}))
     runs = [sandbox.run(first, tenant="acme"), sandbox.run(second, tenant="acme"), sandbox.run(first, tenant="globex")]
@@ -274,7 +274,7 @@ def test_a_tenants_cap_covers_all_its_agents_and_nobody_else(sandbox, spenders, 
 
 
 @pytest.mark.parametrize("own", ["acme", None])
-def test_an_agents_cap_stays_global_but_tells_nobody_what_other_tenants_spent(sandbox, spenders, own):
+def test_an_agents_cap_stays_global_but_tells_nobody_what_other_tenants_spent(sandbox, midday, spenders, own):
     BudgetPolicy.objects.update(max_cost_per_day=Decimal("7.25"))
     runs = [sandbox.run(spenders[0], tenant=name) for name in ("globex", own, own)]
 

@@ -1,6 +1,5 @@
 """Waypost's Celery app against a real Redis."""
 
-import socket
 import subprocess
 from contextlib import suppress
 
@@ -14,6 +13,7 @@ from tests.support.launch import eventually
 from tests.support.sandbox import shared_servers
 from waypost import submit
 from waypost.local import programs
+from waypost.local.home import free_port
 from waypost.runs.state import blobs, broker, celery_app
 
 
@@ -81,8 +81,7 @@ class SecureRedis:
         request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2", "-subj", "/CN=test"]
         files = ["-keyout", key, "-out", self.certificate]
         subprocess.run(["openssl", *request, "-addext", "subjectAltName=IP:127.0.0.1", *files], check=True)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         options = f"--bind 127.0.0.1 --port 0 --tls-port {self.port} --tls-auth-clients no".split()
         files = ["--tls-cert-file", self.certificate, "--tls-key-file", key]
         self.process = subprocess.Popen([programs.redis_server(folder), *options, *files], cwd=folder)

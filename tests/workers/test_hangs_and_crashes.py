@@ -27,7 +27,7 @@ def test_a_hung_step_ends_at_its_timeout_and_the_only_slot_comes_back(cluster, t
     hung = submit(troubles.hangs, {"folder": str(tmp_path), "how": "sleep"})
     next_in_line = submit(troubles.dawdles, {"folder": str(tmp_path), "how": "gil"})
 
-    assert "no result within its timeout of 1 second" in blobs.readable(cluster.wait(hung).result)
+    assert "no result within its timeout of 2 seconds" in blobs.readable(cluster.wait(hung).result)
     assert starts("sleep") == Event.objects.filter(kind="attempt.timed_out").count() == 2
     cluster.wait(next_in_line)
 
@@ -86,18 +86,17 @@ def test_a_timed_out_write_that_cannot_be_killed_yet_keeps_its_run(cluster, rece
 
 
 def test_agent_code_that_never_makes_a_call_is_blocked(cluster):
-    cluster.start_worker(WAYPOST_TOOL_TIMEOUT_SECONDS="2.5", WAYPOST_STEP_TIMEOUT_SECONDS="2.5")
+    cluster.start_worker(
+        WAYPOST_LEASE_SECONDS="2", WAYPOST_TOOL_TIMEOUT_SECONDS="2.5", WAYPOST_STEP_TIMEOUT_SECONDS="2.5"
+    )
     assert "without making a durable call" in explanation(cluster.wait(submit(troubles.spins), "blocked", "error"))
 
 
 def test_a_program_that_a_timed_out_call_started_is_ended_with_it(cluster, tmp_path):
     RetryPolicy.objects.update(max_attempts=1)
-    worker = cluster.start_worker()
-    run = submit(troubles.hangs, {"folder": str(tmp_path), "how": "program"})
-    cluster.wait(run, "running")
-    (program,) = eventually(worker.executor.children)
-    cluster.wait(run)
-    eventually(lambda: not alive(program.pid))
+    cluster.start_worker()
+    cluster.wait(submit(troubles.hangs, {"folder": str(tmp_path), "how": "program"}))
+    eventually(lambda: not alive(int((tmp_path / "pid").read_text())))
 
 
 @pytest.mark.parametrize(
@@ -113,7 +112,7 @@ def test_a_program_that_a_timed_out_call_started_is_ended_with_it(cluster, tmp_p
     ],
 )
 def test_no_program_of_a_crashed_call_runs_beside_its_retry(cluster, tmp_path, killed, then):
-    worker = cluster.start_worker()
+    worker = cluster.start_worker(WAYPOST_LEASE_SECONDS="8")  # The programs must be gone when it runs out.
     run = submit(troubles.starts_programs, {"folder": str(tmp_path), "then": then})
     pids = tmp_path / "pids"
     eventually(lambda: pids.exists() and len(pids.read_text().split()) == 4)
@@ -123,7 +122,7 @@ def test_no_program_of_a_crashed_call_runs_beside_its_retry(cluster, tmp_path, k
     executor = programs.pop(0)
     try:
         if killed == "group":
-            worker.kill()
+            worker.close()
         else:
             for name in killed.split():
                 with suppress(psutil.NoSuchProcess):

@@ -7,6 +7,8 @@ from tests.support.launch import eventually
 from waypost import signal, submit
 from waypost.approvals import decisions
 from waypost.approvals.models import Request
+from waypost.runs import conf
+from waypost.runs.database import clock
 from waypost.runs.models import Event, Run, Worker
 from waypost.runs.state import blobs, broker
 
@@ -66,6 +68,7 @@ def test_versions_are_served_side_by_side_and_a_missing_one_is_named(cluster):
     for run in (stays, moves, new):
         signal(run, "go")
     assert blobs.readable(cluster.wait(new).result) == ["two", None]
+    Run.objects.filter(version=1).update(changed_at=clock.now() - conf.lease())  # The grace for a deploy.
     for run in (stays, moves):
         cluster.wait(run, "blocked", "version_missing")
     assert "No live worker serves version 1 of versioned" in cluster.json("show", stays.id)["explanation"]

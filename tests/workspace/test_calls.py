@@ -90,10 +90,10 @@ def test_only_a_live_call_restores_and_only_a_change_is_recorded(sandbox, play, 
     restored, restore = [], Folder.restore
     monkeypatch.setattr(Folder, "restore", lambda *given: restored.append(restore(*given)))
     plain = step(name="plain")(lambda: 1)
-    run = play(lambda: [files.write("a", "1"), files.write("b", "2"), sleep(5), plain(), sleep(5), files.read()])
-    sandbox.advance(5)
+    run = play(lambda: [files.write("a", "1"), files.write("b", "2"), sleep(60), plain(), sleep(60), files.read()])
+    sandbox.advance(60)
     assert len(restored) == 2
-    sandbox.advance(5)
+    sandbox.advance(60)
     assert (len(restored), run.result[-1], Snapshot.objects.count()) == (3, {"a": "1", "b": "2"}, 2)
 
 

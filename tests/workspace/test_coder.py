@@ -1,7 +1,6 @@
 """The example, with git, on real workers."""
 
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
@@ -59,13 +58,13 @@ def test_a_frozen_worker_and_a_killed_one_leave_no_trace(cluster, scripted, remo
     """The first two share a host, and the third has never seen the run."""
     cluster.load("waypost.examples.coder")
     writing, pushing = cluster.trap("after_call", "write_file"), cluster.trap("after_call", "coder.push")
-    one_host = {"WAYPOST_WORKSPACE_DIR": str(tmp_path / "one"), "WAYPOST_LEASE_SECONDS": "5"}
+    one_host = {"WAYPOST_WORKSPACE_DIR": str(tmp_path / "one")}
     frozen = cluster.start_worker(**one_host)
     run = submit(coder, {"remote": remote})
     writing.wait()
     [folder] = (tmp_path / "one").glob("*/files")
     executor = frozen.executor
-    frozen.send(signal.SIGSTOP), executor.suspend()
+    frozen.freeze()
     (folder / "prices.py").write_text("half written")
     killed = cluster.start_worker(**one_host)
     cluster.wait(run, "waiting", "approval")

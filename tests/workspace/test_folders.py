@@ -255,10 +255,10 @@ def test_a_pattern_that_would_not_do_what_it_says_is_refused(pattern):
 def test_what_is_left_out_lasts_as_long_as_the_folder(sandbox, play, files):
     def work():
         files.write(".venv/lib", "big"), files.write("a", "1")
-        return [files.read(), sleep(5), files.read()]
+        return [files.read(), sleep(60), files.read()]
 
     run = play(work, workspace_exclude=[".venv"])
-    sandbox.advance(5)
+    sandbox.advance(60)
     assert run.result == [{".venv/lib": "big", "a": "1"}, None, {"a": "1"}]
     assert not Blob.objects.filter(data=b"big").exists()
 
@@ -341,33 +341,35 @@ def test_a_program_that_outlives_its_call_reaches_no_later_one(play, files, tmp_
 
 
 def test_damage_blocks_the_run_and_a_fork_mends_it(sandbox, play, files):
-    run = play(lambda: [files.write("a", "precious"), sleep(5), files.read()])
+    run = play(lambda: [files.write("a", "precious"), sleep(60), files.read()])
     blob = Blob.objects.filter(digest=Blob.objects.get(data=b"precious").digest)
     blob.update(data=b"rotten")
-    sandbox.advance(5)
+    sandbox.advance(60)
     assert run.reason == "checkpoint_corrupt" and "The workspace for step read#0 is damaged" in run.explanation
 
     fork = run.fork("write#0")  # It stores the same bytes again.
-    sandbox.advance(5)
+    sandbox.advance(60)
     assert fork.result[-1] == {"a": "precious"}
 
 
 @pytest.mark.django_db(transaction=True)
-def test_a_large_file_goes_to_the_storage_and_waits_out_its_outage(sandbox, play, files, settings, tmp_path):
+def test_a_large_file_goes_to_the_storage_and_waits_out_its_outage(
+    sandbox, long_backoff, play, files, settings, tmp_path
+):
     backend = {"BACKEND": "django.core.files.storage.FileSystemStorage", "OPTIONS": {"location": tmp_path / "storage"}}
     without, size = settings.STORAGES, contents.SMALL_BYTES + 1
     settings.STORAGES = without | {"waypost": backend}
     files.jobs.update(
         make=lambda top: (top / "a").write_text("x" * size), count=lambda top: (top / "a").read_text().count("x")
     )
-    run = play(lambda: [files.do("make"), sleep(5), files.do("count")])
+    run = play(lambda: [files.do("make"), sleep(60), files.do("count")])
     assert [one.stat().st_size for one in (tmp_path / "storage").rglob("*") if one.is_file()] == [size]
 
     settings.STORAGES = without
-    sandbox.advance(5)
+    sandbox.advance(60)
     assert (run.status, run.reason) == ("waiting", "retry") and "cannot be restored" in run.explanation
     settings.STORAGES = without | {"waypost": backend}
-    sandbox.advance(30)
+    sandbox.advance(100)
     assert run.result[-1] == size
 
 
