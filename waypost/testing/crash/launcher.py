@@ -1,10 +1,13 @@
 """Starts and ends a crash test's workers, one at a time."""
 
+import atexit
 import os
 import pickle
 import subprocess
 import sys
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,20 +21,52 @@ from waypost.runs.worker.activity import Entry
 from waypost.testing.crash.windows import Window
 from waypost.testing.crash.worker import Assignment
 
+# The last test's launcher. Its fork servers hold none of the user's code, and starting others takes seconds.
+_idle: list["Launcher"] = []
+
+
+@contextmanager
+def launcher_for(agent: AgentDefinition) -> Iterator["Launcher"]:
+    module, own_settings = agent.function.__module__, _settings()
+    environment = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    # Each test has a database of its own, which a worker learns from its assignment.
+    alike = own_settings | {"DATABASES": repr(connection.settings_dict | {"NAME": ""})}
+    surroundings = (module, alike, environment, list(sys.path), os.getcwd())
+    if _idle and not _idle[0].can_serve(surroundings):
+        _close_idle()
+    launcher = _idle.pop() if _idle else Launcher(module, own_settings, surroundings)
+    try:
+        yield launcher
+    except BaseException:
+        launcher.close()
+        raise
+    _idle.append(launcher)
+
+
+@atexit.register
+def _close_idle() -> None:
+    while _idle:
+        _idle.pop().close(at_once=True)
+
 
 class Launcher:
     """A run starts in one fork server and is taken over from the other, where sets of strings have another order."""
 
-    def __init__(self, agent: AgentDefinition, folder: Path) -> None:
-        self.module = agent.function.__module__
-        self.log = folder / "workers.log"
-        self._fork_servers = [self._start_fork_server(hash_seed) for hash_seed in (1, 2)]
+    def __init__(self, module: str, own_settings: dict[str, bytes], surroundings: object) -> None:
+        self.module = module
+        self._surroundings = surroundings
+        self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115 - it lasts until `close`
+        self._fork_servers = [self._start_fork_server(hash_seed, own_settings) for hash_seed in (1, 2)]
         self._pipe: Any = None
+
+    def can_serve(self, surroundings: object) -> bool:
+        return surroundings == self._surroundings and all(process.poll() is None for process, _ in self._fork_servers)
 
     def start(self, trace: Path, window: Window | None, *, taking_over: bool) -> None:
         self._pipe = self._fork_servers[taking_over][1]
         file = getattr(sys.modules.get(self.module), "__file__", "") or ""
-        self._send(Assignment(self.module, file, str(trace), window, dict(os.environ)))
+        database = connection.settings_dict["NAME"]
+        self._send(Assignment(self.module, file, database, str(trace), window, dict(os.environ)))
 
     def look(self) -> tuple[bool, bool, list[Entry]]:
         """Whether the worker lives, whether it got as far as taking work, and what its threads are doing."""
@@ -47,14 +82,18 @@ class Launcher:
         for _, pipe in self._fork_servers:
             pipe.send(modules)
 
-    def close(self) -> None:
-        for _, pipe in self._fork_servers:
+    def close(self, *, at_once: bool = False) -> None:
+        for process, pipe in self._fork_servers:
             pipe.close()
+            if at_once:  # It has no worker to end, and a fork of this process may by now hold its pipe open.
+                process.kill()
         for process, _ in self._fork_servers:
             process.wait()
+        self._log.close()
 
     def failed_to_start(self) -> NoReturn:
-        last_words = self.log.read_text(errors="replace").strip().splitlines()[-1:] or ["it printed nothing"]
+        self._log.seek(0)
+        last_words = self._log.read().strip().splitlines()[-1:] or ["it printed nothing"]
         raise Refused(f"A worker for the crash test could not start: {last_words[0]}")
 
     def _send(self, message: Any) -> None:
@@ -70,20 +109,20 @@ class Launcher:
         except (EOFError, OSError):
             self.failed_to_start()
 
-    def _start_fork_server(self, hash_seed: int) -> tuple[subprocess.Popen[bytes], Any]:
+    def _start_fork_server(self, hash_seed: int, own_settings: dict[str, bytes]) -> tuple[subprocess.Popen[bytes], Any]:
         ours, theirs = Pipe()
         path = os.pathsep.join(sys.path)
-        with theirs, self.log.open("ab") as log:
+        with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", "waypost.testing.crash.fork_server", str(theirs.fileno())],
                 env=os.environ | {"PYTHONHASHSEED": str(hash_seed), "PYTHONPATH": path},
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=self._log,
+                stderr=self._log,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        ours.send((sys.path, _settings()))
+        ours.send((sys.path, own_settings))
         return process, ours
 
 

@@ -4,7 +4,7 @@ import inspect
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
@@ -27,7 +27,7 @@ from waypost.runs.state import broker, secrets
 from waypost.testing import scratch
 from waypost.testing.crash import judging, outcome, saved, windows
 from waypost.testing.crash.comparison import Comparison
-from waypost.testing.crash.launcher import Launcher
+from waypost.testing.crash.launcher import launcher_for
 from waypost.testing.crash.outcome import Outcome
 from waypost.testing.crash.report import CrashReport, Row
 from waypost.testing.crash.responder import Script
@@ -126,7 +126,7 @@ class CrashTest:
             with (
                 tempfile.TemporaryDirectory(prefix="waypost-crashtest-") as folder,
                 scratch.empty_database(private=rows is None),
-                closing(Launcher(self.agent, Path(folder))) as launcher,
+                launcher_for(self.agent) as launcher,
             ):
                 database = scratch.Scratch(rows or (), self.files.store)  # While the launcher starts.
                 options = {"policy": self.policy, "tenant": self.tenant, "labels": self.labels}

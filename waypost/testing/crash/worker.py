@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import psycopg_pool  # noqa: F401 - imported once, before the forks
+from django.db import connection
 
 import waypost.tools.effects.calling  # noqa: F401 - likewise
 from waypost.runs import context
@@ -33,6 +34,7 @@ LATER = timedelta(days=401, hours=11, minutes=23, seconds=17)
 class Assignment:
     module: str
     file: str
+    database: str
     trace: str
     window: Window | None
     environment: dict[str, str]
@@ -41,6 +43,7 @@ class Assignment:
 def work(assignment: Assignment, table: ActivityTable) -> None:
     os.environ.clear()
     os.environ.update(assignment.environment)
+    connection.settings_dict["NAME"] = assignment.database
     context.in_worker = broker.muted = True
     preloaded = set(sys.modules)
     registry.load()
