@@ -1,5 +1,4 @@
 import re
-import threading
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -7,16 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.contrib.sessions.models import Session
+from django.db import transaction
 from django.test import Client
 from playwright.sync_api import expect
 
 from tests.console.desk import bill, bills, letter, negotiation, request_for
 from tests.support.console import sign_in, watch_for_errors
-from tests.support.in_process import make_user
+from tests.support.in_process import make_user, wait_until_blocked
 from waypost import submit
 from waypost.approvals import decisions
 from waypost.approvals.models import Request
-from waypost.runs.state import blobs
+from waypost.runs.state import blobs, lifecycle
 
 
 @pytest.fixture
@@ -65,8 +65,7 @@ def test_a_reviewer_approves_one_request_rejects_another_and_sees_the_run_finish
 
 
 def test_approve_and_reject_sent_together_have_one_winner_and_the_loser_is_told_who(live_server, sandbox):
-    run = sandbox.run(bills, {"items": [bill(f"Payee {number}") for number in range(50)]})
-    together = threading.Barrier(2)
+    run = sandbox.run(bills, {"items": [bill(f"Payee {number}") for number in range(4)]})
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def sender(name, verdict):
@@ -77,7 +76,6 @@ def test_approve_and_reject_sent_together_have_one_winner_and_the_loser_is_told_
 
         def send(request_id):
             sending = urllib.request.Request(f"{live_server.url}/approvals/{request_id}/{verdict}/", form, cookies)
-            together.wait(60)
             try:
                 with opener.open(sending, timeout=60) as answer:
                     return answer.status, answer.read().decode()
@@ -88,8 +86,13 @@ def test_approve_and_reject_sent_together_have_one_winner_and_the_loser_is_told_
 
     senders = {"approved": sender("approver", "approve"), "rejected": sender("objector", "reject")}
     with ThreadPoolExecutor(2) as pool:
-        for request in Request.objects.all():
-            sent = {status: pool.submit(send, request.id) for status, send in senders.items()}
+        for request, order in zip(Request.objects.all(), 2 * [list(senders), list(senders)[::-1]], strict=True):
+            with transaction.atomic():  # Both have seen it pending before either can decide.
+                lifecycle.lock(request.run_id)
+                sent = {}
+                for status in order:
+                    sent[status] = pool.submit(senders[status], request.id)
+                    wait_until_blocked(len(sent))
             answers = {status: answer.result() for status, answer in sent.items()}
             request.refresh_from_db()
             assert answers.pop(request.status)[0] == 200

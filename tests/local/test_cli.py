@@ -33,16 +33,17 @@ def test_an_unmigrated_database_says_how_to_migrate(installation, waypost_env, c
     assert "Run `waypost migrate`" in installation.refusal(command, **{**waypost_env, "DATABASE_URL": empty})
 
 
-@pytest.mark.parametrize("file", ["tools.py", "config.py", "runs/__init__.py", "approvals.py"])
 @pytest.mark.parametrize("where", ["working directory", "PYTHONPATH"])
-def test_a_users_module_may_have_the_name_of_one_of_our_folders(installation, waypost_env, tmp_path, file, where):
+def test_a_users_module_may_have_the_name_of_one_of_our_folders(installation, waypost_env, tmp_path, where):
     folder = tmp_path if where == "PYTHONPATH" else installation.folder
-    (folder / file).parent.mkdir(exist_ok=True)
-    (folder / file).write_text(AGENT)
+    (folder / "runs").mkdir()
+    files = {"tools": "tools.py", "config": "config.py", "runs": "runs/__init__.py", "approvals": "approvals.py"}
+    for module, file in files.items():
+        (folder / file).write_text(AGENT.replace("greet", f"greet_{module}"))
     installation.program = [Path(sys.executable).with_name("waypost")]
-    own = {"PYTHONPATH": str(tmp_path), "WAYPOST_AGENTS": Path(file).parts[0].removesuffix(".py")}
+    own = {"PYTHONPATH": str(tmp_path), "WAYPOST_AGENTS": ",".join(files)}
     result = installation.run("agents", **waypost_env | own)
-    assert "greet" in result.stdout, result.stderr
+    assert [module for module in files if f"greet_{module}" not in result.stdout] == [], result.stderr
 
 
 def test_agents_are_found_in_the_working_directory_among_harmless_namesakes(installation, waypost_env):

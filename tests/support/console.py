@@ -22,10 +22,13 @@ RUN_AXE = """async ([options, legible]) => {
     const unproven = [...document.querySelectorAll("body, body *")]
         .filter(element => hasText(element) && element.checkVisibility() && !legible.includes(look(element)));
 
-    const rules = {"color-contrast": {enabled: false}};
-    const {violations} = await axe.run({...options, rules, resultTypes: ["violations"]});
+    // Contrast comes next. The others are costly, and find nothing that counts as serious.
+    const skipped = /^(color-contrast|region|landmark-|heading-order|page-has-heading-one|empty-|aria-allowed-role)/;
+    const rules = Object.fromEntries(
+        axe.getRules().filter(({ruleId}) => skipped.test(ruleId)).map(({ruleId}) => [ruleId, {enabled: false}]));
+    const {violations} = await axe.run({...options, rules, preload: false, resultTypes: ["violations"]});
     if (!unproven.length) return [violations, []];
-    const contrast = await axe.run(unproven, {runOnly: ["color-contrast"], elementRef: true});
+    const contrast = await axe.run(unproven, {runOnly: ["color-contrast"], preload: false, elementRef: true});
     const passed = contrast.passes.flatMap(rule => rule.nodes).filter(node => node.any[0]?.data?.contrastRatio);
     return [[...violations, ...contrast.violations], passed.map(node => look(node.element))];
 }"""
@@ -59,6 +62,7 @@ def _axe_source():
 def serious_findings(page, **options):
     if not page.evaluate("'axe' in window"):
         page.evaluate("source => { (0, eval)(source) }", _axe_source())
+        page.add_init_script(_axe_source())  # So that later pages get it already compiled.
     violations, legible = page.evaluate(RUN_AXE, [options, list(_legible)])
     _legible.update(legible)
     return [

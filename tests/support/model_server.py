@@ -18,6 +18,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.support import model_protocols
+from tests.support.loopback import in_background
 from tests.support.model_protocols import DONE, Malformed, Request
 
 __all__ = ["HANG_UP", "Answer", "Failure", "ModelServer", "Raw", "Request", "calls"]
@@ -77,12 +78,11 @@ class ModelServer(ThreadingHTTPServer):
         self.lock = threading.Lock()
 
     def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
+        self._serving = in_background(self)
+        return self._serving.__enter__()
 
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
+    def __exit__(self, *failure):
+        self._serving.__exit__(*failure)
 
     def base_url(self, provider="openai"):
         return self.url if provider == "anthropic" else f"{self.url}/v1"
