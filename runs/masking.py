@@ -61,7 +61,7 @@ SPELLINGS: tuple[Callable[[str], str], ...] = (
 )
 
 
-def _forms(value: str) -> set[str]:
+def forms_of(value: str) -> set[str]:
     """Spelled up to twice over, as in the repr of a JSON body."""
     if re.fullmatch(r"[1-9][0-9]{0,30}", value):
         return {value, f"{int(value):,}"}
@@ -158,7 +158,7 @@ class Mask:
 
     def _read_forms(self) -> None:
         while self._unread:
-            for form in _forms(value := self._unread.pop()) - {""}:
+            for form in forms_of(value := self._unread.pop()) - {""}:
                 if min(len(value), len(form)) < SHORTEST:
                     self._short.add((min(len(value), len(form)), form))
                 else:

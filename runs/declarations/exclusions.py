@@ -8,7 +8,10 @@ from functools import cache
 
 @cache
 def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
-    """As in .gitignore, a pattern is for a name at any depth unless it has a slash before its end."""
+    """As in .gitignore, a pattern is for a name at any depth unless it has a slash before its end.
+
+    What lies in a folder that is left out is left out too.
+    """
     rules = []
     for given in patterns:
         pattern = given.strip().rstrip("/") if isinstance(given, str) else ""
@@ -25,9 +28,10 @@ def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
         names = path.split("/")
         # "logs" or "build" would take a part of a repository with it.
         return ".git" not in names[:-1] and any(
-            (len(names) >= len(rule) if is_anywhere else len(names) == len(rule))
-            and all(fits(name) for fits, name in zip(rule, names[-len(rule) :], strict=True))
+            all(fits(name) for fits, name in zip(rule, names[start:], strict=False))
             for is_anywhere, rule in rules
+            for start in range(len(names) - len(rule) + 1)
+            if is_anywhere or not start
         )
 
     return is_left_out

@@ -8,7 +8,7 @@ from typing import Any
 
 from waypost.runs import awaiting, codec, conf, context
 from waypost.runs.declarations.definitions import Definition, StepDefinition, definition_of
-from waypost.runs.declarations.parameters import Arguments, copied
+from waypost.runs.declarations.parameters import Arguments
 from waypost.runs.declarations.secrets import MaskingErrors
 from waypost.runs.engine import coroutines, divergence, retries, workspace
 from waypost.runs.engine.faults import Point
@@ -110,7 +110,7 @@ def perform(
 
 
 def _call_function(step: LiveStep, definition: StepDefinition) -> Any:
-    return definition.parameters.call(definition.function, copied(step.arguments))
+    return definition.parameters.call(definition.function, workspace.arguments_for(step, definition, step.arguments))
 
 
 def stored(definition: StepDefinition, value: Any) -> tuple[bytes, Any]:
@@ -202,7 +202,8 @@ def _run_fallback(step: LiveStep, definition: StepDefinition, timeout: timedelta
         place = context.InCall(step.session, f"the fallback of {step}", on_write=on_write, workspace=step.turn)
         place.idle, place.stream = IdleTimeout.of(definition), StepStream(step)
         with step.session.inside(step.key, place, timeout):
-            return checked(definition, context.apart(definition.parameters.call, fallback, copied(step.arguments)))
+            arguments = workspace.arguments_for(step, definition, step.arguments)
+            return checked(definition, context.apart(definition.parameters.call, fallback, arguments))
     # A durable fallback, such as a second provider's tool, is journaled in a scope of its own.
     inner = Scope(step.session, step.key + FALLBACK_SCOPE, step.scope)
     inner.unvisited = divergence.to_visit(step.session, inner.prefix)

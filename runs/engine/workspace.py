@@ -1,6 +1,5 @@
 """Lends the run's files to one attempt at a time. Replay never comes here, so only a live call restores them."""
 
-import json
 import logging
 import os
 import threading
@@ -10,11 +9,12 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self
 
-from waypost.runs import masking
+from waypost.runs import codec, masking
 from waypost.runs.context import PROGRAMS, InCall, logged, unchecked
 from waypost.runs.database import clock
 from waypost.runs.declarations import exclusions, options
 from waypost.runs.declarations.definitions import StepDefinition, definition_of
+from waypost.runs.declarations.parameters import Arguments, copied
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import with_callers
 from waypost.runs.engine.session import Session
@@ -63,6 +63,20 @@ def turn_of_fallback(step: LiveStep, definition: StepDefinition) -> AbstractCont
     return NO_FILES if definition_of(definition.fallback) else turn(step, definition)
 
 
+def arguments_for(step: LiveStep, definition: StepDefinition, arguments: Arguments) -> Arguments:
+    """For the function. A path in the folder of an earlier call becomes that path in its own."""
+    if step.turn:
+        with suppress(codec.Unstorable, codec.Mismatch):
+            own = _start_of_json(step.turn.path)
+            if (moved := cache.ANY_PATH.sub(lambda _: own, data := codec.encode(arguments))) != data:
+                return definition.parameters.restore(moved)
+    return copied(arguments)
+
+
+def _start_of_json(path: Path) -> bytes:
+    return codec.dump(str(path))[:-1]
+
+
 class Turn:
     path: Path
 
@@ -77,6 +91,7 @@ class Turn:
         # Whether it has started a program, a thread or a task, any of which may outlive it.
         self._has_started_work = options.is_async(definition.function)
         self._memo: dict[str, Any] = {}
+        self.has_written = False
 
     def note_work_started(self, place: InCall) -> None:
         self._has_started_work, self._memo = True, place.memo
@@ -155,7 +170,7 @@ class Turn:
 
     def save(self, output: bytes | None) -> None:
         """After the function has returned. The change counts only if the step then commits a result."""
-        if output and b'{"$path":' + json.dumps(str(self.path))[:-1].encode() in output:
+        if output and b'{"$path":' + _start_of_json(self.path) in output:
             raise UsageError(
                 "it returns a Path in the workspace, which lies elsewhere in the next call. "
                 "Return path.relative_to(workspace())"
@@ -173,12 +188,14 @@ class Turn:
         folder, session = self._folder, self._session
         assert folder is not None
         # The console may not have this worker's environment, and shows the files.
-        unseen = {os.fsencode(value) for value in masking.secrets_of_environment() - session.secrets.values}
+        values = masking.secrets_of_environment() - session.secrets.values
+        unseen = {value: [os.fsencode(form) for form in masking.forms_of(value)] for value in values}
 
         def note_secrets(data: bytes) -> None:
-            if found := {value for value in unseen if value in data}:
-                session.add_secrets(set(map(os.fsdecode, found)))
-                unseen.difference_update(found)
+            if found := {value for value, forms in unseen.items() if any(form in data for form in forms)}:
+                session.add_secrets(found)
+                for value in found:
+                    del unseen[value]
 
         programs = self._memo.get(PROGRAMS)
         is_in_use = self._has_started_work and (bool(programs and programs.at_work()) or folder.has_program_inside())
@@ -208,8 +225,10 @@ class Turn:
         if self._step.turn is not self:
             return
         self._step.turn, workspace = None, self._workspace
+        # No restore would take away what it has half made among the paths that are left out.
+        leaves_traces = self._has_started_work or (self.has_written and self._session.agent.workspace_exclude)
         try:
-            if self._given is not None or (self._has_started_work and not self._is_saved):
+            if self._given is not None or (leaves_traces and not self._is_saved):
                 self._discard()
         finally:
             with workspace.moved:

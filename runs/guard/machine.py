@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from concurrent import futures
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from wrapt import wrap_function_wrapper
@@ -41,6 +42,34 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         writes.see(Kind.LOCAL, EVENTS[event])
         if event in PROGRAM_EVENTS:
             _note_work_started()
+        else:
+            _note_written()
+    elif event == "os.mkdir":
+        _note_written()
+    elif event == "os.chdir":
+        _refuse_to_enter_workspace(*arguments)
+
+
+def _turn() -> Any:
+    return place.workspace if isinstance(place := context.place(), context.InCall) else None
+
+
+def _note_written() -> None:
+    if turn := _turn():
+        turn.has_written = True
+
+
+def _refuse_to_enter_workspace(target: Any) -> None:
+    """Another run's call would then read and write in this one's folder."""
+    if not (turn := _turn()) or context.is_unchecked() or isinstance(target, int):
+        return
+    if Path(os.fsdecode(target)).resolve().is_relative_to(turn.path):
+        with context.unchecked():
+            line = blame.called_at(context.session().agent.function)
+        writes.refuse(
+            f"The code{line} changes the working directory, which all the runs of a worker share. "
+            "Use workspace() / name, and give programs cwd=workspace()"
+        )
 
 
 def _note_work_started() -> None:

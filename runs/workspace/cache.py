@@ -8,6 +8,7 @@ import fcntl
 import json
 import logging
 import os
+import re
 import stat
 import tempfile
 import time
@@ -19,19 +20,24 @@ from django.conf import settings
 
 from waypost.runs import conf, limits
 from waypost.runs.workspace import disk
-from waypost.runs.workspace.folder import Folder
+from waypost.runs.workspace.folder import FILES, Folder
 
 INDEX = "index"
 # Nothing else in the cache's folder is touched.
 PREFIX = "run-"
 ANY_FOLDER = f"{PREFIX}{'[0-9a-f]' * 32}-*"
+# In JSON: the start of a string that is a path in any such folder, of any host.
+ANY_PATH = re.compile(rf'(?<!\\)"/[^"\\]*/{PREFIX}[0-9a-f]{{32}}-\w+/{FILES}(?=(/[^"\\]*)?")'.encode())
 KEPT_SECONDS = conf.DAY
+# Many systems keep /tmp in memory, where a write through mmap changes none of a file's times.
+ON_DISK = "/var/tmp"
 
 logger = logging.getLogger(__name__)
 
 
 def _root() -> Path:
-    root = Path(settings.WAYPOST_WORKSPACE_DIR or Path(tempfile.gettempdir(), f"waypost-workspaces-{os.geteuid()}"))
+    temporary = ON_DISK if not os.environ.get("TMPDIR") and os.access(ON_DISK, os.W_OK) else tempfile.gettempdir()
+    root = Path(settings.WAYPOST_WORKSPACE_DIR or Path(temporary, f"waypost-workspaces-{os.geteuid()}"))
     root.mkdir(0o700, parents=True, exist_ok=True)
     owners, mode = {root.lstat().st_uid, root.stat().st_uid}, root.stat().st_mode
     if owners - {os.geteuid(), 0} or (mode & stat.S_IWOTH and not mode & stat.S_ISVTX):

@@ -5,12 +5,15 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, lru_cache, partial
 
 from waypost.runs import limits
+from waypost.runs.workspace import git_index
 
 TO_LIST, TO_CHANGE = 0o500, 0o700
 # Some file systems count in steps of two seconds.
 LONGEST_TICK_SECONDS = 2.5
+LARGEST_GIT_INDEX = 64 * limits.MEGABYTE
 
 # A folder's mode. For anything else: mode, size, modification time, change time, inode and number of links.
 Stamp = tuple[int, ...]
@@ -77,15 +80,21 @@ def stamp_of(status: os.stat_result) -> Stamp:
 
 
 def scan(top: int, known: dict[str, Stamp], is_left_out: Callable[[str], object]) -> dict[str, Stamp]:
-    """Every path below. A known one is never left out."""
+    """Every path below. One that is known, or that git tracks, is never left out."""
     found: dict[str, Stamp] = {}
 
-    def walk(folder: int, prefix: str, depth: int) -> None:
+    def walk(folder: int, prefix: str, depth: int, repositories: dict[str, Callable[[], set[str]]]) -> None:
         with os.scandir(folder) as listing:
             listed = list(listing)
+        if any(entry.name == ".git" for entry in listed):
+            repositories = repositories | {prefix: cache(partial(_tracked_in, folder))}
         for entry in listed:
             path = prefix + entry.name
-            if path not in known and is_left_out(path):
+            if (
+                path not in known
+                and is_left_out(path)
+                and not any(path.removeprefix(start) in tracked() for start, tracked in repositories.items())
+            ):
                 continue
             try:
                 stamp = found[path] = stamp_of(entry.stat(follow_symlinks=False))
@@ -93,14 +102,29 @@ def scan(top: int, known: dict[str, Stamp], is_left_out: Callable[[str], object]
                     if depth == limits.WORKSPACE_DEPTH:
                         raise Unstorable(f"its folders are nested over {depth} deep, in {path.partition('/')[0]!r}")
                     with opened(folder, entry.name, TO_LIST) as inner:
-                        walk(inner, f"{path}/", depth + 1)
+                        walk(inner, f"{path}/", depth + 1, repositories)
             except FileNotFoundError:
                 continue
             except PermissionError as error:
                 raise Unstorable(f"{path!r} belongs to another user, and cannot be read") from error
 
-    walk(top, "", 0)
+    walk(top, "", 0, {})
     return found
+
+
+def _tracked_in(folder: int) -> set[str]:
+    with suppress(OSError), opened(folder, ".git", TO_LIST) as git, opened(git, "index", stat.S_IRUSR) as index:
+        return _with_folders(os.read(index, min(os.fstat(index).st_size, LARGEST_GIT_INDEX)))
+    return set()
+
+
+@lru_cache(maxsize=2)
+def _with_folders(index: bytes) -> set[str]:
+    paths = git_index.tracked(index)
+    for path in list(paths):
+        while (path := path.rpartition("/")[0]) and path not in paths:
+            paths.add(path)
+    return paths
 
 
 def remove(parent: int, name: str) -> None:

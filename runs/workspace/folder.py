@@ -49,7 +49,8 @@ class Folder:
         if not self._is_there():
             disk.remove(self.descriptor, FILES)
             os.mkdir(FILES, 0o700, dir_fd=self.descriptor)
-        disk.set_mode(self.descriptor, FILES, 0o700)
+        # tar, rsync and copytree pass this mode on. It is the folder around it that keeps others out.
+        disk.set_mode(self.descriptor, FILES, 0o755)
         found = self._scan()
         if not (wrong := self._changed(found) | trees.differences(self.tree, tree).keys()):
             return
@@ -84,11 +85,12 @@ class Folder:
         for parent, paths in _by_parent(changed & found.keys()):
             with suppress(FileNotFoundError), self._inside(parent, TO_LIST) as folder:
                 for path in paths:
-                    updates[path] = _store(folder, path, found[path], batch, inspect)
+                    updates[path] = _store(folder, path, found[path], batch, inspect, self.path)
         tree = trees.updated(batch, self.tree, updates)
-        # No other host would have a pipe, a socket or a second name for a file, so the next call here has none either.
+        # No other host would have a pipe, a socket, a second name for a file or a link by this folder's path, so the
+        # next call here has none either.
         for path in changed & found.keys():
-            if not (entry := updates[path]) or (entry.is_file and found[path][-1] > 1):
+            if not (entry := updates[path]) or not (entry.is_folder or (entry.is_file and found[path][-1] == 1)):
                 found[path] = TO_REPLACE
         self.tree, self.stamps = tree, found
         return tree
@@ -146,6 +148,7 @@ def export(tree: str, target: Path) -> int:
             folder.restore(tree)
         finally:
             os.close(folder.descriptor)
+        folder.path.chmod(0o700)
         folder.path.rename(target)
     return len(folder.stamps)
 
@@ -200,12 +203,12 @@ def _make(folder: int, name: str, entry: Entry, small: dict[str, bytes]) -> Stam
 
 
 def _store(
-    folder: int, path: str, stamp: Stamp, batch: contents.Batch, inspect: Callable[[bytes], None]
+    folder: int, path: str, stamp: Stamp, batch: contents.Batch, inspect: Callable[[bytes], None], top: Path
 ) -> Entry | None:
     mode = stamp[0]
     try:
         if stat.S_ISLNK(mode):
-            return Entry(stat.S_IFLNK, content=os.readlink(_name(path), dir_fd=folder))
+            return Entry(stat.S_IFLNK, content=_portable(os.readlink(_name(path), dir_fd=folder), path, top))
         if not stat.S_ISREG(mode):
             return Entry(mode) if stat.S_ISDIR(mode) else None
         with disk.opened(folder, _name(path), stat.S_IRUSR) as held, open(held, "rb", closefd=False) as file:
@@ -218,6 +221,13 @@ def _store(
         return None
     except PermissionError as error:
         raise Unstorable(f"{path!r} belongs to another user, and cannot be read") from error
+
+
+def _portable(target: str, link: str, top: Path) -> str:
+    """A link into the folder must lead into each copy of it, and never from a tool's copy to the latest files."""
+    if not f"{target}/".startswith(f"{top}/"):
+        return target
+    return "../" * link.count("/") + target.removeprefix(str(top)).lstrip("/") or "."
 
 
 def _require_within_limits(found: dict[str, Stamp]) -> None:

@@ -9,6 +9,7 @@ import re
 import stat
 import zlib
 from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 from uuid import UUID
 
@@ -62,7 +63,7 @@ def is_gits_bookkeeping(path: str) -> bool:
 
 def readable(path: str) -> str:
     """A name is any bytes."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+    return os.fsencode(path).decode(errors="backslashreplace").replace("\n", "\\n")
 
 
 def entries(tree: str, paths: Collection[str] | None = None) -> dict[str, Entry]:
@@ -82,6 +83,7 @@ def differences(before: str, after: str) -> dict[str, tuple[Entry | None, Entry 
     return {path: (old.get(path), new.get(path)) for path in old.keys() | new.keys() if old.get(path) != new.get(path)}
 
 
+@lru_cache(maxsize=64)
 def fingerprint(tree: str) -> str:
     """The same for two trees that differ only in when their files were written, and in git's bookkeeping."""
     kept = {path: one._replace(modified=0) for path, one in entries(tree).items() if not is_gits_bookkeeping(path)}

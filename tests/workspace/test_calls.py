@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+import os
 import threading
 import time
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import requests
+from django.db import connection
 
 from tests.forks.test_ways_in import command
 from tests.support.in_process import forget_local_definitions
@@ -21,6 +25,7 @@ from waypost.runs.engine import faults
 from waypost.runs.engine.interrupts import JournalError
 from waypost.runs.models import Event, Snapshot
 from waypost.runs.values import Done
+from waypost.runs.workspace import disk
 from waypost.runs.workspace.folder import Folder
 from waypost.testing import calling
 from waypost.tools.effects import delivery
@@ -97,10 +102,28 @@ def test_only_a_live_call_restores_and_only_a_change_is_recorded(sandbox, play, 
     assert (len(restored), run.result[-1], Snapshot.objects.count()) == (3, {"a": "1", "b": "2"}, 2)
 
 
-def test_mistakes_are_named(play, files):
+def test_a_step_that_does_not_use_the_workspace_pays_nothing(play, files, monkeypatch, folders):
+    costs, statements, scans, scan = [], [], [], disk.scan
+    plain = step(name="plain")(lambda: 1)
+
+    def cost():
+        statements.clear(), scans.clear()
+        plain(), plain()
+        return len(statements), len(scans)
+
+    monkeypatch.setattr(disk, "scan", lambda *given: scans.append(1) or scan(*given))
+    with connection.execute_wrapper(lambda execute, *given: statements.append(1) or execute(*given)):
+        run = play(lambda: costs.extend([plain(), cost(), folders(), files.write("a", "1"), len(scans), cost()]))
+    assert run.status == "succeeded" and costs[:6] == [1, (2, 0), [], None, 2, (2, 0)]
+
+
+def test_mistakes_are_named(play, files, monkeypatch):
     undeclared = step(name="undeclared")(lambda: workspace())
     files.jobs["path"] = lambda top: {"report": top / "report.txt"}
+    files.jobs["enter"] = lambda top: os.chdir(top)
+    monkeypatch.chdir(".")
     for work, cause in [
+        (lambda: files.do("enter"), "changes the working directory, which all the runs of a worker share"),
         (lambda: undeclared(), "called in step undeclared#0. It belongs in the function of a step or tool with"),
         (lambda: workspace(), "called in the agent's own code"),
         (lambda: files.do("path"), "path.relative_to(workspace())"),
@@ -229,6 +252,32 @@ def test_what_goes_out_is_what_was_shown_whatever_changes_meanwhile(sandbox, pla
 
     assert (shop.sent, run.result) == ([{"a": "shown"}] * 2, {"a": "later"})
     assert Event.objects.get(kind="workspace.dropped").data["paths"] == ["log"]
+
+
+@dataclass
+class Written:
+    paths: list[str]
+
+
+def test_a_path_that_an_earlier_call_gave_as_text_leads_into_this_calls_folder(sandbox, play, files, caching):
+    @step(workspace=True)
+    def draft() -> Written:
+        (workspace() / "é").write_text("shown")
+        return Written([str(workspace() / "é"), str(workspace())])
+
+    @tool(workspace=True, approval=True)
+    def upload(written: Written, log: str):
+        return Path(written.paths[0]).read_text(), written.paths[1] == str(workspace()), log
+
+    def work():
+        written = draft()
+        log = f'{written.paths[0]}: no error\nin "{written.paths[0]}"'
+        calls = [lambda: upload(written, log), lambda: files.write("é", "later")]
+        return each(range(2), lambda place: calls[place]())[0] == ("shown", True, log)
+
+    run = play(work)
+    run.approve()
+    assert run.result is True
 
 
 @pytest.mark.slow

@@ -1,17 +1,19 @@
 """The example, with git, on real workers."""
 
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
+from tests.forks.test_ways_in import command
 from tests.support.console import findings, sign_in
 from tests.support.in_process import make_user
 from tests.support.launch import eventually
 from waypost import agent, step, submit, workspace
 from waypost.approvals.models import Request
 from waypost.examples import scripted_model
-from waypost.examples.coder import coder, git, make_sample, read_file
+from waypost.examples.coder import coder, git, list_files, make_sample, read_file, write_file
 from waypost.runs.models import Step
 from waypost.testing import CrashtestFailed, calling, crashtest
 from waypost.testing.sandbox import approve_fully
@@ -52,6 +54,24 @@ def test_a_model_that_reaches_outside_or_gives_up_pushes_nothing(sandbox, remote
     told = sandbox.model.requests[-1].text
     assert told.count("is not a file of the project") == 2 and "none cannot be read" in told
     assert (run.status, run.effects) == ("failed", [])
+
+
+@pytest.mark.slow
+def test_the_commit_has_just_the_changes_that_were_shown(sandbox, remote, tmp_path):
+    git(tmp_path, "clone", remote, "own")
+    (tmp_path / "own" / "__pycache__").mkdir()
+    for path, text in {"__pycache__/tracked": "", ".gitignore": "local.py", os.fsdecode(b"caf\xe9"): ""}.items():
+        (tmp_path / "own" / path).write_text(text)
+    for arguments in ("add --all", "commit --message=More", "push"):
+        git(tmp_path / "own", *arguments.split())
+    texts = {"local.py": scripted_model.FIX, "prices.py": "from local import total\n"}
+    sandbox.model.says(
+        [calling(list_files), *(calling(write_file, path=path, text=text) for path, text in texts.items())], "Fixed."
+    )
+    run = sandbox.run(coder, {"remote": remote})
+    shown = [file["path"] for file in command("workspace", run.id, "--step=coder.push#0", "--json")[0]]
+    run.approve()
+    assert shown == pushed(remote)["diff"].split() == ["local.py", "prices.py"]
 
 
 def test_a_frozen_worker_and_a_killed_one_leave_no_trace(cluster, scripted, remote, tmp_path):

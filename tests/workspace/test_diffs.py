@@ -1,6 +1,7 @@
 """The diff in the console, the API and the command."""
 
 import html
+import json
 import os
 import random
 import re
@@ -14,6 +15,7 @@ from tests.forks.test_ways_in import command
 from tests.support.troubles import signed_in, text
 from waypost import tool
 from waypost.display import diffs
+from waypost.examples.coder import git
 from waypost.runs.models import Blob, Step
 
 KEY = "-----BEGIN-----\nhush-line-one\nhush-line-two\n-----END-----"
@@ -23,25 +25,26 @@ KEY = "-----BEGIN-----\nhush-line-one\nhush-line-two\n-----END-----"
 def asked(play, files, monkeypatch):
     """A run that waits for the approval of a push."""
     monkeypatch.setenv("DEPLOY_TOKEN", "hush-of-the-worker")
+    monkeypatch.setenv("DEPLOY_KEY", pem := "hush-in\ntwo-lines")
 
     def check_out(top):
-        (top / ".git" / "objects").mkdir(parents=True)
         (top / "app.py").write_text("".join(f"line {number}\n" for number in range(30)))
         (top / "old.txt").write_text("gone\n"), (top / "run.sh").write_text("true\n"), (top / "same").write_text("same")
+        git(top, "init", "--template="), git(top, "add", "--all")
 
     def edit(top):
         (top / "app.py").write_text((top / "app.py").read_text().replace("line 20", "<script>\u202eevil</script>"))
         (top / "old.txt").unlink(), (top / "run.sh").chmod(0o755), os.utime(top / "same", (1, 1))
         (top / "logo.png").write_bytes(b"\x89PNG\0"), (top / "empty").mkdir(), (top / "link").symlink_to("/etc/passwd")
         (top / os.fsdecode(b"caf\xe9")).write_bytes(b"\xff\n")
-        (top / ".env").write_text(f"{KEY}\nTOKEN=hush-of-the-worker\nrun('://:payload@')\n")
-        (top / ".git" / "objects" / "ab").write_text("object")
+        (top / ".env").write_text(f"{KEY}\nTOKEN=hush-of-the-worker\nrun('://:payload@')\n{json.dumps(pem)}\n")
+        (top / ".git" / "objects" / "abc").write_text("object")
         (top / ".git" / "config").write_text("url = https://me:hush-password@git.example.com\n")
 
     files.jobs.update(check_out=check_out, edit=edit)
     push = tool(name="push", workspace=True, approval=True, secret="key")(lambda key: None)
     run = play(lambda: [files.do("check_out"), files.do("edit"), push(KEY)])
-    monkeypatch.delenv("DEPLOY_TOKEN")
+    monkeypatch.delenv("DEPLOY_TOKEN"), monkeypatch.delenv("DEPLOY_KEY")
     return run
 
 
@@ -65,6 +68,7 @@ def test_every_way_shows_the_same_changes_and_no_secret(asked):
         assert "payload" in shown and "git.example.com" in shown and "A folder with mode" in shown
         assert "hush" not in shown and "line 3" not in shown and "objects/ab" not in shown and "same" not in shown
     assert all("<script>" not in page.text and "U+202E" in page.text for page in pages) and "\u202e" not in printed
+    assert ["Not listed: 1 unchanged file that git checked out" in text(page) for page in pages].count(True) == 2
     assert "line 3" in text(viewer.get(f"/approvals/{request}/?whole=1"))
     answer = Caller("program", "viewer").get(f"/approvals/{request}/diff").json()
     assert answer == {"files": command("workspace", asked.id, "--json")[0], "next": None}
@@ -90,6 +94,34 @@ def test_a_long_diff_has_parts_and_damage_is_told(asked, monkeypatch):
 
     Blob.objects.filter(data=b"\xff\n").update(data=b"rotten")
     assert "The files cannot be shown" in text(viewer.get(address))
+
+
+@pytest.mark.slow
+def test_a_request_shows_what_the_first_step_wrote_and_is_approved_only_on_its_page(play, files):
+    publish = tool(name="publish", workspace=True, approval=True)(lambda: None)
+    run = play(lambda: [files.write("a\nb", "the first page\n"), files.write("z", "the second page\n"), publish()])
+    request, reviewer = run.approvals[0]["id"], signed_in("reviewer")
+    pages = [f"/approvals/{request}/", f"/runs/{run.id}/steps/{Step.objects.get(key='publish#0').id}/"]
+    for shown in [*(text(reviewer.get(page)) for page in pages), command("workspace", run.id, "--step=publish#0")[0]]:
+        assert shown.index("the second page") < shown.index("a\\nb") < shown.index("the first page")
+    answer = Caller("program", "viewer").get(f"/approvals/{request}/diff").json()["files"]
+    assert [(one["change"], one["patch"][-1]) for one in answer] == [
+        ("added", "+the second page"),
+        ("unchanged", " the first page"),
+    ]
+
+    chosen = {"id": request, "verdict": "approve"}
+    assert "which only its own page shows" in text(reviewer.get("/approvals/selection/", chosen))
+    reviewer.post("/approvals/selection/decide/", chosen)
+    assert len(run.approvals) == 1
+    reviewer.post("/approvals/selection/decide/", chosen | {"verdict": "reject", "reason": "No."})
+    assert run.approvals == []
+
+
+def test_a_file_that_can_no_longer_be_shown_does_not_look_emptied(play, files):
+    run = play(lambda: [files.write("a", "kept\n"), files.write("a", "kept\n\0")])
+    [file] = command("workspace", run.id, "--json")[0]
+    assert (file["notes"], file["patch"]) == (["After: 6 bytes, binary."], [])
 
 
 def test_the_files_can_be_copied_out(asked, tmp_path):

@@ -20,7 +20,7 @@ from django.db.models.functions import Length
 from tests.forks.test_ways_in import command
 from tests.support.in_process import forget_local_definitions, wait_until_blocked
 from tests.workspace.conftest import listing
-from waypost import StepFailed, agent, hand_over, pruning, sleep, submit, wait_for
+from waypost import StepFailed, agent, hand_over, pruning, sleep, submit, unchecked, wait_for
 from waypost.examples.coder import git
 from waypost.runs.database import clock
 from waypost.runs.declarations.exclusions import matcher
@@ -138,6 +138,31 @@ def test_the_folder_itself_may_be_removed_but_not_replaced_by_a_link(play, files
     assert (run.result[-1], listing(outside)) == ({"b": "2"}, {})
 
 
+def test_a_link_to_a_file_of_the_folder_leads_there_in_any_other(sandbox, play, files):
+    def link(top):
+        (top / "in" / "near").symlink_to(top / "a"), (top / "top").symlink_to(top), (top / "far").symlink_to(f"{top}2")
+
+    files.jobs.update(link=link, look=lambda top: [os.readlink(top / name) for name in ("in/near", "top", "far")])
+    run = play(lambda: [files.write("in/b", ""), files.do("link"), files.do("look"), sleep(5), files.do("look")])
+    sandbox.advance(5)
+    assert run.result[2] == run.result[4] and run.result[2][:2] == ["../a", "."]
+    assert run.result[2][2].endswith("/files2")
+
+
+def test_a_copy_of_the_folder_can_be_read_by_others(play, files, tmp_path):
+    files.jobs["publish"] = lambda top: [shutil.copytree(top, tmp_path / "site"), top.parent.stat().st_mode & 0o777][1]
+    assert play(lambda: files.do("publish")).result == 0o700
+    assert (tmp_path / "site").stat().st_mode & 0o777 == 0o755
+
+
+def test_the_default_place_is_not_one_that_systems_keep_in_memory(settings, monkeypatch, tmp_path):
+    """There, a write through `mmap` changes none of a file's times."""
+    settings.WAYPOST_WORKSPACE_DIR = ""
+    monkeypatch.setattr(cache, "ON_DISK", str(tmp_path))
+    monkeypatch.delenv("TMPDIR", raising=False)
+    assert cache._root().parent == tmp_path
+
+
 def test_a_change_that_keeps_size_and_time_is_seen_on_a_coarse_clock(folder, run_id, monkeypatch):
     """The file system's clock is made to stand still until somebody waits for it."""
     ticks, changed_at, stamp_of = [0], [0], disk.stamp_of
@@ -210,7 +235,7 @@ def test_the_next_call_finds_no_socket_and_no_hard_link_even_on_the_same_host(pl
     def make(top):
         (top / "a").write_text("1")
         (top / "b").hardlink_to(top / "a")
-        with chdir(top), socket.socket(socket.AF_UNIX) as listener:
+        with unchecked(), chdir(top), socket.socket(socket.AF_UNIX) as listener:
             listener.bind("socket")
 
     files.jobs.update(make=make, names=lambda top: sorted(os.listdir(top)))
@@ -237,7 +262,7 @@ def test_one_changed_file_stores_little_even_in_one_huge_folder(folder, run_id):
     [
         (".venv/", [".venv", "a/.venv"], ["my.venv", ".git/.venv"]),
         ("*.pyc", ["a.pyc", "a/b.pyc", "a\n.pyc"], ["a.pyc.txt"]),
-        ("/build", ["build"], ["a/build"]),
+        ("/build", ["build", "build/a/b"], ["a/build"]),
         ("./docs/*", ["docs/a"], ["docs", "a/docs/a"]),
         ("**/a/b", ["a/b", "c/a/b"], ["b"]),
     ],
@@ -263,20 +288,55 @@ def test_what_is_left_out_lasts_as_long_as_the_folder(sandbox, play, files):
     assert not Blob.objects.filter(data=b"big").exists()
 
 
+def test_what_a_failed_attempt_half_made_is_gone_although_it_is_left_out(play, files):
+    def fail(top):
+        raise DoNotRetry
+
+    def work():
+        found = []
+        for job in ("fail", "install"):
+            files.write(".venv/whole", "")
+            with suppress(StepFailed):
+                files.do(job)
+            found.append(files.do("look"))
+        return found
+
+    files.jobs.update(fail=fail, install=lambda top: fail((top / ".venv" / "half").mkdir()))
+    files.jobs["look"] = lambda top: [one.name for one in top.glob(".venv/*")]
+    assert play(work, workspace_exclude=[".venv"]).result == [["whole"], []]
+
+
+@pytest.mark.parametrize(("version", "hashes"), [("2", "sha1"), ("4", "sha1"), ("3", "sha256")])
+def test_what_git_tracks_is_never_left_out(play, files, version, hashes):
+    """Or a tool that commits its files would push a deletion that no diff has shown."""
+    tracked = ["app/build/in/" + "long" * 40, "app/build/z", "app/later.log", "app/tests/a.log"]
+
+    def check_out(top):
+        for path in [*tracked, "app/build/in/made", "app/a.log", "tests/a.log"]:
+            (top / path).parent.mkdir(parents=True, exist_ok=True), (top / path).touch()
+        git(top / "app", "init", "--template=", f"--object-format={hashes}")
+        git(top / "app", "add", *(str(top / path) for path in tracked), GIT_INDEX_VERSION=version)
+        if version == "3":
+            git(top / "app", "update-index", "--skip-worktree", "build/z")
+
+    files.jobs["check_out"] = check_out
+    run = play(lambda: files.do("check_out"), workspace_exclude=["build", "*.log"])
+    assert sorted(path for path in run.files if ".git" not in path) == tracked
+
+
 @pytest.mark.parametrize(
     ("setting", "limit", "named"), [("MB", 1, "app/cache (1.9 MB)"), ("FILES", 10, "app/cache (21)")]
 )
 def test_past_a_limit_the_run_blocks_and_names_the_largest(play, files, settings, setting, limit, named):
     def grow(top):
-        (top / "app" / "cache").mkdir(parents=True)
         for number in range(20):
             (top / "app" / "cache" / str(number)).write_bytes(bytes(100_000))
 
     def work():
-        return [files.write("a", "1"), files.do("grow")]
+        return [files.write("a", "1"), files.do("start"), files.do("grow")]
 
     setattr(settings, f"WAYPOST_WORKSPACE_MAX_{setting}", limit)
-    files.jobs["grow"] = grow
+    files.jobs.update(start=lambda top: (top / "app" / "cache").mkdir(parents=True), grow=grow)
     run = play(work)
     assert (run.status, run.files) == ("blocked", {"a": b"1"})
     assert f"The largest: {named}, a (" in run.explanation and f"WAYPOST_WORKSPACE_MAX_{setting}" in run.explanation

@@ -7,7 +7,8 @@ from uuid import UUID
 
 from waypost.runs import codec, conf, context
 from waypost.runs.database import prepared
-from waypost.runs.declarations.parameters import Arguments, copied
+from waypost.runs.declarations.parameters import Arguments
+from waypost.runs.engine import workspace
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.step_stream import StepStream
 from waypost.runs.errors import UsageError
@@ -104,7 +105,8 @@ class Action:
                 self.reservation.close()
 
     def invoke(self) -> Any:
-        call = partial(self.tool.parameters.call, self.tool.function, copied(self.arguments))
+        arguments = workspace.arguments_for(self.step, self.tool, self.arguments)
+        call = partial(self.tool.parameters.call, self.tool.function, arguments)
         function = partial(context.apart, call)
         with self.tool.masking_errors(self.arguments):
             return self.reservation.watch(function) if self.reservation else function()

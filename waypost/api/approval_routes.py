@@ -49,7 +49,8 @@ def read_diff(request: HttpRequest, id: UUID, start: int = Query(0, ge=0), whole
     """The files that the tool is given, against the run's first ones. With `whole`, every file counts as new."""
     asked = found(Request.objects.all(), id, "request")
     try:
-        part = Diff(asked.run_id, asked.change_of_files(whole=whole) or Change(EMPTY, EMPTY)).part(start)
+        change = asked.change_of_files(whole=whole) or Change(EMPTY, EMPTY)
+        part = Diff(asked.run_id, change, is_given=True).part(start)
     except UNREADABLE as error:
         raise Problem(410 if isinstance(error, BlobDamaged) else 503, error) from None
     files = [reports.file_report(file) for file in part.files]

@@ -248,7 +248,7 @@ class Request(BaseModel):
 
 class ChangedFile(BaseModel):
     path: str
-    change: str = Field(description="added, removed or changed")
+    change: str = Field(description="added, removed, changed or unchanged")
     notes: list[str]
     patch: list[str] = Field(description="The lines of a unified diff")
 

@@ -12,7 +12,7 @@ from uuid import UUID
 from waypost.runs import limits, masking
 from waypost.runs.errors import StorageError
 from waypost.runs.state import blobs, secrets
-from waypost.runs.workspace import contents, trees
+from waypost.runs.workspace import contents, git_index, trees
 from waypost.runs.workspace.trees import Change, Entry
 
 FILES_PER_PART, BYTES_PER_PART = 50, limits.MEGABYTE
@@ -33,7 +33,7 @@ class Line(NamedTuple):
 @dataclass
 class File:
     path: str
-    # "added", "removed" or "changed".
+    # "added", "removed", "changed" or "unchanged".
     change: str
     notes: list[str] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
@@ -54,11 +54,13 @@ class File:
 @dataclass
 class Part:
     files: list[File]
-    # Of all the paths that differ: how many come before this part, and how many there are.
+    # Of all the paths that are listed: how many come before this part, and how many there are.
     start: int
     total: int
     # How many more are git's objects, index and logs.
     unlisted: int
+    # How many more files a tool is given, which are as git checked them out.
+    checked_out: int
 
     @property
     def end(self) -> int:
@@ -66,9 +68,9 @@ class Part:
 
 
 class Diff:
-    """Raises one of UNREADABLE."""
+    """Raises one of UNREADABLE. For files that a tool `is_given`, the unchanged ones follow, since they go out too."""
 
-    def __init__(self, run_id: UUID, change: Change) -> None:
+    def __init__(self, run_id: UUID, change: Change, *, is_given: bool = False) -> None:
         self._mask = secrets.mask(run_id)
         found = {path: sides for path, sides in trees.differences(*change).items() if _is_news(*sides)}
         parents = set(map(trees.parent_of, found))
@@ -76,6 +78,16 @@ class Diff:
         self._sides = {path: sides for path, sides in found.items() if path not in parents or all(sides)}
         listed = (path for path in self._sides if not trees.is_gits_bookkeeping(path))
         self._paths = sorted(listed, key=lambda path: (trees.is_gits(path), path))
+        self._unlisted = len(self._sides) - len(self._paths)
+        self._unchanged: set[str] = set()
+        self._checked_out = 0
+        if is_given and change.before:
+            first = trees.entries(change.before)
+            same = {path for path in first.keys() - found.keys() if not (first[path].is_folder or trees.is_gits(path))}
+            self._unchanged = same - _tracked(first)
+            self._checked_out = len(same) - len(self._unchanged)
+            self._sides |= {path: (None, first[path]) for path in self._unchanged}
+            self._paths += sorted(self._unchanged)
 
     def part(self, start: int = 0) -> Part:
         paths: list[str] = []
@@ -87,7 +99,7 @@ class Diff:
                 break
         data = contents.read({one.content for one in small})
         files = [self._file(path, data) for path in paths]
-        return Part(files, start, len(self._paths), len(self._sides) - len(self._paths))
+        return Part(files, start, len(self._paths), self._unlisted, self._checked_out)
 
     def files(self) -> Iterator[File]:
         start = 0
@@ -97,7 +109,8 @@ class Diff:
 
     def _file(self, path: str, data: dict[str, bytes]) -> File:
         old, new = self._sides[path]
-        shown = File(self._mask.text(trees.readable(path)), "changed" if old and new else "added" if new else "removed")
+        how = "unchanged" if path in self._unchanged else "changed" if old and new else "added" if new else "removed"
+        shown = File(self._mask.text(trees.readable(path)), how)
         if old and new and old.mode != new.mode:
             shown.notes.append(f"Was {_kind(old)}, and is now {_kind(new)}.")
         elif (one := new or old) and (not one.is_file or (one.mode & 0o7111 and not (old and new))):
@@ -109,7 +122,11 @@ class Diff:
             if one and text is None:
                 why = "binary" if one.is_small_file else "too large to show"
                 shown.notes.append(f"{when}: {one.size:,} bytes, {why}.")
-        shown.lines = list(_lines(texts[0] or "", texts[1] or ""))
+        if path in self._unchanged:
+            text = (texts[1] or "").replace("\r\n", "\n")
+            shown.lines = [Line(" ", line, n, n) for n, line in enumerate(_split(text), 1)]
+        elif texts[1] is not None:
+            shown.lines = list(_lines(texts[0] or "", texts[1]))
         if not shown.lines and not shown.notes:
             shown.notes.append("Only a secret in it has changed." if old and new else "An empty file.")
         return shown
@@ -137,12 +154,12 @@ class Page:
     next: tuple[int, int] | None
 
 
-def page_or_damage(run_id: UUID, change: Change, query: Mapping[str, Any]) -> Page | str:
+def page_or_damage(run_id: UUID, change: Change, query: Mapping[str, Any], *, is_given: bool) -> Page | str:
     """A long file goes on over several pages, so that a reviewer can read all of it."""
     typed = (str(query.get(name, "")) for name in ("files", "lines"))
     start, skipped = (int(text) if text.isdecimal() and len(text) < 10 else 0 for text in typed)
     try:
-        part = Diff(run_id, change).part(start)
+        part = Diff(run_id, change, is_given=is_given).part(start)
     except UNREADABLE as error:
         return str(error)
     page = Page(part, [], not start and not skipped, (part.end, 0) if part.end < part.total else None)
@@ -157,6 +174,16 @@ def page_or_damage(run_id: UUID, change: Change, query: Mapping[str, Any]) -> Pa
             break
         room, skipped = room - len(lines), 0
     return page
+
+
+def _tracked(entries: dict[str, Entry]) -> set[str]:
+    indexes = {path: one.content for path, one in entries.items() if one.is_file and f"/{path}".endswith("/.git/index")}
+    data = contents.read(set(indexes.values()))
+    return {
+        path.removesuffix(".git/index") + name
+        for path, digest in indexes.items()
+        for name in git_index.tracked(data[digest])
+    }
 
 
 def _is_news(old: Entry | None, new: Entry | None) -> bool:

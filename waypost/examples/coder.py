@@ -28,7 +28,8 @@ GIT = ["git", "-c", "user.name=Waypost example", "-c", "user.email=coder@example
 
 
 def git(folder: Path, *arguments: str, **variables: str) -> str:
-    done = subprocess.run([*GIT, *arguments], cwd=folder, env=ENVIRONMENT | variables, capture_output=True, text=True)
+    command, environment = [*GIT, *arguments], ENVIRONMENT | variables
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise RuntimeError(f"git {arguments[0]} failed: {done.stderr.strip()}")
     return done.stdout.strip()
@@ -91,8 +92,10 @@ def run_tests() -> dict[str, bool | str]:
 )
 def push(remote: str, branch: str, base: str, message: str, at: datetime) -> str:
     """One commit on `base`, made of the files that the reviewer saw. Every attempt makes the very same one."""
+    # Neither the index nor .gitignore may keep a change that was shown out of the commit.
+    (workspace() / ".git" / "index").unlink(missing_ok=True)
     git(workspace(), "reset", "--quiet", base)
-    git(workspace(), "add", "--all")
+    git(workspace(), "add", "--all", "--force")
     when = at.isoformat(timespec="seconds")
     git(workspace(), "commit", "--allow-empty", "--message", message, GIT_AUTHOR_DATE=when, GIT_COMMITTER_DATE=when)
     git(workspace(), "push", "--", remote, f"HEAD:refs/heads/{branch}")

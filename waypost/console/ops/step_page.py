@@ -55,8 +55,8 @@ def step_page(request: HttpRequest, run_id: UUID, id: int) -> HttpResponse:
         "page": Paginator(events, EVENTS_PER_PAGE).get_page(request.GET.get("page")),
     }
     if change := history.shown_for(step):
-        context["diff"] = diffs.page_or_damage(run_id, change, request.GET)
-        context["is_given"] = history.given(step.marks) is not None
+        context["is_given"] = is_given = history.given(step.marks) is not None
+        context["diff"] = diffs.page_or_damage(run_id, change, request.GET, is_given=is_given)
     return render(request, "waypost/ops/step.html", context | _transcript(step, report["transcript"]), as_is=["diff"])
 
 

@@ -20,6 +20,7 @@ DONE = {"approve": "Approved", "reject": "Rejected"}
 # Messages travel in a cookie.
 MOST_REFUSALS_SHOWN = 5
 LONGEST_VIEW = 1000
+HAS_DIFF = "It has a diff, which only its own page shows."
 
 
 def selection(request: HttpRequest) -> HttpResponse:
@@ -49,7 +50,9 @@ def decide(request: HttpRequest) -> HttpResponse:
     refusals, still_pending = [], 0
     for row in chosen:
         try:
-            if verdict == "approve":
+            if verdict == "approve" and row.request.workspace:
+                refusals.append(f"{row.request}: {HAS_DIFF}")
+            elif verdict == "approve":
                 approved = decisions.approve(row.request, request.user, note=reason)
                 still_pending += approved.status == Request.Status.PENDING
             else:
@@ -77,7 +80,9 @@ def _chosen(request: HttpRequest, data: QueryDict) -> list[Row]:
 def _obstacle(row: Row, verdict: str) -> str:
     if verdict == "reject":
         return row.cannot_reject
-    return row.cannot_approve or ("It is a question, and needs its own answer." if row.is_question else "")
+    if row.is_question:
+        return row.cannot_approve or "It is a question, and needs its own answer."
+    return row.cannot_approve or (HAS_DIFF if row.request.workspace else "")
 
 
 def _confirmation(request: HttpRequest, chosen: list[Row], verdict: str, problem: str = "") -> HttpResponse:

@@ -104,7 +104,7 @@ def show(
         context["edit"] = asked.replaces.decisions.select_related("user").filter(verdict=Decision.Verdict.EDIT).first()
     # A refresh replaces only the live parts, and the files never change.
     if "HX-Request" not in request.headers and (change := asked.change_of_files(whole="whole" in request.GET)):
-        context["diff"] = diffs.page_or_damage(asked.run_id, change, request.GET)
+        context["diff"] = diffs.page_or_damage(asked.run_id, change, request.GET, is_given=True)
         context["is_whole"] = not change.before
     # A reviewer must see all that they approve, but for the arguments that are themselves secret.
     approved = () if row.is_question else ("arguments", "changes", "diff")

@@ -28,12 +28,14 @@ class Command(WaypostCommand):
     def handle(self, **options: Any) -> None:
         run = lookup.run(options["run"])
         run = chains.current(run) if options["step"] is None else run
-        change = _of_run(run) if options["step"] is None else _of_step(find_step(run, options["step"]))
+        step = None if options["step"] is None else find_step(run, options["step"])
+        change = _of_step(step) if step else _of_run(run)
+        is_given = step is not None and history.given(step.marks) is not None
         try:
             if options["to"] is not None:
                 count = _copy(change.after, Path(options["to"]).expanduser().resolve())
                 return self.emit({"paths": count}, lambda: [f"Copied {count:,} paths to {options['to']}."])
-            diff = Diff(run.id, Change(EMPTY, change.after) if options["all"] else change)
+            diff = Diff(run.id, Change(EMPTY, change.after) if options["all"] else change, is_given=is_given)
             files = [reports.file_report(file) for file in diff.files()]
         except UNREADABLE as error:
             raise Refused(str(error)) from None
