@@ -196,6 +196,16 @@ def hangs_once() -> str:
     return hang_once()
 
 
+@step
+def dawdle_beside(number: int) -> None:
+    time.sleep(0.3)
+
+
+@agent
+def dawdles_in_two_branches() -> None:
+    each(range(2), dawdle_beside, concurrency=2)
+
+
 @tool(repeatable=True)
 def note_card(folder: str, card: str) -> None:
     append(folder, card)

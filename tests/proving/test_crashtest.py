@@ -7,7 +7,7 @@ from tests.agents import awaiting, fragile, long_calls
 from waypost import Artifact, Refused, agent, submit
 from waypost.approvals.models import Rule
 from waypost.runs.database import sql
-from waypost.runs.models import RetryPolicy, Run, Tenant
+from waypost.runs.models import BudgetPolicy, RetryPolicy, Run, Tenant
 from waypost.testing import CrashtestFailed, crashtest
 from waypost.testing.crash import windows
 
@@ -226,6 +226,14 @@ def test_a_later_release_is_compared_with_the_saved_reference(folder, tmp_path_f
     }
     with pytest.raises(Refused, match="is the reference of"):
         crashtest(fragile.blind, folder, against=file)
+
+
+@pytest.mark.exhaustive
+def test_a_branch_that_waits_for_room_under_a_cap_is_waited_for():
+    BudgetPolicy.objects.update(max_steps=1)
+
+    with pytest.raises(Refused, match="budget_exceeded"):
+        crashtest(fragile.dawdles_in_two_branches)
 
 
 @pytest.mark.exhaustive

@@ -62,7 +62,10 @@ class Responder:
         call = self.names.call(wait.run_id, wait.key)
         fault = self.trace.fault
         if wait.reason == Reason.SETTLING:
-            self._shorten_settling(wait, call)
+            # A call that only waits for room under a cap has no outcome to settle.
+            unknown = Effect.objects.filter(run=wait.run_id, step_key=wait.key, status=Effect.Status.UNKNOWN)
+            if effect := unknown.first():
+                self._shorten_settling(wait, effect, call)
         elif wait.reason == Reason.RETRY and fault and fault["call"] == call and self.trace.starts(call) == 1:
             # Only the back-off from our own fault: any other may be what a real receiver needs.
             Wait.objects.filter(id=wait.id).update(due_at=clock.expression())
@@ -72,9 +75,8 @@ class Responder:
             return self._operate(wait, call)
         return wait.reason in (Reason.SETTLING, Reason.RETRY, Reason.PROVIDER)
 
-    def _shorten_settling(self, wait: Wait, call: str) -> None:
+    def _shorten_settling(self, wait: Wait, effect: Effect, call: str) -> None:
         """A request that was never made cannot land, and one that was answered needs only `settle`, for the look-up."""
-        effect = Effect.objects.get(id=wait.topic)
         tool, returns = resuming.tool_of(effect), self.trace.returns(call)
         left = timedelta(0)
         is_step = Step.objects.filter(run=wait.run_id, key=wait.key, kind__in=("step", "source")).exists()
