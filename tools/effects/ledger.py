@@ -1,6 +1,7 @@
 """Every change of an effect outside the two statements of a plain call. The caller holds the run's lock."""
 
 import hashlib
+from collections.abc import Iterable
 from typing import Any
 from uuid import UUID
 
@@ -150,11 +151,13 @@ def went_out(run: Run) -> QuerySet[Effect]:
 
 def answered_for(run: Run) -> QuerySet[Effect]:
     """What an undo of the run takes in: that too which it took over as a fork, or which it was made to undo."""
-    runs = covered(run)
-    if run.undoes:
-        return _in_order(Q(undo_by=run.id))
-    inherited = Reuse.objects.filter(run__in=runs, how=Reuse.How.INHERITED).values_list("effect", flat=True)
-    return _in_order(Q(run__in=runs) | Q(id__in=list(inherited) if run.first_id or run.link else ()))
+    return _in_order(Q(undo_by=run.id)) if run.undoes else with_inherited([run], Q(run__in=covered(run)))
+
+
+def with_inherited(tops: Iterable[Run], own: Q) -> QuerySet[Effect]:
+    """What went out in the runs that these cover, which `own` selects, and what those took over as forks."""
+    inherited = Reuse.objects.filter(own, how=Reuse.How.INHERITED).values_list("effect", flat=True)
+    return _in_order(own | Q(id__in=list(inherited) if any(run.first_id or run.link for run in tops) else ()))
 
 
 def _in_order(whose: Q) -> QuerySet[Effect]:

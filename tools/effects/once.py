@@ -167,7 +167,7 @@ def _defer_to(action: Action, other: Effect, verified: set[UUID]) -> Effect | Wa
     if undo := Effect.objects.filter(undoes=other, status=Status.PENDING).first():
         detail = (
             f"{step} was carried out by {whose}, and its undo went out but got no answer. An operator must check "
-            f"the receiver, then: `resolve {undo.handle} --happened RESULT` or `--did-not-happen`."
+            f"the receiver, then: {undo.resolve_command}."
         )
         return step.add_wait(Reason.EFFECT_CONFLICT, detail, topic=topic)
     if not has_same_arguments(action, other) and REUSE_ANYWAY not in step.remember().marks:

@@ -12,6 +12,7 @@ from waypost.runs.models import Reason, Run, Step
 from waypost.runs.state import blobs, lifecycle, waits
 from waypost.tools.effects import ledger, resuming
 from waypost.tools.models import Effect
+from waypost.tools.models.effect import UNRESOLVED
 
 Status = Effect.Status
 
@@ -73,7 +74,7 @@ def complete(key: str, result: Any, *, actor: str = "") -> bool:
     run, effect = _lock(lookup.by_id(Effect.objects.all(), key, "tool call with the key"))
     if effect.status == Status.DONE and _already_has(effect, result):
         return False
-    if effect.status not in (Status.SENDING, Status.UNKNOWN, Status.PENDING):
+    if effect.status not in UNRESOLVED:
         raise Refused(f"The call {effect.key} is {effect.status}, so it takes no other answer.")
     _finish(run, effect, result, "completed", actor, "")
     return True

@@ -177,7 +177,7 @@ def _conclude(
     cause = f"Its look-up proved nothing ({finding})." if finding else "Nothing that it declares can settle that."
     detail = (
         f"Whether {effect.step_key} took effect is unknown. {effect.note.rstrip('.')}. {cause} An operator must "
-        f"check the receiver, then: `resolve {effect.handle} --happened RESULT` or `--did-not-happen`."
+        f"check the receiver, then: {effect.resolve_command}."
     )
     return waits.add(session.run.id, effect.step_key, Reason.EFFECT_UNKNOWN, detail, topic=effect.key)
 

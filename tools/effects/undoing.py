@@ -102,8 +102,7 @@ def _wait_for_answers(session: Session) -> Wait | None:
         if tool and tool.undo and due_at and due_at > session.journal.now:
             detail = (
                 f"It waits until {clock.in_words(due_at)} for the answer to tool {effect.step_key}, and then undoes "
-                f"what was done. An operator can give it: `resolve {effect.handle} --happened RESULT` or "
-                "`--did-not-happen`."
+                f"what was done. An operator can give it: {effect.resolve_command}."
             )
             return waits.add(session.run.id, ANSWERS, Reason.TOOL, detail, topic=effect.key, due_at=due_at)
     return None

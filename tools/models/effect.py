@@ -11,6 +11,7 @@ from waypost.runs.state import blobs
 
 CLAIMING = ["proposed", "sending", "unknown", "pending", "done"]
 OPEN = ["sending", "unknown"]
+UNRESOLVED = [*OPEN, "pending"]
 WENT_OUT = ["sending", "unknown", "pending", "done", "undone"]
 
 
@@ -101,6 +102,11 @@ class Effect(models.Model):
     def handle(self) -> str:
         """The id that people use. It names the attempt, so that a stale resolution cannot hit a later one."""
         return self.key if self.attempt <= 1 else f"{self.key}.{self.attempt}"
+
+    @property
+    def resolve_command(self) -> str:
+        """For a sentence to an operator."""
+        return f"`resolve {self.handle} --happened RESULT` or `--did-not-happen`"
 
     @property
     def shown_arguments(self) -> Any:

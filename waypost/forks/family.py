@@ -13,7 +13,7 @@ from waypost.runs.models.run import in_family
 from waypost.runs.models.step import UNVISITED
 from waypost.runs.state import lifecycle
 from waypost.tools.models import Effect, Reuse
-from waypost.tools.models.effect import OPEN
+from waypost.tools.models.effect import UNRESOLVED
 
 INHERITED = (
     *("agent", "input", "input_fingerprint", "secret", "submitted_by_id", "policy_id", "depth", "detached"),
@@ -62,7 +62,7 @@ def effects(root: Run) -> QuerySet[Effect]:
 def unsettled(root: Run) -> QuerySet[Effect]:
     """The writes, and the undos of writes, of which it is not known yet what came of them."""
     own = effects(root).values("id")
-    return Effect.objects.filter(Q(id__in=own) | Q(undoes__in=own), status__in=[*OPEN, Effect.Status.PENDING])
+    return Effect.objects.filter(Q(id__in=own) | Q(undoes__in=own), status__in=UNRESOLVED)
 
 
 def undo_under_way(root: Run) -> Run | None:

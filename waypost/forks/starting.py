@@ -73,7 +73,7 @@ def require_possible(original: Run, *, observe: bool) -> None:
         problem = "has no answer yet" if effect.status == Effect.Status.PENDING else "may or may not have taken effect"
         raise Refused(
             f"{cannot}: its call of {effect.tool} {problem}, so a fork could repeat it. An operator must check the "
-            f"receiver, then: `resolve {effect.handle} --happened RESULT` or `--did-not-happen`."
+            f"receiver, then: {effect.resolve_command}."
         )
     if child := family.acting(original).filter(detached=True, ended_at=None, stop="").first():
         raise Refused(f"{cannot} while its detached child {child.agent} {child.id} is open. Let it end, or cancel it.")

@@ -11,7 +11,7 @@ from waypost.runs.text import clean, sentence
 from waypost.tools.definitions import UNREGISTERED
 from waypost.tools.effects import ledger, reliance, resuming
 from waypost.tools.models import Effect
-from waypost.tools.models.effect import OPEN
+from waypost.tools.models.effect import UNRESOLVED
 
 NOT_TRIED = Q(undo=None) | Q(undo__status__in=[Effect.Status.PROPOSED, Effect.Status.ABANDONED])
 
@@ -39,10 +39,10 @@ def require_possible(run: Run, *, unreached: bool = False) -> None:
         raise Refused(f"Its child {child.agent} {child.id} is still stopping. Undo it once that has ended.")
     if undo := family.undo_under_way(family.root_of(run)):
         raise Refused(f"Run {undo.id} is already undoing writes of run {run.id} or of its forks.")
-    if effect := ledger.went_out(run).filter(status__in=[*OPEN, Effect.Status.PENDING]).first():
+    if effect := ledger.went_out(run).filter(status__in=UNRESOLVED).first():
         raise Refused(
             f"Nobody knows yet what came of its call of {effect.tool}. An operator must check the receiver, "
-            f"then: `resolve {effect.handle} --happened RESULT` or `--did-not-happen`."
+            f"then: {effect.resolve_command}."
         )
     tools = (
         candidates(run, unreached=unreached).filter(NOT_TRIED).order_by().values_list("tool", "tool_version").distinct()

@@ -13,7 +13,7 @@ from waypost.runs.declarations import registry
 from waypost.runs.models import Run
 from waypost.tools.definitions import UNREGISTERED
 from waypost.tools.effects import ledger, resuming
-from waypost.tools.models import Effect, Reuse
+from waypost.tools.models import Effect
 from waypost.tools.models.effect import WENT_OUT
 
 SHOWN = 50
@@ -33,15 +33,13 @@ def preview(runs: Sequence[Run], *, undo: bool) -> dict[str, Any]:
         return context
     registry.load_if_possible()
     own = Q(run__in=attached) | Q(run__in=[id for run in runs if not run.is_final for id in ledger.predecessors(run)])
-    inherited = Reuse.objects.filter(own, how=Reuse.How.INHERITED).values_list("effect", flat=True)
-    whose = own | Q(id__in=list(inherited) if any(run.first_id or run.link for run in runs) else ())
-    return context | fates(Effect.objects.filter(whose, status__in=WENT_OUT, undoes=None).exclude(status="undone"))
+    return context | fates(ledger.with_inherited(runs, own).filter(undoes=None).exclude(status=Effect.Status.UNDONE))
 
 
 def fates(standing: QuerySet[Effect], *, retrying: bool = False) -> dict[str, Any]:
     """`retrying` if an undo that never went out is tried again."""
     undos = Effect.objects.filter(undoes=OuterRef("id"))
-    standing = standing.annotate(tried=Exists(undos.filter(status__in=WENT_OUT) if retrying else undos))
+    standing = standing.order_by().annotate(tried=Exists(undos.filter(status__in=WENT_OUT) if retrying else undos))
     totals = Counter[str]()
     groups = standing.values_list("tool", "tool_version", "status", "tried").annotate(count=Count("id"))
     for tool, version, status, tried, count in groups:

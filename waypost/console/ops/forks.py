@@ -107,7 +107,7 @@ def undo(request: HttpRequest, id: UUID) -> HttpResponse:
     except Refused as refusal:
         return _refused(request, run, refusal)
     context = {"run": run, "form": form, "unreached": unreached}
-    context |= ending.fates(undoing.candidates(run, unreached=unreached).order_by(), retrying=True)
+    context |= ending.fates(undoing.candidates(run, unreached=unreached), retrying=True)
     return render(request, "waypost/ops/undo.html", context, status=400 if form.errors else 200)
 
 
