@@ -42,6 +42,12 @@ def has_role(user: Any, role: str) -> bool:
     return not groups_of(user).isdisjoint(ROLES if role == VIEWER else (role, ADMIN))
 
 
+def lack(user: Any, role: str, what: str = "This") -> str:
+    """What to tell a user who does not have the role; empty if they do."""
+    needed = "a role" if role == VIEWER else f"the {role} role"
+    return "" if has_role(user, role) else f"{what} needs {needed}, which an admin can give to {user}."
+
+
 def is_confined(user: Any) -> bool:
     """Whether a grant decides where their roles count: there are tenants, and they are no admin."""
     return has_role(user, VIEWER) and not has_role(user, ADMIN) and user._waypost_among_tenants

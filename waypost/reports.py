@@ -66,7 +66,7 @@ def moment(time: datetime | None) -> str | None:
 
 
 def offered_agents() -> list[AgentDefinition]:
-    return [agent for agent in registry.agents() if not agent.name.startswith("waypost.")]
+    return [agent for agent in registry.agents() if not agent.name.startswith(registry.OWN_PREFIX)]
 
 
 def agent_report(agent: AgentDefinition) -> Report:

@@ -19,6 +19,8 @@ _definitions: dict[tuple[str, str], dict[int, Definition]] = {}
 
 # Waypost's own modules, which are loaded before the user's.
 built_in_modules: list[str] = []
+# How the names of Waypost's own agents start, such as that of doctor's probe.
+OWN_PREFIX = "waypost."
 
 
 def register(definition: Definition) -> None:
@@ -57,7 +59,7 @@ def agent(name: str, version: int | None = None) -> AgentDefinition:
         return found
     if versions := _definitions.get(("agent", name)):
         raise Refused(f"Agent {name} has no version {version} here, only {', '.join(map(str, sorted(versions)))}.")
-    known = ", ".join(sorted({one.name for one in agents() if not one.name.startswith("waypost.")})) or "none"
+    known = ", ".join(sorted({one.name for one in agents() if not one.name.startswith(OWN_PREFIX)})) or "none"
     where = "WAYPOST_AGENTS lists the modules to load, besides each installed app's agents.py."
     raise Refused(f"There is no agent named {name!r}. Known agents: {known}. {where}")
 

@@ -7,16 +7,14 @@ from waypost.runs.declarations import registry
 from waypost.runs.models import Route
 from waypost.runs.models.route import DEFAULT_POOL
 
-# Waypost's own agents, such as doctor's probe, run in every pool.
-EVERYWHERE = "waypost."
-
 
 def served_in(pools: Collection[str]) -> list[tuple[str, int]]:
+    """Waypost's own agents run in every pool."""
     routes = dict(Route.objects.values_list("agent", "pool"))
     return [
         (agent.name, agent.version)
         for agent in registry.agents()
-        if agent.name.startswith(EVERYWHERE) or routes.get(agent.name, DEFAULT_POOL) in pools
+        if agent.name.startswith(registry.OWN_PREFIX) or routes.get(agent.name, DEFAULT_POOL) in pools
     ]
 
 

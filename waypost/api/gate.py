@@ -62,9 +62,8 @@ def guarded(view: View, *, takes_a_file: bool = False) -> View:
 
 def require(request: HttpRequest, role: str, what: str = "This") -> str:
     """Returns the user's name, for the audit trail."""
-    if not roles.has_role(request.user, role):
-        needed = "a role" if role == roles.VIEWER else f"the {role} role"
-        raise Problem(403, f"{what} needs {needed}, which an admin can give to {request.user}.")
+    if lack := roles.lack(request.user, role, what):
+        raise Problem(403, lack)
     return request.user.get_username()
 
 

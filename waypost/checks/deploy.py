@@ -48,7 +48,9 @@ def check() -> DeployReport:
         report = DeployReport(
             identities=list(_lost_identities()), rules=list(_broken_rules()), policies=list(_missing_policies())
         )
-        open_runs = Run.objects.filter(ended_at=None).exclude(agent__startswith="waypost.").order_by("created_at")
+        open_runs = (
+            Run.objects.filter(ended_at=None).exclude(agent__startswith=registry.OWN_PREFIX).order_by("created_at")
+        )
         ids: list[UUID] = list(open_runs.values_list("id", flat=True))
     report.warnings = [line for agent in registry.agents() for line in source.unrecorded(agent)]
     for run_id in ids:

@@ -94,6 +94,5 @@ def takes_a_form(view: View) -> View:
 
 
 def demand_role(request: HttpRequest, role: str) -> None:
-    if not roles.has_role(request.user, role):
-        needed = "a role" if role == roles.VIEWER else f"the {role} role"
-        raise PermissionDenied(f"This needs {needed}, which an admin can give to {request.user}.")
+    if lack := roles.lack(request.user, role):
+        raise PermissionDenied(lack)

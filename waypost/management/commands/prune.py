@@ -5,10 +5,9 @@ from typing import Any
 
 from waypost.management.base import WaypostCommand, operator_name
 from waypost.runs.database import clock
+from waypost.runs.durations import LONGEST
 from waypost.runs.errors import Refused
 from waypost.runs.state import copies, events
-
-LONGEST_DAYS = 36500
 
 
 class Command(WaypostCommand):
@@ -30,8 +29,8 @@ class Command(WaypostCommand):
         from waypost import pruning
 
         sooner = options["transcripts_older_than"]
-        if not (0 <= older_than <= decisions_older_than <= LONGEST_DAYS and 0 <= (sooner or 0) <= LONGEST_DAYS):
-            raise Refused(f"Days must be from 0 to {LONGEST_DAYS}, and decisions are kept at least as long as runs.")
+        if not (0 <= older_than <= decisions_older_than <= LONGEST.days and 0 <= (sooner or 0) <= LONGEST.days):
+            raise Refused(f"Days must be from 0 to {LONGEST.days}, and decisions are kept at least as long as runs.")
         now = clock.now()
         runs_before, decisions_before = now - timedelta(older_than), now - timedelta(decisions_older_than)
         if dry_run:

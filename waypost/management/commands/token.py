@@ -11,10 +11,9 @@ from waypost.approvals import roles
 from waypost.display import text
 from waypost.management.base import WaypostCommand, operator_name
 from waypost.runs import conf
+from waypost.runs.durations import LONGEST
 from waypost.runs.errors import Refused
 from waypost.runs.text import clean
-
-MOST_DAYS = 36_500
 
 
 class Command(WaypostCommand):
@@ -50,8 +49,8 @@ class Command(WaypostCommand):
     def _add(self, user: str | None, name: str | None, days: int | None) -> None:
         if not user or not name:
             raise Refused("Say whose token it is and what it is for: `token add USER --name NAME`.")
-        if days is not None and not 1 <= days <= MOST_DAYS:
-            raise Refused(f"--days must be from 1 to {MOST_DAYS}.")
+        if days is not None and not 1 <= days <= LONGEST.days:
+            raise Refused(f"--days must be from 1 to {LONGEST.days}.")
         lifetime = timedelta(days=days) if days else None
         token, secret = tokens.add(roles.user_named(user), name, lifetime=lifetime, actor=operator_name(None))
         self.emit(_report(tokens.everything().get(id=token.id)) | {"token": secret}, lambda: [secret])
