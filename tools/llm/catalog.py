@@ -1,6 +1,7 @@
 """Finds what a model's name stands for, and what it costs."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
@@ -11,6 +12,7 @@ from django.db import transaction
 
 from waypost.runs import conf
 from waypost.runs.database import prepared
+from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.runs.models import Reason, Wait
 from waypost.runs.state import waits
@@ -45,6 +47,15 @@ def from_environment() -> LanguageModel | None:
         return None
     provider, model_id = split(settings.WAYPOST_MODEL, "WAYPOST_MODEL")
     return LanguageModel(name=DEFAULT, provider=provider, model_id=model_id)
+
+
+def providers_in_use() -> set[str]:
+    """The names of those that a model or a loaded tool calls."""
+    models: list[LanguageModel | None] = list(LanguageModel.objects.select_related("service"))
+    with suppress(Refused):
+        models.append(from_environment())
+    of_tools = {getattr(tool, "provider", None) for tool in registry.everything("tool")}
+    return {model.service_name for model in models if model} | {name for name in of_tools if name}
 
 
 def split(spec: str, source: str) -> tuple[str, str]:

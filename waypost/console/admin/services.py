@@ -8,9 +8,8 @@ from django.http import HttpRequest
 from waypost.console.admin.audited import Audited
 from waypost.console.tags import badge
 from waypost.runs.budgets import dollars
-from waypost.runs.declarations import registry
 from waypost.runs.models import Charge
-from waypost.tools.llm.catalog import Entry
+from waypost.tools.llm.catalog import Entry, providers_in_use
 from waypost.tools.models import LanguageModel, Provider
 
 
@@ -60,8 +59,6 @@ class ProviderAdmin(Audited):
     def warnings(self, row: Provider) -> list[str]:
         if row.state != Provider.State.OK:
             return [f"{row.get_state_display()}: {row.detail}"]
-        named = {getattr(tool, "provider", None) for tool in registry.everything("tool")}
-        named |= {model.service_name for model in LanguageModel.objects.select_related("service")}
-        if row.name in named or Charge.objects.filter(provider=row.name).exists():
+        if row.name in providers_in_use() or Charge.objects.filter(provider=row.name).exists():
             return []
         return [f"The console knows no tool or model that calls {row.name}, so these limits may never apply."]

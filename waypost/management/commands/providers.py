@@ -1,5 +1,4 @@
 from argparse import ArgumentParser
-from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
@@ -13,7 +12,7 @@ from waypost.management.base import WaypostCommand, add_operator_arguments, oper
 from waypost.runs import conf
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
-from waypost.tools.models import LanguageModel, Provider
+from waypost.tools.models import Provider
 from waypost.tools.providers import health, queue
 
 FIELDS = ("max_per_minute", "max_concurrent")
@@ -49,23 +48,15 @@ class Command(WaypostCommand):
 
 def _created(name: str) -> str:
     """Limits may be set before the first call, so a new name is no error. But it may be a typo."""
-    used = _names_in_use()
+    from waypost.tools.llm import catalog
+
+    registry.load_if_possible()
+    used = catalog.providers_in_use()
     if name in used:
         return f"Provider {name} was created."
     others = used | set(Provider.objects.exclude(name=name).values_list("name", flat=True))
     guess = "".join(f" Did you mean {match}?" for match in get_close_matches(name, others, n=1))
     return f"Provider {name} was created, but no model and no tool that is loaded here uses it.{guess}"
-
-
-def _names_in_use() -> set[str]:
-    from waypost.tools.llm import catalog
-
-    models: list[LanguageModel | None] = list(LanguageModel.objects.select_related("service"))
-    with suppress(Refused):
-        models.append(catalog.from_environment())
-    registry.load_if_possible()
-    of_tools = {getattr(tool, "provider", None) for tool in registry.everything("tool")}
-    return {model.service_name for model in models if model} | {name for name in of_tools if name}
 
 
 def _report(provider: Provider) -> reports.Report:
