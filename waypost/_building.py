@@ -38,13 +38,11 @@ def call_tool(tool: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         raise Refused(f"The arguments do not fit {definition}. {error}.") from None
     if (scope := context.scope_or_none(str(definition))) is None:
         return decorated.call(tool, definition.parameters, typed)
-    from waypost.tools.effects import calling
+    from waypost.tools.effects import calling, decorated_tools
 
     if tool is definition.declared:
         return calling.call_for_model(scope, definition, typed, arguments)
-    from waypost import _decorated_tool
-
-    return _decorated_tool.call(scope, tool, definition, typed, arguments)
+    return decorated_tools.call(scope, tool, definition, typed, arguments)
 
 
 @off_loop
@@ -72,10 +70,10 @@ def recorded(keys: Iterable[str]) -> dict[str, Recorded]:
     if isinstance(keys, str):
         raise TypeError("recorded takes a list of keys.")
     session = context.scope("recorded").session
-    from waypost import _decorated_tool, _recorded
+    from waypost.tools.effects import decorated_tools, reading_back
 
-    load = partial(_recorded.load, session)
-    return _decorated_tool.with_their_calls(load(list(keys)), load)
+    load = partial(reading_back.load, session)
+    return decorated_tools.with_their_calls(load(list(keys)), load)
 
 
 @off_loop

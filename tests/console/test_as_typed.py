@@ -19,7 +19,7 @@ from waypost import agent, tool
 from waypost.api import tokens
 from waypost.approvals.models import Rule
 from waypost.console.admin import site
-from waypost.console.ops.numbers import DollarsField, DurationField, WholeNumberField
+from waypost.console.numbers import DollarsField, DurationField, WholeNumberField
 from waypost.runs.models import Event, RetryPolicy, Route
 from waypost.schedules.models import Schedule
 from waypost.tools.models import LanguageModel, Provider

@@ -14,7 +14,7 @@ from waypost import agent, ask
 from waypost.approvals.models import Rule
 from waypost.console.admin import retries, site
 from waypost.console.admin.site import address_of
-from waypost.console.ops.numbers import DurationField, written
+from waypost.console.numbers import DurationField, written
 from waypost.notes.models import Note
 from waypost.runs.database import clock
 from waypost.runs.models import BudgetPolicy, Event, Meter, RetryPolicy, Route

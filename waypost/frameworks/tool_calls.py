@@ -8,7 +8,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from waypost import _recorded
 from waypost.approvals import gate
 from waypost.frameworks.arguments import Unfaithful, flattened, rebuilt, shown
 from waypost.frameworks.places import refuse, step_name
@@ -23,7 +22,7 @@ from waypost.runs.engine.session import Session
 from waypost.runs.errors import DoNotRetry, OutcomeUnknown, Rejected, Skip, StepFailed, TimedOut
 from waypost.runs.models import Reason
 from waypost.tools.definitions import UNREGISTERED, ToolDefinition
-from waypost.tools.effects import calling
+from waypost.tools.effects import calling, reading_back
 from waypost.tools.effects.action import Action
 
 OPTIONS = ("read_only", "repeatable", "approval", "timeout", "retry")
@@ -100,7 +99,7 @@ class ToolCall:
             return Outcome(failure=reason, error=error)
         except (StepFailed, TimedOut, Skip) as error:
             outcome = Outcome(failure=str(error) or "The call was skipped.", error=error)
-        outcome.edited = _recorded.load(scope.session, [key := scope.last_key])[key].edited
+        outcome.edited = reading_back.load(scope.session, [key := scope.last_key])[key].edited
         return outcome
 
     def _call_own(self, scope: Scope) -> Any:

@@ -18,14 +18,13 @@ from prometheus_client.core import GaugeMetricFamily
 
 from waypost.api.gate import Problem, guarded
 from waypost.approvals.models import Request
-from waypost.console.ops import trends
 from waypost.runs import conf, tenancy
 from waypost.runs.control.explain import served_now
 from waypost.runs.database import clock, sql
 from waypost.runs.models import Meter, Run, Status, Worker
 from waypost.runs.models.states import FINAL
 from waypost.schedules.models import Schedule
-from waypost.telemetry import exporting
+from waypost.telemetry import exporting, samples
 from waypost.telemetry.models import Bookmark
 from waypost.tools.models import Effect, Hold
 
@@ -64,10 +63,6 @@ def _single(name: str, meaning: str, figure: Any) -> GaugeMetricFamily:
     return _gauge(name, meaning, [] if figure is None else [(figure,)])
 
 
-def _last_day(now: datetime) -> dict[str, Any]:
-    return {"starts": [now - WINDOW], "bucket": WINDOW, "sample": SAMPLE}
-
-
 def _runs(now: datetime) -> Gauges:
     labels = ("agent", "status", "reason")
     groups = list(Run.objects.filter(status__in=OPEN).values_list(*labels).annotate(n=Count("*"), at=Min("changed_at")))
@@ -81,7 +76,7 @@ def _runs(now: datetime) -> Gauges:
 
 
 def _recovery(now: datetime) -> Gauges:
-    crashes = trends.crashes(_last_day(now))
+    crashes = samples.crashes([now - WINDOW], WINDOW, SAMPLE)
     losses = {"lease_expired": 0, "process_died": 0} | Counter(loss for _, loss, _ in crashes)
     yield _gauge("recent_crashes", "Times in the last day that a run lost its worker.", losses.items(), "loss")
     judged = [unaided for _, _, unaided in crashes if unaided is not None]
@@ -93,7 +88,7 @@ def _approvals(now: datetime) -> Gauges:
     pending = Request.objects.filter(status=Request.Status.PENDING).aggregate(count=Count("*"), since=Min("created_at"))
     yield _single("pending_approvals", "Requests that wait for a person.", pending["count"])
     yield _single("approval_age_seconds", "How long the oldest of them has waited.", now - (pending["since"] or now))
-    waited = sorted(wait for _, wait in trends.approvals(_last_day(now)))
+    waited = sorted(wait for _, wait in samples.approvals([now - WINDOW], WINDOW, SAMPLE))
     quantiles = [(str(share), waited[math.ceil(share * len(waited)) - 1]) for share in (0.5, 0.9, 1) if waited]
     yield _gauge("approval_wait_seconds", "How long the last day's closed requests waited.", quantiles, "quantile")
 

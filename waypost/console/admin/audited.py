@@ -20,8 +20,8 @@ from django.utils.safestring import SafeString
 
 from waypost import namesakes
 from waypost.approvals import roles
-from waypost.console.ops import numbers
-from waypost.console.ops.numbers import DurationField, written
+from waypost.console import numbers
+from waypost.console.numbers import DurationField, written
 from waypost.console.tags import admin_url
 from waypost.display.characters import visible
 from waypost.runs import codec

@@ -9,8 +9,8 @@ from typing import Any
 from django.db.models import Max
 
 from waypost.console.admin.audited import PolicyAdmin
+from waypost.console.numbers import written
 from waypost.console.ops.budget import Gauge
-from waypost.console.ops.numbers import written
 from waypost.console.tags import grouped
 from waypost.runs.budgets import dollars
 from waypost.runs.database import clock

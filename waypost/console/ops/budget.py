@@ -9,9 +9,9 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
+from waypost.console.numbers import DollarsField, DurationField, WholeNumberField
 from waypost.console.ops import actions
 from waypost.console.ops.forms import ReasonForm, posted
-from waypost.console.ops.numbers import DollarsField, DurationField, WholeNumberField
 from waypost.console.rendering import render
 from waypost.runs import budgets, tenancy
 from waypost.runs.budgets.caps import STEPS, TOKENS, Amount

@@ -12,32 +12,10 @@ from waypost.console.ops.words import plural
 from waypost.console.tags import duration
 from waypost.runs import codec, tenancy
 from waypost.runs.database import sql
+from waypost.telemetry import samples
 
 SAMPLE = 100
 
-# A crash is judged by the first thing that follows it: progress or an ordinary wait, or else a block or a failure.
-CRASHES = """
-SELECT start, crash.data->>'loss', next.kind = 'step.finished' OR next.data->>'status' IN ('waiting', 'succeeded')
-FROM unnest(%(starts)s::timestamptz[]) AS start
-CROSS JOIN LATERAL (
-    SELECT id, run_id, data FROM waypost_event WHERE kind = 'run.crashed' AND at >= start AND at < start + %(bucket)s
-    {of_visible_run} ORDER BY at DESC LIMIT %(sample)s
-) AS crash
-LEFT JOIN LATERAL (
-    SELECT kind, data FROM waypost_event
-    WHERE run_id = crash.run_id AND (run_id, id) > (crash.run_id, crash.id) AND (
-        kind = 'step.finished' OR kind = 'run.status' AND data->>'reason' NOT IN ('settling', 'paused')
-        AND data->>'status' IN ('waiting', 'succeeded', 'blocked', 'failed')
-    )
-    ORDER BY run_id, id LIMIT 1
-) AS next ON true
-"""
-APPROVALS = """
-SELECT start, waited FROM unnest(%(starts)s::timestamptz[]) AS start, LATERAL (
-    SELECT closed_at - created_at AS waited, status FROM waypost_request
-    WHERE {visible} AND closed_at >= start AND closed_at < start + %(bucket)s ORDER BY closed_at DESC LIMIT %(sample)s
-) AS closed WHERE status NOT IN ('withdrawn', 'edited')
-"""
 SPEND = """
 SELECT start, coalesce(cost, 0), calls, under_way FROM unnest(%s::timestamptz[]) AS start, LATERAL (
     SELECT sum(cost) AS cost, count(*) AS calls, count(*) FILTER (WHERE status = 'reserved') AS under_way
@@ -51,23 +29,13 @@ LAST_COMMIT_AFTER = timedelta(minutes=1)
 
 def plots(period: Period, now: datetime) -> list[Plot]:
     starts = period.starts(now)
-    values = {"starts": starts, "bucket": period.bucket, "sample": SAMPLE}
-    by_bucket = _by_bucket(crashes(values))
+    by_bucket = _by_bucket(samples.crashes(starts, period.bucket, SAMPLE))
     return [
         _recovery(starts, by_bucket),
         _heartbeats(starts, by_bucket),
-        _approvals(starts, _by_bucket(approvals(values))),
+        _approvals(starts, _by_bucket(samples.approvals(starts, period.bucket, SAMPLE))),
         _spend(period, starts, now),
     ]
-
-
-def crashes(values: dict[str, Any]) -> list[tuple[Any, ...]]:
-    of_visible_run = f"AND EXISTS (SELECT FROM waypost_run WHERE id = run_id AND {tenancy.condition()})"
-    return sql.rows(CRASHES.format(of_visible_run="" if tenancy.sees_all() else of_visible_run), values)
-
-
-def approvals(values: dict[str, Any]) -> list[tuple[Any, ...]]:
-    return sql.rows(APPROVALS.format(visible=tenancy.condition()), values)
 
 
 def _by_bucket(rows: list[tuple[Any, ...]]) -> dict[datetime, list[Any]]:
