@@ -7,7 +7,7 @@ import pytest
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import ValidationError
 from django.core.management import CommandError, call_command
-from django.test import Client
+from django.test import Client, override_settings
 from django.utils.text import slugify
 
 from tests.console import desk
@@ -126,6 +126,8 @@ def test_a_mistyped_name_is_warned_of_and_a_right_one_is_not(admin):
         said = [text(save(admin, model, name=slugify(one), **rest, **{field: one})) for one in (wrong, right)]
         assert [("Saved" in page, warning in page) for page in said] == [(True, True), (True, False)], wrong
     assert "knows no tool or model that calls strpie" in text(save(admin, Provider, name="strpie"))
+    with override_settings(WAYPOST_MODEL="anthropic:any"):
+        assert "knows no tool or model" not in text(save(admin, Provider, name="anthropic"))
 
 
 def test_a_model_that_is_anothers_fallback_is_not_deleted(admin):

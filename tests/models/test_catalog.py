@@ -8,7 +8,7 @@ from django.core.management import CommandError, call_command
 from tests.agents.spending import one_question
 from tests.support.in_process import make_user
 from tests.support.model_server import Answer
-from tests.support.troubles import signed_in
+from tests.support.troubles import signed_in, text
 from waypost import agent, model_info, sleep
 from waypost.console.admin.site import address_of
 from waypost.runs.models import BudgetPolicy, Charge
@@ -84,6 +84,14 @@ def test_a_key_that_was_stored_in_an_address_is_neither_shown_nor_sent(sandbox, 
     shown += [admin.get(f"/admin/{address_of(LanguageModel)}{row.pk}/change/").text]
     shown += [admin.get(f"/audit/export.{kind}").getvalue().decode() for kind in ("csv", "jsonl")]
     assert all("***@" in one for one in shown[4:]) and not any("hunter2" in one for one in shown)
+
+
+def test_what_the_command_changed_is_in_the_audit_trail_and_beside_the_form(db):
+    command("models", "default", "model=ollama:small", "input_price=7.25", "output_price=0")
+    admin, row = signed_in("admin"), LanguageModel.objects.get()
+
+    for page in ("/audit/", f"/admin/{address_of(LanguageModel)}{row.pk}/change/"):
+        assert "input price 7.25" in text(admin.get(page))
 
 
 def test_a_model_is_refused_until_it_exists_and_has_a_price(sandbox, model_server):

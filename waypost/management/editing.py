@@ -31,5 +31,6 @@ def save(row: Model, values: dict[str, Any], *, actor: str, note: str) -> None:
         )
         raise Refused(" ".join(problems)) from None
     row.save()
-    what = str(row._meta.verbose_name)
-    events.log(None, f"{what}.changed", actor=actor, note=note, name=str(row), changes=values)
+    # The row's admin page finds its history by that key.
+    what, key = str(row._meta.verbose_name), f"{row._meta.model_name}:{row.pk}"
+    events.log(None, f"{what}.changed", key, actor=actor, note=note, name=str(row), changes=values)

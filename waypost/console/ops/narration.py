@@ -110,9 +110,12 @@ def facts(event: Event) -> list[tuple[str, str]]:
         for name, value in event.data.items()
         if f"{{{name}}}" not in said and name not in UNSPOKEN and value not in ("", None, [])
     ]
+    changes = event.data.get("changes") or ()
+    if isinstance(changes, dict):  # As a command's `field=value` gave them.
+        return [(name.replace("_", " "), _short(value) or "(empty)") for name, value in changes.items()] + rest
     if not event.kind.startswith("setting."):
-        return rest + [("changed", _short(change)) for change in event.data.get("changes") or ()]
-    return [_change(event.kind, *change) for change in event.data["changes"]] + rest
+        return rest + [("changed", _short(change)) for change in changes]
+    return [_change(event.kind, *change) for change in changes] + rest
 
 
 def _change(kind: str, label: str, was: str, now: str) -> tuple[str, str]:
