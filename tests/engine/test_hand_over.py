@@ -193,6 +193,7 @@ def test_pause_cancel_and_undo_by_the_first_id_act_on_the_whole_chain(sandbox):
         run.signal("word", word)
 
     assert command("pause", run.id)["reason"] == run.reason == "paused"
+    assert command("resume", run.id, "--explain")["id"] == run.report["id"]
     assert command("resume", run.id)["id"] == run.report["id"]
     page = text(signed_in("operator").get(f"/runs/do/undo/?run={run.id}"))
     assert "2 will be undone" in page.replace("actions ", "")

@@ -8,7 +8,7 @@ from waypost.runs.control import operating
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run
-from waypost.runs.state import secrets
+from waypost.runs.state import chains, secrets
 
 HEADINGS = {
     "reused": "Reused from the journal",
@@ -33,7 +33,7 @@ class Command(RunCommand):
         if not options["explain"]:
             self.report(operating.resume(run, accept=options["accept"], version=options["to_version"], **credit))
             return
-        if run.is_final:
+        if (run := chains.current(run)).is_final:
             raise Refused(f"Run {run.id} has already ended ({run.status}), so there is nothing to resume.")
         from waypost.runs.engine import execution
 
