@@ -23,8 +23,6 @@ from waypost.runs.models import BudgetPolicy, RetryPolicy, Route, Run
 from waypost.tools.effects import holding
 from waypost.tools.models import Effect, LanguageModel
 
-expect.set_options(timeout=30_000)
-
 
 class Person:
     def __init__(self, page, url):

@@ -8,8 +8,6 @@ from tests.support.in_process import make_user
 from waypost.runs.models import RetryPolicy
 from waypost.tools.effects import holding
 
-expect.set_options(timeout=30_000)
-
 
 def test_an_operator_clears_a_bad_day_without_javascript(browser, live_server, troubles, sandbox):
     unknown, exhausted = troubles.unknown(), [troubles.exhausted(), troubles.exhausted()]

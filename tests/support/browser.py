@@ -7,6 +7,8 @@ from tests.support import programs
 from tests.support.find_browser import find_browser
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# No page lasts long enough to repay the optimising compilers.
+FLAGS += ["--js-flags=--max-opt=1 --single-threaded-gc"]
 
 
 @pytest.fixture
