@@ -5,6 +5,8 @@ import io
 import itertools
 from collections.abc import Collection, Iterator
 from datetime import timedelta
+from gzip import GzipFile
+from http.client import HTTPResponse, IncompleteRead
 from typing import IO, Any, BinaryIO, NamedTuple
 from uuid import UUID
 
@@ -138,7 +140,10 @@ def measure(file: IO[Any], name: str) -> tuple[str, int]:
     return whole.hexdigest(), size
 
 
-def can_rewind(file: IO[Any]) -> bool:
+def can_rewind(file: Any) -> bool:
+    # It says that it can, whatever it reads from.
+    if isinstance(packed := getattr(file, "buffer", file), GzipFile):
+        return can_rewind(packed.fileobj)
     return getattr(file, "seekable", bool)()
 
 
@@ -161,6 +166,9 @@ def _parts(file: IO[Any], name: str) -> Iterator[bytes]:
             part.clear()
     if piece is None:
         raise BadArtifact(f"{name} is read from a non-blocking file, whose end cannot be told. Make it blocking.")
+    # Read in pieces, the answer of `urlopen` passes a broken connection off as its end.
+    if isinstance(file, HTTPResponse) and file.length:
+        raise IncompleteRead(b"", file.length)
     if part:
         yield bytes(part)
 
@@ -221,4 +229,6 @@ def _part_at(digest: str, position: int) -> tuple[int, bytes]:
         data = copies.fetch(name) if name else data
         if position < start + len(data) and part_digest in ("", codec.digest(data)):
             return start, data
+        if name and not data:
+            raise BlobDamaged.of(digest, f" The storage has no file {name}. Do all processes have the same storage?")
     raise BlobDamaged.of(digest)

@@ -1,11 +1,14 @@
 """Artifacts as files, in an agent's code and outside it."""
 
 import asyncio
+import gzip
 import hashlib
 import io
 import os
 import zipfile
 from dataclasses import replace
+from http.client import HTTPResponse, IncompleteRead
+from types import SimpleNamespace
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -72,10 +75,33 @@ def test_damage_is_never_handed_out_and_storing_again_repairs_it(anywhere):
             files[0].unlink() if is_gone else files[0].write_bytes(b"x" * PART)
         else:
             part.delete() if is_gone else part.update(data=b"x" * PART)
-        with artifact.open() as file, pytest.raises(LookupError, match="missing or were changed"):
+        with artifact.open() as file, pytest.raises(LookupError, match="missing or were changed") as raised:
             assert file.read1(len(DATA)) == DATA[:PART]
             file.read(1)
+        assert ("The storage has no file waypost/" in str(raised.value)) == bool(files and is_gone)
         assert Artifact.create(Pipe() if is_gone else DATA).read() == DATA
+
+
+def response(body, length):
+    """As `urlopen` gives it."""
+    sent = io.BytesIO(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (length, body))
+    (answer := HTTPResponse(SimpleNamespace(makefile=lambda mode: sent))).begin()
+    return answer
+
+
+def test_a_download_is_stored_only_if_all_of_it_came(db):
+    for size in (10, len(DATA) - 1):
+        with pytest.raises(IncompleteRead):
+            Artifact.create(response(DATA[:size], len(DATA)))
+    assert not (Blob.objects.exists() or BlobCopy.objects.exists())
+    assert Artifact.create(response(DATA, len(DATA))).read() == DATA
+
+
+@pytest.mark.parametrize("mode", ["rb", "rt"])
+def test_a_download_can_be_unpacked_on_its_way_in(db, mode):
+    packed = gzip.compress(text := DATA.hex().encode() * 50)
+    with gzip.open(response(packed, len(packed)), mode) as file:
+        assert Artifact.create(file).read() == text
 
 
 @pytest.mark.parametrize("wrong", [None, 5, {"a": 1}, "closed", "write-only", "too large"])
