@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from waypost.runs import awaiting
-from waypost.runs.engine import waiting
+from waypost.runs.engine import handing_over, waiting
 from waypost.runs.engine.coroutines.calls import Call, Kind, Replay, State
 from waypost.runs.engine.coroutines.slices import SlicedLoop
 from waypost.runs.engine.coroutines.tasks import Task, Tasks
@@ -45,7 +45,10 @@ class Driver:
         self.pending: dict[Call, Callable[[], object]] = {}
         # To be done once the tasks have run on.
         self.when_idle: list[Callable[[], object]] = []
+        # The loop has been stopped, and goes on only for the work of forgotten tasks.
+        self.is_finishing = False
         self._is_closing = False
+        self._kept_back: list[tuple[int, int, Call]] = []
         self._new = deque[Call]()
         self._queued = {Kind.AWAITED: deque[Call](), Kind.JOB: deque[Call]()}
         self._running: dict[Call, Kind | None] = {}
@@ -101,6 +104,8 @@ class Driver:
 
     def run_until(self, is_over: Callable[[], bool]) -> None:
         patience: float | None = 0
+        while self._kept_back:
+            heapq.heappush(self.replay.done, self._kept_back.pop())
         try:
             while True:
                 self._run_slice(patience)
@@ -176,12 +181,14 @@ class Driver:
 
     def _hand_over_next(self) -> bool:
         while self.replay.done:
-            position, _, call = self.replay.done[0]
+            position, _, call = first = self.replay.done[0]
             if call in self.pending and self._must_wait(position, call):
                 return False
             heapq.heappop(self.replay.done)
             if call.is_withdrawn and not call.is_cancelled:
                 self._not_cancelled.add(call)
+            elif self._is_late_signal(call):
+                self._kept_back.append(first)
             elif hand_over := self.pending.pop(call, None):
                 self.replay.give_up_before(position)
                 self._moved_at = time.monotonic()
@@ -189,6 +196,13 @@ class Driver:
                 hand_over()
                 return True
         return False
+
+    def _is_late_signal(self, call: Call) -> bool:
+        """Too late for the result or the successor's input. Its task's cancel gives it back, for the next run."""
+        if call.kind is not Kind.ABANDONED_ON_CANCEL or call.error or not call.last_step:
+            return False
+        is_leaving = self.is_finishing or (handing_over.IN_MEMO in self.session.memo and bool(call.scope.prefix))
+        return is_leaving and call.last_step.kind == "signal"
 
     def _must_wait(self, position: int, call: Call) -> bool:
         earlier = [one for one in self._running if (own := one.position) is not None and own < position]

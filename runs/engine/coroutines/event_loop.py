@@ -78,7 +78,6 @@ class DurableLoop(SlicedLoop):
     def __init__(self) -> None:
         super().__init__()
         self._driver: Driver | None = None
-        self._is_stopped = False
 
     def _place(self) -> tuple[Driver, Scope] | None:
         if (scope := context.own_scope()) is None:
@@ -105,8 +104,10 @@ class DurableLoop(SlicedLoop):
             self._driver.close(is_parking=True)
 
     def stop(self) -> None:
-        self._is_stopped = True
-        self.lose_patience() if self._driver else super().stop()
+        if self._driver is None:
+            return super().stop()
+        self._driver.is_finishing = True
+        self.lose_patience()
 
     def run_forever(self) -> None:
         if self.is_running():
@@ -114,11 +115,12 @@ class DurableLoop(SlicedLoop):
         if (place := self._place()) is None:
             self._let_go()
             return super().run_forever()
-        driver, self._is_stopped = place[0], False
+        driver = place[0]
+        driver.is_finishing = False
         driver.scope.check()
         driver.is_in_transaction = database.is_in_users_transaction(driver.session)
         driver.tasks.has_failed = False
-        driver.run_until(lambda: self._is_stopped and not _has_forgotten_work(driver))
+        driver.run_until(lambda: driver.is_finishing and not _has_forgotten_work(driver))
 
     def create_task(self, coro: Any, **options: Any) -> Any:
         if not asyncio.iscoroutine(coro) or (place := self._place()) is None:
