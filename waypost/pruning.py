@@ -16,7 +16,7 @@ from django.db.models.functions import Coalesce
 from waypost.approvals.models import Decision, Request
 from waypost.runs import codec
 from waypost.runs.database import clock, sql
-from waypost.runs.models import Blob, BlobPin, BlobUse, Charge, Event, Run
+from waypost.runs.models import Blob, BlobPin, BlobUse, Charge, Event, Run, Status
 from waypost.runs.state import blobs, secrets
 from waypost.schedules.models import Schedule
 from waypost.tools.models import Effect, Passage, Reuse, Transcript
@@ -73,9 +73,13 @@ def _ended_trees(before: datetime) -> QuerySet[Run]:
 
 
 def _unneeded_trees(before: datetime) -> QuerySet[Run]:
-    """The first run of a chain has its budget, and the id that others know it by, so it stays while any other does."""
-    staying = Run.objects.filter(~Exists(_ended_trees(before).filter(id=OuterRef("id"))), chain_id=OuterRef("id"))
-    return _ended_trees(before).filter(Q(chain_id=None) | ~Exists(staying))
+    """A chain's first run has its budget and the id that others know, and its last the result. They go last."""
+    staying = Run.objects.filter(~Exists(_ended_trees(before).filter(id=OuterRef("id"))))
+    of_its_chain = staying.filter(chain_id=OuterRef("id"))
+    before_it = staying.filter(chain_id=OuterRef("chain_id"), link__lt=OuterRef("link"))
+    return _ended_trees(before).filter(
+        Q(chain_id=None) | ~Exists(of_its_chain), Q(link=0) | Q(status=Status.HANDED_OVER) | ~Exists(before_it)
+    )
 
 
 def prunable(before: datetime) -> QuerySet[Run]:

@@ -15,7 +15,7 @@ from waypost.runs.database import clock
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run, Worker
-from waypost.runs.state import blobs, events, lifecycle
+from waypost.runs.state import blobs, chains, events, lifecycle
 from waypost.tools.effects import ledger
 from waypost.tools.effects.action import Action
 from waypost.tools.effects.keys import UNRECORDED, Did
@@ -51,7 +51,7 @@ def mark_open_runs(taken_at: datetime, *, actor: str = "") -> int:
 @transaction.atomic
 def clear(run: Run, *, actor: str = "", note: str = "") -> int:
     """For a run that is known to be past all that was lost. Returns how many runs, descendants included."""
-    marked = [one for one in ledger.attached(run) if one.lost_from and not one.is_final]
+    marked = [one for one in ledger.attached(chains.lock_current(run)) if one.lost_from and not one.is_final]
     if not marked:
         raise Refused(f"Run {run.id} is not an open run that was restored from a backup.")
     for one in marked:

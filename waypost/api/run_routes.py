@@ -107,7 +107,7 @@ def list_runs(request: HttpRequest, query: Query[RunFilter]) -> HttpResponse:
     rows = (
         Run.objects.filter(query.condition("labels"), **chosen).select_related("submitted_by").defer("input", "result")
     )
-    rows = rows if query.status else rows.exclude(status=Status.HANDED_OVER)
+    rows = rows.exclude(status__in=chains.unlisted(query.status))
     # An operator could confirm a key by submitting it.
     if query.key and not roles.has_role(request.user, roles.OPERATOR):
         rows = rows.filter(id__in=secrets.showing(query.key, rows.values_list("id", flat=True)))

@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from uuid import UUID
 
 from django.db import InterfaceError, OperationalError, transaction
-from django.db.models import Exists, OuterRef, Q, Subquery
+from django.db.models import Exists, OuterRef, Subquery
 
 from waypost.runs.control import submission
 from waypost.runs.control.explain import served_now
@@ -116,10 +117,7 @@ def _start(schedule: Schedule, tick: datetime) -> None:
     if schedule.is_orphaned:
         _fail(schedule, tick, f"An admin had to take it over, because {_orphaned(schedule)}.")
         return
-    started = list(schedule.ticks.exclude(run=None).values_list("run", flat=True))
-    own = Q(id__in=started) | Q(first_id__in=started, observe=False)
-    open_runs = Run.objects.filter(own, ended_at=None).values_list("id", "status")
-    if schedule.overlap == Schedule.Overlap.SKIP and (earlier := open_runs.first()):
+    if schedule.overlap == Schedule.Overlap.SKIP and (earlier := _open_run(schedule)):
         _record(schedule, tick, Outcome.SKIPPED, f"Run {earlier[0]} was still {earlier[1]}.")
         return
     try:
@@ -139,6 +137,13 @@ def _start(schedule: Schedule, tick: datetime) -> None:
         _fail(schedule, tick, str(error) if isinstance(error, Refused) else describe(error))
     else:
         _record(schedule, tick, Outcome.STARTED, run=run)
+
+
+def _open_run(schedule: Schedule) -> tuple[UUID, str] | None:
+    """In one statement, since a chain may hand over between two."""
+    started, unended = schedule.ticks.values("run"), Run.objects.filter(ended_at=None).values_list("id", "status")
+    found = unended.filter(id__in=started).union(unended.filter(first_id__in=started, observe=False), all=True)
+    return next(iter(found[:1]), None)
 
 
 def _fail(schedule: Schedule, tick: datetime, why: str) -> None:

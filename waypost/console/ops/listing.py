@@ -11,7 +11,7 @@ from waypost.runs import labels, tenancy
 from waypost.runs.database import sql
 from waypost.runs.models import BLOCKED_REASONS, WAITING_REASONS, Run, Status
 from waypost.runs.models.states import FAILED_REASONS
-from waypost.runs.state import secrets
+from waypost.runs.state import chains, secrets
 
 REASONS_OF = {"blocked": BLOCKED_REASONS, "waiting": WAITING_REASONS, "failed": FAILED_REASONS}
 STATES = [(status, reason) for status in Status.values for reason in REASONS_OF.get(status, [""])]
@@ -61,13 +61,12 @@ def newest(
     if q or label:
         wanted = {name: value for name, value in (("status", status), ("reason", reason), ("agent", agent)) if value}
         runs = runs.filter(_older_than(after), labels.having(label or {}), **wanted)
-        latest = runs if status else runs.exclude(status=Status.HANDED_OVER)
+        latest = runs.exclude(status__in=chains.unlisted(status))
         if q:
             found = [*islice(_with_part_of_key(latest, q, limit), limit), *_with_start_of_id(runs, q)]
             return runs.filter(id__in=found)[:limit]
         return latest[:limit]
-    # A chain is listed once, by its latest run.
-    statuses = [status] if status else [one for one in Status.values if one != Status.HANDED_OVER]
+    statuses = [one for one in Status.values if status in ("", one) and one not in chains.unlisted(status)]
     states = [state for state in STATES if state[0] in statuses and reason in ("", state[1])]
     values = {
         "statuses": [state[0] for state in states],

@@ -9,6 +9,7 @@ from waypost.forks.writes import GONE_OUT
 from waypost.management import filtering
 from waypost.management.base import WaypostCommand
 from waypost.runs.control import lookup
+from waypost.runs.state import chains
 
 
 class Command(WaypostCommand):
@@ -21,7 +22,7 @@ class Command(WaypostCommand):
     def handle(self, **options: Any) -> None:
         pending = Request.objects.filter(filtering.condition(options, "run__labels"), status=Request.Status.PENDING)
         if options["run"] is not None:
-            pending = pending.filter(run__in=lookup.with_descendants(lookup.run(options["run"]).id))
+            pending = pending.filter(run__in=chains.with_descendants(lookup.run(options["run"])))
         data = reports.request_reports(list(pending.order_by("due_at", "created_at")))
         self.emit(data, lambda: _lines(data))
 

@@ -9,6 +9,7 @@ from waypost.management.base import WaypostCommand
 from waypost.runs import conf
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run, Status
+from waypost.runs.state import chains
 from waypost.runs.text import clean
 
 
@@ -27,7 +28,7 @@ class Command(WaypostCommand):
         chosen = {name: clean(value) for name, value in (("status", status), ("agent", agent)) if value}
         whose = filtering.condition(options, "labels")
         rows = Run.objects.filter(whose, **chosen).select_related("submitted_by").defer("input", "result")
-        rows = rows if status else rows.exclude(status=Status.HANDED_OVER)
+        rows = rows.exclude(status__in=chains.unlisted(status))
         found = list(rows.order_by("-created_at")[: limit + 1])
         summaries = reports.run_summaries(found[:limit])
         self.emit(summaries, lambda: _lines(summaries, bool(chosen or whose)))
