@@ -14,7 +14,7 @@ from waypost.runs.budgets import charging
 from waypost.runs.declarations.definitions import StepDefinition
 from waypost.runs.engine import retries, steps
 from waypost.runs.engine.faults import Point
-from waypost.runs.engine.interrupts import PASS_THROUGH
+from waypost.runs.engine.interrupts import PASS_THROUGH, Cancelled
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.step_stream import StepStream
 from waypost.runs.engine.watch import Activity
@@ -118,6 +118,10 @@ class ModelAttempt:
                 step.reach(Point.IN_CALL)
                 response = client.send(models[name], case.request, case.max_tokens, self.timeout, words)
                 step.reach(Point.AFTER_CALL)
+        except Cancelled as cancelled:
+            self._record_trouble(charge, Trouble(Outcome.FAILED, describe(cancelled), maybe_billed=True))
+            retries.count_failure(step, cancelled, time.monotonic() - started)
+            raise
         except PASS_THROUGH:
             raise
         except BaseException as error:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_ai.messages import PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
 
-from waypost.runs import limits
+from waypost.runs import context, limits
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.step_stream import StepStream
 from waypost.runs.state import secrets
@@ -41,6 +41,9 @@ class Words:
     def relay(self, answer: Future[Any]) -> None:
         """Until the answer has ended. The first words go at once, and those that follow in batches."""
         answer.add_done_callback(lambda _: self._heard.put(None))
+        # Unlike a plain request, which is billed in full anyway, a stream stops when its connection is closed.
+        place: Any = context.place()
+        place.abort = lambda: answer.cancel() and place.stopping.tell()
         while True:
             batch = [self._heard.get()]
             batch += [self._heard.get() for _ in range(self._heard.qsize())]
