@@ -1,6 +1,7 @@
 """What a long call logs goes to its run's stream, for its page in the console. A short call's lines cost no write."""
 
 import logging
+import re
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -20,6 +21,8 @@ IN_MEMO = "log lines"
 LONG_SECONDS = 1.0
 # What an entry takes besides its text.
 OVERHEAD_BYTES = 200
+# A program's colours. They go before masking, since `grep --color` may put one inside a secret.
+COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 class LogLines:
@@ -33,7 +36,7 @@ class LogLines:
 
     def add(self, record: logging.LogRecord) -> None:
         # With room to spare, so that a secret at the cut is still whole when it is masked.
-        text = logging.Formatter().format(record)[: 4 * limits.LOG_LINE_CHARACTERS]
+        text = COLOUR.sub("", logging.Formatter().format(record))[: 4 * limits.LOG_LINE_CHARACTERS]
         with self._adding:
             self._added += 1
             self._waiting.append((self._added, record.created, record.levelname.lower(), text))
@@ -65,17 +68,37 @@ class LogLines:
 def install() -> None:
     """Not as a handler, which a logger that does not propagate would miss, and which would silence the last resort."""
     wrap_function_wrapper(logging.Logger, "callHandlers", _after_handlers)
+    wrap_function_wrapper(logging.Logger, "isEnabledFor", _is_enabled)
     if conf.is_standalone() or not settings.LOGGING:
         for package in {agent.function.__module__.partition(".")[0] for agent in registry.agents()}:
             logger = logging.getLogger(package)
             logger.setLevel(logger.level or logging.INFO)
 
 
-def _after_handlers(wrapped: Callable[..., None], _: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-    wrapped(*args, **kwargs)
-    if isinstance(place := context.place(), context.InCall) and place.stream:
-        with suppress(Exception):  # The handlers have reported arguments that do not fit their message.
-            keep(place, *args, **kwargs)
+def _call() -> context.InCall | None:
+    return place if isinstance(place := context.place(), context.InCall) and place.stream else None
+
+
+def _is_only_for_page(logger: logging.Logger, level: int) -> bool:
+    """Whether nothing but the root's level would drop the line. That is meant for the process's log, not the page."""
+    if level < logging.INFO or level <= logger.manager.disable or not _call():
+        return False
+    while logger.parent and not logger.level:
+        logger = logger.parent
+    return logger.parent is None and level < logger.level
+
+
+def _is_enabled(wrapped: Callable[..., bool], logger: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+    return wrapped(*args, **kwargs) or (not logger.disabled and _is_only_for_page(logger, *args, **kwargs))
+
+
+def _after_handlers(wrapped: Callable[..., None], logger: Any, args: tuple[Any, ...], _: Mapping[str, Any]) -> None:
+    [record] = args
+    if not _is_only_for_page(logger, record.levelno):
+        wrapped(record)
+    if place := _call():
+        with suppress(Exception):  # Such as arguments that do not fit their message, which a handler reports.
+            keep(place, record)
 
 
 def keep(place: context.InCall, record: logging.LogRecord) -> None:

@@ -15,6 +15,7 @@ from waypost import agent, cancelled, hand_over, progress, step, tool
 PATIENCE = 120
 shared_pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 logger = logging.getLogger(__name__)
+logging.getLogger("tests.quiet").setLevel(logging.WARNING)
 
 
 def script(folder, name, on_term="exit"):
@@ -109,6 +110,8 @@ IDLE_SECONDS = 12
 
 def _reports_until_told(folder: str, name: str) -> None:
     begin(folder, name)
+    logging.getLogger("tests.quiet").info("It is not for the page.")
+    logging.getLogger("helper").info("A helper's line.")
     logger.info("It %s at last.", name)
     until(lambda: progress() or Path(folder, f"{name}.enough").exists())
 

@@ -1,6 +1,7 @@
 """A call cancels its own run here, and does the watcher's round itself. tests/workers has the real thing."""
 
 import asyncio
+import itertools
 import logging
 import os
 import subprocess
@@ -13,13 +14,28 @@ import pytest
 import requests
 
 from tests.support.launch import eventually
+from tests.support.model_server import Answer
 from tests.support.troubles import signed_in, text
-from waypost import DoNotRetry, Retry, agent, cancelled, current_run, progress, step, stream, tool, unchecked, workspace
+from waypost import (
+    DoNotRetry,
+    Retry,
+    agent,
+    cancelled,
+    current_run,
+    generate,
+    progress,
+    step,
+    stream,
+    tool,
+    unchecked,
+    workspace,
+)
 from waypost.runs import context, limits
 from waypost.runs.awaiting import off_loop
 from waypost.runs.control import operating
 from waypost.runs.engine import log_lines, long_calls
-from waypost.runs.models import Checkpoint, RetryPolicy, Run, Step, StreamEntry
+from waypost.runs.models import Charge, Checkpoint, RetryPolicy, Run, Step, StreamEntry
+from waypost.tools.llm.words import Words
 from waypost.tools.models import Effect
 
 
@@ -125,6 +141,32 @@ def test_a_step_that_has_written_is_in_doubt_even_if_it_swallows_the_interruptio
 
     assert run_of(sandbox, post).status != "cancelled"
     assert Effect.objects.get().status == "unknown" and not Checkpoint.objects.exists()
+
+
+def test_a_cancel_breaks_a_streamed_answer_off_and_books_its_worst_case(sandbox, model_server, monkeypatch):
+    say, is_over = Words.say, threading.Event()
+
+    def pace(events):
+        yield from itertools.islice(events, 3)
+        if not is_over.wait(20):
+            yield from events
+
+    def say_and_cancel(words, text):
+        say(words, text)
+        if text and not context.place().stopping:
+            cancel_own_run()
+
+    monkeypatch.setattr(Words, "say", say_and_cancel)
+    model_server.add_model(input_price=1, output_price=5)
+    model_server.script.append(Answer("It was a dark and stormy night, and long.", pace=pace))
+
+    run = run_of(sandbox, lambda: generate("Tell a tale.", stream=True, max_tokens=1000))
+    is_over.set()
+
+    charge = Charge.objects.get()
+    assert (run.status, Checkpoint.objects.count()) == ("cancelled", 0)
+    assert (charge.status, charge.cost) == ("estimated", charge.cost_reserved) and "told to stop" in charge.detail
+    assert [one.kind for one in stream(run).so_far()][-3:] == ["text", "reset", "end"]
 
 
 def test_a_task_that_is_cancelled_takes_its_program_with_it(sandbox):
@@ -253,7 +295,7 @@ def test_log_lines_are_masked_bounded_and_only_for_the_page_of_a_long_call(sandb
     def long():
         monkeypatch.setattr(log_lines, "LONG_SECONDS", 0)
         log("a query", path=requests.__file__)
-        log("<b>hush-of-the-worker\0</b>", logging.WARNING, path=requests.__file__)
+        log("<b>hush-of-\x1b[01;31m\x1b[Kthe\x1b[m-worker\0</b>", logging.WARNING, path=requests.__file__)
         log("hush-known-later " + "x" * 5000)
         for number in range(10):
             context.place().memo[log_lines.IN_MEMO].write()
@@ -272,3 +314,18 @@ def test_log_lines_are_masked_bounded_and_only_for_the_page_of_a_long_call(sandb
     lines = [line.partition(" ")[2] for line in file.splitlines()]
     assert lines[0] == "WARNING <b>••••••\\u0000</b>" and lines[1].endswith("x…") and len(lines[1]) < 4010
     assert lines[2:] == ["left out)", "INFO line 7", "INFO line 8", "INFO line 9"]
+
+
+def test_a_secret_of_several_lines_is_masked_when_it_is_logged_line_by_line(sandbox, monkeypatch):
+    monkeypatch.setenv("DEPLOY_KEY", "-----BEGIN KEY-----\nhushOfTheWorker1\n-----END KEY-----")
+    monkeypatch.setattr(log_lines, "LONG_SECONDS", 0)
+
+    @tool(secret="login")
+    def deploy(login):
+        for line in [*os.environ["DEPLOY_KEY"].splitlines(), *login.split(), "as ann"]:
+            log(line)
+
+    run_of(sandbox, lambda: deploy("ann\r\n  hush-of-the-run\r\n"))
+
+    stored = b"".join(map(bytes, StreamEntry.objects.values_list("data", flat=True)))
+    assert b"hush" not in stored and b"as ann" in stored

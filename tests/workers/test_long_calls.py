@@ -29,7 +29,7 @@ def test_a_cancel_ends_each_call_and_its_own_programs_while_progress_keeps_other
     beside, idle, upload = (
         submit(one, folder) for one in (long_calls.neighbour, long_calls.idle_job, long_calls.upload_job)
     )
-    cluster.load("tests.agents.long_calls").start_worker("--concurrency=12")
+    worker = cluster.load("tests.agents.long_calls").start_worker("--concurrency=12")
     eventually(lambda: (len(list(tmp_path.glob("*.pid"))), len(list(tmp_path.glob("*.began")))) == (9, 4))
     began = clock.now()
     programs = {file.stem: psutil.Process(int(file.read_text())) for file in tmp_path.glob("*.pid")}
@@ -55,9 +55,11 @@ def test_a_cancel_ends_each_call_and_its_own_programs_while_progress_keeps_other
     assert Effect.objects.get(run=upload.id, status="sending").quiet_at > clock.now()
     assert Run.objects.get(id=idle.id).status == "running"
     for run, name in ((idle, "crawls"), (upload, "uploads")):
-        eventually(StreamEntry.objects.filter(run=run.id).exists)
+        eventually(lambda run=run: StreamEntry.objects.filter(run=run.id).count() > 1)
         page = signed_in("viewer").get(f"/runs/{run.id}/steps/{Step.objects.get(run=run.id).id}/").content.decode()
         assert f"It {name} at last." in page and "data-live" in page
+        assert "A helper" in page and "not for the page" not in page
+    assert "at last." in worker.output and "A helper" not in worker.output
     (tmp_path / "uploads.enough").touch()
     assert blobs.readable(cluster.wait(upload).result) == "uploaded"
     (tmp_path / "crawls.enough").touch()

@@ -11,20 +11,22 @@ from waypost.runs.state import secrets
 LINES_SHOWN = 500
 
 
-def of(step: Step) -> dict[str, Any]:
+def _lines(step: Step, most: int | None = None) -> list[dict[str, Any]]:
+    """Masked anew, since a value may have become secret after it was logged."""
     entries = step.run.stream_entries.filter(kind=KIND, key=step.key).order_by("-number")
-    newest, mask = list(entries.values_list("attempt", "data")[: LINES_SHOWN + 1]), secrets.mask(step.run_id)
-    lines = [codec.load(bytes(data)) | {"attempt": attempt} for attempt, data in reversed(newest[:LINES_SHOWN])]
-    for line in lines:
-        line |= {"at": datetime.fromtimestamp(line["at"], UTC), "text": mask.text(line["text"])}
-    return {"lines": lines, "has_more": len(newest) > LINES_SHOWN}
+    newest, mask = list(entries.values_list("attempt", "data")[:most]), secrets.mask(step.run_id)
+    lines = [codec.load(bytes(data)) | {"attempt": attempt} for attempt, data in reversed(newest)]
+    return [line | {"at": datetime.fromtimestamp(line["at"], UTC), "text": mask.text(line["text"])} for line in lines]
+
+
+def of(step: Step) -> dict[str, Any]:
+    lines = _lines(step, LINES_SHOWN + 1)
+    return {"lines": lines[-LINES_SHOWN:], "has_more": len(lines) > LINES_SHOWN}
 
 
 def as_text(step: Step) -> str:
-    entries = step.run.stream_entries.filter(kind=KIND, key=step.key).order_by("number").values_list("data", flat=True)
-    mask, text = secrets.mask(step.run_id), []
-    for line in (codec.load(bytes(data)) for data in entries):
+    text = []
+    for line in _lines(step):
         text += [f"({line['left_out']:,} left out)\n"] * bool(line["left_out"])
-        at = datetime.fromtimestamp(line["at"], UTC).isoformat(timespec="milliseconds")
-        text.append(f"{at} {line['level'].upper()} {mask.text(line['text'])}\n")
+        text.append(f"{line['at'].isoformat(timespec='milliseconds')} {line['level'].upper()} {line['text']}\n")
     return "".join(text)
