@@ -158,7 +158,10 @@ class Mask:
 
     def _read_forms(self) -> None:
         while self._unread:
-            for form in forms_of(value := self._unread.pop()) - {""}:
+            value = self._unread.pop()
+            # A program's output is logged line by line, and with it any private key that it prints.
+            lines = {line for line in map(str.strip, value.splitlines()) if len(line) >= SHORTEST}
+            for form in (forms_of(value) | lines) - {""}:
                 if min(len(value), len(form)) < SHORTEST:
                     self._short.add((min(len(value), len(form)), form))
                 else:
