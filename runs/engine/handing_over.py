@@ -17,6 +17,7 @@ from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.errors import Refused, UsageError
 from waypost.runs.models import Reason, Run, Status, Terminal, Wait
+from waypost.runs.models.run import in_family
 from waypost.runs.state import chains, lifecycle, seam, secrets
 from waypost.runs.workspace import history
 
@@ -107,12 +108,15 @@ def _earlier_writes(step: LiveStep) -> Wait | None:
     run, marks = step.session.run, step.saved.marks if step.saved else ()
     if not run.first_id or run.observe or PAST_EARLIER_WRITES in marks:
         return None
-    if not (tools := seam.above.unreached_tools(run)):
+    if tools := seam.above.unreached_tools(run):
+        problem = f"This fork hands over before it has come to all that its original wrote, with {', '.join(tools)}"
+    elif Run.objects.filter(in_family(run.first_id), lost_from__isnull=False).exclude(id=run.id).exists():
+        problem = "This fork hands over, but its original was restored from a backup and may have written more"
+    else:
         return None
     detail = (
-        f"This fork hands over before it has come to all that its original wrote, with {', '.join(tools)}. Its "
-        "successor would know nothing of that, and could write it again. An operator can cancel it, or let it go on: "
-        "`resume --accept`."
+        f"{problem}. Its successor would know nothing of that, and could write it again. An operator can cancel it, "
+        "or let it go on: `resume --accept`."
     )
     return step.add_wait(Reason.EFFECT_CONFLICT, detail, changes=[(step.key, PAST_EARLIER_WRITES)])
 

@@ -116,3 +116,17 @@ def test_it_waits_for_a_pending_call_and_a_signal_that_a_task_takes_meanwhile_go
     sandbox.settle()
 
     assert run.result == ["a", "b", "c"]
+
+
+def test_the_fork_of_a_restored_run_does_not_hand_over_to_one_that_could_repeat_lost_writes(sandbox):
+    @agent
+    def job(again: bool = True):
+        return hand_over({"again": not wait_for("go")}) if again else "done"
+
+    run = sandbox.run(job)
+    restoring.mark_open_runs(clock.now())
+    (forked := run.fork()).signal("go", True)
+    assert forked.reason == "effect_conflict" and "restored from a backup" in forked.explanation
+    forked.resume(accept=True)
+
+    assert forked.result == "done"
