@@ -20,12 +20,11 @@ from waypost.runs.models import Blob, BlobPin, BlobUse, Charge, Event, Run, Stat
 from waypost.runs.state import blobs, secrets
 from waypost.schedules.models import Schedule
 from waypost.tools.models import Effect, Passage, Reuse, Transcript
-from waypost.tools.models.effect import OPEN
+from waypost.tools.models.effect import UNRESOLVED
 
 TREES_PER_BATCH = 100
 STEPS_PER_BATCH = 20_000
 ARCHIVED = "decision.archived"
-UNRESOLVED = [*OPEN, Effect.Status.PENDING]
 
 # An operator's or reviewer's act is any event with an actor. Signals carry data, not decisions.
 DECISIONS = """

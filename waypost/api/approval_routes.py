@@ -14,10 +14,10 @@ from waypost.api.routing import Whose, found, reading, reply, writing
 from waypost.approvals import decisions, roles
 from waypost.approvals.models import Request
 from waypost.display.diffs import UNREADABLE, Diff
-from waypost.runs.control import lookup
 from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run
+from waypost.runs.state import chains
 from waypost.runs.state.streaming import BlobDamaged
 from waypost.runs.workspace.trees import EMPTY, Change
 
@@ -35,7 +35,7 @@ def list_requests(request: HttpRequest, query: Query[RequestFilter]) -> HttpResp
     rows = Request.objects.filter(status=query.status) if query.status else Request.objects.all()
     rows = rows.filter(query.condition("run__labels"))
     if query.run:
-        rows = rows.filter(run__in=lookup.with_descendants(found(Run.objects.only("id"), query.run, "run").id))
+        rows = rows.filter(run__in=chains.with_descendants(found(Run.objects.only("chain_id"), query.run, "run")))
     return pages.by_age(rows, query, reports.request_reports)
 
 

@@ -25,6 +25,7 @@ from waypost.runs.values import Signal
 from waypost.streams import serving
 from waypost.tools.effects import resolving
 from waypost.tools.models import Effect
+from waypost.tools.models.effect import UNRESOLVED
 
 router = Router(tags=["runs"])
 
@@ -232,7 +233,7 @@ def complete_call(request: HttpRequest, key: UUID, body: shapes.Completion) -> H
     """Answers a tool call that returned `Pending`. The same answer may be sent twice. For operators."""
     actor, effect = require(request, roles.OPERATOR), found(Effect.objects.all(), key, "tool call with the key")
     load_agents()
-    unanswered = Effect.objects.filter(id=key, status__in=("sending", "unknown", "pending"))
+    unanswered = Effect.objects.filter(id=key, status__in=UNRESOLVED)
     with refusing(lambda: 422 if unanswered.exists() else 409):
         resolving.complete(effect.key, body.result, actor=actor)
     effect.refresh_from_db()
