@@ -41,7 +41,7 @@ class Words:
     def relay(self, answer: Future[Any]) -> None:
         """Until the answer has ended. The first words go at once, and those that follow in batches."""
         answer.add_done_callback(lambda _: self._heard.put(None))
-        # Unlike a plain request, which is billed in full anyway, a stream stops when its connection is closed.
+        # Unlike a plain request, which may be billed in full anyway, a stream stops when its connection is closed.
         place: Any = context.place()
         place.abort = lambda: answer.cancel() and place.stopping.tell()
         while True:
