@@ -16,7 +16,6 @@ from waypost.runs.database import clock
 from waypost.runs.engine import step_stream
 from waypost.runs.masking import MASK
 from waypost.runs.models import Run, StreamEntry
-from waypost.streams import serving
 
 END = ("end", "", 0, {"status": "succeeded"})
 
@@ -71,10 +70,10 @@ def test_a_hosts_view_gets_the_same_and_keeps_its_tenants(napper, rf):
         foreign.so_far()
 
 
-def test_a_hosts_middleware_does_not_compress_the_start_of_what_goes_on_plain(napper, rf):
-    request = rf.get("/", headers={"Accept-Encoding": "gzip"}, **{serving.CONTINUE: lambda rest: None})
+def test_a_hosts_middleware_does_not_compress_an_open_stream(napper, async_rf):
+    answer = GZipMiddleware(stream(napper).response)(async_rf.get("/", headers={"Accept-Encoding": "gzip"}))
 
-    assert GZipMiddleware(stream(napper).response)(request).getvalue().startswith(b"retry: ")
+    assert answer.is_async and answer["Content-Encoding"] == "identity"
 
 
 def test_a_secret_that_a_step_emits_in_pieces_is_masked_at_every_moment(sandbox):

@@ -95,7 +95,7 @@ def test_web_shows_words_live_on_the_page_and_holds_many_streams_with_few_connec
 
 @pytest.mark.slow
 def test_under_a_hosts_asgi_server_a_stream_stays_open_for_as_long_as_its_reader_may_read(
-    transactional_db, monkeypatch
+    transactional_db, monkeypatch, async_rf
 ):
     token, secret = tokens.add(user := make_user("viewer", "viewer"), "tests")
 
@@ -110,12 +110,14 @@ def test_under_a_hosts_asgi_server_a_stream_stays_open_for_as_long_as_its_reader
             assert b"order 17" in await anext(parts)
             await sync_to_async(run.signal)("go")
             assert b"Lyon" in await anext(parts)
-        monkeypatch.setattr("waypost.streams.serving.KEEP_ALIVE_SECONDS", 0.05)
-        for path, revoke in zip(paths, (lambda: tokens.revoke(token), client.logout), strict=True):
-            parts = aiter(await client.get(path, headers=headers))
-            assert [await anext(parts) for _ in range(3)][1:] == [b":\n\n"] * 2
-            await sync_to_async(revoke)()
-            assert [part async for part in parts] == []
+        monkeypatch.setattr("waypost.streams.serving.CHECK_SECONDS", 0.05)
+        parts = aiter(await client.get(paths[0], headers=headers))
+        assert [await anext(parts) for _ in range(3)][1:] == [b":\n\n"] * 2
+        await sync_to_async(tokens.revoke)(token)
+        assert [part async for part in parts] == []
+        # A browser is sent back to the view, which finds that its user has signed out. And the server can stop.
+        for answer in (await client.get(paths[1]), await sync_to_async(stream(run).response)(async_rf.get("/"))):
+            assert [b"Lyon" in part async for part in answer] == [True]
         await sync_to_async(run.signal)("stop")
         return [entry.kind async for entry in stream(run)]
 

@@ -20,13 +20,14 @@ from waypost.streams.reading import Cursor, Page
 # In the WSGI environment of `waypost web`: a function that takes the rest of a body over to the event loop.
 CONTINUE = "waypost.continue"
 RECONNECT_MILLISECONDS = 500
-# Proxies close a connection that is silent for a minute. The reader's access is checked again at the same pace.
-KEEP_ALIVE_SECONDS = 20.0
+# Between checks of a reader's access. Each sends something, as proxies close what is silent for a minute.
+CHECK_SECONDS = 20.0
+PAUSE_SECONDS = 0.5
 HEADERS = {
     "Content-Type": "text/event-stream",
     "Cache-Control": "no-store, no-transform",
     "X-Accel-Buffering": "no",
-    # GZipMiddleware would hold words back, and under `waypost web` would compress only the start of the body.
+    # GZipMiddleware of Django 5.2 compresses each part alone, and browsers read only the first.
     "Content-Encoding": "identity",
 }
 
@@ -47,16 +48,18 @@ def resumed(request: HttpRequest, run: Run, after: object) -> Cursor:
 
 
 def response(request: HttpRequest, cursor: Cursor, is_allowed: Callable[[], bool] | None = None) -> HttpResponseBase:
+    """With no way to check access again it ends soon, and the browser asks its view again."""
     page = reading.read([cursor]).get(cursor, Page([], cursor))
     if page == Page([], None):
         return HttpResponse(status=204, headers=HEADERS)  # The only answer after which a browser does not reconnect.
     start = f"retry: {RECONNECT_MILLISECONDS}\n\n".encode() + page.events
-    if page.next and CONTINUE in request.META:
-        request.META[CONTINUE](_follow(page.next, is_allowed))
+    if not page.next or not (CONTINUE in request.META or isinstance(request, ASGIRequest)):
+        return HttpResponse(start, headers=HEADERS)
+    rest = _while_allowed(page.next, is_allowed) if is_allowed else _for_a_while(page.next)
+    if CONTINUE in request.META:
+        request.META[CONTINUE](rest)
         return StreamingHttpResponse([start], headers=HEADERS)
-    if page.next and isinstance(request, ASGIRequest):
-        return StreamingHttpResponse(_under_asgi(start, _follow(page.next, is_allowed)), headers=HEADERS)
-    return HttpResponse(start, headers=HEADERS)
+    return StreamingHttpResponse(_under_asgi(start, rest), headers=HEADERS)
 
 
 async def _under_asgi(start: bytes, rest: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
@@ -67,22 +70,37 @@ async def _under_asgi(start: bytes, rest: AsyncGenerator[bytes, None]) -> AsyncG
         yield part
 
 
-async def _follow(cursor: Cursor | None, is_allowed: Callable[[], bool] | None) -> AsyncGenerator[bytes, None]:
+async def _for_a_while(cursor: Cursor | None) -> AsyncGenerator[bytes, None]:
+    """That also lets a host's ASGI server stop or reload, which waits for every response."""
+    due = monotonic() + CHECK_SECONDS * random.uniform(0.5, 1)
+    # If it can, it ends in a pause, where nobody sees the reconnect.
+    while cursor and (left := due - monotonic()) > -CHECK_SECONDS / 2:
+        if (page := await _next_within(max(left, PAUSE_SECONDS), cursor)) is None:
+            return
+        cursor = page.next
+        yield page.events
+
+
+async def _while_allowed(cursor: Cursor | None, is_allowed: Callable[[], bool]) -> AsyncGenerator[bytes, None]:
     # Streams that were opened together, as after a restart, must not all be checked together.
-    due = monotonic() + KEEP_ALIVE_SECONDS * random.uniform(0.1, 1)
+    due = monotonic() + CHECK_SECONDS * random.uniform(0.1, 1)
     while cursor:
-        page = None
-        with suppress(TimeoutError):
-            async with asyncio.timeout(due - monotonic()):
-                page = await following.next_page(cursor)
-        if page:
-            cursor = page.next
-            yield page.events
-        if cursor and monotonic() >= due:
-            try:
-                if is_allowed and not await following.query(is_allowed):
-                    return
-                due = monotonic() + KEEP_ALIVE_SECONDS
-            except (OperationalError, InterfaceError):
-                await asyncio.sleep(following.OUTAGE_PAUSE_SECONDS)  # Still due, so nothing is read before it is asked.
-            yield b":\n\n"
+        if (left := due - monotonic()) > 0:
+            if page := await _next_within(left, cursor):
+                cursor = page.next
+                yield page.events
+            continue
+        try:
+            if not await following.query(is_allowed):
+                return
+            due = monotonic() + CHECK_SECONDS
+        except (OperationalError, InterfaceError):
+            await asyncio.sleep(following.OUTAGE_PAUSE_SECONDS)
+        yield b":\n\n"
+
+
+async def _next_within(seconds: float, cursor: Cursor) -> Page | None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            return await following.next_page(cursor)
+    return None

@@ -1,15 +1,12 @@
 """What a run's page shows of its stream."""
 
-from functools import partial
 from uuid import UUID
 
-from django.contrib import auth
 from django.db.models import Min
 from django.http import HttpRequest, HttpResponseBadRequest, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django.views.decorators.http import require_GET
 
-from waypost.approvals import tenant_grants
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run, Status
 from waypost.streams import reading, serving
@@ -37,9 +34,4 @@ def stream(request: HttpRequest, id: UUID) -> HttpResponseBase:
         cursor = serving.resumed(request, run, request.GET.get("after", 0))
     except Refused as error:
         return HttpResponseBadRequest(str(error), content_type="text/plain; charset=utf-8")
-    return serving.response(request, cursor, partial(_may_still_read, request, run.tenant))
-
-
-def _may_still_read(request: HttpRequest, tenant: str) -> bool:
-    request.session = type(request.session)(request.session.session_key)
-    return tenant_grants.covers(auth.get_user(request), tenant)
+    return serving.response(request, cursor)
