@@ -158,7 +158,7 @@ def test_an_agents_runs_share_its_day_and_month_and_go_on_in_the_next(sandbox, s
     assert second.result == 2
 
 
-def test_raising_a_day_frees_every_run_of_the_agent(sandbox, shopper):
+def test_raising_a_day_frees_every_run_of_the_agent(sandbox, midday, shopper):
     policy(max_cost_per_day=0)
     runs = [sandbox.run(shopper, {"count": 1}, policy="capped") for _ in range(3)]
     budgets.raise_cap(row(runs[0]), "cost_per_day", 5)

@@ -153,12 +153,12 @@ def test_what_an_agent_learns_of_a_model_is_the_same_on_replay(sandbox, model_se
     @agent
     def curious():
         before = model_info()
-        sleep(1)
+        sleep(60)
         return before.context_size, before.max_tokens, model_info().context_size
 
     run = sandbox.run(curious)
     model_server.add_model(context_size=4000)
-    sandbox.advance(2)
+    sandbox.advance(60)
     assert run.result == (2000, 500, 4000)
 
 
