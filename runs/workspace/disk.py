@@ -120,7 +120,7 @@ def _tracked_in(folder: int) -> set[str]:
 
 @lru_cache(maxsize=2)
 def _with_folders(index: bytes) -> set[str]:
-    paths = git_index.tracked(index)
+    paths = set(git_index.tracked(index))
     for path in list(paths):
         while (path := path.rpartition("/")[0]) and path not in paths:
             paths.add(path)

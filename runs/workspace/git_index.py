@@ -1,27 +1,31 @@
 """Which files a repository tracks. Git itself is not asked, since it would run the programs that its settings name."""
 
 import os
+import struct
 from contextlib import suppress
 
-HEADER_BYTES, STATUS_BYTES = 12, 40
+HEADER_BYTES = 12
+# Of a file's status: the seconds and nanoseconds of its modification time, and its size.
+STATUS = struct.Struct(">8xII20xI")
 # Of SHA-1 and SHA-256. Only the repository's settings say which, but only one fits the lengths of the names.
 HASH_BYTES = (20, 32)
 HAS_MORE_FLAGS, NAME_LENGTH = 0x4000, 0xFFF
 
 
-def tracked(index: bytes) -> set[str]:
-    """Given the content of `.git/index`. None at all if that cannot be read."""
+def tracked(index: bytes) -> dict[str, tuple[int, int]]:
+    """From the content of `.git/index`, each with the size and time that git last saw. Empty if it cannot be read."""
     for hash_bytes in HASH_BYTES if index.startswith(b"DIRC") else ():
-        with suppress(ValueError, IndexError):
+        with suppress(ValueError, IndexError, struct.error):
             return _names(index, hash_bytes)
-    return set()
+    return {}
 
 
-def _names(index: bytes, hash_bytes: int) -> set[str]:
+def _names(index: bytes, hash_bytes: int) -> dict[str, tuple[int, int]]:
     version, count = int.from_bytes(index[4:8]), int.from_bytes(index[8:12])
-    names, name, entry = set(), b"", HEADER_BYTES
+    names, name, entry = {}, b"", HEADER_BYTES
     for _ in range(count):
-        at = entry + STATUS_BYTES + hash_bytes
+        seconds, nanoseconds, size = STATUS.unpack_from(index, entry)
+        at = entry + STATUS.size + hash_bytes
         flags = int.from_bytes(index[at : at + 2])
         at += 4 if flags & HAS_MORE_FLAGS else 2
         if version == 4:
@@ -34,7 +38,7 @@ def _names(index: bytes, hash_bytes: int) -> set[str]:
             entry = end + 8 - (end - entry) % 8
         if len(name) != flags & NAME_LENGTH:
             raise ValueError
-        names.add(os.fsdecode(name))
+        names[os.fsdecode(name)] = size, seconds * 10**9 + nanoseconds
     return names
 
 

@@ -118,6 +118,19 @@ def test_a_request_shows_what_the_first_step_wrote_and_is_approved_only_on_its_p
     assert run.approvals == []
 
 
+def test_a_request_shows_a_file_that_the_first_step_checked_out_and_then_changed(play, files):
+    def check_out(top):
+        (top / "app").mkdir(), (top / "app" / "kept").write_text("1"), (top / "app" / "patched").write_text("1")
+        git(top / "app", "init", "--template="), git(top / "app", "add", "--all")
+        (top / "app" / "patched").write_text("22")
+
+    files.jobs["check_out"] = check_out
+    publish = tool(name="publish", workspace=True, approval=True)(lambda: None)
+    run = play(lambda: [files.do("check_out"), files.write("later", ""), publish()])
+    shown = command("workspace", run.id, "--step=publish#0", "--json")[0]
+    assert [file["path"] for file in shown] == ["later", "app/patched"]
+
+
 def test_a_file_that_can_no_longer_be_shown_does_not_look_emptied(play, files):
     run = play(lambda: [files.write("a", "kept\n"), files.write("a", "kept\n\0")])
     [file] = command("workspace", run.id, "--json")[0]

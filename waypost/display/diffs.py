@@ -84,7 +84,7 @@ class Diff:
         if is_given and change.before:
             first = trees.entries(change.before)
             same = {path for path in first.keys() - found.keys() if not (first[path].is_folder or trees.is_gits(path))}
-            self._unchanged = same - _tracked(first)
+            self._unchanged = same - _checked_out(first)
             self._checked_out = len(same) - len(self._unchanged)
             self._sides |= {path: (None, first[path]) for path in self._unchanged}
             self._paths += sorted(self._unchanged)
@@ -176,14 +176,16 @@ def page_or_damage(run_id: UUID, change: Change, query: Mapping[str, Any], *, is
     return page
 
 
-def _tracked(entries: dict[str, Entry]) -> set[str]:
+def _checked_out(entries: dict[str, Entry]) -> set[str]:
+    """The paths that git tracks, unless the step that checked them out went on to write them."""
     indexes = {path: one.content for path, one in entries.items() if one.is_file and f"/{path}".endswith("/.git/index")}
     data = contents.read(set(indexes.values()))
-    return {
-        path.removesuffix(".git/index") + name
+    seen = {
+        path.removesuffix(".git/index") + name: status
         for path, digest in indexes.items()
-        for name in git_index.tracked(data[digest])
+        for name, status in git_index.tracked(data[digest]).items()
     }
+    return {path for path, one in entries.items() if seen.get(path) == (one.size, one.modified)}
 
 
 def _is_news(old: Entry | None, new: Entry | None) -> bool:
