@@ -67,8 +67,25 @@ def test_twenty_runs_finish_once_each_through_three_losses_of_redis_and_restarts
     assert list(receiver.booked.values()) == [1] * 120
 
 
-def test_a_sweep_that_postgresql_dies_under_is_simply_done_again(cluster, own_servers, receiver):
-    cluster.start_worker()
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ("waypost:", "waypost:wrong", "password authentication failed"),
+        ("/waypost?", "/postgres?", "The database is not migrated"),
+    ],
+)
+def test_a_worker_does_not_wait_for_a_database_that_waiting_cannot_mend(cluster, own_servers, right, wrong, cause):
+    result = cluster.command("worker", DATABASE_URL=f"{own_servers.postgres.url}?sslmode=disable".replace(right, wrong))
+    assert (result.returncode, cause in result.stderr, "waits" in result.stderr) == (2, True, False), result.stderr
+
+
+def test_a_worker_waits_for_postgresql_to_start_and_does_a_sweep_again_that_it_dies_under(
+    cluster, own_servers, receiver
+):
+    own_servers.postgres.stop()
+    worker = cluster.start_worker()
+    eventually(lambda: "The worker waits for the database" in worker.output, 60)
+    own_servers.postgres.start()
     submit(cluster, receiver.url, 3, agent="sleeps_then_pays")
     eventually(lambda: query(own_servers, "SELECT count(*) FROM waypost_run WHERE reason = 'timer'") == [(3,)])
     blocker = own_servers.postgres.connect()

@@ -1,8 +1,14 @@
 import re
+import signal
+import sys
 from argparse import ArgumentParser
+from functools import partial
 from typing import Any
 
+from django.conf import settings
+
 from waypost import search_path
+from waypost.local.home import Home
 from waypost.management.base import WaypostCommand
 from waypost.runs import conf
 from waypost.runs.declarations import registry
@@ -24,6 +30,7 @@ class Command(WaypostCommand):
         )
 
     def handle(self, *, concurrency: int, pool: list[str] | None, **options: Any) -> None:
+        from waypost.runs.worker.starting import once_database_answers
         from waypost.runs.worker.supervisor import Supervisor
 
         if not 1 <= concurrency <= MOST_RUNS:
@@ -34,4 +41,13 @@ class Command(WaypostCommand):
         logs.dedicate_logging()
         registry.load()
         search_path.pass_on()
-        Supervisor(concurrency, pool or [DEFAULT_POOL]).run()
+        # A container's first process would otherwise ignore it while it waits.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        start = partial(Supervisor, concurrency, pool or [DEFAULT_POOL])
+        (once_database_answers(start) if _database_has_address() else start()).run()
+
+
+def _database_has_address() -> bool:
+    """The private PostgreSQL gets one at its first start, and this process would never learn it."""
+    is_private = conf.is_standalone() and settings.DATABASE_IS_PRIVATE
+    return not is_private or Home(settings.WAYPOST_HOME).address("postgres") is not None
