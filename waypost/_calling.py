@@ -24,6 +24,10 @@ Named = dict[str, Any]
 class _AsyncFunction(FunctionWrapper):
     """Passes for an `async def` on every Python, though it runs at the call, and so can tell if nobody awaits that."""
 
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        """Read from a class, a function is itself."""
+        return self if instance is None else super().__get__(instance, owner)
+
     def __copy__(self) -> Self:
         return self
 

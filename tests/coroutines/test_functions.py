@@ -227,6 +227,7 @@ def test_arguments_are_those_of_the_moment_of_the_call(play):
 def test_outside_a_run_they_are_async_functions(paying, receiver):
     pay, needs_approval = paying(), paying("large", approval=awaiting(lambda what: True))
     assert inspect.iscoroutinefunction(pay) and copy.deepcopy(pay) is pay
+    assert type("Holder", (), {"pay": pay}).pay is pay
     assert asyncio.run(pay("a")) == "booking-1"
     with pytest.raises(RuntimeError, match="needs approval"):
         asyncio.run(needs_approval("b"))
