@@ -17,7 +17,7 @@ from waypost.runs.models import BudgetPolicy, Run, Tenant
 from waypost.runs.state import seam
 from waypost.schedules import firing
 from waypost.telemetry import logs
-from waypost.tools.effects import approval, ledger, reliance, resuming, undoing
+from waypost.tools.effects import approval, late, ledger, reliance, resuming, undoing
 from waypost.tools.effects.step_writes import StepWrites
 from waypost.tools.llm import catalog
 from waypost.tools.models import LanguageModel, Provider, Reuse
@@ -33,6 +33,7 @@ class Wiring(seam.Above[Session, LiveStep]):
     has_open_intents = staticmethod(ledger.has_open_intents)
     question_undo = staticmethod(reliance.ask)
     describe_edit = staticmethod(approval.describe_edit)
+    doubt_killed_call = staticmethod(late.doubt_killed)
     recheck = staticmethod(resuming.recheck_all)
     settle_intents = staticmethod(resuming.settle_all)
     step_writes = staticmethod(StepWrites)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Protocol, TypeVar
+from uuid import UUID
 
 from waypost.runs.declarations.definitions import Definition, StepDefinition
 from waypost.runs.models import Run, Wait
@@ -91,6 +92,9 @@ class Above(Protocol[S, C]):
 
     def describe_edit(self, tool: Definition | None, arguments: bytes) -> dict[str, Any]:
         """A request's fields for edited arguments, where this process has the tool's code."""
+
+    def doubt_killed_call(self, run_id: UUID, epoch: int, key: str, deadline: float, killed: float) -> None:
+        """From a supervisor that killed a call well after its deadline. It takes the run's lock itself."""
 
     # In a pass. Those before replay return what they found, for the log.
 

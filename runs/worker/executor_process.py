@@ -30,13 +30,22 @@ SLOW_PULSE_SECONDS = 0.3
 FROZEN_SECONDS = 3
 # A call is reported as under way from this age, so a faster one costs no write.
 SLOW_CALL_SECONDS = 0.5
+# A call that is killed this long after its deadline, as when a frozen worker thaws, may have sent unexpectedly.
+LATE_KILL_SECONDS = 0.25
 
 logger = logging.getLogger(__name__)
 
 
 class ExecutorProcess:
     def __init__(
-        self, name: str, concurrency: int, pools: list[str], revoke: Callable[..., None], *, isolated: bool
+        self,
+        name: str,
+        concurrency: int,
+        pools: list[str],
+        revoke: Callable[..., None],
+        doubt: Callable[[Entry, float], None],
+        *,
+        isolated: bool,
     ) -> None:
         self.isolated = isolated
         self.draining = False
@@ -44,7 +53,7 @@ class ExecutorProcess:
         # What the heartbeat renews. Replaced whole, since another thread reads it.
         self.leases: list[Lease] = []
         self.slow_calls: list[Entry] = []
-        self._revoke = revoke
+        self._revoke, self._doubt = revoke, doubt
         self._revoked: set[Lease] = set()
         self._reported: set[Lease] = set()
         self._executor: psutil.Process | None = None
@@ -125,12 +134,17 @@ class ExecutorProcess:
 
     def _end_processes(self) -> None:
         """Before any run is given up, since a program that a tool started could still send."""
+        began = time.monotonic()
         if self._executor:
             reaper.end_tree(self._executor)
         if self._reaper.poll() is None:
             reaper.end_descendants(self._reaper)
             programs.send(self._reaper, signal.SIGKILL)
             self._reaper.wait()
+        killed = time.monotonic()
+        for entry in self._table.entries():
+            if entry.activity.key and entry.overdue(began - LATE_KILL_SECONDS):
+                self._doubt(entry, killed)
 
     def _release_harmless(self, late: dict[Lease, list[Entry]], now: float) -> None:
         """A hung step is fenced and cannot act outside, so its run need not wait for the process to end."""

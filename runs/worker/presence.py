@@ -20,7 +20,7 @@ from django.db import connection
 from waypost.runs import conf
 from waypost.runs.database import clock, prepared, sql
 from waypost.runs.models import Run, Worker
-from waypost.runs.state import routing, under_way
+from waypost.runs.state import routing, seam, under_way
 from waypost.runs.worker import recovery, sweeper
 from waypost.runs.worker.activity import Entry
 from waypost.runs.worker.executor_process import Lease
@@ -92,6 +92,11 @@ class Presence:
     def revoke(self, *arguments: Any, **options: Any) -> None:
         """`recovery.revoke`, as soon as the database answers."""
         self._revocations.put(partial(recovery.revoke, *arguments, **options))
+
+    def doubt(self, call: Entry, killed: float) -> None:
+        self._revocations.put(
+            partial(seam.above.doubt_killed_call, *call.lease, call.activity.key, call.activity.deadline, killed)
+        )
 
     def leave(self) -> None:
         """Signs off if the database answers soon. If it does not, the leases simply run out."""

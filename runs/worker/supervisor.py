@@ -73,7 +73,12 @@ class Supervisor:
 
     def _start(self, concurrency: int, *, isolated: bool) -> None:
         executor = ExecutorProcess(
-            str(self.presence.row), concurrency, self.pools, self.presence.revoke, isolated=isolated
+            str(self.presence.row),
+            concurrency,
+            self.pools,
+            self.presence.revoke,
+            self.presence.doubt,
+            isolated=isolated,
         )
         self.executors = [*self.executors, executor]
 

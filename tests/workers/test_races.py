@@ -1,9 +1,12 @@
 """Schedules forced with database locks, between threads of this process."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
+from types import SimpleNamespace
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from django.db import OperationalError, connection, transaction
@@ -11,7 +14,7 @@ from django.db import OperationalError, connection, transaction
 from tests.support.in_process import assert_events_tell_the_truth, wait_until_blocked
 from tests.support.launch import eventually
 from tests.support.receiver import post, search
-from waypost import ABSENT, Pending, Retry, agent, sleep, spawn, step, submit, tool
+from waypost import ABSENT, Pending, Retry, agent, sleep, spawn, step, submit, tool, unchecked
 from waypost.runs.control import operating
 from waypost.runs.database import clock, sql
 from waypost.runs.engine import faults
@@ -21,7 +24,8 @@ from waypost.runs.models import RetryPolicy, Run, Step, Tenant
 from waypost.runs.state import lifecycle
 from waypost.runs.worker import recovery, sweeper
 from waypost.testing import Sandbox, SandboxRun
-from waypost.tools.effects import once
+from waypost.tools.effects import holding, late, once, resolving
+from waypost.tools.effects.step_writes import StepWrites
 from waypost.tools.models import Effect
 
 
@@ -200,6 +204,99 @@ def test_a_thawed_workers_late_result_is_kept_and_a_duplicate_is_reported(
     sandbox.settle()
     assert (run.result, Effect.objects.get().duplicated, receiver.booked["rent"]) == ("booking-1", resent, 1 + resent)
     assert ("DUPLICATE EFFECT" in caplog.text) is resent
+
+
+@pytest.mark.parametrize("by", ["itself", "its supervisor"])
+@pytest.mark.parametrize("resent", [False, True])
+def test_a_thawed_call_that_sends_and_gets_no_result_is_reported_or_looked_up_again(
+    sandbox, monkeypatch, receiver, resent, by
+):
+    gate = Gate(monkeypatch, "in_call")
+
+    @tool(lookup=search)
+    def pay(url: str):
+        booking = post(url, "rent")
+        if threading.current_thread() is not threading.main_thread():
+            if by == "its supervisor":
+                with unchecked():
+                    late.doubt_killed(run.id, epoch, "pay#0", time.monotonic() - 870, time.monotonic())
+            else:
+                monkeypatch.setattr(late, "time", SimpleNamespace(time=lambda: time.time() + 900))
+            raise TimeoutError
+        return booking
+
+    @agent
+    def work():
+        return pay(receiver.url)
+
+    run = SandboxRun(sandbox, submit(work).id)
+    with in_thread(one_pass):
+        assert gate.reached.wait(30)
+        epoch = Run.objects.get().epoch
+        if not resent:
+            holding.hold(actor="admin", reason="So that nothing is resent")
+        clock.offset += timedelta(minutes=5)
+        sandbox.advance(600)
+        assert Effect.objects.get().status == ("done" if resent else "proposed")
+        gate.open.set()
+    assert Effect.objects.get().status == ("done" if resent else "unknown")
+    if not resent:
+        holding.release(actor="admin")
+    sandbox.advance(7200)
+    assert (run.result, Effect.objects.get().duplicated, receiver.booked["rent"]) == ("booking-1", resent, 1 + resent)
+
+
+def test_a_call_that_was_killed_before_it_was_proved_absent_is_no_duplicate_however_late_that_is_said(
+    sandbox, monkeypatch, receiver
+):
+    gate = Gate(monkeypatch, "in_call")
+
+    @tool(lookup=search)
+    def pay(url: str):
+        if threading.current_thread() is not threading.main_thread():
+            raise Retry("It never sent.")
+        return post(url, "rent")
+
+    @agent
+    def work():
+        return pay(receiver.url)
+
+    run = SandboxRun(sandbox, submit(work).id)
+    with in_thread(one_pass):
+        assert gate.reached.wait(30)
+        epoch = Run.objects.get().epoch
+        clock.offset += timedelta(hours=1)
+        sandbox.advance(600)
+        monkeypatch.setattr(late, "time", SimpleNamespace(time=lambda: time.time() + 4200, monotonic=time.monotonic))
+        gate.open.set()
+    late.doubt_killed(run.id, epoch, "pay#0", time.monotonic() - 4170, time.monotonic() - 4160)
+    assert (run.status, Effect.objects.get().duplicated, receiver.booked["rent"]) == ("succeeded", False, 1)
+
+
+def test_a_step_that_thaws_and_writes_after_a_person_said_that_it_had_not_is_a_duplicate(
+    sandbox, monkeypatch, receiver
+):
+    gate, record = Gate(monkeypatch, "nowhere"), StepWrites.on_write
+    monkeypatch.setattr(StepWrites, "on_write", lambda *given: (record(*given), gate.hold())[0])
+
+    @step
+    def send_rent(url: str):
+        build_opener(ProxyHandler({})).open(url, b'{"key": "none", "what": "rent"}', timeout=120).close()
+
+    @agent
+    def work():
+        return send_rent(receiver.url)
+
+    run = SandboxRun(sandbox, submit(work).id)
+    with in_thread(one_pass):
+        assert gate.reached.wait(30)
+        clock.offset += timedelta(minutes=5)
+        sandbox.advance(600)
+        resolving.did_not_happen(Effect.objects.get(), 1)
+        sandbox.settle()
+        monkeypatch.setattr(late, "time", SimpleNamespace(time=lambda: time.time() + 900))
+        gate.open.set()
+    assert (run.status, Effect.objects.get().duplicated, receiver.booked["rent"]) == ("succeeded", True, 2)
 
 
 def test_a_late_result_after_a_fallback_went_out_is_a_duplicate(sandbox, monkeypatch):

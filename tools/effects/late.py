@@ -1,16 +1,25 @@
-"""Keeps the result of a worker that lost its lease while its call was under way. This one write is not fenced."""
+"""Records what a worker did after it had lost its lease in the middle of a call. These writes are not fenced."""
 
 import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
 from typing import Any
+from uuid import UUID
 
+from django.db import Error as DatabaseError
 from django.db import IntegrityError, transaction
 
 from waypost.runs import conf
-from waypost.runs.database import sql
+from waypost.runs.context import unchecked
+from waypost.runs.database import clock, sql
 from waypost.runs.engine.scope import FALLBACK_SCOPE
+from waypost.runs.errors import DoNotRetry, Retry
 from waypost.runs.models import Run
 from waypost.runs.state import lifecycle, waits
-from waypost.tools.effects import ledger
+from waypost.tools.definitions import ToolDefinition
+from waypost.tools.effects import ledger, resuming
 from waypost.tools.effects.action import Action
 from waypost.tools.models import Effect
 from waypost.tools.models.effect import WENT_OUT
@@ -27,16 +36,82 @@ def record(action: Action, attempt: int, outcome: dict[str, Any] | None) -> None
     run = lifecycle.lock(action.step.session.run.id)
     effect = Effect.objects.get(id=action.key)
     ledger.log(effect, "effect.late_result", late_attempt=attempt, reference=(outcome or {}).get("reference", ""))
-    harmless = action.tool.repeatable or action.tool.idempotent_for
-    if effect.attempt > attempt and effect.status in WENT_OUT and not harmless:
-        _report(effect, f"attempt {attempt} landed late, after attempt {effect.attempt} had been sent")
-    elif effect.status == Status.ABANDONED:
-        _report(effect, f"attempt {attempt} landed late, after the run had gone on as if it had not happened")
-    elif run.effects.filter(step_key__startswith=effect.step_key + FALLBACK_SCOPE, status__in=WENT_OUT).exists():
-        _report(effect, f"attempt {attempt} landed late, after its fallback had been sent")
+    _report_if_replaced(run, effect, action.tool, attempt, "landed late")
     is_open = effect.status in (Status.PROPOSED, Status.UNKNOWN, Status.ABANDONED)
     if is_open or (effect.status == Status.SENDING and effect.attempt == attempt):
         _adopt(run, effect, outcome)
+
+
+@contextmanager
+def watching(action: Action, attempt: int) -> Iterator[None]:
+    """Around a tool's function. It ends while the call counts as under way, so a kill leaves this to the supervisor."""
+    # Unlike the monotonic clock, this one goes on while the machine is suspended.
+    deadline, did_nothing = time.time() + action.timeout.total_seconds(), False
+    try:
+        yield
+    except (Retry, DoNotRetry):
+        did_nothing = True
+        raise
+    finally:
+        if not did_nothing:
+            doubt_if_overdue(action, attempt, deadline)
+
+
+def doubt_if_overdue(action: Action, attempt: int, deadline: float) -> None:
+    if time.time() > deadline:
+        owned = action.step.session.run
+        with unchecked(), suppress(DatabaseError), transaction.atomic():
+            if found := _lock_if_lost(owned.id, owned.epoch, action.step.key):
+                _doubt(*found, action.tool, attempt, timedelta(0))
+
+
+@transaction.atomic
+def doubt_killed(run_id: UUID, epoch: int, key: str, deadline: float, killed: float) -> None:
+    """For a call that was killed only well after its deadline. The times are this host's monotonic ones."""
+    if (found := _lock_if_lost(run_id, epoch, key)) and (effect := found[1]).sent_at:
+        was_resent = effect.sent_at > clock.now() - timedelta(seconds=time.monotonic() - deadline)
+        ago = timedelta(seconds=time.monotonic() - killed)
+        _doubt(*found, resuming.tool_of(effect), effect.attempt - was_resent, ago)
+
+
+def _lock_if_lost(run_id: UUID, epoch: int, key: str) -> tuple[Run, Effect] | None:
+    """While the lease stands nobody has judged the attempt, and whoever does so counts from then."""
+    sql.limit_idling(conf.lease())
+    run = lifecycle.locking().filter(id=run_id).exclude(epoch=epoch).first()
+    effect = run.effects.filter(step_key=key).first() if run else None
+    return (run, effect) if run and effect else None
+
+
+def _doubt(run: Run, effect: Effect, tool: ToolDefinition | None, attempt: int, ended_ago: timedelta) -> None:
+    """The attempt may have been sending until it ended, so whatever proved it absent before that proved nothing."""
+    quiet_at = clock.now() - ended_ago + (tool.settle_time if tool else timedelta(0))
+    judged_from = effect.sent_at if effect.attempt > attempt else effect.quiet_at
+    if (tool and tool.atomic) or effect.duplicated or judged_from is None or judged_from > quiet_at:
+        return
+    if _report_if_replaced(run, effect, tool, attempt, "may have landed late"):
+        return
+    if effect.status == Status.UNKNOWN:
+        Effect.objects.filter(id=effect.id).update(quiet_at=quiet_at)
+    elif effect.status == Status.PROPOSED:
+        why = f"Attempt {attempt} was still at work after it had been given up."
+        ledger.change(effect, Status.UNKNOWN, why=why, note=why, quiet_at=quiet_at)
+
+
+def _report_if_replaced(run: Run, effect: Effect, tool: ToolDefinition | None, attempt: int, landed: str) -> bool:
+    harmless = tool and (tool.repeatable or tool.idempotent_for)
+    if effect.attempt > attempt and effect.status in WENT_OUT and not harmless:
+        after = f"attempt {effect.attempt} had been sent"
+    elif effect.status == Status.ABANDONED:
+        after = "the run had gone on as if it had not happened"
+    elif run.effects.filter(step_key__startswith=effect.step_key + FALLBACK_SCOPE, status__in=WENT_OUT).exists():
+        after = "its fallback had been sent"
+    else:
+        return False
+    what = f"attempt {attempt} {landed}, after {after}"
+    Effect.objects.filter(id=effect.id).update(duplicated=True)
+    ledger.log(effect, "effect.duplicate", detail=what)
+    logger.critical("DUPLICATE EFFECT %s of run %s: %s. Check the receiver.", effect, effect.run_id, what)
+    return True
 
 
 def _adopt(run: Run, effect: Effect, outcome: dict[str, Any] | None) -> None:
@@ -49,9 +124,3 @@ def _adopt(run: Run, effect: Effect, outcome: dict[str, Any] | None) -> None:
     except IntegrityError:
         return  # Another run has taken its `once` identity since, and the duplicate is reported.
     lifecycle.wake(run, waits.open_for(run.id).filter(key=effect.step_key), "late result")
-
-
-def _report(effect: Effect, what: str) -> None:
-    Effect.objects.filter(id=effect.id).update(duplicated=True)
-    ledger.log(effect, "effect.duplicate", detail=what)
-    logger.critical("DUPLICATE EFFECT %s of run %s: %s. Check the receiver.", effect, effect.run_id, what)

@@ -27,7 +27,7 @@ from waypost.runs.models.step import WROTE
 from waypost.runs.state import blobs, lifecycle
 from waypost.runs.text import clean
 from waypost.tools.definitions import UNREGISTERED, ToolDefinition
-from waypost.tools.effects import approval, delivery, holding, ledger, restoring, settling
+from waypost.tools.effects import approval, delivery, holding, late, ledger, restoring, settling
 from waypost.tools.effects.action import Action
 from waypost.tools.models import Effect
 
@@ -66,6 +66,8 @@ class StepWrites:
         self._returned: bool | None = None
         self._stopped: BaseException | None = None
         self._must_ask = False
+        # The attempt that its latest write belongs to, and by when that write should be over.
+        self._latest: tuple[int, float] | None = None
 
     @cached_property
     def _action(self) -> Action:
@@ -152,7 +154,12 @@ class StepWrites:
     def close(self) -> bool:
         with self._lock:
             self._returned = True
-            return self._out > 0
+        self._doubt_if_overdue()
+        return self._out > 0
+
+    def _doubt_if_overdue(self) -> None:
+        if self._out and self._latest:
+            late.doubt_if_overdue(self._action, *self._latest)
 
     def after_return(self, value: Any) -> None:
         if self._out:
@@ -171,6 +178,7 @@ class StepWrites:
     def after_failure(self, error: BaseException, took: float) -> bool:
         with self._lock:
             self._returned = False
+        self._doubt_if_overdue()
         step = self._step
         if isinstance(self._stopped, _HeldBack):
             if self._action.reload():
@@ -257,7 +265,7 @@ class StepWrites:
         if lifecycle.lock(run.id).epoch != run.epoch:
             return LeaseLost()
         if not (obstacle := self._held_back(connections[DEFAULT_DB_ALIAS].connection)):
-            self._record()
+            self._latest = self._record().attempt, time.time() + self._action.timeout.total_seconds()
         return obstacle
 
     def _record(self) -> Effect:
