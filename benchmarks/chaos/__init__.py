@@ -1,1 +1,1 @@
-"""Drives effects through kills and outages, then counts what arrived. See docs/chaos.md."""
+"""Drives work through kills, freezes, cut networks and full disks, then counts what arrived. See docs/chaos.md."""
