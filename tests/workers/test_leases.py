@@ -4,15 +4,15 @@ import pytest
 
 from tests.agents import troubles
 from tests.agents.payments import payments
-from tests.support.cluster import LEASE_SECONDS
 from tests.support.launch import alive, eventually
 from waypost import submit
 from waypost.runs.models import Event, Run, Worker
 
 
 def test_a_healthy_step_that_lasts_three_leases_runs_once_even_with_the_gil_held(cluster, tmp_path, starts):
+    cluster.env["WAYPOST_LEASE_SECONDS"] = "8"
     cluster.start_worker("--concurrency=1"), cluster.start_worker("--concurrency=1")
-    inputs = {"folder": str(tmp_path), "seconds": 3 * LEASE_SECONDS + 1}
+    inputs = {"folder": str(tmp_path), "seconds": 25}
     for run in [submit(troubles.dawdles, inputs | {"how": how}) for how in ("sleep", "gil")]:
         cluster.wait(run)
     assert (starts("sleep"), starts("gil")) == (1, 1)
@@ -23,7 +23,7 @@ def freeze_take_over_and_thaw(cluster, receiver, point, key, **inputs):
     frozen = cluster.start_worker()
     run = submit(payments, {"url": receiver.url} | inputs)
     trap.wait()
-    frozen.send(signal.SIGSTOP)
+    frozen.freeze()
     cluster.start_worker()
     finished = cluster.wait(run)
     last_event = Event.objects.latest("id").id
@@ -45,7 +45,7 @@ def test_a_worker_that_stalls_between_intent_and_send_checks_its_lease_again(clu
 
 
 def test_a_run_is_taken_from_an_executor_that_is_frozen_under_a_live_supervisor(cluster, tmp_path):
-    first = cluster.start_worker()
+    first = cluster.start_worker(WAYPOST_LEASE_SECONDS="4")
     run = submit(troubles.stands_by, {"folder": str(tmp_path)})
     cluster.wait(run, "running")
     first.executor.suspend()
@@ -85,7 +85,7 @@ def test_no_call_outlives_its_supervisor(cluster, tmp_path, starts):
 
 def test_an_executor_takes_no_run_while_its_supervisor_is_frozen(cluster, tmp_path):
     inputs = {"folder": str(tmp_path), "how": "sleep"}
-    frozen = cluster.start_worker()
+    frozen = cluster.start_worker(WAYPOST_LEASE_SECONDS="4")
     cluster.wait(submit(troubles.dawdles, inputs))
     frozen.process.send_signal(signal.SIGSTOP)
     eventually(lambda: not Worker.objects.alive().exists())

@@ -354,7 +354,7 @@ def test_only_the_claim_and_the_log_of_a_resume_do_not_wait_for_the_disk(sandbox
 
     @agent
     def work():
-        sleep(1), pay()
+        sleep(60), pay()
 
     sandbox.run(work)
     sql.rows("""
@@ -368,7 +368,7 @@ def test_only_the_claim_and_the_log_of_a_resume_do_not_wait_for_the_disk(sandbox
         CREATE CONSTRAINT TRIGGER note AFTER INSERT ON waypost_event INITIALLY DEFERRED
         FOR EACH ROW EXECUTE FUNCTION pg_temp.note()""")
     try:
-        sandbox.advance(2)
+        sandbox.advance(60)
         commits = sql.rows("SELECT what, waits FROM commits")
     finally:
         sql.rows("DROP TRIGGER note ON waypost_event")
