@@ -2,8 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
@@ -42,19 +41,22 @@ def record(action: Action, attempt: int, outcome: dict[str, Any] | None) -> None
         _adopt(run, effect, outcome)
 
 
-@contextmanager
-def watching(action: Action, attempt: int) -> Iterator[None]:
-    """Around a tool's function. It ends while the call counts as under way, so a kill leaves this to the supervisor."""
-    # Unlike the monotonic clock, this one goes on while the machine is suspended.
-    deadline, did_nothing = time.time() + action.timeout.total_seconds(), False
-    try:
-        yield
-    except (Retry, DoNotRetry):
-        did_nothing = True
-        raise
-    finally:
-        if not did_nothing:
-            doubt_if_overdue(action, attempt, deadline)
+class Watch:
+    """Around a tool's function. It ends while the call counts as under way, so a kill leaves this to the supervisor.
+
+    Not a generator, which would assign to the tool's error though that may be frozen.
+    """
+
+    def __init__(self, action: Action, attempt: int) -> None:
+        self._action, self._attempt = action, attempt
+
+    def __enter__(self) -> None:
+        # Unlike the monotonic clock, this one goes on while the machine is suspended.
+        self._deadline = time.time() + self._action.timeout.total_seconds()
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if not isinstance(error, Retry | DoNotRetry):
+            doubt_if_overdue(self._action, self._attempt, self._deadline)
 
 
 def doubt_if_overdue(action: Action, attempt: int, deadline: float) -> None:

@@ -89,7 +89,7 @@ def send(action: Action) -> Attempt | None:
     keys = place.memo["keys"] = _keys(action, attempt)
     place.idle = IdleTimeout.of(action.tool, _Extensions(action, attempt, stamped).grant)
     try:
-        with step.session.inside(step.key, place, action.timeout, since=stamped), late.watching(action, attempt.number):
+        with step.session.inside(step.key, place, action.timeout, since=stamped), late.Watch(action, attempt.number):
             step.reach(Point.IN_CALL)
             value = action.invoke()
             step.reach(Point.AFTER_CALL)
