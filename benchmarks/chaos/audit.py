@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 from django.db.models import Q
 
-from benchmarks.chaos.agents import Order
 from waypost.checks import history
 from waypost.runs.control.explain import explanation
 from waypost.runs.models import Run, Status
@@ -17,7 +16,9 @@ def reported_duplicates() -> set[str]:
     return {one.shown_arguments["what"] for one in Effect.objects.filter(duplicated=True)}
 
 
-def audit(ordered: list[Order], booked: Counter[str], in_window: Collection[str] = ()) -> dict[str, list[str]]:
+def audit(
+    ordered: list[tuple[str, str]], booked: Counter[str], in_window: Collection[str] = ()
+) -> dict[str, list[str]]:
     """`in_window` are the orders that a worker sent which had been frozen for longer than the guarantee covers."""
     wanted, reported = {what: how for how, what in ordered}, reported_duplicates()
     twice = {what: f"{what} ({wanted.get(what)}), {count} times" for what, count in booked.items() if count > 1}
