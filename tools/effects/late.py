@@ -109,11 +109,14 @@ def _report_if_replaced(run: Run, effect: Effect, tool: ToolDefinition | None, a
         after = "its fallback had been sent"
     else:
         return False
-    what = f"attempt {attempt} {landed}, after {after}"
+    _report(effect, f"attempt {attempt} {landed}, after {after}")
+    return True
+
+
+def _report(effect: Effect, what: str) -> None:
     Effect.objects.filter(id=effect.id).update(duplicated=True)
     ledger.log(effect, "effect.duplicate", detail=what)
     logger.critical("DUPLICATE EFFECT %s of run %s: %s. Check the receiver.", effect, effect.run_id, what)
-    return True
 
 
 def _adopt(run: Run, effect: Effect, outcome: dict[str, Any] | None) -> None:
