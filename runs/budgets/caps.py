@@ -35,6 +35,11 @@ INSERT INTO waypost_meter (key, run_id)
 SELECT key, CASE WHEN key LIKE 'run %%' THEN substr(key, 5)::uuid END FROM unnest((SELECT %s::text[])) AS key
 ON CONFLICT (key) DO UPDATE SET key = excluded.key RETURNING {prepared.columns(Meter)}
 """
+POLICIES = f"""
+SELECT {prepared.columns(BudgetPolicy)}, of_tenant, EXISTS (SELECT FROM waypost_tenant)
+FROM waypost_budgetpolicy, (SELECT (SELECT policy_id FROM waypost_tenant WHERE name = %s) AS of_tenant) AS tenant
+WHERE id = ANY((SELECT %s::bigint[]) || of_tenant)
+"""
 ANCESTOR = "SELECT agent, policy_id, parent_id, coalesce(chain_id, id) FROM waypost_run WHERE id = %s"
 
 STEPS_IN_SUBTREE = f"""{SUBTREE}
@@ -60,12 +65,8 @@ class Cap:
     meter: str
     raised: bool = False
     renews_at: datetime | None = None
-
-    @property
-    def is_shared(self) -> bool:
-        """An agent's day or month, once there are tenants: what is used of it tells of their runs."""
-        is_agents = self.limit is not None and self.renews_at is not None and not self.meter.startswith(OF_TENANT)
-        return is_agents and bool(prepared.rows("SELECT FROM waypost_tenant LIMIT 1"))
+    # An agent's day or month, once there are tenants: what is used of it tells of their runs.
+    is_shared: bool = False
 
     @property
     def unit(self) -> str:
@@ -93,8 +94,13 @@ class Member:
     meter: str
 
 
-# By id, and a tenant's under the tenant's name.
-Policies = dict[int | str, BudgetPolicy]
+@dataclass(frozen=True)
+class Policies:
+    """Those of a run, its ancestors and its tenant, as of one moment."""
+
+    by_id: dict[int, BudgetPolicy]
+    of_tenant: BudgetPolicy | None
+    has_tenants: bool
 
 
 def rounded_up(cost: Decimal) -> Decimal:
@@ -161,23 +167,20 @@ def steps_in(owner: UUID, asking: UUID | None = None) -> tuple[int, int]:
 
 
 def policies_of(members: list[Member]) -> Policies:
-    ids = [member.policy_id for member in members]
-    found = prepared.select(BudgetPolicy, f"id = {prepared.any_of('%s', 'bigint')}", [ids])
-    policies: Policies = {policy.id: policy for policy in found}
-    if tenant := members[0].tenant:
-        own = prepared.select(BudgetPolicy, "id = (SELECT policy_id FROM waypost_tenant WHERE name = %s)", [tenant])
-        policies.update((tenant, policy) for policy in own)
-    return policies
+    rows = prepared.rows(POLICIES, [members[0].tenant, [member.policy_id for member in members]])
+    by_id = {policy.id: policy for policy in (prepared.instance(BudgetPolicy, row[:-2]) for row in rows)}
+    of_tenant, has_tenants = rows[0][-2:]
+    return Policies(by_id, by_id.get(of_tenant), has_tenants)
 
 
 def binding(members: list[Member], policies: Policies, meters: dict[str, Meter], now: datetime) -> Iterator[Cap]:
     """Outermost first. The use of `steps` and `tokens_per_step` is not on a meter, and is left at zero."""
     seen: set[object] = set()
-    if (tenant := members[0].tenant) in policies:
-        for name, (key, renews_at) in tenant_periods(tenant, now).items():
-            yield _cap(name, f" of tenant {tenant}", members[-1], policies[tenant], key, meters, renews_at)
+    if policies.of_tenant:
+        for name, (key, renews_at) in tenant_periods(tenant := members[0].tenant, now).items():
+            yield _cap(name, f" of tenant {tenant}", members[-1], policies.of_tenant, key, meters, renews_at)
     for member in members:
-        policy = policies[member.policy_id]
+        policy = policies.by_id[member.policy_id]
         # A child under the policy of an ancestor shares that ancestor's caps, and has no second set.
         if policy.id not in seen:
             for name in ("cost_per_run", "tokens_per_run", "tokens_per_step", "steps"):
@@ -185,7 +188,8 @@ def binding(members: list[Member], policies: Policies, meters: dict[str, Meter],
                 yield _cap(name, whose, member, policy, member.meter, meters)
         if (policy.id, member.agent) not in seen:
             for name, (key, renews_at) in _periods(member.agent, now).items():
-                yield _cap(name, f" of agent {member.agent}", member, policy, key, meters, renews_at)
+                cap = _cap(name, f" of agent {member.agent}", member, policy, key, meters, renews_at)
+                yield replace(cap, is_shared=True) if policies.has_tenants and cap.limit is not None else cap
         seen |= {policy.id, (policy.id, member.agent)}
 
 
@@ -222,7 +226,7 @@ def usage(run: Run) -> list[Cap]:
     elapsed, allowed = (int((end - run.created_at).total_seconds()) for end in (run.ended_at or now, run.deadline))
     return [
         *found,
-        Cap("duration", "Duration", elapsed, 0, allowed, run.id, policies[run.policy_id], run_meter(run.id)),
+        Cap("duration", "Duration", elapsed, 0, allowed, run.id, policies.by_id[run.policy_id], run_meter(run.id)),
     ]
 
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from django.db import transaction
 from django.db.models import F, Sum
 
 from waypost.runs.budgets import caps
-from waypost.runs.budgets.caps import COST, TOKENS, Amount, Cap, Member
+from waypost.runs.budgets.caps import COST, TOKENS, Amount, Cap, Member, Policies
 from waypost.runs.database import clock, prepared
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.session import Session
@@ -101,7 +102,8 @@ def reserve(
     keys = caps.meter_keys(members, now) if cost or tokens else []
     if keys:
         meters, policies = caps.lock_meters(keys), caps.policies_of(members)
-        note_revision(run, policies[run.policy_id])
+        step.session.memo["policies"] = policies
+        note_revision(run, policies.by_id[run.policy_id])
         bound = [_with_step_use(cap, step) for cap in caps.binding(members, policies, meters, now)]
         require_room([(cap, cost if cap.unit == COST else tokens) for cap in bound if cap.unit in (COST, TOKENS)])
     whose = {"run": run.id, "agent": run.agent, "tenant": run.tenant, "epoch": run.epoch}
@@ -137,25 +139,32 @@ def book(
     status: str = Charge.Status.SETTLED,
     detail: str = "",
     refused_answer: str = "",
-    members: list[Member] | None = None,
+    session: Session | None = None,
 ) -> list[Cap]:
-    """Inside a transaction. Does nothing if the charge is booked already. Returns the caps that it has added to."""
+    """Inside a transaction. Does nothing if the charge is booked already. Returns the caps that it has added to.
+
+    A booking refuses nothing, so the `session` that made the reservation need not read the policies again.
+    """
     cost, tokens = caps.rounded_up(cost), input_tokens + output_tokens
     words = {"status": str(status), "outcome": str(outcome), "detail": clean(detail), "refused_answer": refused_answer}
     amounts = {"cost": cost, "input": input_tokens, "output": output_tokens}
     values = {"id": charge.id, "meters": charge.meters, "offset": clock.offset} | words | amounts
     # Before the meters are locked, which other runs wait for.
-    members = (members or caps.lineage(prepared.get(Run, charge.run_id))) if charge.run_id and (cost or tokens) else []
-    policies = caps.policies_of(members) if members else {}
+    terms = _terms_of(charge.run_id, session) if charge.run_id and (cost or tokens) else None
     if not (meters := caps.meters_in(prepared.rows(BOOK, values))):
         return []
-    bound = list(caps.binding(members, policies, meters, charge.at)) if members else []
+    bound = list(caps.binding(*terms, meters, charge.at)) if terms else []
     _warn_if_crossed(charge, bound, cost, tokens)
     if cost > charge.cost_reserved:
         detail = f"It cost {caps.dollars(cost)}, though its worst case was {caps.dollars(charge.cost_reserved)}."
         events.log(charge.run_id, "budget.overrun", charge.step_key, detail=detail)
     wake_waiting(charge.meters)
     return bound
+
+
+def _terms_of(run_id: UUID, session: Session | None) -> tuple[list[Member], Policies]:
+    members = members_of(session) if session else caps.lineage(prepared.get(Run, run_id))
+    return members, (session.memo.get("policies") if session else None) or caps.policies_of(members)
 
 
 def estimate(charge: Charge, outcome: str, **fields: Any) -> list[Cap]:

@@ -41,7 +41,7 @@ class Allowance:
         run, members = step.session.run, charging.members_of(step.session)
         meters = caps.lock_meters({caps.run_meter(run.id), *(member.meter for member in members)})
         policies = caps.policies_of(members)
-        charging.note_revision(run, policies[run.policy_id])
+        charging.note_revision(run, policies.by_id[run.policy_id])
         under_way = sum(not other.finished for other in self._under_way.values())
         # A call that is falling back finishes only after this one, so waiting for it would be for ever.
         enclosing = sum(scope in self._under_way for scope in step.scope.lineage())

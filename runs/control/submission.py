@@ -10,7 +10,7 @@ from django.db import IntegrityError, transaction
 from waypost.runs import codec, conf, limits
 from waypost.runs.codec import nesting
 from waypost.runs.control import artifacts
-from waypost.runs.database import clock, prepared
+from waypost.runs.database import clock
 from waypost.runs.declarations.definitions import AgentDefinition
 from waypost.runs.declarations.parameters import masked
 from waypost.runs.declarations.secrets import masked_in, values_of
@@ -114,10 +114,9 @@ def create(
     )
     # The blob's reference to the run is checked at commit.
     run.input = blobs.pack(run.id, codec.encode(arguments), run.tenant)
-    prepared.insert(run)
+    lifecycle.admit(run, actor=actor)
     if agent.secret:
         secrets.add(run.tree_id, values_of(agent.parameters.with_defaults(arguments), agent.secret))
-    lifecycle.admit(run, actor=actor)
     return run
 
 

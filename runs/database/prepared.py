@@ -7,7 +7,7 @@ and behind a pooler such as PgBouncer, the same statements are sent unprepared.
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import psycopg
 from django.conf import settings
@@ -22,6 +22,16 @@ M = TypeVar("M", bound=Model)
 
 # An executor that is being replaced, its replacement and their supervisor then stay under 30 together.
 POOL_SIZE = 12
+
+
+class Along(NamedTuple):
+    """Another write, as a WITH clause, that takes no round trip of its own."""
+
+    clause: str = ""
+    values: tuple[Any, ...] = ()
+
+
+ALONE = Along()
 
 
 def start_preparing(link: psycopg.Connection[Any]) -> None:
@@ -85,18 +95,18 @@ def any_of(parameter: str, kind: str) -> str:
     return f"ANY((SELECT {parameter}::{kind}[])::{kind}[])"
 
 
-def insert(row: Model) -> None:
+def insert(row: Model, along: Along = ALONE) -> None:
     """Of a row that has its key, and a value for every field."""
     database = connections[DEFAULT_DB_ALIAS]
     # Without the nulls, as psycopg parses a statement of more than 50 values anew each time.
     fields = [field for field in row._meta.concrete_fields if getattr(row, field.attname) is not None]
     names, places = ", ".join(f'"{field.column}"' for field in fields), ", ".join(["%s"] * len(fields))
     values = [field.get_db_prep_save(getattr(row, field.attname), database) for field in fields]
-    rows(f"INSERT INTO {row._meta.db_table} ({names}) VALUES ({places})", values)
+    rows(f"{along.clause}INSERT INTO {row._meta.db_table} ({names}) VALUES ({places})", [*along.values, *values])
     row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
 
 
-def update(row: Model, changes: dict[str, Any]) -> None:
+def update(row: Model, changes: dict[str, Any], along: Along = ALONE) -> None:
     """Writes these fields to the database and to `row`. A value may be `clock.expression()`."""
     assignments, values = [], []
     for name, value in changes.items():
@@ -110,7 +120,8 @@ def update(row: Model, changes: dict[str, Any]) -> None:
             assignments.append(f'"{field.column}" = %s')
             values.append(field.get_db_prep_save(value, connections[DEFAULT_DB_ALIAS]))
             setattr(row, name, value)
-    rows(f"UPDATE {row._meta.db_table} SET {', '.join(assignments)} WHERE id = %s", [*values, row.pk])
+    statement = f"{along.clause}UPDATE {row._meta.db_table} SET {', '.join(assignments)} WHERE id = %s"
+    rows(statement, [*along.values, *values, row.pk])
 
 
 def select(model: type[M], condition: str, values: Any = None, *, defer: tuple[str, ...] = ()) -> list[M]:

@@ -156,7 +156,7 @@ def cancel(scope: Scope, child: Child) -> bool:
     found = _find(scope.session, child, "cancel")
 
     def stop() -> None:
-        run = chains.lock_current(lifecycle.lock(found.id))
+        run = chains.lock_current(found)
         if is_open := not run.is_final and not run.stop:
             lifecycle.stop(run, Run.Stop.CANCEL, "Cancelled by its parent.")
         step.finish(codec.encode(is_open))

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 from django.db import transaction
 
@@ -13,6 +14,8 @@ logger = logging.getLogger(__name__)
 _silent_until = 0.0
 # In-process tests have no worker to wake.
 muted = False
+# In an executor: offers it the wake-up of a queue. One that it takes needs no message.
+offer_here: Callable[[str], bool] | None = None
 
 
 def queue_name(agent: str, version: int) -> str:
@@ -25,7 +28,9 @@ def publish_after_commit(agent: str, version: int) -> None:
 
 def publish(agent: str, version: int) -> None:
     global _silent_until
-    if muted or not conf.redis_url() or time.monotonic() < _silent_until:
+    if muted or (offer_here and offer_here(queue_name(agent, version))):
+        return
+    if not conf.redis_url() or time.monotonic() < _silent_until:
         return
     # Most commands publish nothing, and start sooner without Celery.
     from waypost.runs.state import celery_app

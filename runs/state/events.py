@@ -17,6 +17,7 @@ APPEND = """
 INSERT INTO waypost_event (run_id, at, kind, key, actor, data)
 SELECT run, statement_timestamp() + %(offset)s, kind, key, actor, data
 FROM jsonb_to_recordset(%(entries)s::jsonb) AS entry (run uuid, kind text, key text, actor text, data jsonb)"""
+ALONG = f"WITH event AS ({APPEND}) " % {"offset": "%s", "entries": "%s"}
 
 _held: ContextVar[list[Entry] | None] = ContextVar("held_events", default=None)
 
@@ -35,6 +36,14 @@ def log_all(entries: Iterable[Entry]) -> None:
         held.extend(entries)
     else:
         prepared.rows(APPEND, {"offset": clock.offset, "entries": json.dumps(list(entries))})
+
+
+def along(entry: Entry) -> prepared.Along:
+    """Has the statement that makes a change write its event too."""
+    if (held := _held.get()) is not None:
+        held.append(entry)
+        return prepared.ALONE
+    return prepared.Along(ALONG, (clock.offset, json.dumps([entry])))
 
 
 @contextmanager

@@ -130,8 +130,13 @@ def lock_below_parent(run: Run) -> Run:
 
 
 def admit(run: Run, *, actor: str = "") -> None:
-    """Announces a run that was just inserted."""
-    events.log(run.id, "run.status", actor=actor, status=run.status, reason="", agent=run.agent, version=run.version)
+    """Announces a new run, and inserts it if it has no row yet."""
+    facts = {"status": run.status, "reason": "", "agent": run.agent, "version": run.version}
+    entry = events.build(run.id, "run.status", actor=actor, **facts)
+    if run._state.adding:
+        prepared.insert(run, events.along(entry))
+    else:
+        events.log_all([entry])
     broker.publish_after_commit(run.agent, run.version)
 
 
@@ -307,8 +312,8 @@ def _move(run: Run, status: str, reason: str, changes: dict[str, Any], **facts: 
     if (run.status, run.reason) == (status, reason):
         _save(run, changes)
         return
-    _save(run, changes | {"status": status, "reason": reason, "changed_at": clock.expression()})
-    events.log(run.id, "run.status", status=status, reason=reason, **facts)
+    event = events.along(events.build(run.id, "run.status", status=status, reason=reason, **facts))
+    prepared.update(run, changes | {"status": status, "reason": reason, "changed_at": clock.expression()}, event)
     if status == Status.QUEUED:
         broker.publish_after_commit(run.agent, run.version)
 

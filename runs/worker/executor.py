@@ -40,6 +40,8 @@ class Executor(tasks.ClaimingHost):
         pool_size = connection.settings_dict["OPTIONS"].get("pool", {}).get("max_size", concurrency)
         self._connection_holders = threading.Semaphore(max(pool_size - 1, 1))
         self._threads = ThreadPool(concurrency, app=app)
+        self._queues: list[str] = []
+        self._woken = threading.Event()
 
     def serve(self, poll_seconds: float | None = None) -> None:
         """Returns once it was told to stop and every run is handed back."""
@@ -58,7 +60,15 @@ class Executor(tasks.ClaimingHost):
                 self._last_run = now
             elif self.isolated and now > self._last_run + ISOLATED_IDLE_SECONDS:
                 self.stopping = True
-            time.sleep(min(PULSE_SECONDS, poll_seconds or PULSE_SECONDS))
+            if self._woken.wait(min(PULSE_SECONDS, poll_seconds or PULSE_SECONDS)):
+                self._woken.clear()
+                self.poll()
+
+    def _take_wake_up(self, queue: str) -> bool:
+        """Polls from the main thread, since a thread that an agent's own starts would count as that agent's."""
+        if takes := queue in self._queues and not self.stopping and not self._threads.is_full:
+            self._woken.set()
+        return takes
 
     def poll(self) -> None:
         if not self.stopping:
@@ -87,9 +97,10 @@ class Executor(tasks.ClaimingHost):
         # Celery's signals belong to no app. What a host does at the start of its own workers must not happen here.
         signals.worker_init.receivers.clear()
         signals.import_modules.receivers.clear()
+        self._queues = [broker.queue_name(*served) for served in self._routed_here()]
         worker = app.WorkController(
             hostname=f"waypost@{self.owner}",
-            queues=[broker.queue_name(*served) for served in self._routed_here()],
+            queues=self._queues,
             pool_cls=ThreadPool,
             concurrency=self._threads.limit,
             without_gossip=True,
@@ -97,6 +108,7 @@ class Executor(tasks.ClaimingHost):
             without_mingle=True,
         )
         self._threads = worker.pool
+        broker.offer_here = self._take_wake_up
         threading.Thread(target=worker.start, name="celery", daemon=True).start()
 
     def _routed_here(self) -> list[tuple[str, int]]:

@@ -9,7 +9,9 @@ from tests.support.model_server import calls
 from waypost import agent, generate, spawn, tool
 from waypost.approvals import gate
 from waypost.patterns import tool_loop
+from waypost.runs.models import BudgetPolicy
 from waypost.tools.effects import sending
+from waypost.tools.models import Provider
 
 
 @pytest.fixture
@@ -43,15 +45,16 @@ def cost_of_one(sandbox, monkeypatch):
 
 
 def test_a_metered_call(cost_of_one, model_server):
-    model_server.add_model(output_price=1)
+    model_server.add_model(output_price=1, service=Provider.objects.create(name="own"))
     model_server.respond = "Yes."
+    BudgetPolicy.objects.create(name="daily", max_cost_per_day=100)
 
-    @agent
+    @agent(policy="daily")
     def asks(count: int):
         for _ in range(count):
             generate("Are you there?")
 
-    assert cost_of_one(asks) == {"statements": 15, "commits": 2}
+    assert cost_of_one(asks) == {"statements": 14, "commits": 2}
 
 
 def test_a_turn_of_a_tool_loop_with_one_write(cost_of_one, model_server):
@@ -70,7 +73,7 @@ def test_a_turn_of_a_tool_loop_with_one_write(cost_of_one, model_server):
     def turns(count: int):
         tool_loop(f"Count to {count}.", [count_on])
 
-    assert cost_of_one(turns) == {"statements": 21, "commits": 5}
+    assert cost_of_one(turns) == {"statements": 20, "commits": 5}
 
 
 def test_a_child_from_its_spawn_to_its_result(cost_of_one):
@@ -83,4 +86,4 @@ def test_a_child_from_its_spawn_to_its_result(cost_of_one):
             one.result()
 
     # Five are those of the sandbox, which looks for the child and replays it.
-    assert cost_of_one(parent) == {"statements": 19, "commits": 3}
+    assert cost_of_one(parent) == {"statements": 17, "commits": 3}

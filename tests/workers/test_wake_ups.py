@@ -1,6 +1,6 @@
 import redis
 
-from tests.agents import troubles, version_one, version_two
+from tests.agents import spending, troubles, version_one, version_two
 from tests.agents.payments import payments
 from tests.support.in_process import make_user
 from tests.support.launch import eventually
@@ -9,7 +9,7 @@ from waypost.approvals import decisions
 from waypost.approvals.models import Request
 from waypost.runs import conf
 from waypost.runs.database import clock
-from waypost.runs.models import Event, Run, Worker
+from waypost.runs.models import BudgetPolicy, Event, Run, Worker
 from waypost.runs.state import blobs, broker
 
 
@@ -36,11 +36,17 @@ def test_nothing_that_arrives_early_twice_or_while_the_run_is_parking_is_missed_
 
 
 def test_celery_executes_a_run_without_the_poll_and_after_redis_was_emptied(cluster, receiver):
-    cluster.load("tests.agents.payments", "tests.agents.no_polling").start_worker()
-    for what in ("first", "second"):
-        cluster.wait(submit(payments, {"url": receiver.url, "what": [what]}))
-        with redis.Redis.from_url(cluster.env["REDIS_URL"]) as client:
+    cluster.load("tests.agents.payments", "tests.agents.spending", "tests.agents.no_polling").start_worker()
+    with redis.Redis.from_url(cluster.env["REDIS_URL"]) as client:
+        for what in ("first", "second"):
+            cluster.wait(submit(payments, {"url": receiver.url, "what": [what]}))
             client.flushall()
+
+        # The executor has threads free, so only the submission takes a message, and the child none.
+        BudgetPolicy.objects.create(name="capped")
+        before = client.info("commandstats")["cmdstat_lpush"]["calls"]
+        assert blobs.readable(cluster.wait(submit(spending.crowd, {"children": 1})).result) == 60
+        assert client.info("commandstats")["cmdstat_lpush"]["calls"] == before + 1
 
 
 def test_a_full_worker_leaves_messages_to_one_that_has_room(cluster, tmp_path, starts):

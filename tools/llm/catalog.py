@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, Protocol
 
 from django.conf import settings
-from django.db import transaction
+from django.db import DEFAULT_DB_ALIAS, transaction
 
 from waypost.runs import conf
 from waypost.runs.database import prepared
@@ -27,6 +27,9 @@ TOPIC = "models"
 USUAL_MAX_TOKENS = 8192
 ASSUMED_CONTEXT_SIZE = 32_768
 MILLION = 1_000_000
+WITH_SERVICE = f"""
+SELECT {prepared.columns(LanguageModel)}, (SELECT name FROM waypost_provider WHERE id = service_id)
+FROM waypost_languagemodel"""
 
 
 class StandIn(Protocol):
@@ -90,9 +93,10 @@ def with_fallbacks(name: str) -> list[LanguageModel]:
 
 
 def _row(condition: str, value: object) -> LanguageModel | None:
-    for row in prepared.select(LanguageModel, condition, [value]):
+    for *fields, service in prepared.rows(f"{WITH_SERVICE} WHERE {condition}", [value]):
+        row = prepared.instance(LanguageModel, fields)
         if row.service_id:
-            row.service = next(iter(prepared.select(Provider, "id = %s", [row.service_id])), None)
+            row.service = Provider.from_db(DEFAULT_DB_ALIAS, ["id", "name"], [row.service_id, service])
         return row
     return None
 

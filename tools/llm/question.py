@@ -91,6 +91,8 @@ def sendable_name(name: str) -> str:
 
 
 def _renamed(message: Message, rename: Any) -> Message:
+    if all(rename(call.name) == call.name for call in message.calls):
+        return message
     return replace(message, calls=tuple(replace(call, name=rename(call.name)) for call in message.calls))
 
 

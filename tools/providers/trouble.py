@@ -96,7 +96,7 @@ def record_answer(step: LiveStep, charge: Charge, outcome: str = Outcome.ANSWERE
     """Inside a journal transaction. With no `cost`, the provider did not say what it used."""
     provider = queue.lock(charge.provider) if charge.provider and not queue.is_clear(charge.provider) else None
     close = charging.book if "cost" in usage else charging.estimate
-    bound = close(charge, outcome, members=charging.members_of(step.session), **usage)
+    bound = close(charge, outcome, session=step.session, **usage)
     if provider:
         health.answered(provider, charge, step.journal.now)
         queue.call_next(provider, step.journal.now)
