@@ -27,6 +27,7 @@ def turn(system: System, sizes: Sizes) -> Figures:
 
 
 def child(system: System, sizes: Sizes) -> Figures:
+    system.analyse()
     return {"child": milliseconds_each(system, "children", sizes.children)}
 
 
@@ -64,6 +65,7 @@ def _growth(system: System, program: str, count: int) -> tuple[float, float]:
     milliseconds_each(system, program, 1)
 
     def costs(count: int) -> tuple[float, float]:
+        system.analyse()
         stored = system.stored_bytes()
         milliseconds = milliseconds_each(system, program, count)
         wait_until(system.is_idle)

@@ -96,6 +96,10 @@ class System:
         row = self._observer.execute(query, values or None).fetchone()
         return row[0] if row else None
 
+    def analyse(self) -> None:
+        """As autovacuum does within a minute. Until then, a plan that was made for an empty table reads all of it."""
+        self._observer.execute("ANALYZE")
+
     def stored_bytes(self) -> int:
         return self.ask(TABLE_BYTES)
 

@@ -79,7 +79,7 @@ class Waypost(System):
         self.submit("parked", "parked")
         wait_until(self.is_idle)
         clone(self.runs["parked"], count)
-        self._observer.execute("ANALYZE")
+        self.analyse()
         # A copy must be as good as a run that parked by itself.
         copy = self.ask("SELECT id FROM waypost_run WHERE agent = 'parked' AND id <> %s LIMIT 1", self.runs["parked"])
         waypost.signal(str(copy), "go")
