@@ -52,5 +52,5 @@ def having(labels: Mapping[str, str], column: str = "labels") -> Q:
     if values := [value for value in labels.values() if len(value) >= SHORTEST]:
         from waypost.runs.state import secrets  # The rest is imported before Django is set up.
 
-        found &= ~Exists(secrets.within(values, run=column.removesuffix("labels")))
+        found &= Q(~Exists(secrets.within(values, run=column.removesuffix("labels"))))
     return found
