@@ -100,7 +100,7 @@ class Forked(Job):
         if Run.objects.filter(first_id=self.run_id).exists():
             return False
         count = len(self.orders)
-        steps = Step.objects.filter(run=self.run_id, key=f"prepare#{count // 2}", status=Step.Status.VERIFIED)
+        steps = Step.objects.filter(run_id=self.run_id, key=f"prepare#{count // 2}", status=Step.Status.VERIFIED)
         if open_run is None or (self.number // 10 % 2 == 0 and steps.exists()):
             with suppress(Refused):  # While a write's outcome is unknown.
                 waypost.fork(self.run_id, f"prepare#{count // 4}")
