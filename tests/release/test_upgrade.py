@@ -6,11 +6,13 @@ import shlex
 import shutil
 import subprocess
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 from importlib import import_module
 from pathlib import Path
 
+import psycopg
 import pytest
 from django.conf import settings
 from django.contrib.auth.models import User
@@ -47,6 +49,8 @@ UNION SELECT tgname FROM pg_trigger WHERE NOT tgisinternal
 UNION SELECT proname || regexp_replace(prosrc, '[[:space:]]+', ' ', 'g')
 FROM pg_proc WHERE pronamespace = 'public'::regnamespace
 """
+
+WAITED_FOR = "SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))"
 
 CHANGED = "A migration was edited after the dump was made. Add a new one; before a release, run make_dump again."
 
@@ -159,6 +163,21 @@ def test_a_fork_of_any_run_of_a_release_repeats_nothing(release, cluster, model_
         # That is a step's note of having run, which is no action.
         assert len(now) > 35 and all(what.startswith("priced ") for what in twice), twice
         assert_events_tell_the_truth()
+
+
+@pytest.mark.slow
+def test_the_upgrade_does_not_deadlock_with_autovacuum(transactional_db):
+    def analyse_once_waited_for():
+        eventually(lambda: vacuum.execute(WAITED_FOR).rowcount, 120)
+        vacuum.execute("ANALYZE runs_step")
+        vacuum.commit()
+
+    with empty_database(), psycopg.connect(restore(RELEASES[0])) as vacuum, ThreadPoolExecutor(1) as pool:
+        vacuum.execute("LOCK runs_step IN SHARE UPDATE EXCLUSIVE MODE")
+        analysed = pool.submit(analyse_once_waited_for)
+        analysed.add_done_callback(lambda _: vacuum.rollback())
+        call_command("migrate", "waypost", "0001", verbosity=0)
+        assert analysed.exception() is None and sql.rows("SELECT id FROM waypost_step")
 
 
 def test_the_dumps_have_a_run_in_every_status_for_every_reason():

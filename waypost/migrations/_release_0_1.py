@@ -73,6 +73,8 @@ def take_over(connection: Any) -> None:
 
 
 def _rename(cursor: Any, old: str, new: str) -> None:
+    # Renaming an index does not lock its table. Autovacuum could then hold the table while it waits for the index.
+    cursor.execute(f"LOCK TABLE {old}")
     for kind, name in cursor.execute(PARTS, {"table": old}).fetchall():
         renamed = new + name.removeprefix(old) if name.startswith(old) else f"wp_{name}"
         cursor.execute(f'ALTER {kind} "{name}" RENAME TO "{renamed}"')
