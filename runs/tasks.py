@@ -14,8 +14,8 @@ class ClaimingHost(Host):
     def claim(self) -> Run | None:
         return None
 
-    def poll(self) -> None:
-        """Has the task start once more, as soon as a thread is free."""
+    def after(self, run: Run) -> None:
+        """Has the task start once more, if a run may be queued that no message will announce."""
 
 
 host = ClaimingHost()
@@ -26,4 +26,4 @@ def execute_run() -> None:
     """Claims the next run, and executes its steps until it waits, ends or yields. PostgreSQL says which run."""
     if run := host.claim():
         execute(run, host)
-        host.poll()
+        host.after(run)

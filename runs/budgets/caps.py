@@ -37,8 +37,8 @@ ON CONFLICT (key) DO UPDATE SET key = excluded.key RETURNING {prepared.columns(M
 """
 POLICIES = f"""
 SELECT {prepared.columns(BudgetPolicy)}, of_tenant, EXISTS (SELECT FROM waypost_tenant)
-FROM waypost_budgetpolicy, (SELECT (SELECT policy_id FROM waypost_tenant WHERE name = %s) AS of_tenant) AS tenant
-WHERE id = ANY((SELECT %s::bigint[]) || of_tenant)
+FROM waypost_budgetpolicy, (SELECT (SELECT policy_id FROM waypost_tenant WHERE name = %(tenant)s) AS of_tenant) AS own
+WHERE id = ANY((SELECT %(policies)s::bigint[]) || of_tenant)
 """
 ANCESTOR = "SELECT agent, policy_id, parent_id, coalesce(chain_id, id) FROM waypost_run WHERE id = %s"
 
@@ -101,6 +101,8 @@ class Policies:
     by_id: dict[int, BudgetPolicy]
     of_tenant: BudgetPolicy | None
     has_tenants: bool
+    # What `POLICIES` was given, and all that it gave.
+    values: dict[str, Any]
 
 
 def rounded_up(cost: Decimal) -> Decimal:
@@ -145,6 +147,10 @@ def tenant_periods(tenant: str, now: datetime) -> dict[str, tuple[str, datetime]
     return _periods(tenant, now, OF_TENANT) if tenant else {}
 
 
+def end_of_day(now: datetime) -> datetime:
+    return _periods("", now)["cost_per_day"][1]
+
+
 def meter_keys(members: list[Member], now: datetime) -> list[str]:
     """A call counts for its run, every ancestor, and the day and month of their tenant and each of their agents."""
     periodic = {key for member in members for key, _ in _periods(member.agent, now).values()}
@@ -167,10 +173,11 @@ def steps_in(owner: UUID, asking: UUID | None = None) -> tuple[int, int]:
 
 
 def policies_of(members: list[Member]) -> Policies:
-    rows = prepared.rows(POLICIES, [members[0].tenant, [member.policy_id for member in members]])
-    by_id = {policy.id: policy for policy in (prepared.instance(BudgetPolicy, row[:-2]) for row in rows)}
-    of_tenant, has_tenants = rows[0][-2:]
-    return Policies(by_id, by_id.get(of_tenant), has_tenants)
+    whose = {"tenant": members[0].tenant, "policies": [member.policy_id for member in members]}
+    rows = prepared.rows(f"SELECT seen.*, seen::text FROM ({POLICIES}) AS seen ORDER BY id", whose)
+    by_id = {policy.id: policy for policy in (prepared.instance(BudgetPolicy, row[:-3]) for row in rows)}
+    of_tenant, has_tenants, _ = rows[0][-3:]
+    return Policies(by_id, by_id.get(of_tenant), has_tenants, whose | {"seen": "".join(row[-1] for row in rows)})
 
 
 def binding(members: list[Member], policies: Policies, meters: dict[str, Meter], now: datetime) -> Iterator[Cap]:

@@ -3,7 +3,7 @@
 import threading
 from dataclasses import replace
 
-from waypost.runs.budgets import caps, charging, stopping
+from waypost.runs.budgets import caps, charging, stopping, terms
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.models import Meter, Run
@@ -38,7 +38,7 @@ class Allowance:
             self._under_way[step.scope] = step
 
     def _ask(self, step: LiveStep) -> int:
-        run, members = step.session.run, charging.members_of(step.session)
+        run, members = step.session.run, terms.members_of(step.session)
         meters = caps.lock_meters({caps.run_meter(run.id), *(member.meter for member in members)})
         policies = caps.policies_of(members)
         charging.note_revision(run, policies.by_id[run.policy_id])

@@ -7,12 +7,12 @@ from typing import TypeVar
 from django.db import transaction
 
 from waypost.runs import conf
-from waypost.runs.budgets import charging
+from waypost.runs.budgets import charging, terms
 from waypost.runs.budgets.caps import STEPS
 from waypost.runs.budgets.charging import Shortfall
 from waypost.runs.database import clock
 from waypost.runs.engine.live_step import LiveStep
-from waypost.runs.models import BudgetPolicy, Reason, Run, Wait
+from waypost.runs.models import BudgetPolicy, Meter, Reason, Run, Wait
 from waypost.runs.state import lifecycle
 
 T = TypeVar("T")
@@ -59,11 +59,13 @@ def _evidence(step: LiveStep, short: Shortfall) -> str:
 
 
 def _wait_for_room(step: LiveStep, short: Shortfall) -> Wait:
+    now = step.journal.now
+    Meter.objects.filter(key=short.cap.meter).update(awaited_until=now + LOOK_AGAIN_AFTER)
     return step.add_wait(
         Reason.SETTLING,
         f"{_evidence(step, short)} It goes on by itself if the calls under way leave enough.",
         topic=short.cap.meter,
-        due_at=step.journal.now + (LOOK_FOR_STEPS_AFTER if short.cap.unit == STEPS else LOOK_AGAIN_AFTER),
+        due_at=now + (LOOK_FOR_STEPS_AFTER if short.cap.unit == STEPS else LOOK_AGAIN_AFTER),
     )
 
 
@@ -89,7 +91,7 @@ def _block(step: LiveStep, short: Shortfall) -> Wait:
 def _fail(step: LiveStep, short: Shortfall) -> None:
     """Both this run and the one whose cap it is. Unfenced, since ancestors must be locked first."""
     own = step.session.run
-    locked = [lifecycle.lock(member.id) for member in charging.members_of(step.session)]
+    locked = [lifecycle.lock(member.id) for member in terms.members_of(step.session)]
     if locked[-1].epoch != own.epoch:
         return
     for run in reversed(locked):

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, auto
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import Any
 from uuid import UUID
@@ -61,6 +62,8 @@ def _tree(value: Any, form: Form, depth: int) -> Any:
         # The arguments of every call come through here, and most need no closer look.
         is_plain = form is not Form.CANONICAL and depth < limits.VALUE_NESTING and is_flat(value)
         return dict(value) if is_plain else _mapping(value, form, depth + 1)
+    if kind is list:
+        return _items(value, form, depth + 1)
     tree = _content(value, form, depth + 1)
     if kind in NEED_NO_DETAILS or form is Form.BARE or form is Form.CANONICAL:
         return tree
@@ -69,6 +72,8 @@ def _tree(value: Any, form: Form, depth: int) -> Any:
 
 def _content(value: Any, form: Form, depth: int) -> Any:
     kind = type(value)
+    if _is_only_fields(kind):
+        return {"$object": [kind.__name__, _mapping(_fields(value, form), form, depth)]}
     if isinstance(value, Enum):
         return {"$enum": [kind.__name__, _tree(value.value, form, depth)]}
     if isinstance(value, int):
@@ -86,9 +91,13 @@ def _content(value: Any, form: Form, depth: int) -> Any:
         return {tag: sorted(_items(value, form, depth), key=lambda item: json.dumps(bare(item)))}
     if isinstance(value, Recordable) and RECORDABLE.get(kind.__name__) is kind:
         return {"$error": [kind.__name__, str(value), _mapping(value.facts(), form, depth)]}
-    if kind not in NEED_NO_DETAILS and classes.has_fields(kind):
-        return {"$object": [kind.__name__, _mapping(_fields(value, form), form, depth)]}
     return _scalar(value, form)
+
+
+@lru_cache(maxsize=1024)
+def _is_only_fields(kind: type) -> bool:
+    is_more = issubclass(kind, Enum | int | float | list | deque | Mapping | tuple | set | frozenset)
+    return not is_more and RECORDABLE.get(kind.__name__) is not kind and classes.has_fields(kind)
 
 
 def is_flat(value: Any) -> bool:
@@ -123,7 +132,7 @@ def _items(values: Iterable[Any], form: Form, depth: int) -> list[Any]:
     trees: list[Any] = []
     try:
         for item in values:
-            trees.append(_tree(item, form, depth))
+            trees.append(item if type(item) is str else _tree(item, form, depth))
     except Unstorable as error:
         error.path = f"[{len(trees)}]{error.path}"
         raise
@@ -147,21 +156,27 @@ def _mapping(value: Mapping[Any, Any], form: Form, depth: int) -> Any:
 
 def _fields(value: Any, form: Form) -> dict[str, Any]:
     """A dataclass's or model's fields. Fingerprints leave defaults out, so a field can be added under open runs."""
-    if dataclasses.is_dataclass(value):
-        declared = {field.name: (field.default, field.default_factory) for field in dataclasses.fields(value)}
-        fields = {name: getattr(value, name) for name in declared if hasattr(value, name)}
-    else:
-        declared = {name: (field.default, field.default_factory) for name, field in type(value).model_fields.items()}
-        fields = {name: getattr(value, name) for name in declared if hasattr(value, name)} | (value.model_extra or {})
+    defaults = _defaults(type(value))
+    fields = {name: item for name in defaults if (item := getattr(value, name, NO_DEFAULT)) is not NO_DEFAULT}
+    if not dataclasses.is_dataclass(value):
+        fields |= value.model_extra or {}
     if form is Form.CANONICAL:
-        return {name: item for name, item in fields.items() if not _is_default(item, declared.get(name))}
+        return {name: item for name, item in fields.items() if not _is_default(item, defaults.get(name, NO_DEFAULT))}
     return fields
 
 
-def _is_default(value: Any, declared: tuple[Any, Any] | None) -> bool:
-    default, factory = declared or (NO_DEFAULT, None)
-    if factory in (list, dict, set):
-        default = factory()
+@lru_cache(maxsize=1024)
+def _defaults(kind: Any) -> dict[str, Any]:
+    declared = (
+        {one.name: one for one in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else kind.model_fields
+    )
+    return {
+        name: one.default_factory() if one.default_factory in (list, dict, set) else one.default  # type: ignore[misc]
+        for name, one in declared.items()
+    }
+
+
+def _is_default(value: Any, default: Any) -> bool:
     return type(value) is type(default) and value == default
 
 

@@ -4,9 +4,11 @@ Building a query with the ORM and planning it anew costs several times more than
 and behind a pooler such as PgBouncer, the same statements are sent unprepared.
 """
 
+import re
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
+from itertools import count
 from typing import Any, NamedTuple, Self, TypeVar
 
 import psycopg
@@ -22,6 +24,7 @@ M = TypeVar("M", bound=Model)
 
 # An executor that is being replaced, its replacement and their supervisor then stay under 30 together.
 POOL_SIZE = 12
+PLACEHOLDER = re.compile(r"%(?:\((\w+)\))?s|%%")
 
 
 class Along(NamedTuple):
@@ -32,6 +35,26 @@ class Along(NamedTuple):
 
 
 ALONE = Along()
+
+
+class _Cursor(psycopg.RawCursor[Any]):
+    """psycopg numbers the placeholders of a statement anew each time, once it has over 50 values or 4,096 bytes."""
+
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
+        if params is None:
+            return super().execute(query, **options)
+        numbered, names = _numbered(query)
+        return super().execute(numbered, [params[name] for name in names] if names else params, **options)
+
+
+@lru_cache(maxsize=512)
+def _numbered(statement: str) -> tuple[str, list[str]]:
+    names, places = list(dict.fromkeys(filter(None, PLACEHOLDER.findall(statement)))), count(1)
+
+    def number(found: re.Match[str]) -> str:
+        return "%" if found[0] == "%%" else f"${names.index(found[1]) + 1 if found[1] else next(places)}"
+
+    return PLACEHOLDER.sub(number, statement), names
 
 
 def start_preparing(link: psycopg.Connection[Any]) -> None:
@@ -53,6 +76,10 @@ class PreparingConnection(psycopg.Connection[Any]):
         return {}
 
 
+# At most one. The pool hands its connections out in turn, but the one just used has its plans in the processor's cache.
+_latest: dict[None, PreparingConnection] = {}
+
+
 def use_pool(size: int) -> None:
     """For an executor, before anything connects."""
     conf.dedicate_database(size)
@@ -67,20 +94,35 @@ def rows(statement: str, values: Any = None) -> list[tuple[Any, ...]]:
         pool = database.connection is None and database.pool
         if pool and pool.connection_class is PreparingConnection and not pool.closed:
             # Without the set-up that Django repeats for each connection that it takes.
-            link = pool.getconn()
+            link = _take_latest() or pool.getconn()
             try:
-                return _execute(database, link, statement, values)
-            finally:
+                found = _execute(database, link, statement, values)
+            except BaseException:
                 pool.putconn(link)
+                raise
+            if pool.max_size < POOL_SIZE or _latest.setdefault(None, link) is not link:
+                pool.putconn(link)
+            return found
         database.close_if_health_check_failed()
         database.ensure_connection()
         return _execute(database, database.connection, statement, values)
 
 
+def _take_latest() -> PreparingConnection | None:
+    return _latest.pop(None, None)
+
+
+def give_back_latest() -> None:
+    """Many times a second, so that a transaction never waits long for it, and the pool can check and renew it."""
+    if link := _take_latest():
+        database: Any = connections[DEFAULT_DB_ALIAS]
+        database.pool.putconn(link)
+
+
 def _execute(database: Any, link: psycopg.Connection[Any], statement: str, values: Any) -> list[tuple[Any, ...]]:
     idle, statement = link.idle_cursors if isinstance(link, PreparingConnection) else {}, sys.intern(statement)
     # Django's own cursors bind on the client, and never prepare.
-    cursor = idle.pop(statement, None) or psycopg.Cursor(link)
+    cursor = idle.pop(statement, None) or _Cursor(link)
     wrapper: Any = CursorDebugWrapper if database.queries_logged else CursorWrapper
     wrapper(cursor, database).execute(statement, values)
     found = cursor.fetchall() if cursor.rownumber is not None else []
@@ -95,10 +137,14 @@ def any_of(parameter: str, kind: str) -> str:
     return f"ANY((SELECT {parameter}::{kind}[])::{kind}[])"
 
 
+def as_text(query: str) -> str:
+    """An expression that changes with any value in the rows of that query, which have an `id`."""
+    return f"(SELECT coalesce(string_agg(seen::text, '' ORDER BY id), '') FROM ({query}) AS seen)"
+
+
 def insert(row: Model, along: Along = ALONE) -> None:
     """Of a row that has its key, and a value for every field."""
     database = connections[DEFAULT_DB_ALIAS]
-    # Without the nulls, as psycopg parses a statement of more than 50 values anew each time.
     fields = [field for field in row._meta.concrete_fields if getattr(row, field.attname) is not None]
     names, places = ", ".join(f'"{field.column}"' for field in fields), ", ".join(["%s"] * len(fields))
     values = [field.get_db_prep_save(getattr(row, field.attname), database) for field in fields]

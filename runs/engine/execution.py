@@ -243,7 +243,7 @@ def _block_on_error(session: Session, error: BaseException) -> NoReturn:
 
 
 def _end(session: Session, ending: Ending | None) -> None:
-    run = lifecycle.lock(session.run.id)
+    run, loose_ends = lifecycle.with_loose_ends(session.run.id)
     # Cancelled at the last moment. Whoever did it was told so, and may have asked for an undo.
     is_cancelled = run.stop != session.run.stop and run.stop != Run.Stop.DEADLINE
     is_held = ending and run.paused and any(wait.needs_acceptance for wait in waits.load_open(run.id))
@@ -256,7 +256,8 @@ def _end(session: Session, ending: Ending | None) -> None:
         lifecycle.end_stopped(run, **_totals(session))
     else:
         result = None if ending.result is None else blobs.pack(run.id, ending.result)
-        lifecycle.end(run, ending.status, ending.reason, ending.detail, result=result, **_totals(session))
+        facts = {"result": result, "loose_ends": loose_ends} | _totals(session)
+        lifecycle.end(run, ending.status, ending.reason, ending.detail, **facts)
         # Most runs read no signal, and save the query.
         if (run.key or run.first_id) and any(saved.kind in ("signal", "turn") for saved in session.saved.values()):
             addressing.start_next_if_unread(run, session.agent)

@@ -8,7 +8,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -25,19 +25,21 @@ from waypost.runs.errors import describe
 from waypost.runs.models import Run
 
 T = TypeVar("T")
+Row = tuple[Any, ...]
 
 # A result in hand is worth a long wait for the database: without it, a person may have to decide.
 PATIENCE_SECONDS = 900
 IDLED_TOO_LONG = "25P03"
 NOW = "(statement_timestamp() + %(offset)s)"
+FENCE_COLUMNS = 4
 
 logger = logging.getLogger(__name__)
 
 
-def fence(changes: str = "", condition: str = "") -> str:
-    """The first part of a fenced statement, which must end with `SELECT * FROM fence`."""
+def fence(changes: str = "", condition: str = "", before: str = "") -> str:
+    """The first part of a fenced statement, whose result must begin with the columns of `fence`."""
     return f"""
-    WITH fence AS (
+    WITH {before}fence AS (
         UPDATE waypost_run SET writes = %(next_write)s, lease_until = {NOW} + %(lease)s,
             journal_seconds = %(journal_seconds)s {changes}
         WHERE id = %(run)s AND epoch = %(epoch)s AND writes = %(last_write)s {condition}
@@ -54,7 +56,11 @@ def _is_passing(error: Exception) -> bool:
 
 
 FENCE_ONLY = fence(condition=f"AND {IDLE_LIMIT} IS NOT NULL") + " SELECT * FROM fence"
-LOCK_PARENT = f"SELECT {IDLE_LIMIT} FROM waypost_run WHERE id = %(parent)s FOR NO KEY UPDATE"
+# The count is taken before the run's own row is updated, so the parent is locked first.
+PARENT = (
+    f"SELECT count(*) FROM (SELECT {IDLE_LIMIT} FROM waypost_run WHERE id = %(parent)s FOR NO KEY UPDATE) AS parent"
+)
+FENCE_BELOW_PARENT = fence(condition=f"AND ({PARENT}) = 1") + " SELECT * FROM fence"
 
 
 class Journal:
@@ -73,7 +79,7 @@ class Journal:
         self._fenced_thread: int | None = None
 
     @property
-    def _fenced(self) -> bool:
+    def is_in_transaction(self) -> bool:
         """Whether this thread is inside a transaction of ours, which does the fencing and the retrying."""
         return self._fenced_thread == threading.get_ident()
 
@@ -82,16 +88,24 @@ class Journal:
 
         `numbered` learns its place among the run's writes before any later one can be made.
         """
-        if self._fenced:
+        return self.returning(sql, values, numbered) is not None
+
+    def returning(self, sql: str, values: dict[str, Any], numbered: Callable[[int], None] | None = None) -> Row | None:
+        """As `statement`, with the columns that follow the fence's. They are empty if the server's answer was lost."""
+
+        def attempt() -> Row | None:
+            if row := self._execute(sql, values, self._writes + self.is_in_transaction):
+                return row[FENCE_COLUMNS:]
+            return () if not self.is_in_transaction and self._committed_earlier() else None
+
+        with nullcontext() if self.is_in_transaction else self._writing():
             if numbered:
                 numbered(self._writes + 1)
-            return self._execute(sql, values, self._writes + 1)
-        with self._writing():
-            if numbered:
-                numbered(self._writes + 1)
-            done = self._persist(lambda: self._execute(sql, values, self._writes) or self._committed_earlier())
-            self._writes += done
-            return done
+            if self.is_in_transaction:
+                return attempt()
+            row = self._persist(attempt)
+            self._writes += row is not None
+            return row
 
     def write_uncounted(self, sql: str, values: dict[str, Any]) -> None:
         """Commits a fenced statement that may be lost or made twice, and so does not count as a write."""
@@ -101,18 +115,17 @@ class Journal:
     def transaction(self, work: Callable[[], T], *, may_end_run: bool = False) -> T:
         """Commits `work` behind the fence. It may be run again after a lost connection, so it must only write rows."""
         results: list[T] = []
+        first = FENCE_BELOW_PARENT if may_end_run and self.run.parent_id else FENCE_ONLY
 
         def attempt() -> T:
             with transaction.atomic():
-                if may_end_run and self.run.parent_id:
-                    prepared.rows(LOCK_PARENT, {"parent": self.run.parent_id, "idle": idle_limit(self._lease)})
-                if self._execute(FENCE_ONLY, {}, self._writes):
+                if self._execute(first, {"parent": self.run.parent_id}, self._writes):
                     results.append(self._behind_fence(work))
                 else:
                     self._committed_earlier()
             return results[-1]
 
-        if self._fenced:
+        if self.is_in_transaction:
             return work()
         with self._writing():
             result = self._persist(attempt)
@@ -121,7 +134,7 @@ class Journal:
 
     def read(self, query: Callable[[], T]) -> T:
         """Runs something that needs no fence and is safe to repeat."""
-        if self._fenced:
+        if self.is_in_transaction:
             return query()
         with self._shielded():
             return self._persist(query)
@@ -171,7 +184,7 @@ class Journal:
         finally:
             self._fenced_thread = None
 
-    def _execute(self, sql: str, values: dict[str, Any], last_write: int, *, counts: bool = True) -> bool:
+    def _execute(self, sql: str, values: dict[str, Any], last_write: int, *, counts: bool = True) -> Row | None:
         fenced = {
             "run": self.run.id,
             "epoch": self.run.epoch,
@@ -182,9 +195,10 @@ class Journal:
             "idle": idle_limit(self._lease),
             "journal_seconds": self.seconds,
         }
-        if found := prepared.rows(sql, values | fenced):
-            _, self.called_off, self.woken, self.now = found[0]
-        return bool(found)
+        for row in prepared.rows(sql, values | fenced):
+            _, self.called_off, self.woken, self.now = row[:FENCE_COLUMNS]
+            return row
+        return None
 
     def _committed_earlier(self) -> bool:
         """Why did the fence refuse? Raises if the lease is gone; True if this very write is already there."""

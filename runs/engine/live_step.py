@@ -43,7 +43,10 @@ OPEN = f"{fence()}, step AS ({OPEN_STEP}) SELECT * FROM fence"
 PROGRESS = """, steps_done = steps_done + 1, live_checkpoints = live_checkpoints + 1 - {folded},
     crashes = 0, shared_crashes = 0, isolated = false, timed_out_calls = array_remove(timed_out_calls, %(key)s)"""
 
-RECORD = f"""step AS (
+
+def record(facts: str = "") -> str:
+    """The parts that finish a call. `facts` adds to its checkpoint's context."""
+    return f"""step AS (
     {INSERT_STEP} ON CONFLICT (run_id, key) DO UPDATE
     SET status = excluded.status, ended_at = excluded.ended_at, fingerprint = excluded.fingerprint,
         versions = excluded.versions,
@@ -51,12 +54,15 @@ RECORD = f"""step AS (
     RETURNING id
 ), checkpoint AS (
     INSERT INTO waypost_checkpoint (step_id, output, digest, via, agent_version, context, position)
-    SELECT id, %(output)s, %(digest)s, %(via)s, %(agent_version)s, %(context)s::jsonb, %(next_write)s FROM step
+    SELECT id, %(output)s, %(digest)s, %(via)s, %(agent_version)s, %(context)s::jsonb {facts}, %(next_write)s FROM step
 ), event AS (
     INSERT INTO waypost_event (run_id, at, kind, key, data)
     SELECT id, now, 'step.finished', %(key)s, %(facts)s::jsonb FROM fence
 )"""
-FINISH_PARTS = f"{fence(PROGRESS.format(folded=0))}, {RECORD}"
+
+
+ONE_MORE = PROGRESS.format(folded=0)
+FINISH_PARTS = f"{fence(ONE_MORE)}, {record()}"
 FINISH = f"{FINISH_PARTS} SELECT * FROM fence"
 
 
@@ -312,7 +318,7 @@ class LiveStep:
         sql: str = FINISH,
         **more: Any,
     ) -> None:
-        """Commits fence, step, checkpoint and event as one statement."""
+        """Commits fence, step, checkpoint and event as one statement, unless the fence of `sql` has a condition."""
         if self.before_finish:
             self.before_finish()
         run, stored = self.session.run, self.pack(output)
@@ -333,8 +339,8 @@ class LiveStep:
                 self.journal.statement(sql, values, numbered)
 
             self.journal.transaction(close)
-        else:
-            self.journal.statement(sql, values, numbered)
+        elif not self.journal.statement(sql, values, numbered):
+            return
         # Counted first, so that the cap on steps never misses a call that no longer looks under way.
         self.session.steps_done += 1
         self.remember(status=status, output=output, via=via)
@@ -352,13 +358,16 @@ class LiveStep:
 
     def conclude(self, annotation: Any = Any) -> Any:
         """After `finish` or `fail` has committed: what the agent gets."""
-        self.reach(faults.Point.AFTER_CHECKPOINT)
-        self.session.back_in_agent_code()
+        self.leave()
         try:
             return self.outcome(annotation)
         finally:
             # This pass never reads it again, and a long run would otherwise keep every result in memory.
             self.remember(output=None)
+
+    def leave(self) -> None:
+        self.reach(faults.Point.AFTER_CHECKPOINT)
+        self.session.back_in_agent_code()
 
     def add_wait(self, reason: str, detail: str, *, due_at: datetime | None = None, **data: Any) -> Wait:
         """Inside a journal transaction, where the caller has found that the call cannot go on."""

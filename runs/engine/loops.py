@@ -16,7 +16,7 @@ from waypost.runs.declarations.parameters import Parameters
 from waypost.runs.engine import branching, coroutines, racing
 from waypost.runs.engine.branches import scope_name
 from waypost.runs.engine.journal import fence
-from waypost.runs.engine.live_step import PROGRESS, RECORD, LiveStep
+from waypost.runs.engine.live_step import PROGRESS, LiveStep, record
 from waypost.runs.engine.saved_steps import BY_KEYS
 from waypost.runs.engine.scope import OpenBranches, Scope
 from waypost.runs.engine.session import Divergence
@@ -28,7 +28,7 @@ from waypost.runs.values import Done
 CHECKED: dict[str, Any] = {"changed": "only its state"}
 LOST_CHANGES = "lost changes"
 
-FINISH_TURN = f"""{fence(PROGRESS.format(folded="%(folded)s"))}, {RECORD}, folded AS (
+FINISH_TURN = f"""{fence(PROGRESS.format(folded="%(folded)s"))}, {record()}, folded AS (
     UPDATE waypost_step SET folded = true WHERE {BY_KEYS} AND EXISTS (SELECT FROM fence)
 ) SELECT * FROM fence"""
 
@@ -72,7 +72,8 @@ def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: in
             versions = CHECKED | ({LEFT_OPEN: dict(kept.prefixes)} if kept.prefixes else {})
             turn = LiveStep(scope, "turn", "turn", start, key=f"{key}@{done}", versions=versions)
             turn.go_live()
-            state, last = _finish_turn(turn, inner, last, output, annotation, "done" * is_done), turn.key
+            _finish_turn(turn, inner, last, output, "done" * is_done)
+            last = turn.key
         else:
             before = None
             _stop_leaving_turns_out(scope, key)
@@ -130,7 +131,7 @@ def _annotations(function: Callable[[Any], Any], state: Any) -> tuple[Any, Any]:
     return state_type, declared or typing.Annotated[Any, codec.WithClassesOf(state_type)]
 
 
-def _finish_turn(turn: LiveStep, inner: Scope, previous: str | None, output: bytes, annotation: Any, via: str) -> Any:
+def _finish_turn(turn: LiveStep, inner: Scope, previous: str | None, output: bytes, via: str) -> None:
     session, kept = turn.session, inner.open_branches
     assert kept is not None
     over, still_open = (inner.prefix, *kept.ended), tuple(kept.prefixes.values())
@@ -144,4 +145,4 @@ def _finish_turn(turn: LiveStep, inner: Scope, previous: str | None, output: byt
     turn.finish(output, via=via, sql=FINISH_TURN, keys=[saved.key for saved in behind], folded=len(behind))
     for saved in behind:
         del session.saved[saved.key]
-    return turn.conclude(annotation)
+    turn.leave()

@@ -35,6 +35,8 @@ class Meter(models.Model):
     # How far the run's own count of steps may go without asking again, while its lease has this epoch.
     steps_granted = models.BigIntegerField(db_default=0)
     granted_epoch = models.BigIntegerField(db_default=0)
+    # Until then a call may be waiting for room here. A booking that had to wait for this row would not see its wait.
+    awaited_until = models.DateTimeField(null=True, blank=True)
 
     class Meta:
         constraints = (

@@ -22,6 +22,10 @@ def queue_name(agent: str, version: int) -> str:
     return f"waypost.{agent}.{version}"
 
 
+def is_silent() -> bool:
+    return time.monotonic() < _silent_until
+
+
 def publish_after_commit(agent: str, version: int) -> None:
     transaction.on_commit(lambda: publish(agent, version))
 
@@ -30,7 +34,7 @@ def publish(agent: str, version: int) -> None:
     global _silent_until
     if muted or (offer_here and offer_here(queue_name(agent, version))):
         return
-    if not conf.redis_url() or time.monotonic() < _silent_until:
+    if not conf.redis_url() or is_silent():
         return
     # Most commands publish nothing, and start sooner without Celery.
     from waypost.runs.state import celery_app

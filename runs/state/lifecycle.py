@@ -231,12 +231,31 @@ def _park(run: Run, changes: dict[str, Any]) -> None:
     _move(run, Status.BLOCKED if reason in BLOCKED_REASONS else Status.WAITING, reason, changes)
 
 
-def end(run: Run, status: str, reason: str = "", detail: str = "", *, result: bytes | None = None, **more: Any) -> None:
+def _loose_ends() -> str:
+    """Most runs leave nothing open, which these columns find out."""
+    return ", ".join(f"EXISTS ({query})" for query in (OPEN_WAITS, OPEN_CHILDREN, seam.above.left_open, AWAITING))
+
+
+def with_loose_ends(run_id: UUID) -> tuple[Run, Sequence[bool]]:
+    """Of a run that is locked already."""
+    columns = prepared.columns(Run, BULKY)
+    [row] = prepared.rows(f"SELECT {_loose_ends()}, {columns} FROM waypost_run WHERE id = %(run)s", {"run": run_id})
+    return prepared.instance(Run, row[4:], BULKY), row[:4]
+
+
+def end(
+    run: Run,
+    status: str,
+    reason: str = "",
+    detail: str = "",
+    *,
+    result: bytes | None = None,
+    loose_ends: Sequence[bool] = (),
+    **more: Any,
+) -> None:
     """Makes the run final. Its parent must have been locked first."""
-    # Most runs leave nothing open, which one statement finds out.
-    queries = [OPEN_WAITS, OPEN_CHILDREN, seam.above.left_open, AWAITING]
-    question = "SELECT " + ", ".join(f"EXISTS ({query})" for query in queries)
-    [(has_waits, has_children, left_open, is_awaited)] = prepared.rows(question, {"run": run.id})
+    loose_ends = loose_ends or prepared.rows(f"SELECT {_loose_ends()}", {"run": run.id})[0]
+    has_waits, has_children, left_open, is_awaited = loose_ends
     if has_waits:
         waits.close(waits.load_open(run.id), "withdrawn")
     changes = {

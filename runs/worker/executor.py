@@ -11,6 +11,7 @@ from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db import Error as DatabaseError
 
 from waypost.runs import conf, tasks
+from waypost.runs.database import prepared
 from waypost.runs.declarations import registry
 from waypost.runs.engine import long_calls
 from waypost.runs.engine.watch import Activity
@@ -52,6 +53,7 @@ class Executor(tasks.ClaimingHost):
         next_poll = 0.0
         while not (self.stopping and not self._threads.busy):
             self.table.pulse()
+            prepared.give_back_latest()
             if (now := time.monotonic()) >= next_poll and self._is_watched():
                 # The poll is what makes a lost message, or all of Redis, cost only a moment.
                 self.poll()
@@ -73,6 +75,11 @@ class Executor(tasks.ClaimingHost):
     def poll(self) -> None:
         if not self.stopping:
             self._threads.poll()
+
+    def after(self, run: Run) -> None:
+        """A claim that sees other runs queued polls by itself, but not for those that a limit holds back."""
+        if run.slot is not None or run.tenant_slot is not None or not self._queues or broker.is_silent():
+            self.poll()
 
     def claim(self) -> Run | None:
         if self.stopping or not self._is_watched():
@@ -177,6 +184,7 @@ class Executor(tasks.ClaimingHost):
 
     def drop_broken_connection(self) -> None:
         self.release_connection()
+        prepared.give_back_latest()
         # After a restart of the server, every idle connection is as broken as this one.
         if pool := getattr(connection, "pool", None):
             pool.check()

@@ -374,8 +374,8 @@ def test_each_attempt_has_its_own_reservation_and_only_a_sure_failure_is_free(sa
 
 def test_a_charge_is_settled_once(sandbox, shopper):
     run = sandbox.run(shopper, {"count": 1})
-    charging.book(Charge.objects.get(), "answered", Decimal("0.40"))
-    charging.estimate(Charge.objects.get(), "lost")
+    charging.Booking(Charge.objects.get(), "answered", Decimal("0.40")).write()
+    charging.Booking.estimate(Charge.objects.get(), "lost").write()
     assert Meter.objects.values_list("cost", "cost_reserved").get(run=run.id) == (Decimal("0.40"), 0)
 
 

@@ -13,7 +13,7 @@ from pydantic_ai import Agent, BinaryContent, ModelRetry
 from tests.support.model_server import Answer, Failure, calls
 from waypost import Message, agent, call_tool, generate, pruning, sleep, tool
 from waypost.pydantic_ai import WaypostDurability
-from waypost.runs.database import clock, sql
+from waypost.runs.database import clock, prepared, sql
 from waypost.runs.masking import MASK
 from waypost.runs.models import Charge, Run
 from waypost.tools.llm import client, transcribing, transcripts, wire
@@ -221,6 +221,9 @@ def test_ten_times_the_turns_take_about_ten_times_the_storage(sandbox, shape):
     @agent
     def idle(): ...
 
+    given = """WITH fence AS (SELECT %(run)s::uuid AS id),
+    charge AS (SELECT id AS run_id, 'generate' AS step_key, %(charge)s::bigint AS id FROM fence)"""
+
     def measure(turns):
         run = Run.objects.get(id=sandbox.run(idle).id)
         session = SimpleNamespace(run=run, memo={})
@@ -232,9 +235,10 @@ def test_ten_times_the_turns_take_about_ten_times_the_storage(sandbox, shape):
             *messages, response = wire.to_wire([*(sent := SHAPES[shape](history)), reply], [])
             started = time.process_time()
             transcriber = transcribing.Transcriber(step, client.Request(messages), keeps)
-            transcriber.ask(keeps, SimpleNamespace(id=turn))
+            whose = {"run": run.id, "charge": turn}
+            prepared.rows(f"{given}, {transcribing.ASKED} SELECT", whose | transcriber.asked(keeps))
             transcriber.committed()
-            transcriber.reply(response)
+            prepared.rows(f"{given}, {transcribing.REPLIED} SELECT", whose | transcriber.replied(response))
             transcriber.committed()
             seconds.append(time.process_time() - started)
             texts, history = [one.text for one in sent], [*history, reply]

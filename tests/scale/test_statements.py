@@ -28,7 +28,7 @@ def cost_of_one(sandbox, monkeypatch):
                 counted["commits"] += len(connection.atomic_blocks) == depth
             elif "SAVEPOINT" not in statement:
                 counted["statements"] += 1
-                counted["commits"] += len(connection.atomic_blocks) == depth and "WITH fence" in statement
+                counted["commits"] += len(connection.atomic_blocks) == depth and " fence AS (" in statement
             return execute(statement, *more)
 
         with connection.execute_wrapper(note):
@@ -54,7 +54,7 @@ def test_a_metered_call(cost_of_one, model_server):
         for _ in range(count):
             generate("Are you there?")
 
-    assert cost_of_one(asks) == {"statements": 14, "commits": 2}
+    assert cost_of_one(asks) == {"statements": 2, "commits": 2}
 
 
 def test_a_turn_of_a_tool_loop_with_one_write(cost_of_one, model_server):
@@ -73,7 +73,7 @@ def test_a_turn_of_a_tool_loop_with_one_write(cost_of_one, model_server):
     def turns(count: int):
         tool_loop(f"Count to {count}.", [count_on])
 
-    assert cost_of_one(turns) == {"statements": 20, "commits": 5}
+    assert cost_of_one(turns) == {"statements": 6, "commits": 5}
 
 
 def test_a_child_from_its_spawn_to_its_result(cost_of_one):
@@ -86,4 +86,4 @@ def test_a_child_from_its_spawn_to_its_result(cost_of_one):
             one.result()
 
     # Five are those of the sandbox, which looks for the child and replays it.
-    assert cost_of_one(parent) == {"statements": 17, "commits": 3}
+    assert cost_of_one(parent) == {"statements": 15, "commits": 3}

@@ -1,8 +1,9 @@
 """Reads finished calls back from the journal, in a fixed number of queries."""
 
+import json
 from collections import defaultdict
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from waypost.approvals.models import Request
@@ -12,7 +13,7 @@ from waypost.runs.engine import saved_steps
 from waypost.runs.engine.scope import FALLBACK_SCOPE, with_callers
 from waypost.runs.engine.session import Session
 from waypost.runs.errors import TimedOut
-from waypost.runs.models import Checkpoint, Reason, Step
+from waypost.runs.models import Reason, Step
 from waypost.runs.models.step import COPIED_FROM
 from waypost.runs.state import blobs
 from waypost.runs.text import clean
@@ -23,11 +24,37 @@ from waypost.tools.models import Effect
 
 ACTED = (Effect.Status.DONE, Effect.Status.PENDING, Effect.Status.UNDONE, Effect.Status.SIMULATED)
 
-CHECKPOINTS = f"""SELECT {prepared.columns(Step)}, {prepared.columns(Checkpoint)}
-FROM waypost_step JOIN waypost_checkpoint ON step_id = id WHERE {saved_steps.BY_KEYS}"""
+# With OFFSET, each is one probe. The last columns spare most calls a look at their requests and effects.
+CHECKPOINTS = """
+SELECT step.*, effect.status, effect.attempt, EXISTS (
+    SELECT FROM waypost_request
+    WHERE run_id = %(run)s AND step_key = step.key AND status = 'approved' AND replaces_id IS NOT NULL
+)
+FROM unnest((SELECT %(keys)s::text[]), (SELECT %(ids)s::uuid[])) AS wanted (key, effect)
+CROSS JOIN LATERAL (
+    SELECT key, kind, name, status, fingerprint, inputs, output, digest, via, context::text
+    FROM waypost_step JOIN waypost_checkpoint ON step_id = id WHERE run_id = %(run)s AND key = wanted.key OFFSET 0
+) AS step
+LEFT JOIN LATERAL (SELECT status, attempt FROM waypost_effect WHERE id = wanted.effect OFFSET 0) AS effect ON true"""
 OF_FALLBACKS = f"step_key ^@ {prepared.any_of('%(prefixes)s', 'text')}"
 EDITED = f"""run_id = %(run)s AND status = 'approved' AND replaces_id IS NOT NULL
 AND (step_key = {prepared.any_of("%(keys)s", "text")} OR {OF_FALLBACKS}) ORDER BY created_at"""
+
+
+class Row(NamedTuple):
+    key: str
+    kind: str
+    name: str
+    status: str
+    fingerprint: str
+    inputs: bytes
+    output: bytes
+    digest: bytes
+    via: str
+    context: str
+    effect_status: str | None
+    effect_attempt: int | None
+    is_edited: bool
 
 
 def load(session: Session, keys: list[str]) -> dict[str, Recorded]:
@@ -35,47 +62,44 @@ def load(session: Session, keys: list[str]) -> dict[str, Recorded]:
         return {}
     run, read = session.run, session.journal.read
     storable = [key for key in keys if key == clean(key)]
-    checkpoints = read(lambda: _checkpoints(run.id, storable))
-    _require_none_missing(session, set(storable) - {one.step.key for one in checkpoints})
-    may_act = [one for one in checkpoints if one.step.kind == "tool" or one.via == "fallback"]
+    values = {"run": run.id, "keys": storable, "ids": [ledger.key_for(run.id, key) for key in storable]}
+    rows = [Row(*row) for row in read(lambda: prepared.rows(CHECKPOINTS, values))]
+    if missing := set(storable) - {row.key for row in rows}:
+        _require_never_finished(session, missing)
+    contexts = {row.key: json.loads(row.context) for row in rows}
     edits: dict[str, Any] = {}
-    effects: dict[str, list[Effect]] = {}
+    effects = {row.key: [(row.effect_status, row.effect_attempt or 0)] for row in rows if row.effect_status}
     # Those of a call that a fork has copied are with the run that made it.
-    for maker in {_maker(session, one) for one in may_act}:
-        more = read(partial(_edits_and_effects, maker, [one for one in may_act if _maker(session, one) == maker]))
+    by_maker = defaultdict(list)
+    for row in rows:
+        maker = contexts[row.key].get(COPIED_FROM)
+        if row.via == "fallback" or (row.kind == "tool" and (maker or row.is_edited)):
+            by_maker[UUID(maker) if maker else run.id].append(row)
+    for maker, theirs in by_maker.items():
+        more = read(partial(_edits_and_effects, maker, theirs))
         edits, effects = edits | more[0], effects | more[1]
     found = {}
-    for checkpoint in checkpoints:
-        step, output = checkpoint.step, _checked_output(session, checkpoint)
-        error = None if step.status == Step.Status.VERIFIED else codec.decode(output)
-        found[step.key] = Recorded(
-            key=step.key,
-            kind=step.kind,
-            name=step.name,
-            arguments=read(lambda stored=step.inputs: blobs.readable(stored)),  # type: ignore[misc]
-            edited=edits.get(step.key, checkpoint.context.get(SENT_WITH)),
+    for row in rows:
+        output = _checked_output(session, row)
+        error = None if row.status == Step.Status.VERIFIED else codec.decode(output)
+        may_act = row.kind == "tool" or row.via == "fallback"
+        arguments = partial(blobs.readable, row.inputs)
+        found[row.key] = Recorded(
+            key=row.key,
+            kind=row.kind,
+            name=row.name,
+            arguments=read(arguments) if blobs.pointee(row.inputs) else arguments(),
+            edited=edits.get(row.key, contexts[row.key].get(SENT_WITH)),
             error=error,
-            acted=checkpoint.via == "reused" or any(_acted(one, error) for one in effects.get(step.key, ())),
+            acted=row.via == "reused" or (may_act and any(_acted(*one, error) for one in effects.get(row.key, ()))),
             _output=output,
         )
     return found
 
 
-def _checkpoints(run_id: UUID, keys: list[str]) -> list[Checkpoint]:
-    found, width = [], len(Step._meta.concrete_fields)
-    for row in prepared.rows(CHECKPOINTS, {"run": run_id, "keys": keys}):
-        found.append(checkpoint := prepared.instance(Checkpoint, row[width:]))
-        checkpoint.step = prepared.instance(Step, row[:width])
-    return found
-
-
-def _maker(session: Session, checkpoint: Checkpoint) -> UUID:
-    return UUID(checkpoint.context[COPIED_FROM]) if COPIED_FROM in checkpoint.context else session.run.id
-
-
-def _require_none_missing(session: Session, keys: set[str]) -> None:
+def _require_never_finished(session: Session, keys: set[str]) -> None:
     finished = session.run.events.filter(kind="step.finished", key__in=keys).values_list("key", flat=True)
-    if keys and (key := session.journal.read(finished.first)):
+    if key := session.journal.read(finished.first):
         _damaged(session, f"the checkpoint of {key} is missing")
 
 
@@ -84,18 +108,17 @@ def _damaged(session: Session, how: str) -> None:
     session.halt(Reason.CHECKPOINT_CORRUPT, f"Its journal is damaged: {how}. {advice}")
 
 
-def _checked_output(session: Session, checkpoint: Checkpoint) -> bytes:
+def _checked_output(session: Session, row: Row) -> bytes:
     """Resuming checks only what replay needs, which leaves out a loop's earlier turns."""
-    step, stored = checkpoint.step, bytes(checkpoint.output)
-    if bytes(checkpoint.digest) != saved_steps.seal(session.run.id, step.key, step.status, step.fingerprint, stored):
-        _damaged(session, f"the checkpoint of {step.key} does not match its digest")
-    return session.unpack(stored) if blobs.pointee(stored) else stored
+    if row.digest != saved_steps.seal(session.run.id, row.key, row.status, row.fingerprint, row.output):
+        _damaged(session, f"the checkpoint of {row.key} does not match its digest")
+    return session.unpack(row.output) if blobs.pointee(row.output) else row.output
 
 
-def _edits_and_effects(run_id: UUID, checkpoints: list[Checkpoint]) -> tuple[dict[str, Any], dict[str, list[Effect]]]:
+def _edits_and_effects(run_id: UUID, rows: list[Row]) -> tuple[dict[str, Any], dict[str, list[tuple[str, int]]]]:
     """By a call's key: its own, and those of its fallbacks."""
-    keys = [one.step.key for one in checkpoints]
-    prefixes = [one.step.key + FALLBACK_SCOPE for one in checkpoints if one.via == "fallback"]
+    keys = [row.key for row in rows]
+    prefixes = [row.key + FALLBACK_SCOPE for row in rows if row.via == "fallback"]
     values = {"run": run_id, "keys": keys, "prefixes": prefixes, "ids": [ledger.key_for(run_id, key) for key in keys]}
     edits: dict[str, Any] = {}
     effects = defaultdict(list)
@@ -105,10 +128,10 @@ def _edits_and_effects(run_id: UUID, checkpoints: list[Checkpoint]) -> tuple[dic
     theirs = f"id = {prepared.any_of('%(ids)s', 'uuid')}" + f" OR run_id = %(run)s AND {OF_FALLBACKS}" * bool(prefixes)
     for effect in prepared.select(Effect, theirs, values, defer=("arguments", "result")):
         for key in with_callers(effect.step_key):
-            effects[key].append(effect)
+            effects[key].append((effect.status, effect.attempt))
     return edits, effects
 
 
-def _acted(effect: Effect, error: object) -> bool:
+def _acted(status: str, attempt: int, error: object) -> bool:
     """One that timed out counts for good, or a later word that it came to nothing would change the replay."""
-    return effect.status in ACTED or (isinstance(error, TimedOut) and effect.attempt > 0)
+    return status in ACTED or (isinstance(error, TimedOut) and attempt > 0)

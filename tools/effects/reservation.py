@@ -62,7 +62,8 @@ class Reservation:
 
     def _book(self) -> None:
         if self._returned:
-            trouble.record_answer(self.step, self._charge, cost=self._charge.cost_reserved)
+            booking = charging.Booking(self._charge, Outcome.ANSWERED, self._charge.cost_reserved)
+            trouble.record_answer(self.step, self._charge, lambda: booking.write(self.step.session))
         else:
             found = _trouble(self._error) if self._error else Trouble(Outcome.UNSENT, "")
             trouble.record(self.step, self._charge, found)
@@ -74,7 +75,9 @@ def _reserve(step: LiveStep, tool: ToolDefinition, cost: Decimal) -> Charge:
     def admit() -> Charge | Wait:
         if name and not queue.is_clear(name) and (why := queue.obstacle(step, provider := queue.lock(name))):
             return queue.join(step, provider, why)
-        charge = charging.reserve(step, cost, kind=Charge.Kind.TOOL, name=tool.name, provider=name or "")
+        under = charging.make_room(step, cost)
+        charge = charging.reserve(step, under, cost, charged=tool.name, model="", provider=name or "")
+        assert charge is not None
         if cost:
             step.context["budget_left"] = charging.left_for(step)
         return charge

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, TextPart, UserPromptPart
@@ -11,10 +12,12 @@ from pydantic_ai.models import Model
 
 from waypost.runs import conf, context
 from waypost.runs.budgets import charging
+from waypost.runs.budgets.charging import Booking
 from waypost.runs.declarations.definitions import StepDefinition
 from waypost.runs.engine import retries, steps
 from waypost.runs.engine.faults import Point
 from waypost.runs.engine.interrupts import PASS_THROUGH, Cancelled
+from waypost.runs.engine.journal import fence
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.step_stream import StepStream
 from waypost.runs.engine.watch import Activity
@@ -34,7 +37,7 @@ from waypost.tools.llm.answers import (
 from waypost.tools.llm.catalog import Entry
 from waypost.tools.llm.client import Request
 from waypost.tools.llm.pricing import WorstCase
-from waypost.tools.llm.transcribing import Transcriber
+from waypost.tools.llm.transcribing import REPLIED, Transcriber
 from waypost.tools.llm.transcripts import REFUSED, SECRET
 from waypost.tools.llm.words import Words
 from waypost.tools.providers import queue, trouble
@@ -45,6 +48,9 @@ Outcome = Charge.Outcome
 # The request is ended at its timeout from inside. Only if that fails does the worker end the process.
 GRACE = timedelta(seconds=30)
 REFUSED_ANSWER_CHARACTERS = 20_000
+
+ANSWERED = charging.finishing(f"AND {queue.IS_CLEAR}", f", {REPLIED}")
+REFUSED_REPLY = f"{fence()}, {REPLIED} SELECT * FROM fence"
 
 
 @dataclass
@@ -75,16 +81,17 @@ class ModelAttempt:
         error: BaseException | None = retries.timeout_of(step, self.timeout)
         if error:
             return steps.after_failure(step, self.definition, error)
+        remembered = routing.remembered(step, self.model)
         while True:
             step.session.host.report(Activity())
             earlier = self._earlier_requests()
-            usable = routing.entries(step, self.model)
-            if not (entries := routing.with_room(usable, earlier)):
+            choice, remembered = remembered or routing.read(step, self.model), None
+            if not (entries := routing.with_room(choice.entries, earlier)):
                 said = next(one.detail for one in reversed(earlier) if one.outcome == Outcome.OVERFLOW)
                 error = ContextOverflow(f"The request of {step} is too long for the model {self.model} ({said}).")
                 return steps.after_failure(step, self.definition, error)
             refused = [one for one in earlier if one.outcome in REFUSED]
-            if error := self._request(routing.least_failed_first(entries, earlier), refused, named=usable[0]):
+            if error := self._request(routing.least_failed_first(entries, earlier), refused, choice):
                 return self._after(error)
             if step.finished:
                 return
@@ -99,17 +106,19 @@ class ModelAttempt:
         telling = own.filter(outcome__in=(*REFUSED, Outcome.OVERFLOW, Outcome.OUTAGE)).order_by("id")
         return step.journal.read(lambda: list(telling.all()))
 
-    def _request(self, entries: list[Entry], refused: list[Charge], named: Entry) -> BaseException | None:
+    def _request(self, entries: list[Entry], refused: list[Charge], choice: routing.Choice) -> BaseException | None:
         """Finishes the call, or returns the error that ends this attempt, or None to have another request made."""
         step = self.step
         try:
             models = {entry.row.name: client.connect(entry) for entry in entries}
             cases = self._worst_cases(entries, models, refused)
         except UsageError as error:
-            return error
+            return None if choice.is_remembered else error
         words = Words(step, self._stream) if self._streams_words else None
-        transcriber = Transcriber(step, cases[0].request, named)
-        case, charge = routing.admit(step, self.model, cases, transcriber.ask)
+        transcriber = Transcriber(step, cases[0].request, choice.entries[0])
+        if not (admitted := routing.admit(step, choice, cases, transcriber)):
+            return None
+        case, charge = admitted
         transcriber.committed()
         name, started = case.entry.row.name, time.monotonic()
         step.versions = step.versions | {"model": charge.model}
@@ -142,23 +151,28 @@ class ModelAttempt:
         except BaseException as error:
             may_repair = len(refused) < self.repairs
             return self._record_refusal(charge, transcriber, response, spent, error, may_repair=may_repair)
-
+        if secret := transcriber.secret_arguments(response):
+            step.context[SECRET] = secret
         if words:
             words.agree_with(response.text or "")
-
-        def finish() -> None:
-            transcriber.reply(response)
-            if secret := transcriber.secret_arguments(response):
-                step.context[SECRET] = secret
-            if words:
-                words.complete()
-            # As late as can be, since other runs wait for the meters from here until the commit.
-            step.context["budget_left"] = charging.left_for(step, trouble.record_answer(step, charge, **spent))
-            step.finish(output, took=time.monotonic() - started)
-
-        step.journal.transaction(finish)
+        booking, reply = _booking(charge, Outcome.ANSWERED, spent), transcriber.replied(response)
+        self._finish(booking, words, output, took=time.monotonic() - started, **reply)
         transcriber.committed()
         return None
+
+    def _finish(self, booking: Booking, words: Words | None, output: bytes, **values: Any) -> None:
+        step, charge = self.step, booking.charge
+        write = partial(booking.finish, step, output, sql=ANSWERED, provider=charge.provider, **values)
+
+        def with_locks() -> None:
+            if words:
+                words.complete()
+            trouble.record_answer(step, charge, write)
+
+        if not words and routing.was_clear(step, self.model):
+            write()
+        if not step.finished:
+            step.journal.transaction(with_locks)
 
     def _inside(self) -> Any:
         step = self.step
@@ -219,8 +233,9 @@ class ModelAttempt:
             facts["refused_answer"] = clean(said, REFUSED_ANSWER_CHARACTERS) if outcome == Outcome.INVALID else ""
 
         def record() -> None:
-            trouble.record_answer(self.step, charge, outcome, **spent, **facts)
-            transcriber.reply(response)
+            booking = _booking(charge, outcome, spent, **facts)
+            trouble.record_answer(self.step, charge, lambda: booking.write(self.step.session))
+            self.step.journal.statement(REFUSED_REPLY, transcriber.replied(response) | {"charge": charge.id})
 
         self.step.journal.transaction(record)
         return None if repairing else error
@@ -231,6 +246,10 @@ class ModelAttempt:
             retries.count_failure(self.step, error)
             return steps.out_of_attempts(self.step, self.definition, error)
         return steps.after_failure(self.step, self.definition, error)
+
+
+def _booking(charge: Charge, outcome: str, spent: dict[str, Any], **words: str) -> Booking:
+    return Booking(charge, outcome, **spent, **words) if spent else Booking.estimate(charge, outcome, **words)
 
 
 def _with_repairs(request: Request, refused: list[Charge]) -> Request:

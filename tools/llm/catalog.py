@@ -28,8 +28,10 @@ USUAL_MAX_TOKENS = 8192
 ASSUMED_CONTEXT_SIZE = 32_768
 MILLION = 1_000_000
 WITH_SERVICE = f"""
-SELECT {prepared.columns(LanguageModel)}, (SELECT name FROM waypost_provider WHERE id = service_id)
-FROM waypost_languagemodel"""
+SELECT {prepared.columns(LanguageModel)}, (SELECT name FROM waypost_provider WHERE id = service_id), model::text
+FROM waypost_languagemodel AS model"""
+NAMED = f"SELECT * FROM waypost_languagemodel WHERE name = {prepared.any_of('%(models)s', 'text')}"
+UNCHANGED = f"{prepared.as_text(NAMED)} = %(models_seen)s"
 
 
 class StandIn(Protocol):
@@ -92,9 +94,16 @@ def with_fallbacks(name: str) -> list[LanguageModel]:
     return chain
 
 
+def as_seen(rows: list[LanguageModel]) -> dict[str, Any]:
+    """The values for UNCHANGED. A model that comes from the environment has no row until an admin adds one."""
+    stored = sorted((row.id, vars(row)["as_text"]) for row in rows if "as_text" in vars(row))
+    return {"models": [row.name for row in rows], "models_seen": "".join(text for _, text in stored)}
+
+
 def _row(condition: str, value: object) -> LanguageModel | None:
-    for *fields, service in prepared.rows(f"{WITH_SERVICE} WHERE {condition}", [value]):
+    for *fields, service, as_text in prepared.rows(f"{WITH_SERVICE} WHERE {condition}", [value]):
         row = prepared.instance(LanguageModel, fields)
+        vars(row)["as_text"] = as_text
         if row.service_id:
             row.service = Provider.from_db(DEFAULT_DB_ALIAS, ["id", "name"], [row.service_id, service])
         return row

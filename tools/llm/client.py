@@ -6,7 +6,7 @@ import os
 import re
 import threading
 from collections.abc import AsyncIterator
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cache, lru_cache
@@ -109,8 +109,9 @@ def _rewritten(response: httpx2.Response, status: int, body: Any, kind: str = "a
 
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="model calls", daemon=True).start()
+    """Not that of `new_event_loop`, nor in this context: either would tie it to the run that came first."""
+    loop = asyncio.SelectorEventLoop()
+    Context().run(threading.Thread(target=loop.run_forever, name="model calls", daemon=True).start)
     return loop
 
 

@@ -1,8 +1,10 @@
 """What a request can cost at most, and what its answer did cost. What has no known price is refused."""
 
+import time
 from copy import copy
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from genai_prices import Usage
@@ -52,7 +54,6 @@ def worst_case(entry: Entry, request: Request, max_tokens: int | None) -> WorstC
             "does not know, so no budget could hold it. Leave that out, or make the request in a tool with cost="
         )
     request, searches = _with_search_limit(entry, request)
-    counts = {"input_tokens": most_in, "output_tokens": most_out, **searches}
     # Input that the provider writes to its cache can cost more than plain input.
     caching = [(), ("cache_write_tokens",)]
     if request.parameters.cache or any("cache" in name for name in request.settings):
@@ -60,10 +61,31 @@ def worst_case(entry: Entry, request: Request, max_tokens: int | None) -> WorstC
     terms = _terms(request)
     # Where a request names no tier, the account's own setting decides.
     tiers = [terms] + [terms | {"service_tier": "priority"}] * (terms.get("service_tier", "auto") == "auto")
-    cost = max(
-        _cost(entry, Usage(**counts, **dict.fromkeys(kind, most_in)), tier) for kind in caching for tier in tiers
-    )
+
+    def dearest(taken: int) -> Decimal:
+        counts = {"input_tokens": taken, "output_tokens": most_out, **searches}
+        usages = (Usage(**counts, **dict.fromkeys(kind, taken)) for kind in caching)
+        return max(_cost(entry, usage, tier) for usage in usages for tier in tiers)
+
+    if entry.row.input_price is not None:
+        return WorstCase(entry, request, max_tokens, most_in + most_out, dearest(most_in))
+    taken = _rounded_up(most_in)
+    alike = repr((entry.listing, entry.row.model_id, taken, most_out, searches, caching, terms))
+    known = _worst_costs(int(time.time() // 60))
+    cost = known.get(alike) or known.setdefault(alike, dearest(taken))
     return WorstCase(entry, request, max_tokens, most_in + most_out, cost)
+
+
+@lru_cache(maxsize=1)
+def _worst_costs(minute: int) -> dict[str, Decimal]:
+    """Published prices are slow to apply, so like requests share the result. Some change with the time of day."""
+    return {}
+
+
+def _rounded_up(tokens: int) -> int:
+    """By at most 3%."""
+    step = 1 << max(tokens.bit_length() - 6, 0)
+    return -(-tokens // step) * step
 
 
 def spent(case: WorstCase, response: ModelResponse) -> dict[str, Any]:
@@ -87,6 +109,8 @@ def _cost(entry: Entry, usage: Any, terms: dict[str, str]) -> Decimal:
 
 def _option(request: Request, name: str) -> Any:
     """In the order in which the clients let them override each other."""
+    if not request.settings:
+        return None
     places = [(request.extra_body, name)] + [
         (request.settings, f"{own}{name}") for own in ("openai_", "anthropic_", "")
     ]
@@ -103,8 +127,8 @@ def _terms(request: Request) -> dict[str, str]:
 def _unpriced(entry: Entry, request: Request) -> str:
     found = [f"the setting {name}" for name in UNPRICED_SETTINGS if request.settings.get(name)]
     found += [f"{name} in extra_body" for name in request.extra_body if name in UNPRICED_IN_BODY]
-    plain = Usage(input_tokens=1000, output_tokens=1000)
     for name, value in _terms(request).items():
+        plain = Usage(input_tokens=1000, output_tokens=1000)
         if name == "inference_geo":
             found += [f"{name}={value}"] * (value not in ("us", "global"))
         elif value not in NO_SURCHARGE and entry.cost(plain, {name: value}) == entry.cost(plain):

@@ -86,6 +86,7 @@ class Question:
         return response.text
 
 
+@lru_cache(maxsize=1024)
 def sendable_name(name: str) -> str:
     return NOT_IN_NAME.sub("_", name)[:NAME_CHARACTERS] or "_"
 

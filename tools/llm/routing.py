@@ -1,15 +1,18 @@
 """Chooses the model for a request among a name and its fallbacks, and reserves the request's worst case."""
 
-from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
-from waypost.runs.budgets import charging, stopping
+from waypost.runs.budgets import charging, stopping, terms
+from waypost.runs.budgets.terms import Terms
 from waypost.runs.database import prepared
-from waypost.runs.engine.live_step import LiveStep
+from waypost.runs.engine.live_step import OPEN_STEP, LiveStep
 from waypost.runs.errors import Refused
 from waypost.runs.models import Charge, Reason, Wait
 from waypost.tools.llm import catalog
 from waypost.tools.llm.catalog import Entry
 from waypost.tools.llm.pricing import WorstCase
+from waypost.tools.llm.transcribing import ASKED, Transcriber
 from waypost.tools.models import Provider
 from waypost.tools.providers import queue
 
@@ -17,10 +20,32 @@ from waypost.tools.providers import queue
 FAILURES_PER_TURN = 3
 MODEL_BEFORE = """
 SELECT (SELECT model FROM waypost_charge WHERE run_id = %s AND name = %s AND kind = 'model' ORDER BY id DESC LIMIT 1)"""
+RESERVE = charging.reserving(f"AND {catalog.UNCHANGED} AND {queue.IS_CLEAR}", f", step AS ({OPEN_STEP}), {ASKED}")
 
 
-def entries(step: LiveStep, name: str) -> list[Entry]:
-    """The named model and those of its fallbacks that can be used. Blocks the call if that model cannot."""
+@dataclass(frozen=True)
+class Choice:
+    """The named model, and those of its fallbacks that can be used."""
+
+    name: str
+    entries: list[Entry]
+    seen: dict[str, Any]
+    # From an earlier call of this pass. The reservation finds out whether it still holds.
+    is_remembered: bool = False
+
+
+def remembered(step: LiveStep, name: str) -> Choice | None:
+    return None if step.saved else step.session.memo.get(f"choice {name}")
+
+
+def was_clear(step: LiveStep, name: str) -> bool:
+    """Whether that model's provider needed no lock at this pass's latest reservation."""
+    return f"choice {name}" in step.session.memo
+
+
+def read(step: LiveStep, name: str) -> Choice:
+    """Blocks the call if the named model cannot be used."""
+    step.session.memo.pop(f"choice {name}", None)
     try:
         rows = step.journal.read(lambda: catalog.with_fallbacks(name))
     except Refused as error:
@@ -28,7 +53,7 @@ def entries(step: LiveStep, name: str) -> list[Entry]:
     first, *others = map(Entry.of, rows)
     if problem := first.problem():
         step.wait(Reason.ERROR, f"{step} cannot start. {problem}", topic=catalog.TOPIC)
-    return [first, *(entry for entry in others if not entry.problem())]
+    return Choice(name, [first, *(entry for entry in others if not entry.problem())], catalog.as_seen(rows))
 
 
 def with_room(candidates: list[Entry], earlier: list[Charge]) -> list[Entry]:
@@ -45,51 +70,53 @@ def least_failed_first(candidates: list[Entry], earlier: list[Charge]) -> list[E
 
 
 def admit(
-    step: LiveStep, name: str, cases: list[WorstCase], on_reserved: Callable[[Entry, Charge], None]
-) -> tuple[WorstCase, Charge]:
-    """Returns once a request may be sent. Only a provider that is out of service is passed over, not a busy one."""
+    step: LiveStep, choice: Choice, cases: list[WorstCase], transcriber: Transcriber
+) -> tuple[WorstCase, Charge] | None:
+    """Returns once a request may be sent, or with None if what was remembered does not allow it."""
+    memo, name = step.session.memo, choice.name
 
-    def reserved(case: WorstCase) -> tuple[WorstCase, Charge]:
-        on_reserved(case.entry, charge := _reserve(step, name, case))
+    def reserve(case: WorstCase, under: Terms | None) -> tuple[WorstCase, Charge] | None:
+        row = case.entry.row
+        values = step.values() | choice.seen | transcriber.asked(case.entry)
+        values |= {"charged": row.name, "model": row.spec, "provider": case.entry.service}
+        if not (charge := charging.reserve(step, under, case.cost, case.tokens, sql=RESERVE, **values)):
+            return None
+        step.remember()
         return case, charge
 
-    def choose() -> tuple[WorstCase, Charge] | Wait:
-        if queue.is_clear(cases[0].entry.service):
-            return reserved(cases[0])
+    def check_and_reserve(case: WorstCase) -> tuple[WorstCase, Charge] | None:
+        row = case.entry.row
+        if (was := memo.get(f"model {row.name}")) is None:
+            [(was,)] = prepared.rows(MODEL_BEFORE, [step.session.run.id, row.name])
+        reserved = reserve(case, charging.make_room(step, case.cost, case.tokens))
+        if was not in (None, row.spec):
+            step.log("version.changed", what="model", detail=f"The model {row.name} changed from {was} to {row.spec}.")
+        if row.name != name:
+            step.log("model.fallback", detail=f"The model {row.name} ({row.spec}) stands in for {name}.")
+        return reserved
+
+    def choose() -> tuple[WorstCase, Charge] | Wait | None:
+        """Only a provider that is out of service is passed over, not a busy one."""
+        nonlocal is_clear
+        if is_clear := queue.is_clear(cases[0].entry.service):
+            return check_and_reserve(cases[0])
         providers = {service: queue.lock(service) for service in sorted({case.entry.service for case in cases})}
         passed_over = []
         for case in cases:
             provider = providers[case.entry.service]
             if not (why := queue.obstacle(step, provider)):
-                return reserved(case)
+                return check_and_reserve(case)
             if provider.state not in queue.OUT:
                 return queue.join(step, provider, why, model=name)
             passed_over.append((provider, why))
         provider, why = min(passed_over, key=lambda one: one[0].state == Provider.State.SUSPENDED)
         return queue.join(step, provider, why, model=name)
 
+    if choice.is_remembered:
+        return reserve(cases[0], terms.remembered(step.session))
+    is_clear = False
     case, charge = stopping.decide(step, choose)
-    step.session.memo[f"model {charge.name}"] = charge.model
+    memo[f"model {charge.name}"] = charge.model
+    if is_clear and charge.name == name:
+        memo[f"choice {name}"] = replace(choice, is_remembered=True)
     return case, charge
-
-
-def _reserve(step: LiveStep, name: str, case: WorstCase) -> Charge:
-    row = case.entry.row
-    if (was := step.session.memo.get(f"model {row.name}")) is None:
-        [(was,)] = prepared.rows(MODEL_BEFORE, [step.session.run.id, row.name])
-    # Before the meters are locked, which other runs wait for.
-    step.open()
-    charge = charging.reserve(
-        step,
-        case.cost,
-        case.tokens,
-        kind=Charge.Kind.MODEL,
-        name=row.name,
-        model=row.spec,
-        provider=case.entry.service,
-    )
-    if was not in (None, row.spec):
-        step.log("version.changed", what="model", detail=f"The model {row.name} changed from {was} to {row.spec}.")
-    if row.name != name:
-        step.log("model.fallback", detail=f"The model {row.name} ({row.spec}) stands in for {name}.")
-    return charge

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from pydantic_ai.messages import (
@@ -25,6 +24,7 @@ from waypost.tools.llm.client import Request
 TOKENS_PER_REQUEST, TOKENS_PER_PART, TOKENS_FOR_TOOLS = 100, 16, 700
 TOKENS_PER_IMAGE, TOKENS_PER_PAGE = 50_000, 15_000
 LARGEST_CONTEXT = 1_000_000
+SENT_FIELDS = ("content", "args", "tool_name", "tool_call_id", "signature")
 # With these settings the provider adds to the messages or takes from them.
 CONTEXT_SETTINGS = re.compile("previous_(response|message)_id|conversation|context_management")
 
@@ -63,8 +63,8 @@ def was_cut(request: Request, tokens_read: int) -> bool:
     ]
     text = " ".join(wire.texts_in([wire.instructions_of(request.messages, request.parameters), shown]))
     # With a margin for pieces that one token spans, such as "don't".
-    fewest = min(len(PIECE.findall(text)) * 4, len(text)) // 5
-    return fewest > max(tokens_read, SMALLEST_CONTEXT)
+    least = max(tokens_read, SMALLEST_CONTEXT)
+    return len(text) // 5 > least and len(PIECE.findall(text)) * 4 // 5 > least
 
 
 def _provider_keeps_context(request: Request) -> bool:
@@ -73,10 +73,8 @@ def _provider_keeps_context(request: Request) -> bool:
     return any(CONTEXT_SETTINGS.search(name) and value and value != "auto" for name, value in given.items())
 
 
-def _contents(part: Any) -> Iterator[Any]:
-    for name in ("content", "args", "tool_name", "tool_call_id", "signature"):
-        if (value := getattr(part, name, None)) is not None:
-            yield value
+def _contents(part: Any) -> list[Any]:
+    return [value for name in SENT_FIELDS if (value := getattr(part, name, None)) is not None]
 
 
 def size(content: Any) -> int:

@@ -1,4 +1,4 @@
-"""Writes a request's transcript, in the transactions that reserve and book it.
+"""Writes a request's transcript, in the statements that reserve and book it.
 
 A list of messages would grow with every turn. So messages are folded into stretches, and those into longer ones, and a
 request names only the few that make it up. Where a stretch ends depends on its content, not its place, so a history
@@ -36,7 +36,6 @@ from waypost.runs.declarations.parameters import masked
 from waypost.runs.declarations.secrets import masked_in
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.masking import MASK, diagnostic
-from waypost.runs.models import Charge
 from waypost.tools.llm import transcripts, wire
 from waypost.tools.llm.catalog import Entry
 from waypost.tools.llm.client import Request
@@ -50,14 +49,22 @@ CONVERSATIONS_REMEMBERED, DIGESTS_REMEMBERED = 32, 50_000
 # With more passages than this, as after a resume, it pays to ask which are stored.
 SENT_UNASKED = 32
 
-PASSAGES = """WITH passage AS (
-    INSERT INTO waypost_passage (run_id, digest, body, parts) SELECT %(run)s, digest, coalesce(body, ''), parts
-    FROM jsonb_to_recordset(%(passages)s::jsonb) AS new (digest uuid, body text, parts uuid[]) ON CONFLICT DO NOTHING
+# Parts of a fenced statement.
+PASSAGES = """passage AS (
+    INSERT INTO waypost_passage (run_id, digest, body, parts) SELECT id, digest, coalesce(body, ''), parts
+    FROM fence, jsonb_to_recordset(%(passages)s::jsonb) AS new (digest uuid, body text, parts uuid[])
+    ON CONFLICT DO NOTHING
 )"""
-ASKED = f"""{PASSAGES} INSERT INTO waypost_transcript (run_id, step_key, charge_id, instructions, tools, messages)
-VALUES (%(run)s, %(key)s, %(charge)s, %(instructions)s::uuid, %(tools)s::uuid, %(messages)s::uuid[]) RETURNING id"""
-REPLIED = f"""{PASSAGES}
-UPDATE waypost_transcript SET thinking = %(thinking)s::uuid, reply = %(reply)s::uuid WHERE id = %(id)s"""
+ASKED = f"""{PASSAGES}, transcript AS (
+    INSERT INTO waypost_transcript (run_id, step_key, charge_id, instructions, tools, messages)
+    SELECT run_id, step_key, id, %(instructions)s::uuid, %(tools)s::uuid, %(messages)s::uuid[]
+    FROM charge WHERE %(messages)s::uuid[] IS NOT NULL
+)"""
+REPLIED = f"""{PASSAGES}, transcript AS (
+    UPDATE waypost_transcript SET thinking = %(thinking)s::uuid, reply = %(reply)s::uuid
+    WHERE run_id = %(run)s AND charge_id = %(charge)s AND EXISTS (SELECT FROM fence)
+)"""
+NOTHING = dict.fromkeys(("instructions", "tools", "messages", "thinking", "reply")) | {"passages": "[]"}
 STORED = "SELECT digest FROM waypost_passage WHERE run_id = %s AND digest = ANY(%s::uuid[])"
 
 
@@ -85,21 +92,21 @@ class Memory:
 
 
 class Transcriber:
-    """`ask` and `reply` write inside a journal transaction, and `committed` follows each."""
+    """Gives the values for ASKED and REPLIED. `committed` follows each."""
 
     def __init__(self, step: LiveStep, request: Request, named: Entry) -> None:
         self._step = step
         self._memory: Memory = step.session.memo.setdefault("transcripts", Memory())
         self._new: dict[str, dict[str, Any]] = {}
-        self._id: int | None = None
+        self._is_kept = False
         self._offered = {
             tool.name: self._declared_for(tool.name, tool.parameters_json_schema.get("properties", ()))
             for tool in request.parameters.function_tools
         }
-        self._asked = self._prepare(request) if named.row.transcripts else None
+        self._asked = self._prepare(request) if named.row.transcripts else {}
 
     def _prepare(self, request: Request) -> dict[str, Any]:
-        """Before the transaction, which holds the provider's lock."""
+        """Before any lock is taken."""
         step, said = self._step, list(said_in(request.messages))
         earlier = self._earlier = self._start_of(said)
         self._conversation = Conversation(said, [list(level) for level in earlier.levels])
@@ -117,22 +124,23 @@ class Transcriber:
                 self._memory.stored.add(digest.hex)
         return asked
 
-    def ask(self, answering: Entry, charge: Charge) -> None:
+    def asked(self, answering: Entry) -> dict[str, Any]:
         """Nothing is kept if the named model or the fallback that stands in for it keeps none."""
-        if self._asked and answering.row.transcripts:
-            self._id = self._write(ASKED, self._asked | {"key": self._step.key, "charge": charge.id})[0][0]
+        self._is_kept = bool(self._asked) and answering.row.transcripts
+        return self._asked | self._passages() if self._is_kept else NOTHING
 
-    def reply(self, response: ModelResponse) -> None:
-        if self._id is not None:
-            *thinking, answer = (self._add(self._message(one)) for one in said_in([response]))
-            self._write(REPLIED, {"id": self._id, "thinking": next(iter(thinking), None), "reply": answer})
+    def replied(self, response: ModelResponse) -> dict[str, Any]:
+        if not self._is_kept:
+            return NOTHING
+        *thinking, answer = (self._add(self._message(one)) for one in said_in([response]))
+        return {"thinking": next(iter(thinking), None), "reply": answer} | self._passages()
 
     def secret_arguments(self, response: ModelResponse) -> list[str]:
         calls = ((call.tool_name, wire.arguments_in(call.args_as_json_str())) for call in response.tool_calls)
         return sorted({secret for call in calls for secret in self._secret_in(*call)})
 
     def committed(self) -> None:
-        if self._id is None:
+        if not self._is_kept:
             return
         memory = self._memory
         if len(memory.stored) > DIGESTS_REMEMBERED:
@@ -164,9 +172,9 @@ class Transcriber:
             self._new[digest] = {"digest": digest, column: value}
         return digest
 
-    def _write(self, statement: str, values: dict[str, Any]) -> list[tuple[Any, ...]]:
+    def _passages(self) -> dict[str, str]:
         passages = [one | {"body": _stored(one["body"])} if "body" in one else one for one in self._new.values()]
-        return prepared.rows(statement, values | {"run": self._step.session.run.id, "passages": json.dumps(passages)})
+        return {"passages": json.dumps(passages)}
 
     def _message(self, said: Said) -> dict[str, Any]:
         message: dict[str, Any] = {"role": said.role, "text": said.text}

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, count
+from operator import is_
 from typing import Any
 
 from pydantic_ai.messages import (
@@ -33,9 +33,11 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 # What is kept of a call's id before a number is added. OpenAI takes 40 in all.
 ID_CHARACTERS = 32
 
+_as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
+
 
 def sendable(text: str) -> str:
-    return SURROGATE.sub("\ufffd", text)
+    return text if text.isascii() else SURROGATE.sub("\ufffd", text)
 
 
 def storable(response: ModelResponse) -> dict[str, Any]:
@@ -126,10 +128,7 @@ def _response(message: Message) -> ModelResponse:
         message, opaque=None
     ):
         return original
-    calls = [
-        ToolCallPart(call.name, sendable(json.dumps(call.arguments, ensure_ascii=False, default=str)), call.id)
-        for call in message.calls
-    ]
+    calls = [ToolCallPart(call.name, sendable(_as_json(call.arguments)), call.id) for call in message.calls]
     text = sendable(message.text) or ("" if calls else "(empty)")
     return ModelResponse([*([TextPart(text)] if text else []), *calls])
 
@@ -162,8 +161,9 @@ def with_unique_ids(messages: Sequence[Any]) -> list[Any]:
 
     def renamed(part: Any) -> Any:
         if isinstance(part, ToolCallPart):
-            others = (f"{part.tool_call_id[:ID_CHARACTERS]}_{number}" for number in count(len(taken)))
-            unique = next(one for one in chain([part.tool_call_id], others) if one not in taken)
+            unique, number = part.tool_call_id, len(taken)
+            while unique in taken:
+                unique, number = f"{part.tool_call_id[:ID_CHARACTERS]}_{number}", number + 1
             taken.add(unique)
             unanswered.setdefault(part.tool_call_id, []).append(unique)
         elif calls := unanswered.get(getattr(part, "tool_call_id", "")):
@@ -176,5 +176,6 @@ def with_unique_ids(messages: Sequence[Any]) -> list[Any]:
     for message in messages:
         if isinstance(message, ModelResponse):
             unanswered.clear()
-        result.append(dataclasses.replace(message, parts=list(map(renamed, message.parts))))
+        parts = list(map(renamed, message.parts))
+        result.append(message if all(map(is_, parts, message.parts)) else dataclasses.replace(message, parts=parts))
     return result

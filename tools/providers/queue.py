@@ -26,11 +26,14 @@ STANDING_STILL = """
 SELECT topic FROM waypost_wait WHERE closed_at IS NULL AND reason = 'provider' AND due_at IS NULL
 UNION SELECT %s || name FROM waypost_provider WHERE state = 'suspended'
 """
-IS_CLEAR = """
-SELECT id FROM waypost_provider
-WHERE name = %s AND state = 'ok' AND failures = 0 AND coalesce(ramp, max_concurrent, max_per_minute) IS NULL
-  AND (SELECT min(topic) FROM waypost_wait WHERE closed_at IS NULL AND reason = 'provider' AND topic = %s) IS NULL
-"""
+# With no trouble, no limit and no line, a call and its answer change nothing there, and so need no lock.
+IS_CLEAR = """EXISTS (
+    SELECT FROM waypost_provider WHERE name = %(provider)s
+    AND state = 'ok' AND failures = 0 AND coalesce(ramp, max_concurrent, max_per_minute) IS NULL
+) AND (
+    SELECT min(topic) FROM waypost_wait
+    WHERE closed_at IS NULL AND reason = 'provider' AND topic = 'provider ' || %(provider)s
+) IS NULL"""
 
 
 @dataclass
@@ -47,8 +50,7 @@ def topic(name: str) -> str:
 
 
 def is_clear(name: str) -> bool:
-    """With no trouble, no limit and no line, a call and its answer change nothing there, and so need no lock."""
-    return bool(prepared.rows(IS_CLEAR, [name, topic(name)]))
+    return prepared.rows(f"SELECT {IS_CLEAR}", {"provider": name})[0][0]
 
 
 def lock(name: str) -> Provider:

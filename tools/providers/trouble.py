@@ -1,13 +1,13 @@
 """Books a failed attempt, and spares its call the blame where the fault is the provider's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import Q
 
-from waypost.runs.budgets import charging
-from waypost.runs.budgets.caps import Cap
+from waypost.runs.budgets.charging import Booking
 from waypost.runs.durations import in_words
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.masking import diagnostic
@@ -59,8 +59,8 @@ def record(step: LiveStep, charge: Charge, trouble: Trouble) -> Provider | None:
         and trouble.is_waited_out
         and _is_requests_own(charge, trouble.outcome, now, doubtful=trouble.doubtful)
     )
-    close = charging.estimate if trouble.maybe_billed and not trouble.spent else charging.book
-    close(charge, Outcome.FAILED if own_fault else trouble.outcome, detail=detail, **trouble.spent)
+    booking = Booking.estimate if trouble.maybe_billed and not trouble.spent else Booking
+    booking(charge, Outcome.FAILED if own_fault else trouble.outcome, detail=detail, **trouble.spent).write()
     if provider is None:
         return None
     if step.session.run.tenant:  # The words may quote its data, and stay with its charge.
@@ -92,15 +92,13 @@ def wait_out(step: LiveStep, provider: Provider, trouble: Trouble, **data: Any) 
     return step.add_wait(Reason.PROVIDER, detail, due_at=step.journal.now + delay, **data)
 
 
-def record_answer(step: LiveStep, charge: Charge, outcome: str = Outcome.ANSWERED, **usage: Any) -> list[Cap]:
-    """Inside a journal transaction. With no `cost`, the provider did not say what it used."""
+def record_answer(step: LiveStep, charge: Charge, book: Callable[[], None]) -> None:
+    """Inside a journal transaction. A provider is locked before the meters are."""
     provider = queue.lock(charge.provider) if charge.provider and not queue.is_clear(charge.provider) else None
-    close = charging.book if "cost" in usage else charging.estimate
-    bound = close(charge, outcome, session=step.session, **usage)
+    book()
     if provider:
         health.answered(provider, charge, step.journal.now)
         queue.call_next(provider, step.journal.now)
-    return bound
 
 
 def _is_requests_own(charge: Charge, outcome: str, now: datetime, *, doubtful: bool) -> bool:
