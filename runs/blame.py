@@ -6,6 +6,7 @@ import sysconfig
 import threading
 import traceback
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from types import FrameType
 from typing import Any
 
@@ -21,8 +22,13 @@ def is_ours(file: str) -> bool:
 
 def is_users(file: str, agent: Callable[..., object]) -> bool:
     """The agent may itself be installed as a library."""
-    home = os.path.dirname(getattr(sys.modules.get(agent.__module__), "__file__", None) or "<")
-    return not is_ours(file) and (not file.startswith(LIBRARIES) or os.path.dirname(file) == home)
+    return _is_users(file, getattr(sys.modules.get(agent.__module__), "__file__", None) or "<")
+
+
+@lru_cache(maxsize=4096)
+def _is_users(file: str, agents_file: str) -> bool:
+    is_beside = os.path.dirname(file) == os.path.dirname(agents_file)
+    return not is_ours(file) and (not file.startswith(LIBRARIES) or is_beside)
 
 
 def raised_at(error: BaseException, agent: Callable[..., object]) -> str:

@@ -88,12 +88,12 @@ class _Restoring:
 
     def value(self, tree: Any) -> Any:
         if isinstance(tree, list):
-            return [self.value(item) for item in tree]
+            return [item if type(item) is str else self.value(item) for item in tree]
         if not isinstance(tree, dict):
             return tree
         tag = tag_of(tree)
         if not tag:
-            return {key: self.value(item) for key, item in tree.items()}
+            return {key: item if type(item) is str else self.value(item) for key, item in tree.items()}
         body = tree[tag]
         if tag in LEAVES:
             return LEAVES[tag](body)

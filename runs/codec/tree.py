@@ -60,8 +60,9 @@ def _tree(value: Any, form: Form, depth: int) -> Any:
         return value
     if kind is dict:
         # The arguments of every call come through here, and most need no closer look.
-        is_plain = form is not Form.CANONICAL and depth < limits.VALUE_NESTING and is_flat(value)
-        return dict(value) if is_plain else _mapping(value, form, depth + 1)
+        if depth < limits.VALUE_NESTING and is_flat(value):
+            return dict(sorted(value.items()) if form is Form.CANONICAL else value)
+        return _mapping(value, form, depth + 1)
     if kind is list:
         return _items(value, form, depth + 1)
     tree = _content(value, form, depth + 1)
@@ -144,7 +145,7 @@ def _mapping(value: Mapping[Any, Any], form: Form, depth: int) -> Any:
     try:
         if all(type(key) is str and not key.startswith("$") for key in value):
             for key in sorted(value) if form is Form.CANONICAL else value:
-                trees[key] = _tree(value[key], form, depth)
+                trees[key] = item if type(item := value[key]) is str else _tree(item, form, depth)
             return trees
         for key, item in value.items():
             pairs.append([_tree(key, form, depth), _tree(item, form, depth)])
@@ -156,13 +157,13 @@ def _mapping(value: Mapping[Any, Any], form: Form, depth: int) -> Any:
 
 def _fields(value: Any, form: Form) -> dict[str, Any]:
     """A dataclass's or model's fields. Fingerprints leave defaults out, so a field can be added under open runs."""
-    defaults = _defaults(type(value))
-    fields = {name: item for name in defaults if (item := getattr(value, name, NO_DEFAULT)) is not NO_DEFAULT}
-    if not dataclasses.is_dataclass(value):
-        fields |= value.model_extra or {}
-    if form is Form.CANONICAL:
-        return {name: item for name, item in fields.items() if not _is_default(item, defaults.get(name, NO_DEFAULT))}
-    return fields
+    fields = {}
+    for name, default in _defaults(type(value)).items():
+        item = getattr(value, name, NO_DEFAULT)
+        is_left_out = form is Form.CANONICAL and type(item) is type(default) and item == default
+        if item is not NO_DEFAULT and not is_left_out:
+            fields[name] = item
+    return fields if dataclasses.is_dataclass(value) else fields | (value.model_extra or {})
 
 
 @lru_cache(maxsize=1024)
@@ -174,10 +175,6 @@ def _defaults(kind: Any) -> dict[str, Any]:
         name: one.default_factory() if one.default_factory in (list, dict, set) else one.default  # type: ignore[misc]
         for name, one in declared.items()
     }
-
-
-def _is_default(value: Any, default: Any) -> bool:
-    return type(value) is type(default) and value == default
 
 
 def _details(value: Any, form: Form, depth: int) -> dict[str, Any]:

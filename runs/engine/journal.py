@@ -205,6 +205,8 @@ class Journal:
         row = Run.objects.filter(id=self.run.id, epoch=self.run.epoch).values_list("writes", "stop", "paused").first()
         if row is None:
             raise LeaseLost
+        if row[0] < self._writes:
+            raise JournalError("the database has lost some of this run's latest writes")
         self.called_off = bool(row[1] or row[2])
         self.now = clock.now()
         return row[0] > self._writes

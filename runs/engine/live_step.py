@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta
+from functools import cache
 from typing import Any, NoReturn, TypeVar
 
 from django.db.models import Q, QuerySet
@@ -328,7 +329,7 @@ class LiveStep:
             "via": via,
             "agent_version": run.version,
             "context": _as_json(self.context),
-            "facts": json.dumps({"status": status} | ({"via": via} if via else {})),
+            "facts": _ending(status, via),
         }
         values = self.values(status, took) | checkpoint | more
         numbered = self.scope.call.place if self.scope.call else None
@@ -389,6 +390,11 @@ class LiveStep:
 
     def log(self, kind: str, /, **data: Any) -> None:
         events.log(self.session.run.id, kind, self.key, **data)
+
+
+@cache
+def _ending(status: str, via: str) -> str:
+    return json.dumps({"status": status} | ({"via": via} if via else {}))
 
 
 def _as_json(facts: dict[str, Any]) -> str:
