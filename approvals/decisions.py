@@ -12,7 +12,7 @@ from waypost.approvals.models import Decision, Request
 from waypost.runs import codec, conf, limits
 from waypost.runs.codec import schemas
 from waypost.runs.control import artifacts
-from waypost.runs.database import clock
+from waypost.runs.database import clock, prepared
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import Definition
 from waypost.runs.declarations.secrets import values_of
@@ -136,7 +136,7 @@ def answer(request: Request, user: Any, value: Any) -> Request:
 
 def _lock_pending(request: Request, user: Any, *, approving: bool) -> tuple[Run, Request]:
     run = lifecycle.lock(request.run_id)
-    request = Request.objects.get(id=request.id)
+    request = prepared.get(Request, request.id)
     request.run = run
     if request.status != Request.Status.PENDING:
         raise AlreadyDecided(what_became_of(request))

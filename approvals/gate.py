@@ -11,6 +11,7 @@ from waypost.approvals import requests, roles, rules
 from waypost.approvals.fields import with_order
 from waypost.approvals.models import Decision, Request, Rule
 from waypost.runs import codec
+from waypost.runs.database import prepared
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Session
@@ -21,6 +22,7 @@ from waypost.runs.text import clean, clean_json
 
 # How long a busy pass may go by the rules that it loaded.
 RULES_FRESH_SECONDS = 0.25
+STANDING = "run_id = %s AND step_key = %s AND status NOT IN ('edited', 'withdrawn')"
 
 
 def rules_for(session: Session, tool: str, *, writes: bool) -> list[Rule]:
@@ -67,8 +69,7 @@ def was_rejected(step: LiveStep) -> bool:
 
 
 def _standing(step: LiveStep) -> Request | None:
-    asked = Request.objects.filter(run=step.session.run.id, step_key=step.key)
-    return asked.exclude(status__in=[Request.Status.EDITED, Request.Status.WITHDRAWN]).first()
+    return next(iter(prepared.select(Request, STANDING, [step.session.run.id, step.key])), None)
 
 
 def approved_arguments(step: LiveStep, request: Request) -> bytes:
