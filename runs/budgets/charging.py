@@ -38,6 +38,8 @@ def _least_room(unit: str) -> str:
 
 
 AMOUNTS = "key, cost, cost_reserved, tokens, tokens_reserved"
+# Midnight may pass while a transaction waits for the meters of the day before.
+ON_ITS_DAY = "least(now, %(until)s::timestamptz - interval '1 microsecond')"
 IS_LOCKED = "key = ANY(ARRAY(SELECT key FROM locked))"
 BOOK_PARTS = f"""charge AS (
     UPDATE waypost_charge
@@ -51,7 +53,10 @@ BOOK_PARTS = f"""charge AS (
         tokens = tokens + %(tokens)s, tokens_reserved = tokens_reserved - tokens_freed
     FROM charge WHERE {IS_LOCKED} RETURNING {AMOUNTS}
 )"""
-BOOK = f"""WITH {terms.locked(prepared.columns(Meter))} fence AS (SELECT count(*) FROM locked), {BOOK_PARTS}
+# The sweeper holds no run's lock, so it takes the charge before the meters, as pruning does.
+CHARGE_FIRST = "AND EXISTS (SELECT FROM waypost_charge WHERE id = %(charge)s FOR NO KEY UPDATE)"
+BOOK = f"""WITH {terms.locked(prepared.columns(Meter), CHARGE_FIRST)}
+fence AS (SELECT count(*) FROM locked), {BOOK_PARTS}
 SELECT {prepared.columns(Meter)} FROM locked WHERE EXISTS (SELECT FROM charge)"""
 # What `left_for` would give after the booking.
 BUDGET_LEFT = f"""|| (
@@ -88,7 +93,7 @@ def reserving(condition: str = "", parts: str = "") -> str:
         run_id, agent, tenant, step_key, attempt, epoch, meters, policy_revision, kind, name, model, provider,
         cost_reserved, tokens_reserved, at, status, outcome, detail, refused_answer, cost, input_tokens, output_tokens
     ) SELECT id, %(agent)s, %(tenant)s, %(key)s, %(attempt)s, %(epoch)s, %(meters)s::text[], %(revision)s, %(kind)s,
-        %(charged)s, %(model)s, %(provider)s, %(cost)s, %(tokens)s, now, 'reserved', '', '', '', 0, 0, 0
+        %(charged)s, %(model)s, %(provider)s, %(cost)s, %(tokens)s, {ON_ITS_DAY}, 'reserved', '', '', '', 0, 0, 0
     FROM fence RETURNING {prepared.columns(Charge)}
 ){parts} SELECT fence.*, charge.* FROM fence, charge"""
 
@@ -212,9 +217,10 @@ class Booking:
     def finish(self, step: LiveStep, output: bytes, **options: Any) -> None:
         """Books it in the statement that finishes the call. Outside a transaction, that may leave both undone."""
         session, has_locks = step.session, step.journal.is_in_transaction
+        under = terms.remembered(session)
         if has_locks:
             under = terms.lock(step, self.charge.meters, _policies_at_reservation(session))
-        elif self.cost > self.charge.cost_reserved or not (under := terms.remembered(session)):
+        elif not under or under.values["meters"] != self.charge.meters or self.cost > self.charge.cost_reserved:
             return
         # The meter of a day that has begun during the call is not among those booked.
         left = _tightest([cap for cap in under.caps if cap.meter not in self.charge.meters])

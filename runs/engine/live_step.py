@@ -45,8 +45,8 @@ PROGRESS = """, steps_done = steps_done + 1, live_checkpoints = live_checkpoints
     crashes = 0, shared_crashes = 0, isolated = false, timed_out_calls = array_remove(timed_out_calls, %(key)s)"""
 
 
-def record(facts: str = "") -> str:
-    """The parts that finish a call. `facts` adds to its checkpoint's context."""
+def record(more: str = "") -> str:
+    """The parts that finish a call. `more` adds to its checkpoint's context."""
     return f"""step AS (
     {INSERT_STEP} ON CONFLICT (run_id, key) DO UPDATE
     SET status = excluded.status, ended_at = excluded.ended_at, fingerprint = excluded.fingerprint,
@@ -55,7 +55,7 @@ def record(facts: str = "") -> str:
     RETURNING id
 ), checkpoint AS (
     INSERT INTO waypost_checkpoint (step_id, output, digest, via, agent_version, context, position)
-    SELECT id, %(output)s, %(digest)s, %(via)s, %(agent_version)s, %(context)s::jsonb {facts}, %(next_write)s FROM step
+    SELECT id, %(output)s, %(digest)s, %(via)s, %(agent_version)s, %(context)s::jsonb {more}, %(next_write)s FROM step
 ), event AS (
     INSERT INTO waypost_event (run_id, at, kind, key, data)
     SELECT id, now, 'step.finished', %(key)s, %(facts)s::jsonb FROM fence

@@ -10,9 +10,9 @@ from django.db import OperationalError, connection, transaction
 from tests.support.in_process import wait_until_blocked
 from tests.support.model_server import Answer
 from tests.workers.test_races import in_thread, one_pass
-from waypost import agent, generate, submit, unchecked
+from waypost import agent, each, generate, pruning, submit, unchecked
 from waypost.runs import budgets
-from waypost.runs.budgets import caps
+from waypost.runs.budgets import caps, charging
 from waypost.runs.database import clock
 from waypost.runs.engine import faults
 from waypost.runs.models import BudgetPolicy, Charge, Checkpoint, Event, Meter, Run, Tenant, Wait
@@ -32,9 +32,9 @@ def model(model_server):
 def at(monkeypatch):
     """Has something happen at a point of the second call, once."""
 
-    def arrange(point, change):
+    def arrange(point, change, call="generate#1"):
         def hook(reached, run, key):
-            if (reached, key) == (point, "generate#1") and hook in faults.hooks:
+            if (reached, key) == (point, call) and hook in faults.hooks:
                 faults.hooks.remove(hook)
                 change()
 
@@ -195,9 +195,9 @@ def test_a_commit_whose_answer_is_lost_is_made_once(committing, model, lost):
 class Held:
     """Keeps the second call at a point until it is let go."""
 
-    def __init__(self, at, point):
+    def __init__(self, at, point, *call):
         self.reached, self.go = threading.Event(), threading.Event()
-        at(point, lambda: (self.reached.set(), self.go.wait(60)))
+        at(point, lambda: (self.reached.set(), self.go.wait(60)), *call)
 
 
 def test_a_reservation_that_waited_for_the_meter_sees_what_was_taken_meanwhile(committing, midday, model, at):
@@ -250,3 +250,67 @@ def test_a_worker_that_has_lost_its_run_reserves_nothing(committing, model, at):
     run = submit(asker())
     one_pass()
     assert (len(model.requests), Meter.objects.get(key=caps.run_meter(run.id)).cost_reserved) == (1, 0)
+
+
+def test_a_reservation_that_midnight_interrupts_is_dated_on_the_day_that_it_counts_for(sandbox, midday, model):
+    def pass_midnight(run, statement, *more):
+        if "INSERT INTO waypost_meter" in statement and not Charge.objects.exists():
+            clock.offset += timedelta(days=1)
+        return run(statement, *more)
+
+    with connection.execute_wrapper(pass_midnight):
+        sandbox.run(asker(1))
+    charge = Charge.objects.get()
+    assert f"day {charge.at:%Y-%m-%d} work" in charge.meters
+
+
+def test_a_call_from_before_midnight_is_booked_with_what_another_branch_has_spent_since(committing, midday, model, at):
+    held = Held(at, "in_call", "each#0[0]/generate#0")
+    BudgetPolicy.objects.create(name="capped", max_cost_per_day=1)
+
+    def ask(is_late):
+        if not is_late:
+            return generate("Are you there?", max_tokens=300)
+        assert held.reached.wait(30)
+        clock.offset += timedelta(days=1)
+        for _ in range(2):
+            generate("Are you there?", max_tokens=300)
+        held.go.set()
+
+    @agent(policy="capped")
+    def work():
+        generate("Are you there?", max_tokens=300)
+        each([False, True], ask, concurrency=2)
+
+    assert committing.run(work).status == "succeeded"
+    assert Checkpoint.objects.filter(step__kind="model").latest("position").context["budget_left"]["cost"] == "0.60"
+
+
+def test_a_lost_call_is_booked_while_its_run_is_pruned(committing, model, at):
+    def take_over():
+        with unchecked():
+            Run.objects.update(epoch=1)
+
+    at("in_call", take_over)
+    submit(asker(max_cost_per_run=10))
+    one_pass()
+    Run.objects.update(status="cancelled", owner="", lease_until=None, ended_at=clock.now())
+    has_charges, may_go_on = threading.Event(), threading.Event()
+
+    def hold_the_charges(run, statement, *more):
+        result = run(statement, *more)
+        if statement.startswith('UPDATE "waypost_charge"'):
+            has_charges.set()
+            assert may_go_on.wait(60)
+        return result
+
+    def prune():
+        with connection.execute_wrapper(hold_the_charges):
+            list(pruning.prune_runs(clock.now()))
+
+    with in_thread(prune):
+        assert has_charges.wait(30)
+        with in_thread(charging.book_lost):
+            wait_until_blocked()
+            may_go_on.set()
+    assert (Run.objects.count(), set(Meter.objects.values_list("cost", "cost_reserved"))) == (0, {(Decimal("0.5"), 0)})
