@@ -93,6 +93,12 @@ def test_searches_are_limited_reserved_and_charged():
     assert pricing.spent(case, response)["cost"] == Decimal("0.001") + Decimal("0.02") + Decimal("0.0025")
 
 
+def test_a_full_context_is_not_reserved_at_the_price_of_a_longer_one():
+    """Input costs $3.75 a million with a write to the cache and output $15, and more beyond 200,000 tokens."""
+    case = worst_case({"provider": "anthropic", "model_id": "claude-sonnet-4-5"}, WebSearchTool(max_uses=1))
+    assert (case.tokens, case.cost) == (200_100, Decimal("0.75") + Decimal("0.0015") + Decimal("0.01"))
+
+
 def test_a_conversation_that_the_provider_keeps_reserves_the_whole_context():
     assert worst_case(GPT, openai_previous_response_id="resp_1").tokens == 400_100
     assert worst_case(GPT, openai_previous_response_id="auto").tokens < 1000

@@ -83,9 +83,8 @@ def _worst_costs(minute: int) -> dict[str, Decimal]:
 
 
 def _rounded_up(tokens: int) -> int:
-    """By at most 3%."""
-    step = 1 << max(tokens.bit_length() - 6, 0)
-    return -(-tokens // step) * step
+    """By at most 3%, and not past a full thousand, where a dearer tier may begin."""
+    return min(tokens + -tokens % step for step in (1 << max(tokens.bit_length() - 6, 0), 1000))
 
 
 def spent(case: WorstCase, response: ModelResponse) -> dict[str, Any]:
