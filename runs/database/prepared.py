@@ -100,7 +100,8 @@ def rows(statement: str, values: Any = None) -> list[tuple[Any, ...]]:
             except BaseException:
                 pool.putconn(link)
                 raise
-            if pool.max_size < POOL_SIZE or _latest.setdefault(None, link) is not link:
+            # The last one free is never kept, since others may be waiting for it.
+            if not pool.get_stats()["pool_available"] or _latest.setdefault(None, link) is not link:
                 pool.putconn(link)
             return found
         database.close_if_health_check_failed()

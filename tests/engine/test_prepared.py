@@ -1,6 +1,8 @@
+from contextlib import ExitStack
+
 import psycopg
 import pytest
-from django.db import connection
+from django.db import OperationalError, connection
 
 from waypost import agent, step, submit
 from waypost.runs.database import prepared, sql
@@ -18,7 +20,8 @@ def as_in_an_executor(transactional_db, monkeypatch):
     connection.close()
     pool = {"min_size": 1, "max_size": 1, "connection_class": prepared.PreparingConnection}
     monkeypatch.setitem(connection.settings_dict["OPTIONS"], "pool", pool)
-    yield
+    yield pool
+    prepared.give_back_latest()
     connection.close()
     connection.close_pool()
     monkeypatch.undo()
@@ -75,3 +78,25 @@ def test_a_migration_that_adds_a_column_breaks_no_prepared_statement(as_in_an_ex
         assert lifecycle.claim("test", [("work", 1)]) is None
     finally:
         sql.rows("ALTER TABLE waypost_run DROP COLUMN added")
+
+
+def test_the_last_free_connection_is_not_kept_from_those_who_need_it(as_in_an_executor):
+    as_in_an_executor["max_size"] = prepared.POOL_SIZE
+    connection.pool.open()
+    with ExitStack() as taken:
+        for _ in range(prepared.POOL_SIZE - 1):
+            taken.enter_context(connection.pool.connection())
+        prepared.rows("SELECT 1")
+        assert connection.pool.get_stats()["pool_available"] == 1
+
+
+def test_a_kept_connection_that_has_broken_fails_one_statement(as_in_an_executor):
+    as_in_an_executor.update(min_size=2, max_size=prepared.POOL_SIZE)
+    connection.pool.open(wait=True)
+    [(kept,)] = prepared.rows("SELECT pg_backend_pid()")
+    assert prepared.rows("SELECT pg_backend_pid()") == [(kept,)]
+    with connection.pool.connection() as other:
+        other.execute("SELECT pg_terminate_backend(%s, 30000)", [kept])
+    with pytest.raises(OperationalError):
+        prepared.rows("SELECT 1")
+    assert prepared.rows("SELECT 1") == [(1,)]
