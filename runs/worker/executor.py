@@ -77,8 +77,12 @@ class Executor(tasks.ClaimingHost):
             self._threads.poll()
 
     def after(self, run: Run) -> None:
-        """A claim that sees other runs queued polls by itself, but not for those that a limit holds back."""
-        if run.slot is not None or run.tenant_slot is not None or not self._queues or broker.is_silent():
+        """A claim that sees other runs queued polls by itself, but not for those that this one has held back.
+
+        It may have filled a limit, and a child's end locks its parent, which a claim then passes over.
+        """
+        has_held_back = run.slot is not None or run.tenant_slot is not None or run.parent_id is not None
+        if has_held_back or not self._queues or broker.is_silent():
             self.poll()
 
     def claim(self) -> Run | None:

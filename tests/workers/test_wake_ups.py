@@ -1,16 +1,23 @@
+import threading
+
 import redis
+from django.db import connection
 
 from tests.agents import spending, troubles, version_one, version_two
 from tests.agents.payments import payments
 from tests.support.in_process import make_user
 from tests.support.launch import eventually
-from waypost import signal, submit
+from tests.workers.test_races import in_thread, one_pass
+from waypost import agent, signal, spawn, submit
 from waypost.approvals import decisions
 from waypost.approvals.models import Request
 from waypost.runs import conf
 from waypost.runs.database import clock
+from waypost.runs.engine import journal
 from waypost.runs.models import BudgetPolicy, Event, Run, Worker
-from waypost.runs.state import blobs, broker
+from waypost.runs.state import blobs, broker, lifecycle
+from waypost.runs.worker.executor import Executor
+from waypost.testing import Sandbox
 
 
 def test_nothing_that_arrives_early_twice_or_while_the_run_is_parking_is_missed_or_doubled(cluster, receiver):
@@ -84,3 +91,44 @@ def test_versions_are_served_side_by_side_and_a_missing_one_is_named(cluster):
     cluster.load("tests.agents.version_one", "tests.agents.version_two").start_worker()
     assert blobs.readable(cluster.wait(stays).result) == ["one", None]
     assert eventually(lambda: Worker.objects.alive().count() == 2)
+
+
+def test_a_parent_that_a_claim_passed_over_while_a_child_ended_is_looked_for_again(transactional_db, monkeypatch):
+    @agent
+    def part(): ...
+
+    @agent
+    def work():
+        for child in [spawn(part), spawn(part)]:
+            child.result()
+
+    has_parent, may_end, polls = threading.Event(), threading.Event(), []
+
+    def hold_the_parent(run, statement, *more):
+        result = run(statement, *more)
+        if statement == journal.FENCE_BELOW_PARENT:
+            has_parent.set()
+            assert may_end.wait(60)
+        return result
+
+    def end_the_second():
+        with connection.execute_wrapper(hold_the_parent):
+            one_pass("part")
+
+    with Sandbox():
+        parent = submit(work)
+        one_pass()
+        one_pass("part")
+        second = Run.objects.get(agent="part", status="queued")
+        with in_thread(end_the_second):
+            assert has_parent.wait(30)
+            claimed = lifecycle.claim("test", [("work", 1)])
+            may_end.set()
+        assert (claimed, Run.objects.get(id=parent.id).status) == (None, "queued")
+
+    executor = Executor(None, "test", 1, ["default"], isolated=False)
+    monkeypatch.setattr(executor, "_queues", [broker.queue_name("work", 1)])
+    monkeypatch.setattr(executor, "poll", lambda: polls.append(1))
+    monkeypatch.setattr(broker, "is_silent", lambda: False)
+    executor.after(second)
+    assert polls
