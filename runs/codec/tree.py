@@ -157,13 +157,15 @@ def _mapping(value: Mapping[Any, Any], form: Form, depth: int) -> Any:
 
 def _fields(value: Any, form: Form) -> dict[str, Any]:
     """A dataclass's or model's fields. Fingerprints leave defaults out, so a field can be added under open runs."""
-    fields = {}
-    for name, default in _defaults(type(value)).items():
-        item = getattr(value, name, NO_DEFAULT)
-        is_left_out = form is Form.CANONICAL and type(item) is type(default) and item == default
-        if item is not NO_DEFAULT and not is_left_out:
-            fields[name] = item
-    return fields if dataclasses.is_dataclass(value) else fields | (value.model_extra or {})
+    defaults = _defaults(type(value))
+    fields = {name: item for name in defaults if (item := getattr(value, name, NO_DEFAULT)) is not NO_DEFAULT}
+    if not dataclasses.is_dataclass(value):
+        fields |= value.model_extra or {}
+    if form is Form.CANONICAL:
+        for name, default in defaults.items():
+            if name in fields and type(fields[name]) is type(default) and fields[name] == default:
+                del fields[name]
+    return fields
 
 
 @lru_cache(maxsize=1024)

@@ -145,4 +145,5 @@ def _finish_turn(turn: LiveStep, inner: Scope, previous: str | None, output: byt
     turn.finish(output, via=via, sql=FINISH_TURN, keys=[saved.key for saved in behind], folded=len(behind))
     for saved in behind:
         del session.saved[saved.key]
+    turn.remember(output=None)
     turn.leave()
