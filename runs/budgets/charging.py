@@ -107,7 +107,7 @@ def finishing(condition: str, parts: str) -> str:
 
 
 RESERVE = reserving()
-NO_TERMS = {"meters": [], "bounds": "{}", "until": None, "policies": [], "seen": ""}
+NO_TERMS: dict[str, Any] = {"meters": [], "bounds": "{}", "until": None, "policies": [], "seen": ""}
 
 
 class Shortfall(Exception):
@@ -135,7 +135,7 @@ def make_room(step: LiveStep, cost: Decimal, tokens: int = 0) -> Terms | None:
         return None
     run, found = step.session.run, terms.lock(step)
     note_revision(run, found.policies.by_id[run.policy_id])
-    needed = {COST: caps.rounded_up(cost), TOKENS: tokens}
+    needed: dict[str, Amount] = {COST: caps.rounded_up(cost), TOKENS: tokens}
     require_room([(_with_step_use(cap, step), needed[cap.unit]) for cap in found.caps])
     return found
 
@@ -158,7 +158,7 @@ def reserve(
     row = step.journal.returning(sql, values | (under.values if under else NO_TERMS) | whose | call)
     if row == ():
         return step.journal.read(lambda: prepared.select(Charge, UNDER_WAY, [run.id, step.key]))[0]
-    return row and prepared.instance(Charge, row)
+    return prepared.instance(Charge, row) if row else None
 
 
 def note_revision(run: Run, policy: BudgetPolicy) -> None:
@@ -207,10 +207,11 @@ class Booking:
 
     def write(self, session: Session | None = None) -> None:
         """Inside a transaction. Does nothing if the charge is booked already."""
-        run_id = self.charge.run_id
+        members, policies = [], None
         # Before the meters are locked, which other runs wait for.
-        members = run_id and (terms.members_of(session) if session else caps.lineage(prepared.get(Run, run_id)))
-        policies = members and (_policies_at_reservation(session) or caps.policies_of(members))
+        if run_id := self.charge.run_id:
+            members = terms.members_of(session) if session else caps.lineage(prepared.get(Run, run_id))
+            policies = _policies_at_reservation(session) or caps.policies_of(members)
         if meters := caps.meters_in(prepared.rows(BOOK, self.values | {"offset": clock.offset})):
             self._tell(members, policies, meters)
 
@@ -229,10 +230,10 @@ class Booking:
         if has_locks:
             self._tell(terms.members_of(session), under.policies, under.meters)
 
-    def _tell(self, members: list[Member], policies: Policies, meters: dict[str, Meter]) -> None:
+    def _tell(self, members: list[Member], policies: Policies | None, meters: dict[str, Meter]) -> None:
         """The meters are locked, and are given as they were before."""
         charge, amounts = self.charge, self.amounts
-        for cap in caps.binding(members, policies, meters, charge.at) if members else ():
+        for cap in caps.binding(members, policies, meters, charge.at) if policies else ():
             if cap.limit is not None and cap.unit in amounts and cap.name != PER_STEP:
                 _warn_if_crossed(charge, cap, cap.used + amounts[cap.unit])
         if (cost := amounts[COST]) > charge.cost_reserved:

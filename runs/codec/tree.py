@@ -72,7 +72,7 @@ def _tree(value: Any, form: Form, depth: int) -> Any:
 
 
 def _content(value: Any, form: Form, depth: int) -> Any:
-    kind = type(value)
+    kind: type = type(value)
     if _is_only_fields(kind):
         return {"$object": [kind.__name__, _mapping(_fields(value, form), form, depth)]}
     if isinstance(value, Enum):
@@ -157,7 +157,8 @@ def _mapping(value: Mapping[Any, Any], form: Form, depth: int) -> Any:
 
 def _fields(value: Any, form: Form) -> dict[str, Any]:
     """A dataclass's or model's fields. Fingerprints leave defaults out, so a field can be added under open runs."""
-    defaults = _defaults(type(value))
+    kind: type = type(value)
+    defaults = _defaults(kind)
     fields = {name: item for name in defaults if (item := getattr(value, name, NO_DEFAULT)) is not NO_DEFAULT}
     if not dataclasses.is_dataclass(value):
         fields |= value.model_extra or {}
@@ -174,7 +175,7 @@ def _defaults(kind: Any) -> dict[str, Any]:
         {one.name: one for one in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else kind.model_fields
     )
     return {
-        name: one.default_factory() if one.default_factory in (list, dict, set) else one.default  # type: ignore[misc]
+        name: one.default_factory() if one.default_factory in (list, dict, set) else one.default
         for name, one in declared.items()
     }
 

@@ -256,7 +256,7 @@ def _end(session: Session, ending: Ending | None) -> None:
         lifecycle.end_stopped(run, **_totals(session))
     else:
         result = None if ending.result is None else blobs.pack(run.id, ending.result)
-        facts = {"result": result, "loose_ends": loose_ends} | _totals(session)
+        facts: dict[str, Any] = {"result": result, "loose_ends": loose_ends} | _totals(session)
         lifecycle.end(run, ending.status, ending.reason, ending.detail, **facts)
         # Most runs read no signal, and save the query.
         if (run.key or run.first_id) and any(saved.kind in ("signal", "turn") for saved in session.saved.values()):

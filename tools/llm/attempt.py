@@ -248,7 +248,7 @@ class ModelAttempt:
         return steps.after_failure(self.step, self.definition, error)
 
 
-def _booking(charge: Charge, outcome: str, spent: dict[str, Any], **words: str) -> Booking:
+def _booking(charge: Charge, outcome: str, spent: dict[str, Any], **words: Any) -> Booking:
     return Booking(charge, outcome, **spent, **words) if spent else Booking.estimate(charge, outcome, **words)
 
 

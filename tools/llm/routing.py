@@ -73,7 +73,7 @@ def admit(
     step: LiveStep, choice: Choice, cases: list[WorstCase], transcriber: Transcriber
 ) -> tuple[WorstCase, Charge] | None:
     """Returns once a request may be sent, or with None if what was remembered does not allow it."""
-    memo, name = step.session.memo, choice.name
+    memo, name, is_clear = step.session.memo, choice.name, False
 
     def reserve(case: WorstCase, under: Terms | None) -> tuple[WorstCase, Charge] | None:
         row = case.entry.row
@@ -84,18 +84,19 @@ def admit(
         step.remember()
         return case, charge
 
-    def check_and_reserve(case: WorstCase) -> tuple[WorstCase, Charge] | None:
+    def check_and_reserve(case: WorstCase) -> tuple[WorstCase, Charge]:
         row = case.entry.row
         if (was := memo.get(f"model {row.name}")) is None:
             [(was,)] = prepared.rows(MODEL_BEFORE, [step.session.run.id, row.name])
         reserved = reserve(case, charging.make_room(step, case.cost, case.tokens))
+        assert reserved is not None
         if was not in (None, row.spec):
             step.log("version.changed", what="model", detail=f"The model {row.name} changed from {was} to {row.spec}.")
         if row.name != name:
             step.log("model.fallback", detail=f"The model {row.name} ({row.spec}) stands in for {name}.")
         return reserved
 
-    def choose() -> tuple[WorstCase, Charge] | Wait | None:
+    def choose() -> tuple[WorstCase, Charge] | Wait:
         """Only a provider that is out of service is passed over, not a busy one."""
         nonlocal is_clear
         if is_clear := queue.is_clear(cases[0].entry.service):
@@ -114,7 +115,6 @@ def admit(
 
     if choice.is_remembered:
         return reserve(cases[0], terms.remembered(step.session))
-    is_clear = False
     case, charge = stopping.decide(step, choose)
     memo[f"model {charge.name}"] = charge.model
     if is_clear and charge.name == name:
