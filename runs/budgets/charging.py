@@ -38,6 +38,8 @@ def _least_room(unit: str) -> str:
 
 
 AMOUNTS = "key, cost, cost_reserved, tokens, tokens_reserved"
+# Midnight may pass while a transaction waits for the meters of the day before.
+ON_ITS_DAY = "least(now, %(until)s::timestamptz - interval '1 microsecond')"
 IS_LOCKED = "key = ANY(ARRAY(SELECT key FROM locked))"
 BOOK_PARTS = f"""charge AS (
     UPDATE waypost_charge
@@ -51,7 +53,10 @@ BOOK_PARTS = f"""charge AS (
         tokens = tokens + %(tokens)s, tokens_reserved = tokens_reserved - tokens_freed
     FROM charge WHERE {IS_LOCKED} RETURNING {AMOUNTS}
 )"""
-BOOK = f"""WITH {terms.locked(prepared.columns(Meter))} fence AS (SELECT count(*) FROM locked), {BOOK_PARTS}
+# The sweeper holds no run's lock, so it takes the charge before the meters, as pruning does.
+CHARGE_FIRST = "AND EXISTS (SELECT FROM waypost_charge WHERE id = %(charge)s FOR NO KEY UPDATE)"
+BOOK = f"""WITH {terms.locked(prepared.columns(Meter), CHARGE_FIRST)}
+fence AS (SELECT count(*) FROM locked), {BOOK_PARTS}
 SELECT {prepared.columns(Meter)} FROM locked WHERE EXISTS (SELECT FROM charge)"""
 # What `left_for` would give after the booking.
 BUDGET_LEFT = f"""|| (
@@ -88,7 +93,7 @@ def reserving(condition: str = "", parts: str = "") -> str:
         run_id, agent, tenant, step_key, attempt, epoch, meters, policy_revision, kind, name, model, provider,
         cost_reserved, tokens_reserved, at, status, outcome, detail, refused_answer, cost, input_tokens, output_tokens
     ) SELECT id, %(agent)s, %(tenant)s, %(key)s, %(attempt)s, %(epoch)s, %(meters)s::text[], %(revision)s, %(kind)s,
-        %(charged)s, %(model)s, %(provider)s, %(cost)s, %(tokens)s, now, 'reserved', '', '', '', 0, 0, 0
+        %(charged)s, %(model)s, %(provider)s, %(cost)s, %(tokens)s, {ON_ITS_DAY}, 'reserved', '', '', '', 0, 0, 0
     FROM fence RETURNING {prepared.columns(Charge)}
 ){parts} SELECT fence.*, charge.* FROM fence, charge"""
 
@@ -102,7 +107,7 @@ def finishing(condition: str, parts: str) -> str:
 
 
 RESERVE = reserving()
-NO_TERMS = {"meters": [], "bounds": "{}", "until": None, "policies": [], "seen": ""}
+NO_TERMS: dict[str, Any] = {"meters": [], "bounds": "{}", "until": None, "policies": [], "seen": ""}
 
 
 class Shortfall(Exception):
@@ -130,7 +135,7 @@ def make_room(step: LiveStep, cost: Decimal, tokens: int = 0) -> Terms | None:
         return None
     run, found = step.session.run, terms.lock(step)
     note_revision(run, found.policies.by_id[run.policy_id])
-    needed = {COST: caps.rounded_up(cost), TOKENS: tokens}
+    needed: dict[str, Amount] = {COST: caps.rounded_up(cost), TOKENS: tokens}
     require_room([(_with_step_use(cap, step), needed[cap.unit]) for cap in found.caps])
     return found
 
@@ -153,7 +158,7 @@ def reserve(
     row = step.journal.returning(sql, values | (under.values if under else NO_TERMS) | whose | call)
     if row == ():
         return step.journal.read(lambda: prepared.select(Charge, UNDER_WAY, [run.id, step.key]))[0]
-    return row and prepared.instance(Charge, row)
+    return prepared.instance(Charge, row) if row else None
 
 
 def note_revision(run: Run, policy: BudgetPolicy) -> None:
@@ -202,19 +207,21 @@ class Booking:
 
     def write(self, session: Session | None = None) -> None:
         """Inside a transaction. Does nothing if the charge is booked already."""
-        run_id = self.charge.run_id
+        members, policies = [], None
         # Before the meters are locked, which other runs wait for.
-        members = run_id and (terms.members_of(session) if session else caps.lineage(prepared.get(Run, run_id)))
-        policies = members and (_policies_at_reservation(session) or caps.policies_of(members))
+        if run_id := self.charge.run_id:
+            members = terms.members_of(session) if session else caps.lineage(prepared.get(Run, run_id))
+            policies = _policies_at_reservation(session) or caps.policies_of(members)
         if meters := caps.meters_in(prepared.rows(BOOK, self.values | {"offset": clock.offset})):
             self._tell(members, policies, meters)
 
     def finish(self, step: LiveStep, output: bytes, **options: Any) -> None:
         """Books it in the statement that finishes the call. Outside a transaction, that may leave both undone."""
         session, has_locks = step.session, step.journal.is_in_transaction
+        under = terms.remembered(session)
         if has_locks:
             under = terms.lock(step, self.charge.meters, _policies_at_reservation(session))
-        elif self.cost > self.charge.cost_reserved or not (under := terms.remembered(session)):
+        elif not under or under.values["meters"] != self.charge.meters or self.cost > self.charge.cost_reserved:
             return
         # The meter of a day that has begun during the call is not among those booked.
         left = _tightest([cap for cap in under.caps if cap.meter not in self.charge.meters])
@@ -223,10 +230,10 @@ class Booking:
         if has_locks:
             self._tell(terms.members_of(session), under.policies, under.meters)
 
-    def _tell(self, members: list[Member], policies: Policies, meters: dict[str, Meter]) -> None:
+    def _tell(self, members: list[Member], policies: Policies | None, meters: dict[str, Meter]) -> None:
         """The meters are locked, and are given as they were before."""
         charge, amounts = self.charge, self.amounts
-        for cap in caps.binding(members, policies, meters, charge.at) if members else ():
+        for cap in caps.binding(members, policies, meters, charge.at) if policies else ():
             if cap.limit is not None and cap.unit in amounts and cap.name != PER_STEP:
                 _warn_if_crossed(charge, cap, cap.used + amounts[cap.unit])
         if (cost := amounts[COST]) > charge.cost_reserved:
