@@ -183,6 +183,25 @@ def test_an_undo_that_another_run_relies_on_comes_back_as_a_question(sandbox, op
     assert (shop.world, second.status) == (["bill", "reversal"], "blocked")
 
 
+@pytest.mark.parametrize("read", ["/runs/{}", "/runs/{}/waits", "/runs"])
+def test_a_repeated_resume_accepts_no_change_that_its_user_has_not_read(sandbox, operator, reviewer, read):
+    @tool(verify=lambda _: False)
+    def wire(amount: int): ...
+
+    run = sandbox.run(agent(name="wiring")(lambda: [wire(1), wire(2), wire(3)]))
+
+    def accept():
+        answer = operator.post(f"/runs/{run.id}/resume", {"accept": True})
+        sandbox.settle()
+        return answer.status_code, len(run.effects)
+
+    assert [accept(), accept(), accept()] == [(200, 2), (409, 2), (409, 2)]
+    reviewer.get(read.format(run.id))
+    assert accept() == (409, 2)
+    operator.get(read.format(run.id))
+    assert [accept(), accept()] == [(200, 3), (409, 3)]
+
+
 def test_a_run_is_paused_resumed_and_cancelled(sandbox, operator):
     path = f"/runs/{sandbox.run(awaits_go).id}"
     assert operator.post(f"{path}/resume").status_code == 409

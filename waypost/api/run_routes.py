@@ -1,6 +1,6 @@
 """Routes that start runs, read them and act on them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -11,7 +11,7 @@ from ninja import Header, Query, Router
 from pydantic import Field
 
 from waypost import reports
-from waypost.api import pages, shapes
+from waypost.api import accepting, pages, shapes
 from waypost.api.gate import Problem, may_still_read, require
 from waypost.api.routing import Whose, found, load_agents, reading, refusing, reply, writing
 from waypost.approvals import roles, tenant_grants
@@ -112,14 +112,21 @@ def list_runs(request: HttpRequest, query: Query[RunFilter]) -> HttpResponse:
     # An operator could confirm a key by submitting it.
     if query.key and not roles.has_role(request.user, roles.OPERATOR):
         rows = rows.filter(id__in=secrets.showing(query.key, rows.values_list("id", flat=True)))
-    return pages.by_age(rows, query, reports.run_summaries, newest_first=True)
+
+    def summaries(runs: Sequence[Run]) -> list[reports.Report]:
+        accepting.note_reading(request, runs)
+        return reports.run_summaries(runs)
+
+    return pages.by_age(rows, query, summaries, newest_first=True)
 
 
 @router.get("/runs/{id}", response=reading(shapes.Run))
 def read_run(request: HttpRequest, id: UUID, exact: bool = False) -> HttpResponse:
     """For one that has handed over, the latest run of its chain, unless `exact`."""
     run = found(Run.objects.all(), id, "run")
-    return reply(reports.run_details(run if exact else chains.current(run)))
+    run = run if exact else chains.current(run)
+    accepting.note_reading(request, [run])
+    return reply(reports.run_details(run))
 
 
 @router.get("/runs/{id}/steps", response=reading(shapes.page_of(shapes.Step)))
@@ -131,7 +138,8 @@ def list_steps(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> Ht
 @router.get("/runs/{id}/waits", response=reading(shapes.page_of(shapes.Wait)))
 def list_waits(request: HttpRequest, id: UUID, query: Query[pages.Paging]) -> HttpResponse:
     """What the run waits for now, oldest first."""
-    return pages.by_number(waits.open_for(_current(id).id), query, partial(reports.each, reports.wait_report))
+    accepting.note_reading(request, [run := _current(id)])
+    return pages.by_number(waits.open_for(run.id), query, partial(reports.each, reports.wait_report))
 
 
 @router.get("/runs/{id}/effects", response=reading(shapes.page_of(shapes.Effect)))
@@ -193,7 +201,7 @@ def pause_run(request: HttpRequest, id: UUID, body: shapes.Intervention = shapes
 @router.post("/runs/{id}/resume", response=writing(shapes.RunSummary))
 def resume_run(request: HttpRequest, id: UUID, body: shapes.Resumption = shapes.Resumption()) -> HttpResponse:
     """Has a paused or blocked run try again. For operators."""
-    return _operate(request, id, operating.resume, note=body.reason, accept=body.accept)
+    return _operate(request, id, accepting.resume, note=body.reason, accept=body.accept)
 
 
 @router.post("/runs/{id}/fork", response=writing(shapes.Run, 201))
