@@ -31,6 +31,8 @@ from waypost.runs.workspace.trees import Change
 
 # In a mark of a step whose outside write is recorded before its checkpoint, before the change that it made.
 LEFT = "left "
+# The mark of such a step that never returned, once an operator has agreed to go on.
+WITHOUT_FILES = "without its files"
 LOOK_UP_SECONDS = 0.1
 MOST_SAVES = 5
 TRY_STORAGE_AFTER = timedelta(seconds=30)
@@ -288,11 +290,20 @@ def fix(step: LiveStep) -> None:
 
 def hold_change(step: LiveStep) -> None:
     """In the transaction that records a step's outside write, after which the step never runs again."""
-    if step.change:
-        step.mark(LEFT + " ".join(step.change))
+    if step.turn:
+        step.mark(LEFT + " ".join(step.change or ()))
 
 
-def recall_change(step: LiveStep) -> None:
-    for mark in step.remember().marks:
-        if mark.startswith(LEFT):
-            step.change = Change(*mark.removeprefix(LEFT).split(" "))
+def recall_change(step: LiveStep, definition: StepDefinition) -> None:
+    """For a step whose write has happened. If it never returned, later calls would miss its files."""
+    marks = step.remember().marks
+    held = next((mark.removeprefix(LEFT) for mark in marks if mark.startswith(LEFT)), None)
+    if held:
+        step.change = Change(*held.split(" "))
+    elif held is None and definition.workspace and WITHOUT_FILES not in marks:
+        step.wait(
+            Reason.VERIFICATION,
+            f"{step} took effect, but did not return, so its changes to the workspace are lost. An operator can "
+            "`fork` the run to have the step run and write again, or go on without them: `resume --accept`.",
+            changes=[(step.key, WITHOUT_FILES)],
+        )

@@ -360,3 +360,36 @@ def test_a_model_is_offered_such_steps(sandbox, play, files):
     run = play(lambda: tool_loop("Write it.", [files.write, files.read]), tools=[files.write, files.read])
     assert (run.result, run.files) == ("Done.", {"a": long.encode()})
     assert sandbox.model.requests[-1].last.startswith("xxxx")
+
+
+@pytest.mark.parametrize(("dies", "forks"), [(True, False), (False, False), (True, True)])
+def test_a_step_that_is_said_to_have_happened_blocks_for_its_lost_files(sandbox, play, files, web, dies, forks):
+    @step(workspace=True)
+    def book():
+        append(str(requests.post(web.url, timeout=30).status_code))
+        if len(web.seen) == 1:
+            raise JournalError("As if the worker had died.") if dies else ConnectionError()
+
+    run = play(lambda: [files.write("a", "1"), book(), files.read()][-1])
+    sandbox.advance(3600)
+    run.resolve(run.effects[0], happened=True)
+    assert run.reason == "verification" and "workspace are lost" in run.explanation
+    run.resume()
+    assert run.reason == "verification"
+    if forks:
+        (fork := run.fork()).approve()
+        assert (fork.result, len(web.seen)) == ({"a": "1", "log": "200"}, 2)
+    else:
+        run.resume(accept=True)
+        assert (run.result, len(web.seen)) == ({"a": "1"}, 1)
+
+
+def test_a_step_that_returned_has_lost_no_files_when_a_person_supplies_its_result(play, web):
+    @step(workspace=True)
+    def book():
+        requests.post(web.url, timeout=30)
+        return threading.Lock()
+
+    run = play(lambda: book())
+    run.resolve(run.effects[0], happened=True, result=7)
+    assert run.result == 7

@@ -317,7 +317,7 @@ class StepWrites:
         if not settling.settle(self._step.session, action.tool, action.effect, action.arguments):
             self._step.scope.suspend()
         if action.effect.status == Status.DONE:
-            workspace.recall_change(self._step)
+            workspace.recall_change(self._step, self._definition)
             delivery.deliver(action)
         return self._step.finished
 
