@@ -393,3 +393,32 @@ def test_a_step_that_returned_has_lost_no_files_when_a_person_supplies_its_resul
     run = play(lambda: book())
     run.resolve(run.effects[0], happened=True, result=7)
     assert run.result == 7
+
+
+@pytest.mark.parametrize("path", ["log", "other"])
+def test_a_fork_inside_a_fallback_makes_its_change_once(sandbox, play, files, path):
+    @step(workspace=True)
+    def spare():
+        append("spare")
+
+    @step(workspace=True)
+    def beside():
+        with (workspace() / path).open("a") as file:
+            file.write("beside")
+
+    deployed = []
+
+    @step(fallback=spare, verify=lambda _: bool(deployed))
+    def broken():
+        raise ConnectionError
+
+    branches = [broken, lambda: [sleep(3600), beside()]]
+    run = play(lambda: each(range(2), lambda place: branches[place]()))
+    sandbox.advance(7200)
+    assert (run.reason, b"".join(run.files.values())) == ("verification", b"sparebeside")
+
+    deployed.append(True)
+    fork = run.fork()
+    sandbox.advance(7200)
+    written = b"".join(fork.files.values())
+    assert (fork.status, written.count(b"spare"), written.count(b"beside")) == ("succeeded", 1, 1)

@@ -12,7 +12,7 @@ from waypost.forks import family
 from waypost.runs.database import sql
 from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.errors import Refused
-from waypost.runs.models import Event, Run, Status, Step
+from waypost.runs.models import Event, Run, Snapshot, Status, Step
 from waypost.runs.state import lifecycle, secrets
 from waypost.runs.text import clean
 from waypost.tools.models import Effect, Reuse
@@ -58,7 +58,26 @@ def find(run: Run, key: str | None) -> Cut:
     runs = list(family.tree(run.tree_id))
     limits = list(_not_to_be_copied([one.id for one in runs]))
     wanted = [_at_key(*named(run, key))] if key is not None else [*_failures(runs), _at_end(family.root_of(run), runs)]
-    return min([*wanted, *limits], key=lambda cut: cut.at)
+    cut = min([*wanted, *limits], key=lambda cut: cut.at)
+    while earlier := _before_open_fallback(runs, cut):
+        cut = earlier
+    return cut
+
+
+def _before_open_fallback(runs: list[Run], cut: Cut) -> Cut | None:
+    """An unfinished call's fallback is not copied, so no later files may be, which would hold its change already."""
+    changes = Snapshot.objects.filter(run__in=runs)
+    for id, run_id, key in changes.filter(step_key__contains=FALLBACK_SCOPE).values_list("id", "run", "step_key"):
+        finished, outer = Step.objects.filter(run=run_id, ended_at__lt=cut.at), key.partition(FALLBACK_SCOPE)[0]
+        later = changes.filter(run=run_id, id__gt=id, step_key__in=finished.values("key"))
+        if (
+            not finished.filter(key=outer).exists()
+            and later.exclude(step_key__startswith=outer + FALLBACK_SCOPE).exists()
+        ):
+            earlier = _before(run_id, key, "whose fallback had changed the workspace")
+            if earlier.at < cut.at:
+                return earlier
+    return None
 
 
 def named(run: Run, typed: str) -> tuple[Run, str]:
