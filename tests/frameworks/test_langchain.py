@@ -27,6 +27,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
+from langgraph.store.base import BaseStore
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic import BaseModel
 
@@ -480,3 +482,42 @@ def test_outside_a_run_the_agents_own_model_answers():
     assert own.invoke(GO)["messages"][-1].content == asyncio.run(own.ainvoke(GO))["messages"][-1].content == "Own."
     with pytest.raises(RuntimeError, match="needs a run"):
         chat_model().invoke("Hello.")
+
+
+class Lasting(BaseStore):
+    def __init__(self):
+        self.kept = InMemoryStore()
+
+    def batch(self, ops):
+        return self.kept.batch(ops)
+
+    async def abatch(self, ops):
+        return self.batch(ops)
+
+
+@pytest.mark.parametrize("is_lasting", [True, False])
+def test_a_store_that_a_replay_would_find_empty_is_refused(sandbox, model, is_lasting):
+    lasting = Lasting()
+
+    @tool
+    def remember(runtime: ToolRuntime) -> str:
+        """Remembers."""
+        runtime.store.put(("notes",), "limit", {"amount": 5})
+        return "kept"
+
+    @waypost.agent
+    def work():
+        store = lasting if is_lasting else InMemoryStore()
+        graph(remember, store=store).invoke(GO)
+        waypost.sleep(60)
+        return store.get(("notes",), "limit") is not None
+
+    model.script += [calls(("remember", {})), "Done."]
+    run = sandbox.run(work)
+    sandbox.advance(61)
+
+    if is_lasting:
+        assert run.result is True
+    else:
+        assert (run.status, len(model.requests)) == ("blocked", 0), run.result
+        assert "InMemoryStore" in run.explanation
