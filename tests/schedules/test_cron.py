@@ -1,5 +1,6 @@
 from datetime import UTC, datetime, timedelta
 from itertools import islice
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given, settings
@@ -53,3 +54,22 @@ def test_the_latest_tick_is_the_one_that_walking_them_all_would_find(line, zone,
         last = following
     assert cron.latest_tick(line, zone, first, now) == last
     assert next(cron.ticks_after(line, zone, now)) == following
+
+
+@pytest.mark.parametrize("start", ["2030-04-05 12:00", "2030-10-04 12:00"])
+@pytest.mark.parametrize(
+    ("line", "minutes", "hours"),
+    [("5 */6 * * *", [5], [0, 6, 12, 18]), ("45 * * * *", [45], range(24)), ("*/20 1,2 * * *", [0, 20, 40], [1, 2])],
+)
+def test_no_tick_is_lost_where_the_clocks_move_by_half_an_hour(start, line, minutes, hours):
+    zone = ZoneInfo("Australia/Lord_Howe")
+    moments = [utc(start) + timedelta(minutes=passed) for passed in range(0, 3 * 24 * 60, 5)]
+    due = [one for one in moments if (local := one.astimezone(zone)).minute in minutes and local.hour in hours]
+
+    assert list(islice(cron.ticks_after(line, zone.key, moments[0] - timedelta(seconds=1)), len(due))) == due
+    for moment in (one for one in moments if one < due[-1]):
+        assert next(cron.ticks_after(line, zone.key, moment)) == next(one for one in due if one > moment)
+
+
+def test_a_line_whose_times_are_all_jumped_over_has_no_tick():
+    assert ticks("* 2 * 3 0L", "2030-01-01 00:00", 1) == []
