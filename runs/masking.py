@@ -224,14 +224,18 @@ def _starts(text: str, part: str) -> Iterator[int]:
 
 def diagnostic(text: str, mask: str = MASK) -> str:
     """Masks the secrets of this process's environment, and whatever has the shape of a credential."""
-    text = _of_environment(tuple(os.environb.items())).text(text, mask=mask)
+    text = of_environment().text(text, mask=mask)
     for shape in CREDENTIALS:
         text = shape.sub(rf"\1{mask}", text)
     return text
 
 
+def of_environment() -> Mask:
+    return _of_environment(tuple(os.environb.items()))
+
+
 def secrets_of_environment() -> set[str]:
-    return {value for value in _of_environment(tuple(os.environb.items())).values if len(value) >= SHORTEST}
+    return {value for value in of_environment().values if len(value) >= SHORTEST}
 
 
 @lru_cache(maxsize=1)

@@ -4,13 +4,14 @@ from collections import deque
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cached_property
 from itertools import accumulate
 from time import monotonic
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from waypost.runs import awaiting, codec, limits
+from waypost.runs import awaiting, codec, limits, masking
 from waypost.runs.database import clock
 from waypost.runs.engine.journal import Journal, fence
 from waypost.runs.engine.live_step import LiveStep
@@ -63,7 +64,7 @@ def emit(scope: Scope, data: Any) -> None:
     if step.finished:
         return step.outcome()
     step.go_live()
-    step.on_finish = lambda: append(step.journal, step.key, 1, [(Kind.DATA, data)])
+    step.on_finish = lambda: append(step.journal, step.key, 1, [(Kind.DATA, masking.of_environment().data(data))])
     step.finish(codec.encode(None))
     return step.conclude()
 
@@ -94,7 +95,7 @@ class StepStream:
     def __init__(self, step: LiveStep) -> None:
         self._step, self._started = step, monotonic()
         self._held: deque[tuple[str, Any]] = deque()
-        step.before_finish = self.flush
+        step.before_finish = self._write
         self.reset()
 
     def reset(self) -> None:
@@ -103,14 +104,14 @@ class StepStream:
         earlier = _last_streamed(marks)
         self._attempt = max(self._step.attempt, earlier + 1)
         self._held.clear()
-        self._latest_text = ""
+        self._latest_text = self._written_text = ""
         if earlier and f"{WITHDRAWN}{earlier}" not in marks and self._can_commit():
             self._commit([(Kind.RESET, None)], f"{WITHDRAWN}{earlier}")
 
     def add(self, kind: str, data: Any = None) -> None:
         """Inside the user's transaction it is held, since a rollback would take the fence's count with it."""
-        self._held.append((kind, data))
-        if self._ends_inside_secret(data) or not self._can_commit():
+        self.hold(kind, data)
+        if self._ends_inside(self._step.session.secrets) or not self._can_commit():
             return
         if awaiting.running_loop() is None:
             self.flush()
@@ -122,14 +123,38 @@ class StepStream:
     def hold(self, kind: str, data: Any = None) -> None:
         """For the commit that finishes the call."""
         self._held.append((kind, data))
+        if isinstance(data, str):
+            longest = max(self._step.session.secrets.longest, self._environment.longest)
+            self._latest_text = (self._latest_text + data)[-longest:]
+        elif kind == Kind.DONE:
+            self._latest_text = ""
 
     def flush(self) -> None:
+        if not self._ends_inside(self._environment):
+            self._write()
+
+    def _write(self) -> None:
         entries = []
         with suppress(IndexError):  # The call's own threads may be taking them too.
             while self._held:
                 entries.append(self._held.popleft())
         if entries:
-            self._commit(entries, f"{STREAMED}{self._attempt}")
+            self._commit(self._masked(entries), f"{STREAMED}{self._attempt}")
+
+    @cached_property
+    def _environment(self) -> masking.Mask:
+        return masking.of_environment()
+
+    def _masked(self, entries: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+        """Readers may not have this worker's environment, so its secrets are never stored."""
+        mask, before = self._environment, self._written_text
+        texts = [data for _, data in entries if isinstance(data, str)]
+        self._written_text = "".join([before, *texts])[-mask.longest :]
+        written, *pieces = mask.pieces([before, *texts])
+        if pieces and written != mask.text(before):  # Its first few characters are out already.
+            pieces[0] = masking.MASK + pieces[0]
+        shown = iter(pieces)
+        return [(kind, next(shown) if isinstance(data, str) else mask.data(data)) for kind, data in entries]
 
     @property
     def age(self) -> float:
@@ -142,13 +167,10 @@ class StepStream:
                 self._step.open(took=self.age)
             append(self._step.journal, self._step.key, self._attempt, entries)
 
-    def _ends_inside_secret(self, data: Any) -> bool:
+    def _ends_inside(self, mask: masking.Mask) -> bool:
         """A call may pass on the words of a model of its own, piece by piece."""
-        if not (mask := self._step.session.secrets):
-            return False
-        if isinstance(data, str):
-            self._latest_text = (self._latest_text + data)[-mask.longest :]
-        return len(self._latest_text) - mask.settled(self._latest_text) >= TELLING_CHARACTERS
+        text = self._latest_text
+        return len(text) - mask.settled(text) >= TELLING_CHARACTERS
 
     def _can_commit(self) -> bool:
         session = self._step.session

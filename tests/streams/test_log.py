@@ -95,6 +95,24 @@ def test_a_secret_that_a_step_emits_in_pieces_is_masked_at_every_moment(sandbox)
     assert said(run.fork("pass_on_words#0")) == said(run)
 
 
+@pytest.mark.parametrize("cut", [0, 2, 5, 12])
+def test_a_secret_of_the_environment_is_masked_before_it_is_stored(sandbox, monkeypatch, cut):
+    monkeypatch.setenv("BANK_API_KEY", key := "sk-live-0123456789")
+
+    @step
+    def pass_on_words():
+        for piece in (f"Use {key[:cut]}", {"key": key}, f"{key[cut:]}, not", " sk-live"):
+            emit(piece)
+
+    run = sandbox.run(agent(name="telling")(lambda: [emit([key]), pass_on_words()]))
+    monkeypatch.delenv("BANK_API_KEY")
+
+    own, first, inside, *rest, _ = (data for *_, data in said(run))
+    assert (own, inside) == ([MASK], {"key": MASK})
+    assert first + "".join(rest) == f"Use {key[:cut] if cut < 4 else ''}{MASK}, not sk-live"
+    assert not any(b"6789" in bytes(data) for data in StreamEntry.objects.values_list("data", flat=True))
+
+
 @pytest.mark.parametrize("declare", [step, tool, tool(read_only=True)])
 def test_a_new_attempt_starts_with_reset_even_if_it_emits_nothing(sandbox, declare):
     @declare

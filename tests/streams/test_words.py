@@ -255,6 +255,15 @@ def test_a_secret_is_masked_across_borders_whether_it_is_known_before_or_after(s
         assert "sesame" not in str(said(run, entry.id)) and "now" not in str(said(run, entry.id))
 
 
+def test_a_secret_of_the_environment_is_masked_in_a_models_words(sandbox, monkeypatch):
+    monkeypatch.setenv("VAULT_PASSPHRASE", "correct horse battery")
+    sandbox.model.says("Say correct horse battery, not correct horse")
+    run = sandbox.run(answering)
+
+    assert shown(run) == {"generate#0": f"Say {MASK}, not correct horse"}
+    assert [kind for kind, *_ in said(run)][-2:] == ["done", "end"]
+
+
 def test_however_a_text_is_cut_no_part_of_a_secret_is_let_out():
     mask, chance = Mask([KEY, "6789-and-more", 'a "quoted" one']), random.Random(1)
     parts = [KEY, KEY[:9], "-and-more", " ", "x", 'a \\"quoted\\" one', "a "]
