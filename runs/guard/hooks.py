@@ -2,10 +2,10 @@
 
 import threading
 
-from waypost.runs.guard import alchemy, database, machine, network
+from waypost.runs.guard import alchemy, database, drivers, machine, network
 
 _lock = threading.Lock()
-_missing = [network, database, alchemy, machine]
+_missing = [network, database, alchemy, drivers, machine]
 
 
 def install() -> None:
