@@ -495,21 +495,26 @@ class Lasting(BaseStore):
         return self.batch(ops)
 
 
+@pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("is_lasting", [True, False])
-def test_a_store_that_a_replay_would_find_empty_is_refused(sandbox, model, is_lasting):
+def test_a_write_that_a_replay_would_miss_in_the_store_is_refused(sandbox, model, is_lasting, is_async):
     lasting = Lasting()
 
-    @tool
     def remember(runtime: ToolRuntime) -> str:
         """Remembers."""
         runtime.store.put(("notes",), "limit", {"amount": 5})
         return "kept"
 
+    async def remember_async(runtime: ToolRuntime) -> str:
+        """Remembers."""
+        await runtime.store.aput(("notes",), "limit", {"amount": 5})
+        return "kept"
+
     @waypost.agent
-    def work():
+    async def work():
         store = lasting if is_lasting else InMemoryStore()
-        graph(remember, store=store).invoke(GO)
-        waypost.sleep(60)
+        await graph(tool("remember")(remember_async if is_async else remember), store=store).ainvoke(GO)
+        await asyncio.sleep(60)
         return store.get(("notes",), "limit") is not None
 
     model.script += [calls(("remember", {})), "Done."]
@@ -519,5 +524,27 @@ def test_a_store_that_a_replay_would_find_empty_is_refused(sandbox, model, is_la
     if is_lasting:
         assert run.result is True
     else:
-        assert (run.status, len(model.requests)) == ("blocked", 0), run.result
+        assert (run.status, len(model.requests)) == ("blocked", 1), run.result
         assert "InMemoryStore" in run.explanation
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_tool_may_read_the_graphs_store_in_memory_and_fill_one_of_its_own(sandbox, model, writes):
+    store = InMemoryStore()
+
+    @tool
+    def recall(runtime: ToolRuntime) -> str:
+        """Recalls."""
+        (store if writes else InMemoryStore()).put(("scratch",), "seen", {})
+        return runtime.store.get(("notes",), "limit").value["words"]
+
+    @waypost.agent
+    def work():
+        store.put(("notes",), "limit", {"words": "five at most"})
+        return graph(recall, store=store).invoke(GO)["messages"][-2].content
+
+    model.script += [calls(("recall", {})), "Done."]
+    run = sandbox.run(work)
+
+    assert "InMemoryStore" in run.explanation if writes else run.result == "five at most"
+    assert store.get(("scratch",), "seen") is None

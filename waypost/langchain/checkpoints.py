@@ -7,8 +7,6 @@ from weakref import WeakKeyDictionary
 from langchain_core.runnables import ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.runtime import Runtime
-from langgraph.store.memory import InMemoryStore
 from langgraph.types import Overwrite
 
 from waypost.frameworks.places import refuse
@@ -59,11 +57,6 @@ def _begun_here() -> dict[str, bool]:
 def require_fit(*, pinned: bool = False) -> Any:
     """The saver, if there is one. Unless its thread's state is pinned, no other pass may have left any there."""
     configured = ensure_config().get("configurable", {})
-    if any(isinstance(one, Runtime) and isinstance(one.store, InMemoryStore) for one in configured.values()):
-        refuse(
-            "The graph's InMemoryStore would lose what its tools put there, at a replay or on another worker. "
-            "Use a store in a database, or keep the values in the graph's state"
-        )
     saver = next((one for one in configured.values() if isinstance(one, BaseCheckpointSaver)), None)
     if saver is None:
         return None

@@ -10,7 +10,7 @@ from langgraph.errors import NodeTimeoutError
 from wrapt import wrap_function_wrapper
 
 from waypost.frameworks.places import note_line, refuse
-from waypost.langchain import checkpoints, pools, threads
+from waypost.langchain import checkpoints, pools, stores, threads
 from waypost.runs import context
 from waypost.runs.engine.scope import Scope
 
@@ -55,3 +55,4 @@ class Watcher(BaseCallbackHandler):
 
 register_configure_hook(ContextVar("waypost_watcher", default=Watcher()), inheritable=True)  # noqa: B039
 wrap_function_wrapper(ContextThreadPoolExecutor, "submit", pools.submit)
+stores.install()
