@@ -17,7 +17,8 @@ Finish = Callable[[Any], Any]
 def _is(function: Callable[..., Any], *tests: Callable[[Any], bool]) -> bool:
     while isinstance(function, functools.partial):
         function = function.func
-    return any(test(one) for test in tests for one in (function, type(function).__call__))
+    meant = (function,) if inspect.isfunction(function) else (function, type(function).__call__)
+    return any(test(one) for test in tests for one in meant)
 
 
 def is_async(function: Callable[..., Any]) -> bool:

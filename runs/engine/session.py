@@ -78,7 +78,7 @@ class Inside(context.entered):
 class Session:
     def __init__(self, run: Run, agent: AgentDefinition, host: Host, dry_run: DryRun | None = None) -> None:
         hooks.install()
-        self.run = run
+        self.run, self.run_id = run, str(run.id)
         self.agent = agent
         self.host = host
         self.dry_run = dry_run
@@ -122,7 +122,7 @@ class Session:
         self.started = time.monotonic()
         self.replay_seconds: float | None = None
         self._slice_end = 0.0
-        self._agent_code_seconds = conf.step_timeout().total_seconds()
+        self.step_timeout = conf.step_timeout()
         self._forgot_timeouts = False
 
     def check(self) -> None:
@@ -227,7 +227,7 @@ class Session:
             return context.apart(function)
 
     def back_in_agent_code(self) -> None:
-        self.host.report(Activity(deadline=time.monotonic() + self._agent_code_seconds))
+        self.host.report(Activity(deadline=time.monotonic() + self.step_timeout.total_seconds()))
 
     def _abort(self, interrupt: Interrupt) -> None:
         if not isinstance(self.interrupt, LeaseLost | JournalError):

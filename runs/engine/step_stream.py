@@ -101,7 +101,7 @@ class StepStream:
     def reset(self) -> None:
         """Begins an attempt. If the call has streamed anything, readers are told to drop it."""
         marks = self._step.saved.marks if self._step.saved else ()
-        earlier = _last_streamed(marks)
+        earlier = _last_streamed(marks) if marks else 0
         self._attempt = max(self._step.attempt, earlier + 1)
         self._held.clear()
         self._latest_text = self._written_text = ""
@@ -134,6 +134,8 @@ class StepStream:
             self._write()
 
     def _write(self) -> None:
+        if not self._held:
+            return
         entries = []
         with suppress(IndexError):  # The call's own threads may be taking them too.
             while self._held:

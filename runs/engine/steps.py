@@ -52,7 +52,7 @@ def call_step(scope: Scope, definition: StepDefinition, arguments: Arguments) ->
     if step.finished:
         return step.outcome(definition.returns)
     step.go_live(definition.retry)
-    perform(step, definition, definition.time_allowed(conf.step_timeout()))
+    perform(step, definition, definition.time_allowed(scope.session.step_timeout))
     return step.conclude(definition.returns)
 
 

@@ -18,6 +18,9 @@ class Activity(NamedTuple):
     writes: bool = False
 
 
+IN_WAYPOST = Activity()
+
+
 class Host:
     """The host of an in-process run, which nobody watches. A worker's executor overrides all of it."""
 
