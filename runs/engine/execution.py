@@ -243,7 +243,7 @@ def _block_on_error(session: Session, error: BaseException) -> NoReturn:
 
 
 def _end(session: Session, ending: Ending | None) -> None:
-    run, loose_ends = lifecycle.with_loose_ends(session.run.id)
+    run, loose_ends = lifecycle.with_loose_ends(session.run)
     # Cancelled at the last moment. Whoever did it was told so, and may have asked for an undo.
     is_cancelled = run.stop != session.run.stop and run.stop != Run.Stop.DEADLINE
     is_held = ending and run.paused and any(wait.needs_acceptance for wait in waits.load_open(run.id))

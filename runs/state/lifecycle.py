@@ -24,10 +24,13 @@ PRECEDENCE = {reason: place for place, reason in enumerate(BLOCKED_REASONS + WAI
 PARENT_ENDED, PARENT_STOPPED = "Its parent ended.", "Its parent was stopped."
 BULKY = ("input", "result")
 OPEN_WAITS = "SELECT FROM waypost_wait WHERE run_id = %(run)s AND closed_at IS NULL"
-# As a range and in order, or PostgreSQL plans it anew for each run once a few have most of the children.
+# As a range and in order, or PostgreSQL reads all runs once a few have most of the children. If it knew how few
+# runs are open, it would expect a long search, and plan anew for each.
 OPEN_CHILDREN = """SELECT FROM (
-    SELECT FROM waypost_run WHERE parent_id BETWEEN %(run)s AND %(run)s AND ended_at IS NULL ORDER BY parent_id LIMIT 1
+    SELECT FROM waypost_run WHERE parent_id BETWEEN %(run)s AND %(run)s AND num_nulls(ended_at) > 0
+    ORDER BY parent_id LIMIT 1
 ) AS child"""
+HAS_QUEUED_PARENT = "(SELECT status = 'queued' FROM waypost_run WHERE id = run.parent_id)"
 AWAITING = "SELECT FROM waypost_wait WHERE reason = 'children' AND topic = %(run)s::text AND closed_at IS NULL"
 # Waking a long parent for each of its children would cost their number times its length. So while it has others open,
 # it stays parked for this long per checkpoint, which is several times what replaying one takes. A sandbox sets none.
@@ -236,11 +239,12 @@ def _loose_ends() -> str:
     return ", ".join(f"EXISTS ({query})" for query in (OPEN_WAITS, OPEN_CHILDREN, seam.above.left_open, AWAITING))
 
 
-def with_loose_ends(run_id: UUID) -> tuple[Run, Sequence[bool]]:
-    """Of a run that is locked already."""
-    columns = prepared.columns(Run, BULKY)
-    [row] = prepared.rows(f"SELECT {_loose_ends()}, {columns} FROM waypost_run WHERE id = %(run)s", {"run": run_id})
-    return prepared.instance(Run, row[4:], BULKY), row[:4]
+def with_loose_ends(claimed: Run) -> tuple[Run, Sequence[bool]]:
+    """Of a run that is locked already, below its parent. Tells its executor if a claim may be passing that over."""
+    columns = f"{_loose_ends()}, {HAS_QUEUED_PARENT}, {prepared.columns(Run, BULKY)}"
+    [row] = prepared.rows(f"SELECT {columns} FROM waypost_run AS run WHERE id = %(run)s", {"run": claimed.id})
+    vars(claimed)["hid_parent"] = row[4]
+    return prepared.instance(Run, row[5:], BULKY), row[:4]
 
 
 def end(

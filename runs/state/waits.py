@@ -19,7 +19,8 @@ INSERT INTO waypost_wait (run_id, key, reason, topic, detail, data, due_at, open
 VALUES (%s, %s, %s, %s, %s, %s, %s, statement_timestamp() + %s, '')
 ON CONFLICT (run_id, key) WHERE closed_at IS NULL DO NOTHING RETURNING {prepared.columns(Wait)}
 """
-CLOSE = "UPDATE waypost_wait SET closed_at = statement_timestamp() + %s, outcome = %s WHERE id = ANY(%s)"
+CLOSE = f"""UPDATE waypost_wait SET closed_at = statement_timestamp() + %s, outcome = %s
+WHERE id = {prepared.any_of("%s", "bigint")}"""
 
 
 def halting_key(reason: str) -> str:

@@ -81,7 +81,7 @@ class Executor(tasks.ClaimingHost):
 
         It may have filled a limit, and a child's end locks its parent, which a claim then passes over.
         """
-        has_held_back = run.slot is not None or run.tenant_slot is not None or run.parent_id is not None
+        has_held_back = run.slot is not None or run.tenant_slot is not None or getattr(run, "hid_parent", False)
         if has_held_back or not self._queues or broker.is_silent():
             self.poll()
 

@@ -4,9 +4,12 @@ import psycopg
 import pytest
 from django.db import OperationalError, connection
 
-from waypost import agent, step, submit
+from benchmarks.cloning import clone
+from tests.support.model_server import calls
+from waypost import agent, sleep, spawn, step, submit, tool
+from waypost.patterns import tool_loop
 from waypost.runs.database import prepared, sql
-from waypost.runs.models import Run
+from waypost.runs.models import Run, Step
 from waypost.runs.state import lifecycle
 from waypost.testing import Sandbox
 
@@ -100,3 +103,40 @@ def test_a_kept_connection_that_has_broken_fails_one_statement(as_in_an_executor
     with pytest.raises(OperationalError):
         prepared.rows("SELECT 1")
     assert prepared.rows("SELECT 1") == [(1,)]
+
+
+def test_no_frequent_statement_is_planned_anew_each_time(as_in_an_executor, model_server):
+    model_server.add_model(output_price=1)
+    model_server.respond = lambda request: "Done." if request.body["messages"][1:] else calls(("note_down", {}))
+
+    @tool
+    def note_down() -> None: ...
+
+    @agent
+    def part():
+        sleep(1)
+        tool_loop("Make a note.", [note_down])
+
+    @agent
+    def work(count: int):
+        for _ in range(count):
+            spawn(part).result()
+
+    with Sandbox() as sandbox:
+        first = sandbox.run(work, {"count": 1})
+        sandbox.advance(2)
+        Step.objects.all().delete()
+        clone(Run.objects.get(parent=first.id).id, 5000)
+        parents = list(Run.objects.values_list("id", flat=True)[:50])
+        sql.rows("UPDATE waypost_run SET parent_id = (%s::uuid[])[1 + abs(hashtext(id::text)) %% 50]", [parents])
+        sql.rows("ANALYZE")
+        run = sandbox.run(work, {"count": 10})
+        for _ in range(10):
+            sandbox.advance(2)
+        assert run.status == "succeeded"
+
+    plans = dict(sql.rows("SELECT statement, custom_plans FROM pg_prepared_statements"))
+    # PostgreSQL makes five, and then decides whether one plan will do for all values.
+    assert max(plans.values()) >= 5
+    # None will for a count of children, which is made once a pass.
+    assert [statement for statement, count in plans.items() if count > 5 and "count(*)" not in statement[:20]] == []

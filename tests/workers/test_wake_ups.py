@@ -14,6 +14,8 @@ from waypost.approvals.models import Request
 from waypost.runs import conf
 from waypost.runs.database import clock
 from waypost.runs.engine import journal
+from waypost.runs.engine.execution import execute
+from waypost.runs.engine.watch import Host
 from waypost.runs.models import BudgetPolicy, Event, Run, Worker
 from waypost.runs.state import blobs, broker, lifecycle
 from waypost.runs.worker.executor import Executor
@@ -113,13 +115,13 @@ def test_a_parent_that_a_claim_passed_over_while_a_child_ended_is_looked_for_aga
 
     def end_the_second():
         with connection.execute_wrapper(hold_the_parent):
-            one_pass("part")
+            execute(second, Host())
 
     with Sandbox():
         parent = submit(work)
         one_pass()
-        one_pass("part")
-        second = Run.objects.get(agent="part", status="queued")
+        first, second = (lifecycle.claim("test", [("part", 1)]) for _ in range(2))
+        execute(first, Host())
         with in_thread(end_the_second):
             assert has_parent.wait(30)
             claimed = lifecycle.claim("test", [("work", 1)])
@@ -130,5 +132,7 @@ def test_a_parent_that_a_claim_passed_over_while_a_child_ended_is_looked_for_aga
     monkeypatch.setattr(executor, "_queues", [broker.queue_name("work", 1)])
     monkeypatch.setattr(executor, "poll", lambda: polls.append(1))
     monkeypatch.setattr(broker, "is_silent", lambda: False)
+    executor.after(first)
+    assert not polls
     executor.after(second)
     assert polls
