@@ -95,7 +95,7 @@ class StepStream:
     def __init__(self, step: LiveStep) -> None:
         self._step, self._started = step, monotonic()
         self._held: deque[tuple[str, Any]] = deque()
-        step.before_finish = self._write
+        step.before_finish = self.flush
         self.reset()
 
     def reset(self) -> None:
@@ -105,13 +105,14 @@ class StepStream:
         self._attempt = max(self._step.attempt, earlier + 1)
         self._held.clear()
         self._latest_text = self._written_text = ""
+        self._is_amid_answer = False
         if earlier and f"{WITHDRAWN}{earlier}" not in marks and self._can_commit():
             self._commit([(Kind.RESET, None)], f"{WITHDRAWN}{earlier}")
 
     def add(self, kind: str, data: Any = None) -> None:
         """Inside the user's transaction it is held, since a rollback would take the fence's count with it."""
         self.hold(kind, data)
-        if self._ends_inside(self._step.session.secrets) or not self._can_commit():
+        if self._ends_inside(self._step.session.secrets, self._environment) or not self._can_commit():
             return
         if awaiting.running_loop() is None:
             self.flush()
@@ -126,15 +127,11 @@ class StepStream:
         if isinstance(data, str):
             longest = max(self._step.session.secrets.longest, self._environment.longest)
             self._latest_text = (self._latest_text + data)[-longest:]
-        elif kind == Kind.DONE:
-            self._latest_text = ""
+        self._is_amid_answer = kind == Kind.TEXT
 
     def flush(self) -> None:
-        if not self._ends_inside(self._environment):
-            self._write()
-
-    def _write(self) -> None:
-        if not self._held:
+        """Only a model's words may stay held, since its answer ends with another entry."""
+        if not self._held or (self._is_amid_answer and self._ends_inside(self._environment)):
             return
         entries = []
         with suppress(IndexError):  # The call's own threads may be taking them too.
@@ -169,10 +166,10 @@ class StepStream:
                 self._step.open(took=self.age)
             append(self._step.journal, self._step.key, self._attempt, entries)
 
-    def _ends_inside(self, mask: masking.Mask) -> bool:
+    def _ends_inside(self, *masks: masking.Mask) -> bool:
         """A call may pass on the words of a model of its own, piece by piece."""
         text = self._latest_text
-        return len(text) - mask.settled(text) >= TELLING_CHARACTERS
+        return any(len(text) - mask.settled(text) >= TELLING_CHARACTERS for mask in masks)
 
     def _can_commit(self) -> bool:
         session = self._step.session

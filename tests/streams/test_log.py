@@ -10,7 +10,7 @@ from django.middleware.gzip import GZipMiddleware
 
 from tests.api.conftest import Caller
 from tests.streams.conftest import events, said
-from waypost import Refused, Retry, agent, current_run, emit, pruning, sleep, step, stream, tool
+from waypost import Pending, Refused, Retry, agent, current_run, emit, pruning, sleep, step, stream, tool
 from waypost.runs import context, limits, tenancy
 from waypost.runs.database import clock
 from waypost.runs.engine import step_stream
@@ -111,6 +111,18 @@ def test_a_secret_of_the_environment_is_masked_before_it_is_stored(sandbox, monk
     assert (own, inside) == ([MASK], {"key": MASK})
     assert first + "".join(rest) == f"Use {key[:cut] if cut < 4 else ''}{MASK}, not sk-live"
     assert not any(b"6789" in bytes(data) for data in StreamEntry.objects.values_list("data", flat=True))
+
+
+def test_words_that_may_begin_a_secret_are_let_out_when_a_tool_returns_pending(sandbox, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "postgres")
+
+    @tool
+    def send() -> str:
+        emit("It is in the post")
+        return Pending()
+
+    run = sandbox.run(agent(name="sending")(lambda: send()))
+    assert (run.reason, [data for *_, data in said(run)]) == ("tool", ["It is in the post"])
 
 
 @pytest.mark.parametrize("declare", [step, tool, tool(read_only=True)])
