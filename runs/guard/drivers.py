@@ -7,6 +7,7 @@ commit, so a write counts from its statement on, and is taken back by a rollback
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from types import ModuleType
@@ -24,16 +25,31 @@ from waypost.runs.guard.database import WRITES
 from waypost.runs.guard.writes import Kind, Write
 
 COMMITS = re.compile(r"\bCOMMIT\b|(?:^|;)\s*END\b", re.IGNORECASE)
+ENDS = re.compile(r"\s*(?:COMMIT|END|ROLLBACK)\b", re.IGNORECASE)
+# Comments and literals, which may hold any words. A quoted name may hold a quote.
+NOT_CODE = re.compile(
+    r"""(?P<name>"[^"]*"|`[^`]*`)|--[^\n]*|/\*.*?\*/|\b[eE]'(?:[^'\\]|\\.|'')*+'|'[^']*'|(?P<tag>\$\w*\$).*?(?P=tag)""",
+    re.DOTALL,
+)
+# The table that a statement makes or changes, if that is a single one without a schema.
+TABLE = re.compile(
+    r"\s*(?:(?P<new>CREATE\s+TEMP\w*\s+TABLE)|(?P<gone>DROP\s+TABLE)|INSERT(?:\s+OR\s+\w+)?\s+INTO|UPDATE|DELETE\s+FROM"
+    r"|COPY|CREATE\s[^(]*\bINDEX\s[^(]*?\bON)\s++(?:IF(?:\s+NOT)?\s+EXISTS\s+)?+(?P<name>\w++|\"[^\"]*\")(?!\s*[.,])",
+    re.IGNORECASE,
+)
 IN_MEMORY = re.compile(r"^(?:file:)?(?::memory:|$)|[?&]mode=memory")
 # Packages whose frames lie between a caller and a hook.
 BETWEEN = ("psycopg", "wrapt")
-REFUSALS = ("IntegrityError", "DataError", "ProgrammingError")
+# Modules that run what they are handed, as in `gather(link.execute(...))`. Nothing says whose that is, so it counts.
+RUNNERS = ("asyncio.", "threading.", "waypost.runs.guard.machine.", "waypost.runs.engine.coroutines.")
 
 Wrapped = Callable[..., Any]
 Hook = Callable[[Wrapped, Any, tuple[Any, ...], Mapping[str, Any]], Any]
 
 # By connection: how to take back the writes of its open transaction.
 _uncommitted: WeakKeyDictionary[Any, list[Callable[[], None]]] = WeakKeyDictionary()
+# And its temporary tables. A commit or a rollback may drop them, and uncover others of the same name.
+_temporary: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
 
 def install() -> None:
@@ -63,7 +79,8 @@ def _watch_sqlite(sqlite3: ModuleType) -> None:
         if len(args) < 6 and "factory" not in kwargs and _is_called_by_user():
             file = os.fsdecode(args[0] if args else kwargs.get("database", ""))
             turn = getattr(context.place(), "workspace", None)
-            if not IN_MEMORY.search(file) and not (turn and str(turn.path) in file):
+            is_temporary = file.startswith(os.path.join(tempfile.gettempdir(), tempfile.gettempprefix()))
+            if not (is_temporary or IN_MEMORY.search(file) or (turn and str(turn.path) in file)):
                 return wrapped(*args, **kwargs, factory=links)
         return wrapped(*args, **kwargs)
 
@@ -82,7 +99,9 @@ def _is_called_by_user() -> bool:
     frame = sys._getframe()
     while frame.f_back and (frame.f_globals is globals() or _package(frame.f_globals.get("__name__")) in BETWEEN):
         frame = frame.f_back
-    file, package = frame.f_code.co_filename, _package(frame.f_globals.get("__name__"))
+    if (module := f"{frame.f_globals.get('__name__')}.").startswith(RUNNERS):
+        return True
+    file, package = frame.f_code.co_filename, _package(module)
     if package in ("django", "sqlalchemy") or blame.is_ours(file):
         return False
     is_library, session = file.startswith(blame.LIBRARIES) or f"-packages{os.sep}" in file, context.session()
@@ -110,10 +129,24 @@ def _statement(name: str, call: Wrapped = _called) -> Hook:
         if not is_users and not (_uncommitted and cursor.connection in _uncommitted):
             return wrapped(*args, **kwargs)
         text = _text(cursor, args[0] if args else kwargs.get("query", kwargs.get("statement")))
-        write = writes.notice(Kind.OUTSIDE, "writes to a database") if is_users and WRITES.search(text) else None
+        text = NOT_CODE.sub(lambda found: found["name"] or " ", text)
+        lasts = is_users and any(_lasts(cursor.connection, one) for one in text.split(";"))
+        write = writes.notice(Kind.OUTSIDE, "writes to a database") if lasts else None
         return call(_counting(cursor, name, text, write), wrapped, args, kwargs)
 
     return hook
+
+
+def _lasts(link: Any, statement: str) -> bool:
+    """Whether it writes to something other than a temporary table."""
+    if found := TABLE.match(statement):
+        name, names = found["name"].strip('"').lower(), _temporary.setdefault(link, set())
+        if found["new"] or name in names:
+            (names.discard if found["gone"] else names.add)(name)
+            return False
+    elif ENDS.match(statement):
+        _temporary.pop(link, None)
+    return bool(WRITES.search(statement))
 
 
 def _text(cursor: Any, statement: Any) -> str:
@@ -133,19 +166,22 @@ def _counting(cursor: Any, name: str, text: str, write: Write | None) -> Iterato
         yield
         return
     take_back, did_nothing = writes.let_out(write), False
-    is_single = name == "execute" and ";" not in text.rstrip("; \n")
+    is_postgres = isinstance(link, psycopg.BaseConnection)
+    single = WRITES.search(text) if name == "execute" and ";" not in text.rstrip().rstrip(";") else None
     try:
         yield
         # SQLite counts the rows of a statement with RETURNING only as they are fetched.
-        if is_single and isinstance(link, psycopg.BaseConnection) and (found := WRITES.search(text)):
-            did_nothing = bool(found["rows"]) and cursor.rowcount == 0
-    except Exception as error:
-        did_nothing = is_single and any(kind.__name__ in REFUSALS for kind in type(error).__mro__)
+        did_nothing = bool(single and single["rows"]) and is_postgres and cursor.rowcount == 0
+    except link.Error:
+        # A procedure may have committed a part, and a lost connection says nothing.
+        if single and not single[0].upper().endswith(("CALL", "DO")):
+            did_nothing = not (is_postgres and link.closed)
         raise
     finally:
         if did_nothing:
             take_back()
-        elif not may_commit and _is_in_transaction(link):
+        # `copy` and `stream` begin their transaction only after they have returned.
+        elif not may_commit and (_is_in_transaction(link) or (name in ("copy", "stream") and not link.autocommit)):
             _uncommitted.setdefault(link, []).append(take_back)
 
 
@@ -159,7 +195,8 @@ def _is_in_transaction(link: Any) -> bool:
 def _ending(name: str, call: Wrapped = _called) -> Hook:
     def hook(wrapped: Wrapped, target: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         is_block = isinstance(target, psycopg.Transaction | psycopg.AsyncTransaction)
-        if (link := target.connection if is_block else target) not in _uncommitted:
+        _temporary.pop(link := target.connection if is_block else target, None)
+        if link not in _uncommitted:
             return wrapped(*args, **kwargs)
         rolls_back = bool(name in ("rollback", "close") or (args and args[0]) or (is_block and target.force_rollback))
         return call(_settling(link, rolls_back, is_block), wrapped, args, kwargs)
