@@ -6,8 +6,7 @@ from weakref import WeakKeyDictionary
 
 from wrapt import register_post_import_hook
 
-from waypost.runs.guard import writes
-from waypost.runs.guard.database import WRITES
+from waypost.runs.guard import statements, writes
 from waypost.runs.guard.writes import Kind, Write
 
 # By connection: the first write of its open transaction.
@@ -25,7 +24,7 @@ def _listen(sqlalchemy: ModuleType) -> None:
 
 def _execute(connection: Any, cursor: Any, statement: str, *_: object) -> None:
     is_in_memory = connection.dialect.name == "sqlite" and connection.engine.url.database in (None, "", ":memory:")
-    if is_in_memory or not writes.is_watched() or not WRITES.search(statement):
+    if is_in_memory or not writes.is_watched() or not statements.write_in(statement):
         return
     write = writes.notice(Kind.OUTSIDE, "writes to a database")
     if _commits_at_once(connection):

@@ -1,6 +1,5 @@
 """Hooks on Django's connections. A write counts when it commits, so one that is rolled back does not."""
 
-import re
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -12,16 +11,8 @@ from psycopg.sql import Composable
 from wrapt import wrap_function_wrapper
 
 from waypost.runs import context
-from waypost.runs.guard import writes
+from waypost.runs.guard import statements, writes
 from waypost.runs.guard.writes import Kind, Write
-
-WRITES = re.compile(
-    r"(?:^|;)(?:\s|\(|--[^\n]*\n|/\*.*?\*/)*"
-    r"(?:(?P<rows>INSERT|UPDATE|DELETE|MERGE|REPLACE)|TRUNCATE|CALL|DO|ALTER|DROP|CREATE(?!\s+TEMP)|GRANT|REVOKE"
-    r"|COPY\s+[^\s(]+\s*(?:\([^)]*\)\s*)?FROM"
-    r"|WITH\b.*\b(?:INSERT\s+INTO|DELETE\s+FROM|UPDATE\s+\S+(?:\s+\S+){0,2}\s+SET))\b",
-    re.IGNORECASE | re.DOTALL,
-)
 
 Wrapped = Callable[..., Any]
 
@@ -92,7 +83,7 @@ def _text(cursor: Any, statement: object = "", *_: object, sql: object = "", **_
 
 def _execute(wrapped: Wrapped, cursor: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     is_watched = not context.is_unchecked() and writes.is_watched()  # The journal's statements stop at the first.
-    if not is_watched or not (found := WRITES.search(_text(cursor, *args, **kwargs))):
+    if not is_watched or not (found := statements.write_in(_text(cursor, *args, **kwargs))):
         return wrapped(*args, **kwargs)
     write, in_transaction = (
         writes.notice(Kind.OUTSIDE, "writes to the database"),
@@ -102,10 +93,16 @@ def _execute(wrapped: Wrapped, cursor: Any, args: tuple[Any, ...], kwargs: Mappi
     try:
         result = wrapped(*args, **kwargs)
     except (IntegrityError, DataError, ProgrammingError):
-        take_back()
+        if statements.is_all_or_nothing(found):
+            take_back()
         raise
     # SQLite counts the rows of a statement with RETURNING only as they are fetched.
-    if found["rows"] and cursor.rowcount == 0 and cursor.db.vendor == "postgresql":
+    if (
+        found["rows"]
+        and cursor.rowcount == 0
+        and cursor.db.vendor == "postgresql"
+        and statements.is_all_or_nothing(found)
+    ):
         take_back()
     elif write and in_transaction:
         _uncommitted.setdefault(cursor.db, write)

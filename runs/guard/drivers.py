@@ -20,17 +20,11 @@ from psycopg.sql import Composable
 from wrapt import register_post_import_hook, wrap_function_wrapper
 
 from waypost.runs import blame, context
-from waypost.runs.guard import writes
-from waypost.runs.guard.database import WRITES
+from waypost.runs.guard import statements, writes
 from waypost.runs.guard.writes import Kind, Write
 
 COMMITS = re.compile(r"\bCOMMIT\b|(?:^|;)\s*END\b", re.IGNORECASE)
 ENDS = re.compile(r"\s*(?:COMMIT|END|ROLLBACK)\b", re.IGNORECASE)
-# Comments and literals, which may hold any words. A quoted name may hold a quote.
-NOT_CODE = re.compile(
-    r"""(?P<name>"[^"]*"|`[^`]*`)|--[^\n]*|/\*.*?\*/|\b[eE]'(?:[^'\\]|\\.|'')*+'|'[^']*'|(?P<tag>\$\w*\$).*?(?P=tag)""",
-    re.DOTALL,
-)
 # The table that a statement makes or changes, if that is a single one without a schema.
 TABLE = re.compile(
     r"\s*(?:(?P<new>CREATE\s+TEMP\w*\s+TABLE)|(?P<gone>DROP\s+TABLE)|INSERT(?:\s+OR\s+\w+)?\s+INTO|UPDATE|DELETE\s+FROM"
@@ -128,8 +122,7 @@ def _statement(name: str, call: Wrapped = _called) -> Hook:
         is_users = not context.is_unchecked() and writes.is_watched() and _is_called_by_user()
         if not is_users and not (_uncommitted and cursor.connection in _uncommitted):
             return wrapped(*args, **kwargs)
-        text = _text(cursor, args[0] if args else kwargs.get("query", kwargs.get("statement")))
-        text = NOT_CODE.sub(lambda found: found["name"] or " ", text)
+        text = statements.code_of(_text(cursor, args[0] if args else kwargs.get("query", kwargs.get("statement"))))
         lasts = is_users and any(_lasts(cursor.connection, one) for one in text.split(";"))
         write = writes.notice(Kind.OUTSIDE, "writes to a database") if lasts else None
         return call(_counting(cursor, name, text, write), wrapped, args, kwargs)
@@ -146,7 +139,7 @@ def _lasts(link: Any, statement: str) -> bool:
             return False
     elif ENDS.match(statement):
         _temporary.pop(link, None)
-    return bool(WRITES.search(statement))
+    return bool(statements.WRITES.search(statement))
 
 
 def _text(cursor: Any, statement: Any) -> str:
@@ -167,15 +160,14 @@ def _counting(cursor: Any, name: str, text: str, write: Write | None) -> Iterato
         return
     take_back, did_nothing = writes.let_out(write), False
     is_postgres = isinstance(link, psycopg.BaseConnection)
-    single = WRITES.search(text) if name == "execute" and ";" not in text.rstrip().rstrip(";") else None
+    found = statements.WRITES.search(text)
+    single = found if found and name == "execute" and statements.is_all_or_nothing(found) else None
     try:
         yield
         # SQLite counts the rows of a statement with RETURNING only as they are fetched.
         did_nothing = bool(single and single["rows"]) and is_postgres and cursor.rowcount == 0
     except link.Error:
-        # A procedure may have committed a part, and a lost connection says nothing.
-        if single and not single[0].upper().endswith(("CALL", "DO")):
-            did_nothing = not (is_postgres and link.closed)
+        did_nothing = bool(single) and not (is_postgres and link.closed)  # A lost connection says nothing.
         raise
     finally:
         if did_nothing:

@@ -76,7 +76,7 @@ def test_a_read_a_rollback_and_a_database_in_memory_do_not_count(sandbox, books)
         with books.connect() as link:
             link.execute(PAY)
             link.rollback()
-            link.execute(text("SELECT 1"))
+            link.execute(text("SELECT 1 -- ; drop nothing"))
             link.commit()
         with create_engine("sqlite://").begin() as link:
             link.execute(text("CREATE TABLE scratch (amount integer)"))

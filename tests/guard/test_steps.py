@@ -5,11 +5,12 @@ from contextlib import suppress
 import pytest
 from django.contrib.auth.models import Group
 from django.core import mail
-from django.db import transaction
+from django.db import connection, transaction
 
 from tests.guard.clients import CLIENTS, with_our_connector, with_requests, with_urllib
 from tests.support.in_process import forget_local_definitions as deploy
 from waypost import DoNotRetry, Retry, Skip, agent, sleep, source, step
+from waypost.testing import Sandbox
 
 HOUR = 3600
 
@@ -182,3 +183,22 @@ def test_a_step_that_was_renamed_does_not_write_again(sandbox, web):
     release("charge_card")
     sandbox.advance(HOUR)
     assert (run.reason, len(web.seen)) == ("code_changed", 1)
+
+
+ADD_GROUP = "INSERT INTO auth_group (name) VALUES ('paid')"
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [f"DELETE FROM auth_group WHERE false; {ADD_GROUP}", f"DO $$ BEGIN {ADD_GROUP}; COMMIT; {ADD_GROUP}; END $$"],
+)
+def test_sql_of_which_a_part_took_effect_is_not_repeated(transactional_db, statement):
+    with Sandbox() as sandbox:
+        run = start(sandbox, lambda: (connection.cursor().execute(statement), 1 / 0))
+        assert (run.reason, statuses(run)) == ("effect_unknown", ["unknown"])
+    assert Group.objects.filter(name="paid").count() == 1
+
+
+def test_words_in_a_literal_or_a_comment_are_no_write(sandbox):
+    run = start(sandbox, lambda: connection.cursor().execute("SELECT 'paid; do not resend' -- ; drop"), observe=True)
+    assert run.result == "charged"
