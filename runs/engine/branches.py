@@ -13,7 +13,7 @@ from waypost.runs.engine import branching, coroutines
 from waypost.runs.engine.branching import Branch
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
-from waypost.runs.engine.watch import Activity
+from waypost.runs.engine.watch import IN_WAYPOST
 from waypost.runs.errors import Skip
 
 
@@ -77,7 +77,7 @@ def _run_side_by_side(scope: Scope, branches: list[Branch], scopes: list[Scope],
             free.release()
 
     session.host.release_connection()
-    session.host.report(Activity())
+    session.host.report(IN_WAYPOST)
     for branch, inner in zip(branches, scopes, strict=True):
         free.acquire()
         if session.interrupt:

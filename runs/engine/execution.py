@@ -41,7 +41,7 @@ from waypost.runs.engine.interrupts import (
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import DryRun, Session
-from waypost.runs.engine.watch import Activity, Host
+from waypost.runs.engine.watch import IN_WAYPOST, Host
 from waypost.runs.errors import Recordable, Skip, describe
 from waypost.runs.models import Reason, Run, Status
 from waypost.runs.state import blobs, events, lifecycle, seam, waits
@@ -94,7 +94,7 @@ def _run_to_end(session: Session) -> None:
         crashes.stop_loop_at_start(session)
     else:
         ending = play(session)
-    session.host.report(Activity())
+    session.host.report(IN_WAYPOST)
     if ending and ending.status in (Status.SUCCEEDED, Status.HANDED_OVER):
         children.await_unasked(session)
     if ending and ending.hand_over:

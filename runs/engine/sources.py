@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from waypost.runs import codec, conf, context
+from waypost.runs import codec, context
 from waypost.runs.control import operating
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import SourceDefinition
@@ -31,7 +31,7 @@ def call_source(scope: Scope, source: SourceDefinition, arguments: Arguments) ->
     step = LiveStep(scope, source.kind, source.name, arguments, versions=source.versions)
     if not step.finished:
         step.go_live(source.retry)
-        steps.perform(step, source, source.time_allowed(conf.step_timeout()))
+        steps.perform(step, source, source.time_allowed(session.step_timeout))
         return step.conclude(source.returns)
     if step.saved and step.key in session.stale_sources:
         _block_on(session, [_read_again(session, source, step.saved, arguments)])
@@ -61,7 +61,7 @@ def _read_again(
 ) -> tuple[str, str, str] | None:
     """The key, a token for the new value and a description, if the source has changed in a way that blocks."""
     session.stale_sources.discard(saved.key)
-    timeout, returns = source.time_allowed(conf.step_timeout()), source.returns
+    timeout, returns = source.time_allowed(session.step_timeout), source.returns
     try:
         before = _fingerprint(saved.output, returns)
     except codec.Mismatch:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from waypost.runs import awaiting, codec, conf, context
+from waypost.runs import awaiting, codec, context
 from waypost.runs.declarations.definitions import Definition, StepDefinition, definition_of
 from waypost.runs.declarations.parameters import Arguments
 from waypost.runs.declarations.secrets import MaskingErrors
@@ -164,7 +164,7 @@ def fall_back(step: LiveStep, definition: StepDefinition) -> None:
     if definition.fallback is None:
         detail = f"The fallback of {step} had begun, and is gone. A developer must restore it; then resume."
         step.wait(Reason.CODE_CHANGED, detail)
-    timeout = definition.time_allowed(conf.step_timeout())
+    timeout = definition.time_allowed(step.session.step_timeout)
     error: BaseException | None = retries.timeout_of(step, timeout, definition)
     if error is None:
         step.mark(FALLING_BACK)

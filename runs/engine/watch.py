@@ -36,7 +36,7 @@ class Host:
 
     def report(self, activity: Activity) -> Activity:
         """Notes what this thread does from now on, and returns what it did until now."""
-        return Activity()
+        return IN_WAYPOST
 
     def seconds_left(self, key: str, deadline: float) -> float:
         """For a request that this call is about to make."""

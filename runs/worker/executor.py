@@ -14,7 +14,7 @@ from waypost.runs import conf, tasks
 from waypost.runs.database import prepared
 from waypost.runs.declarations import registry
 from waypost.runs.engine import long_calls
-from waypost.runs.engine.watch import Activity
+from waypost.runs.engine.watch import IN_WAYPOST, Activity
 from waypost.runs.models import Run, Status
 from waypost.runs.state import broker, lifecycle, routing
 from waypost.runs.state.celery_app import app
@@ -134,10 +134,10 @@ class Executor(tasks.ClaimingHost):
     @contextmanager
     def thread(self, run: Run) -> Iterator[None]:
         row = self.table.take_row()
-        self._local.place, self._local.activity = (row, run.id.bytes, run.epoch), Activity()
+        self._local.place, self._local.activity = (row, run.id.bytes, run.epoch), IN_WAYPOST
         self._local.call = ("", 0.0)
         self._rows[threading.get_ident()] = self._local.place
-        self.report(Activity())
+        self.report(IN_WAYPOST)
         try:
             yield
         finally:
@@ -147,7 +147,7 @@ class Executor(tasks.ClaimingHost):
 
     def report(self, activity: Activity) -> Activity:
         if (place := getattr(self._local, "place", None)) is None:
-            return Activity()
+            return IN_WAYPOST
         before, self._local.activity = self._local.activity, activity
         if activity.key and activity.key != self._local.call[0]:
             self._local.call = (activity.key, time.monotonic())
@@ -176,7 +176,7 @@ class Executor(tasks.ClaimingHost):
     def holding_connection(self) -> Iterator[None]:
         """One connection is always left over, or the thread that has the journal's lock could never get one."""
         self.release_connection()
-        before, started = self.report(Activity()), time.monotonic()
+        before, started = self.report(IN_WAYPOST), time.monotonic()
         with self._connection_holders:
             self.report(before._replace(deadline=before.deadline and before.deadline + time.monotonic() - started))
             yield

@@ -72,7 +72,7 @@ class StepWrites:
     @cached_property
     def _action(self) -> Action:
         own = self._definition
-        timeout = min(own.timeout or conf.step_timeout(), conf.tool_timeout())
+        timeout = min(own.timeout or self._step.session.step_timeout, conf.tool_timeout())
         tool = _AsTool(function=own.function, name=own.name, verify=own.verify, retry=own.retry, timeout=timeout)
         return Action(self._step, tool.with_secret(self._step.secret), self._step.arguments)
 

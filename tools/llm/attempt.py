@@ -10,7 +10,7 @@ from typing import Any
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, TextPart, UserPromptPart
 from pydantic_ai.models import Model
 
-from waypost.runs import conf, context
+from waypost.runs import context
 from waypost.runs.budgets import charging
 from waypost.runs.budgets.charging import Booking
 from waypost.runs.declarations.definitions import StepDefinition
@@ -20,7 +20,7 @@ from waypost.runs.engine.interrupts import PASS_THROUGH, Cancelled
 from waypost.runs.engine.journal import fence
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.step_stream import StepStream
-from waypost.runs.engine.watch import Activity
+from waypost.runs.engine.watch import IN_WAYPOST
 from waypost.runs.errors import UsageError, describe
 from waypost.runs.models import Charge, Wait
 from waypost.runs.text import clean
@@ -66,7 +66,7 @@ class ModelAttempt:
 
     @property
     def timeout(self) -> timedelta:
-        return self.definition.timeout or conf.step_timeout()
+        return self.definition.timeout or self.step.session.step_timeout
 
     def perform(self, *, stream: bool) -> Any:
         # Even without `stream`, since the attempt before a deploy may have had it.
@@ -83,7 +83,7 @@ class ModelAttempt:
             return steps.after_failure(step, self.definition, error)
         remembered = routing.remembered(step, self.model)
         while True:
-            step.session.host.report(Activity())
+            step.session.host.report(IN_WAYPOST)
             earlier = self._earlier_requests()
             choice, remembered = remembered or routing.read(step, self.model), None
             if not (entries := routing.with_room(choice.entries, earlier)):

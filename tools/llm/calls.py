@@ -14,7 +14,7 @@ from waypost.runs.declarations.definitions import StepDefinition
 from waypost.runs.engine import resume
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
-from waypost.runs.engine.watch import Activity
+from waypost.runs.engine.watch import IN_WAYPOST
 from waypost.runs.errors import Refused
 from waypost.runs.models import Reason
 from waypost.tools.llm import catalog
@@ -118,7 +118,7 @@ def request(
 def _go_live(step: LiveStep, definition: ModelStep) -> Any:
     """Returns the module that makes requests. Its first import takes seconds, which no timeout should count."""
     step.go_live(definition.retry)
-    step.session.host.report(Activity())
+    step.session.host.report(IN_WAYPOST)
     with _importing:
         # The package first: entering by a submodule while another thread imports it gives that thread half a module.
         import pydantic_ai  # noqa: F401

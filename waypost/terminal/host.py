@@ -18,7 +18,7 @@ from django.db import connection
 from waypost.runs import context
 from waypost.runs.database import sql
 from waypost.runs.engine import long_calls
-from waypost.runs.engine.watch import Activity, Host
+from waypost.runs.engine.watch import IN_WAYPOST, Activity, Host
 
 INTERRUPTED = 130
 
@@ -42,7 +42,7 @@ class TerminalHost(Host):
             if connection.in_atomic_block:  # An atomic tool, which PostgreSQL would end for sitting idle.
                 with context.unchecked():
                     sql.limit_idling(timedelta(0))
-        return Activity()
+        return IN_WAYPOST
 
     def seconds_left(self, key: str, deadline: float) -> float:
         return self._timeouts[key]

@@ -19,7 +19,7 @@ from waypost.runs.engine.coroutines.timers import Timer, Timers
 from waypost.runs.engine.interrupts import JournalError, LeaseLost
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Divergence
-from waypost.runs.engine.watch import Activity
+from waypost.runs.engine.watch import IN_WAYPOST
 from waypost.runs.models.step import UNVISITED
 
 # Awaited calls that run at once, and as many jobs. The rest take turns.
@@ -125,7 +125,7 @@ class Driver:
         """The timeout of the agent's own code runs, except while the loop waits for a call."""
         self.session.host.release_connection()
         if self._running or self._is_clerk_busy:
-            self.session.back_in_agent_code() if patience == 0 else self.session.host.report(Activity())
+            self.session.back_in_agent_code() if patience == 0 else self.session.host.report(IN_WAYPOST)
             self.loop.run_slice(patience, self.session.back_in_agent_code)
             self.session.back_in_agent_code()
         else:

@@ -11,9 +11,8 @@ from contextlib import contextmanager
 
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from waypost.runs import conf
 from waypost.runs.engine.session import Session
-from waypost.runs.engine.watch import Activity
+from waypost.runs.engine.watch import IN_WAYPOST, Activity
 
 
 class Threads:
@@ -43,7 +42,7 @@ class Threads:
     def wait_for(self, work: Callable[[], object]) -> None:
         """Its time is not counted as that of the agent's own code."""
         done = Future[None]()
-        self._session.host.report(Activity())
+        self._session.host.report(IN_WAYPOST)
         self.start(work, lambda: done.set_result(None))
         done.result()
         self._session.back_in_agent_code()
@@ -55,7 +54,7 @@ class Threads:
                 session.back_in_agent_code()
                 item[0]()
                 session.host.release_connection()
-                session.host.report(Activity())
+                session.host.report(IN_WAYPOST)
                 self._idle.release()
                 item[1]()
 
@@ -66,7 +65,7 @@ class Threads:
         with self._counting:
             self._guests.update(starters)
             for thread in starters:
-                host.report_for(thread, Activity())
+                host.report_for(thread, IN_WAYPOST)
         try:
             with self._attached():
                 self._session.back_in_agent_code()
@@ -74,8 +73,9 @@ class Threads:
         finally:
             with self._counting:
                 self._guests.subtract(starters)
+                deadline = time.monotonic() + self._session.step_timeout.total_seconds()
                 for thread in (one for one in starters if not self._guests[one]):
-                    host.report_for(thread, Activity(deadline=time.monotonic() + conf.step_timeout().total_seconds()))
+                    host.report_for(thread, Activity(deadline=deadline))
 
     @contextmanager
     def _attached(self) -> Iterator[None]:
