@@ -94,7 +94,7 @@ def rows(statement: str, values: Any = None) -> list[tuple[Any, ...]]:
         pool = database.connection is None and database.pool
         if pool and pool.connection_class is PreparingConnection and not pool.closed:
             # Without the set-up that Django repeats for each connection that it takes.
-            link = _take_latest() or pool.getconn()
+            link = _latest.pop(None, None) or pool.getconn()
             try:
                 found = _execute(database, link, statement, values)
             except BaseException:
@@ -109,13 +109,9 @@ def rows(statement: str, values: Any = None) -> list[tuple[Any, ...]]:
         return _execute(database, database.connection, statement, values)
 
 
-def _take_latest() -> PreparingConnection | None:
-    return _latest.pop(None, None)
-
-
 def give_back_latest() -> None:
     """Many times a second, so that a transaction never waits long for it, and the pool can check and renew it."""
-    if link := _take_latest():
+    if link := _latest.pop(None, None):
         database: Any = connections[DEFAULT_DB_ALIAS]
         database.pool.putconn(link)
 

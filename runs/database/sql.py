@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from django.db import connection, transaction
+from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
 
 # A worker that is frozen or cut off inside a transaction would hold its locks for hours, and no lease could be taken
 # from it. With this, PostgreSQL ends that transaction.
@@ -25,6 +25,14 @@ def idle_limit(longest: timedelta) -> timedelta:
 
 def limit_idling(longest: timedelta) -> None:
     rows(f"SELECT {IDLE_LIMIT}", {"idle": idle_limit(longest)})
+
+
+def leave_pool() -> Any:
+    """Gives this thread a connection of its own, and returns it."""
+    link: Any = connections[DEFAULT_DB_ALIAS].copy()
+    link.settings_dict["OPTIONS"].pop("pool", None)
+    connections[DEFAULT_DB_ALIAS] = link
+    return link
 
 
 def rows(statement: str, values: Any = None) -> list[tuple[Any, ...]]:

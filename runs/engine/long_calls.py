@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db import Error as DatabaseError
+from django.db import connection
 
 from waypost.runs import context
+from waypost.runs.database import sql
 from waypost.runs.engine import log_lines
 from waypost.runs.engine.stopping import Stopping
 from waypost.runs.models import Run
@@ -32,9 +33,7 @@ def keep_watch() -> None:
 
 def _watch() -> None:
     # Not from the pool, all of whose connections may be held by the calls that are to be stopped.
-    link: Any = connections[DEFAULT_DB_ALIAS].copy()
-    link.settings_dict["OPTIONS"].pop("pool", None)
-    connections[DEFAULT_DB_ALIAS] = link
+    sql.leave_pool()
     _for_ever(attend)
 
 

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -250,13 +250,8 @@ class StepWrites:
 
     def _record_on_new_connection(self) -> BaseException | None:
         """Not from the pool, all of whose connections may be held by steps that wait for this."""
-        link: Any = connections[DEFAULT_DB_ALIAS].copy()
-        link.settings_dict["OPTIONS"].pop("pool", None)
-        connections[DEFAULT_DB_ALIAS] = link
-        try:
+        with closing(sql.leave_pool()):
             return self._record_if_allowed()
-        finally:
-            link.close()
 
     @transaction.atomic
     def _record_if_allowed(self) -> BaseException | None:
