@@ -125,6 +125,11 @@ class Session:
         self.step_timeout = conf.step_timeout()
         self._forgot_timeouts = False
 
+    @property
+    def reads_again(self) -> bool:
+        """Whether sources and tools' targets are read anew. A run that was only handed back has not waited."""
+        return self.dry_run.read_sources if self.dry_run else self.run.cause != Run.Cause.HANDBACK
+
     def check(self) -> None:
         """Once the pass is over, it stays over, even for code that swallowed the news."""
         if self.interrupt is not None:

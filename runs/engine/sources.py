@@ -17,7 +17,7 @@ from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Session
 from waypost.runs.errors import DoNotRetry, describe
 from waypost.runs.guard.writes import forbidden
-from waypost.runs.models import Reason, Run, Step
+from waypost.runs.models import Reason, Step
 from waypost.runs.state import blobs, events, policies, waits
 
 UNREADABLE = "unreadable"
@@ -40,9 +40,8 @@ def call_source(scope: Scope, source: SourceDefinition, arguments: Arguments) ->
 
 def read_all_again(session: Session) -> int:
     """Before replay. A source whose arguments cannot be restored exactly is read when replay reaches it."""
-    wanted = session.dry_run.read_sources if session.dry_run else session.run.cause != Run.Cause.HANDBACK
     recorded = [one for one in session.saved.values() if one.kind == "source" and one.status == Step.Status.VERIFIED]
-    if not wanted or not recorded:
+    if not recorded or not session.reads_again:
         return 0
     session.stale_sources = {saved.key for saved in recorded}
     changes = []

@@ -9,7 +9,7 @@ from waypost.runs.declarations.parameters import Arguments
 from waypost.runs.engine.interrupts import PASS_THROUGH, Suspend
 from waypost.runs.engine.session import Session
 from waypost.runs.errors import describe
-from waypost.runs.models import Reason, Run, Step
+from waypost.runs.models import Reason, Step
 from waypost.tools.definitions import UNREGISTERED, ToolDefinition
 from waypost.tools.effects import settling
 from waypost.tools.effects.action import timeout_of
@@ -98,8 +98,7 @@ def recheck_all(session: Session) -> list[str]:
         and one.status == Step.Status.VERIFIED
         and MISMATCH not in one.marks
     ]
-    wanted = session.dry_run.read_sources if session.dry_run else session.run.cause != Run.Cause.HANDBACK
-    if not keys or not wanted:
+    if not keys or not session.reads_again:
         return []
     effects = session.run.effects.filter(step_key__in=keys, status=Effect.Status.DONE).order_by("sent_at")
     problems = {one.step_key: _recheck(session, one) for one in session.journal.read(lambda: list(effects.all()))}
