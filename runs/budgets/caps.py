@@ -133,7 +133,7 @@ def lineage(run: Run) -> list[Member]:
     return members
 
 
-def _periods(owner: str, now: datetime, kind: str = "") -> dict[str, tuple[str, datetime]]:
+def periods(owner: str, now: datetime, kind: str = "") -> dict[str, tuple[str, datetime]]:
     """The meter of each periodic cap, and when the next one starts."""
     today = now.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     next_month = (today.replace(day=1) + timedelta(days=32)).replace(day=1)
@@ -144,16 +144,16 @@ def _periods(owner: str, now: datetime, kind: str = "") -> dict[str, tuple[str, 
 
 
 def tenant_periods(tenant: str, now: datetime) -> dict[str, tuple[str, datetime]]:
-    return _periods(tenant, now, OF_TENANT) if tenant else {}
+    return periods(tenant, now, OF_TENANT) if tenant else {}
 
 
 def end_of_day(now: datetime) -> datetime:
-    return _periods("", now)["cost_per_day"][1]
+    return periods("", now)["cost_per_day"][1]
 
 
 def meter_keys(members: list[Member], now: datetime) -> list[str]:
     """A call counts for its run, every ancestor, and the day and month of their tenant and each of their agents."""
-    periodic = {key for member in members for key, _ in _periods(member.agent, now).values()}
+    periodic = {key for member in members for key, _ in periods(member.agent, now).values()}
     periodic |= {key for key, _ in tenant_periods(members[0].tenant, now).values()}
     return sorted(periodic | {member.meter for member in members})
 
@@ -194,7 +194,7 @@ def binding(members: list[Member], policies: Policies, meters: dict[str, Meter],
                 whose = "" if member is members[-1] else f" of {member.agent} {str(member.id)[:8]}"
                 yield _cap(name, whose, member, policy, member.meter, meters)
         if (policy.id, member.agent) not in seen:
-            for name, (key, renews_at) in _periods(member.agent, now).items():
+            for name, (key, renews_at) in periods(member.agent, now).items():
                 cap = _cap(name, f" of agent {member.agent}", member, policy, key, meters, renews_at)
                 yield replace(cap, is_shared=True) if policies.has_tenants and cap.limit is not None else cap
         seen |= {policy.id, (policy.id, member.agent)}

@@ -13,7 +13,7 @@ from django.db.models import F, Sum
 
 from waypost.runs.budgets import caps, terms
 from waypost.runs.budgets.caps import COST, TOKENS, Amount, Cap, Member, Policies
-from waypost.runs.budgets.terms import PER_STEP, WARNING_SHARE, Terms, bound
+from waypost.runs.budgets.terms import NO_TERMS, PER_STEP, UNITS, WARNING_SHARE, Terms, bound
 from waypost.runs.database import clock, prepared
 from waypost.runs.engine.journal import NOW, fence
 from waypost.runs.engine.live_step import ONE_MORE, LiveStep, record
@@ -28,7 +28,6 @@ LOST_PER_SWEEP = 200
 LOST = "status = 'reserved' AND epoch IS DISTINCT FROM (SELECT epoch FROM waypost_run WHERE id = run_id) LIMIT %s"
 UNDER_WAY = "run_id = %s AND step_key = %s AND status = 'reserved' ORDER BY id DESC LIMIT 1"
 FREE = Decimal(0)
-UNITS = (COST, TOKENS)
 
 
 def _least_room(unit: str) -> str:
@@ -107,7 +106,6 @@ def finishing(condition: str, parts: str) -> str:
 
 
 RESERVE = reserving()
-NO_TERMS: dict[str, Any] = {"meters": [], "bounds": "{}", "until": None, "policies": [], "seen": ""}
 
 
 class Shortfall(Exception):

@@ -14,6 +14,7 @@ from waypost.runs.engine.session import Session
 from waypost.runs.models import Meter
 
 PER_STEP = "tokens_per_step"
+UNITS = (COST, TOKENS)
 WARNING_SHARE = Decimal("0.8")
 ITS_METERS = f"key = {prepared.any_of('%(meters)s', 'text')}"
 
@@ -39,6 +40,8 @@ def hold_if(condition: str) -> str:
 
 
 POLICIES_HOLD = f"{prepared.as_text(caps.POLICIES)} = %(seen)s"
+# In the place of `Terms.values`, for a call that costs nothing.
+NO_TERMS: dict[str, Any] = {"meters": [], "bounds": "{}", "until": None, "policies": [], "seen": ""}
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def lock(step: LiveStep, also: list[str] | None = None, policies: Policies | Non
     keys = caps.meter_keys(members, now)
     meters = caps.lock_meters({*keys, *(also or ())})
     policies = policies or caps.policies_of(members)
-    binding = [cap for cap in caps.binding(members, policies, meters, now) if cap.unit in (COST, TOKENS)]
+    binding = [cap for cap in caps.binding(members, policies, meters, now) if cap.unit in UNITS]
     bounds = json.dumps({key: _bounds(meters[key], binding) for key in keys}, default=str)
     values = policies.values | {"meters": keys, "bounds": bounds, "until": caps.end_of_day(now)}
     step.session.memo["terms"] = found = Terms(policies, meters, binding, values)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC
 from decimal import Decimal
 from typing import Any
 
@@ -13,11 +12,12 @@ from waypost.console.numbers import written
 from waypost.console.ops.budget import Gauge
 from waypost.console.tags import grouped
 from waypost.runs.budgets import dollars
+from waypost.runs.budgets.caps import periods
 from waypost.runs.database import clock
 from waypost.runs.models import BudgetPolicy, Meter, Run
 
 RECENT_RUNS = 1000
-PERIODS = {"today": "day {:%Y-%m-%d}", "this month": "month {:%Y-%m}"}
+PERIODS = {"today": "cost_per_day", "this month": "cost_per_month"}
 
 
 def _recent() -> Any:
@@ -26,8 +26,8 @@ def _recent() -> Any:
 
 def spend_by_agent() -> dict[int, dict[str, dict[str, Decimal]]]:
     """For each policy's id and each agent that ran under it lately: what the agent has spent in each period."""
-    now, pairs = clock.now().astimezone(UTC), sorted(_recent().values_list("policy", "agent").distinct())
-    keys = {(agent, period): f"{start.format(now)} {agent}" for _, agent in pairs for period, start in PERIODS.items()}
+    now, pairs = clock.now(), sorted(_recent().values_list("policy", "agent").distinct())
+    keys = {(agent, period): periods(agent, now)[cap][0] for _, agent in pairs for period, cap in PERIODS.items()}
     cost = dict(Meter.objects.filter(key__in=keys.values()).values_list("key", "cost"))
     found: dict[int, dict[str, dict[str, Decimal]]] = defaultdict(dict)
     for policy, agent in pairs:
@@ -89,8 +89,8 @@ class BudgetPolicyAdmin(PolicyAdmin):
         limits = dict(zip(PERIODS, (row.max_cost_per_day, row.max_cost_per_month), strict=True))
         gauges += [
             Gauge.of(f"{agent}, {period}", spent, limits[period], dollars)
-            for agent, periods in spend_by_agent()[row.id].items()
-            for period, spent in periods.items()
+            for agent, spend in spend_by_agent()[row.id].items()
+            for period, spent in spend.items()
             if spent
         ]
         return {"gauges": gauges, "recent_runs": RECENT_RUNS}
