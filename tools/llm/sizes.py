@@ -62,8 +62,8 @@ def was_cut(request: Request, tokens_read: int) -> bool:
         one.content for one in parts if isinstance(one, SystemPromptPart | UserPromptPart | TextPart | ToolReturnPart)
     ]
     text = " ".join(wire.texts_in([wire.instructions_of(request.messages, request.parameters), shown]))
-    # With a margin for pieces that one token spans, such as "don't".
     least = max(tokens_read, SMALLEST_CONTEXT)
+    # With a margin for pieces that one token spans, such as "don't".
     return len(text) // 5 > least and len(PIECE.findall(text)) * 4 // 5 > least
 
 

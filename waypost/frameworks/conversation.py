@@ -27,6 +27,7 @@ from waypost.frameworks.places import refuse, step_name
 from waypost.runs.engine.scope import Scope
 from waypost.tools.llm import calls, wire
 from waypost.tools.llm.output import TOOL as OUTPUT_TOOL
+from waypost.tools.llm.values import INVALID_JSON
 
 # Those that the frameworks and pydantic-ai name alike.
 SETTINGS = (
@@ -131,8 +132,7 @@ class Conversation:
 
 def parsed(arguments: Any) -> dict[str, Any] | None:
     """None if the model wrote no JSON object."""
-    (call,) = wire.from_wire(ModelResponse([ToolCallPart("", arguments, "")])).calls
-    return None if call.invalid else call.arguments
+    return None if INVALID_JSON in (found := wire.arguments_in(arguments)) else found
 
 
 def _sendable(content: Content) -> Content:
