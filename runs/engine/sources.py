@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from waypost.runs import codec, conf, context
+from waypost.runs import codec, context
 from waypost.runs.control import operating
 from waypost.runs.declarations import registry
 from waypost.runs.declarations.definitions import SourceDefinition
@@ -17,7 +17,7 @@ from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Session
 from waypost.runs.errors import DoNotRetry, describe
 from waypost.runs.guard.writes import forbidden
-from waypost.runs.models import Reason, Run, Step
+from waypost.runs.models import Reason, Step
 from waypost.runs.state import blobs, events, policies, waits
 
 UNREADABLE = "unreadable"
@@ -31,7 +31,7 @@ def call_source(scope: Scope, source: SourceDefinition, arguments: Arguments) ->
     step = LiveStep(scope, source.kind, source.name, arguments, versions=source.versions)
     if not step.finished:
         step.go_live(source.retry)
-        steps.perform(step, source, source.time_allowed(conf.step_timeout()))
+        steps.perform(step, source, source.time_allowed(session.step_timeout))
         return step.conclude(source.returns)
     if step.saved and step.key in session.stale_sources:
         _block_on(session, [_read_again(session, source, step.saved, arguments)])
@@ -40,9 +40,8 @@ def call_source(scope: Scope, source: SourceDefinition, arguments: Arguments) ->
 
 def read_all_again(session: Session) -> int:
     """Before replay. A source whose arguments cannot be restored exactly is read when replay reaches it."""
-    wanted = session.dry_run.read_sources if session.dry_run else session.run.cause != Run.Cause.HANDBACK
     recorded = [one for one in session.saved.values() if one.kind == "source" and one.status == Step.Status.VERIFIED]
-    if not wanted or not recorded:
+    if not recorded or not session.reads_again:
         return 0
     session.stale_sources = {saved.key for saved in recorded}
     changes = []
@@ -61,7 +60,7 @@ def _read_again(
 ) -> tuple[str, str, str] | None:
     """The key, a token for the new value and a description, if the source has changed in a way that blocks."""
     session.stale_sources.discard(saved.key)
-    timeout, returns = source.time_allowed(conf.step_timeout()), source.returns
+    timeout, returns = source.time_allowed(session.step_timeout), source.returns
     try:
         before = _fingerprint(saved.output, returns)
     except codec.Mismatch:
