@@ -2,11 +2,15 @@
 
 import json
 import logging
+from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from datetime import UTC, datetime
 from typing import Any
 
-from waypost.runs import conf, context
+from wrapt import wrap_function_wrapper
+
+from waypost.runs import context
 from waypost.runs.masking import diagnostic
 
 HIDDEN = "[hidden]"
@@ -37,25 +41,25 @@ class Json(Plain):
 
 
 def dedicate_logging() -> None:
-    """For a worker's own process. A host's formatters know no secrets, and Django's default logging drops our lines."""
-    if conf.is_standalone():
-        return
-    root, ours = logging.getLogger(), logging.getLogger("waypost")
-    if not ours.hasHandlers():
-        root.addHandler(to_stderr := logging.StreamHandler())
+    """For a worker's own process. Other formatters know no secrets, and Django's default logging drops our lines."""
+    if not (ours := logging.getLogger("waypost")).hasHandlers():
+        logging.getLogger().addHandler(to_stderr := logging.StreamHandler())
         to_stderr.setFormatter(Plain())
         ours.setLevel(ours.level or logging.INFO)
-    for handler in (*root.handlers, *ours.handlers):
-        handler.addFilter(_mask)
+    wrap_function_wrapper(logging.Handler, "handle", _handle_masked)
 
 
-def _mask(record: logging.LogRecord) -> bool:
-    # The formatter reports arguments that do not fit their message. From a filter, the caller would get the error.
+def _handle_masked(handle: Callable[..., Any], handler: logging.Handler, args: Any, kwargs: Any) -> Any:
+    if isinstance(handler.formatter, Plain):
+        return handle(*args, **kwargs)
+    record = copy(args[0] if args else kwargs["record"])
+    # The formatter reports arguments that do not fit their message. From here, the caller would get the error.
     with suppress(Exception):
-        record.msg, record.args = _masked(record.getMessage(), record), ()
-    if record.exc_info:
-        record.exc_text = _masked(logging.Formatter().formatException(record.exc_info), record)
-    return True
+        if (masked := _masked(said := record.getMessage(), record)) != said:
+            record.msg, record.args = masked, ()
+        if record.exc_info:
+            record.exc_text = _masked(logging.Formatter().formatException(record.exc_info), record)
+    return handle(record)
 
 
 def _masked(text: str, record: logging.LogRecord) -> str:
