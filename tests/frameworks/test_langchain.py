@@ -27,7 +27,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
-from langgraph.store.base import BaseStore
+from langgraph.store.base import BaseStore, PutOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic import BaseModel
@@ -535,7 +535,7 @@ def test_a_tool_may_read_the_graphs_store_in_memory_and_fill_one_of_its_own(sand
     @tool
     def recall(runtime: ToolRuntime) -> str:
         """Recalls."""
-        (store if writes else InMemoryStore()).put(("scratch",), "seen", {})
+        (store if writes else InMemoryStore()).batch([PutOp(("scratch",), "seen", {})])
         return runtime.store.get(("notes",), "limit").value["words"]
 
     @waypost.agent

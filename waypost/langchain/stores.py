@@ -5,6 +5,7 @@ from typing import Any
 
 from langchain_core.runnables import ensure_config
 from langgraph.runtime import Runtime
+from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 from wrapt import wrap_function_wrapper
 
@@ -13,17 +14,19 @@ from waypost.runs import context
 
 
 def install() -> None:
-    for name in ("put", "aput", "delete", "adelete"):
-        wrap_function_wrapper(InMemoryStore, name, _change)
+    for name in ("batch", "abatch"):
+        wrap_function_wrapper(InMemoryStore, name, _batch)
 
 
-def _change(wrapped: Callable[..., Any], store: InMemoryStore, args: Any, kwargs: Any) -> Any:
-    if isinstance(here := context.place(), context.InCall) and here.session and _is_the_graphs(store):
+def _batch(wrapped: Callable[..., Any], store: InMemoryStore, args: Any, kwargs: Any) -> Any:
+    operations, here = list(args[0] if args else kwargs["ops"]), context.place()
+    writes = any(isinstance(one, PutOp) for one in operations)
+    if writes and isinstance(here, context.InCall) and here.session and _is_the_graphs(store):
         refuse(
             f"What {here.label} writes to the graph's InMemoryStore would be lost at a replay or on another worker. "
             "Use a store in a database, or keep the values in the graph's state"
         )
-    return wrapped(*args, **kwargs)
+    return wrapped(operations)
 
 
 def _is_the_graphs(store: InMemoryStore) -> bool:
