@@ -10,7 +10,7 @@ from waypost.checks import health
 from waypost.local.home import free_port
 from waypost.runs.database import clock
 from waypost.runs.models import Event, Run, Wait, Worker
-from waypost.tools.effects import holding
+from waypost.tools.effects import holding, late, ledger
 from waypost.tools.models import Effect
 
 
@@ -113,7 +113,10 @@ def test_old_runs_are_compared_on_request(sleeper, monkeypatch):
 
 def test_a_duplicated_effect_and_a_hold_fail(sleeper):
     Effect.objects.update(duplicated=True)
+    ledger.log(Effect.objects.get(), "effect.duplicate")
     holding.hold(actor="admin", reason="the bank is down")
     found = examine()
     assert found["duplicates"].startswith("failed") and sleeper.id in found["duplicates"]
     assert found["hold"].startswith("failed") and "the bank is down" in found["hold"]
+    ledger.log(Effect.objects.get(), late.DUPLICATE_CHECKED)
+    assert not examine()["duplicates"].startswith("failed")

@@ -9,19 +9,22 @@ from uuid import UUID
 
 from django.db import Error as DatabaseError
 from django.db import IntegrityError, transaction
+from django.db.models import Exists, OuterRef, QuerySet
 
 from waypost.runs import conf
 from waypost.runs.context import unchecked
 from waypost.runs.database import clock, sql
 from waypost.runs.engine.scope import FALLBACK_SCOPE
 from waypost.runs.errors import DoNotRetry, Retry
-from waypost.runs.models import Run
+from waypost.runs.models import Event, Run
 from waypost.runs.state import lifecycle, waits
 from waypost.tools.definitions import ToolDefinition
 from waypost.tools.effects import ledger, resuming
 from waypost.tools.effects.action import Action
 from waypost.tools.models import Effect
 from waypost.tools.models.effect import WENT_OUT
+
+DUPLICATE_CHECKED = "effect.duplicate_checked"
 
 Status = Effect.Status
 
@@ -117,6 +120,14 @@ def _report(effect: Effect, what: str) -> None:
     Effect.objects.filter(id=effect.id).update(duplicated=True)
     ledger.log(effect, "effect.duplicate", detail=what)
     logger.critical("DUPLICATE EFFECT %s of run %s: %s. Check the receiver.", effect, effect.run_id, what)
+
+
+def unchecked_duplicates() -> QuerySet[Effect]:
+    """Until an operator says that the receiver was checked. A further duplicate of the same effect counts anew."""
+    of_effect = Event.objects.filter(run=OuterRef("run"), key=OuterRef("step_key"))
+    later = Event.objects.filter(run=OuterRef("run"), key=OuterRef("key"), id__gt=OuterRef("id"))
+    reports = of_effect.filter(~Exists(later.filter(kind=DUPLICATE_CHECKED)), kind="effect.duplicate")
+    return Effect.objects.filter(Exists(reports), duplicated=True).order_by("-sent_at")
 
 
 def _adopt(run: Run, effect: Effect, outcome: dict[str, Any] | None) -> None:

@@ -25,7 +25,8 @@ from waypost.runs.durations import in_words
 from waypost.runs.errors import StorageError, describe
 from waypost.runs.models import BlobPart, Event, Run, Status, Wait, Worker
 from waypost.runs.state import blobs, celery_app, copies, lifecycle, routing
-from waypost.tools.models import Effect, Hold
+from waypost.tools.effects import late
+from waypost.tools.models import Hold
 
 PROBE = "waypost.probe"
 ENDED_RUNS_COMPARED = 1000
@@ -196,10 +197,10 @@ def _history(every_run: bool) -> str:
 
 
 def _duplicates() -> str:
-    if effects := list(Effect.objects.filter(duplicated=True).order_by("-sent_at").only("tool", "attempt", "run_id")):
+    if effects := list(late.unchecked_duplicates().only("tool", "attempt", "run_id")):
         named = [f"{effect} of run {effect.run_id}" for effect in effects]
-        raise Unwell(f"These may have happened twice: {_some(named)}. Check the receiver.")
-    return "No effect is recorded as sent twice."
+        raise Unwell(f"These may have happened twice: {_some(named)}. Check the receiver, and say so in the console.")
+    return "No effect that may have been sent twice is unchecked."
 
 
 def _hold() -> str:

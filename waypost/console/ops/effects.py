@@ -27,7 +27,7 @@ from waypost.runs.declarations import registry
 from waypost.runs.errors import Refused
 from waypost.runs.models import Event, Wait
 from waypost.runs.state import events
-from waypost.tools.effects import resolving, resuming
+from waypost.tools.effects import late, resolving, resuming
 from waypost.tools.models import Effect
 
 PAGE, EVENTS_SHOWN = 25, 10
@@ -102,7 +102,7 @@ def duplicate_checked(request: HttpRequest, id: UUID) -> HttpResponse:
         messages.error(request, "Another duplicate landed after you opened the page. Check the receiver again.")
     else:
         facts = {"tool": effect.tool, "note": form.cleaned_data["reason"]}
-        events.log(effect.run_id, stuck.DUPLICATE_CHECKED, effect.step_key, actor=request.user.get_username(), **facts)
+        events.log(effect.run_id, late.DUPLICATE_CHECKED, effect.step_key, actor=request.user.get_username(), **facts)
         messages.success(request, "The duplicate is marked as checked.")
     return redirect("waypost:effect", id)
 

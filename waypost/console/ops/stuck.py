@@ -11,11 +11,11 @@ from waypost.console.counting import COUNT_CAP, Count
 from waypost.console.ops import listing
 from waypost.runs import tenancy
 from waypost.runs.database import sql
-from waypost.runs.models import FINAL, Event, Reason, Wait, Worker
+from waypost.runs.models import FINAL, Reason, Wait, Worker
+from waypost.tools.effects import late
 from waypost.tools.models import Effect, Provider
 
 OPEN_STATES = [state for state in listing.STATES if state[0] not in FINAL]
-DUPLICATE_CHECKED = "effect.duplicate_checked"
 
 CAUSES = f"""
 SELECT state.status, state.reason, oldest.count, oldest.since
@@ -68,11 +68,7 @@ def unknown_effects() -> QuerySet[Effect]:
 
 
 def unchecked_duplicates() -> QuerySet[Effect]:
-    """Until an operator says that the receiver was checked. A further duplicate of the same effect counts anew."""
-    of_effect = Event.objects.filter(run=OuterRef("run"), key=OuterRef("step_key"))
-    later = Event.objects.filter(run=OuterRef("run"), key=OuterRef("key"), id__gt=OuterRef("id"))
-    reports = of_effect.filter(~Exists(later.filter(kind=DUPLICATE_CHECKED)), kind="effect.duplicate")
-    return with_run(Effect.objects.filter(Exists(reports), duplicated=True)).order_by("-sent_at")
+    return with_run(late.unchecked_duplicates())
 
 
 def workers() -> list[Worker]:
