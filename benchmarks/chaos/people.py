@@ -9,12 +9,14 @@ from benchmarks.chaos.receiver import Receiver
 from waypost.approvals.models import Request
 from waypost.runs.control import operating
 from waypost.runs.errors import Refused
-from waypost.runs.models import Reason, Wait
+from waypost.runs.models import Reason, Run, Wait
 from waypost.testing.sandbox import approve_fully
 from waypost.tools.effects import resolving
 from waypost.tools.models import Effect
 
 RESUMED = Q(reason=Reason.CRASH_LOOP) | Q(reason=Reason.ERROR, detail__contains="An operator can make room")
+# A run that a fork has cancelled sends nothing again, which is the only recovery that the other two declare.
+RESOLVED = Q(tool="undeclared") | Q(tool__in=("keyed", "repeatable"), run__stop=Run.Stop.CANCEL)
 
 
 def stand_in(receiver: Receiver, done: Counter[str]) -> None:
@@ -24,13 +26,13 @@ def stand_in(receiver: Receiver, done: Counter[str]) -> None:
             done["approved"] += 1
     blocks = Wait.objects.filter(closed_at=None)
     unknown = blocks.filter(reason=Reason.EFFECT_UNKNOWN).values_list("topic", flat=True)
-    for effect in Effect.objects.filter(id__in=list(unknown), tool="undeclared"):
+    for effect in Effect.objects.filter(RESOLVED, id__in=list(unknown)):
         with suppress(Refused):  # A late result may have come.
             if effect.key in receiver.booked_at:
                 resolving.happened(effect, effect.shown_arguments["what"])
             else:
                 resolving.did_not_happen(effect, effect.attempt)
-            done["resolved"] += 1
+            done["resolved" if effect.tool == "undeclared" else "resolved_after_cancel"] += 1
     for wait in blocks.filter(RESUMED):
         with suppress(Refused):
             operating.resume(wait.run)

@@ -175,6 +175,8 @@ def _conclude(
         return _wait(effect, now + policy.jittered_delay_after(fruitless))
     rows.update(fruitless_lookups=0)
     cause = f"Its look-up proved nothing ({finding})." if finding else "Nothing that it declares can settle that."
+    if not finding and session.run.stop and tool and may_resend(tool, effect, now):
+        cause = "A run that is stopping sends nothing again to find out."
     detail = (
         f"Whether {effect.step_key} took effect is unknown. {effect.note.rstrip('.')}. {cause} An operator must "
         f"check the receiver, then: {effect.resolve_command}."
