@@ -169,7 +169,7 @@ def test_a_cancelled_run_never_resends_to_find_out(sandbox, receiver, pay_with):
     run = pay_with(idempotent_for=86400)
     run.cancel()
     sandbox.advance(200)
-    assert run.reason == "effect_unknown"
+    assert run.reason == "effect_unknown" and "sends nothing again to find out" in run.explanation
     run.resolve(run.effects[0], happened=False)
     assert (run.status, len(receiver.requests)) == ("cancelled", 1)
 
