@@ -1,4 +1,4 @@
-"""Finds rows by the ids that people type: whole, or a start that only one row has."""
+"""Finds rows by what people type: an id, a start of one that only one row has, or a step's key."""
 
 import re
 from typing import TypeVar
@@ -8,7 +8,9 @@ from django.db.models import Model, QuerySet
 
 from waypost.runs.database import sql
 from waypost.runs.errors import Refused
-from waypost.runs.models import Run
+from waypost.runs.models import Run, Step
+from waypost.runs.state import secrets
+from waypost.runs.text import clean
 
 M = TypeVar("M", bound=Model)
 
@@ -34,6 +36,22 @@ def by_id(rows: QuerySet[M], typed: object, what: str) -> M:
 
 def run(typed: object) -> Run:
     return typed if isinstance(typed, Run) else by_id(Run.objects.all(), typed, "run")
+
+
+def step(run: Run, typed: str) -> Step:
+    if found := run.steps.filter(key=clean(typed)).first() or _by_masked_key(run, typed):
+        return found
+    raise Refused(
+        f"Run {run.id} has no step {typed!r}. `show {run.short_id}{' --exact' * bool(run.chain_id)}` lists its keys."
+    )
+
+
+def _by_masked_key(run: Run, shown: str) -> Step | None:
+    mask = secrets.mask(run.id)
+    ids = [id for id, key in run.steps.values_list("id", "key") if mask.text(key) == shown] if mask else []
+    if len(ids) > 1:
+        raise Refused(f"{len(ids)} steps are shown as {shown!r}. Put the secret in, or open the step in the console.")
+    return run.steps.filter(id__in=ids).first()
 
 
 def with_descendants(run_id: UUID) -> list[UUID]:

@@ -6,10 +6,7 @@ from waypost import reports
 from waypost.display import forks, text
 from waypost.management.base import WaypostCommand
 from waypost.runs.control import lookup
-from waypost.runs.errors import Refused
-from waypost.runs.models import Run, Step
-from waypost.runs.state import chains, secrets
-from waypost.runs.text import clean
+from waypost.runs.state import chains
 
 
 class Command(WaypostCommand):
@@ -34,23 +31,7 @@ class Command(WaypostCommand):
             report = reports.run_report(run)
             self.emit(report, lambda: text.run_lines(report))
             return
-        step = find_step(run, options["step"])
+        step = lookup.step(run, options["step"])
         checkpoint = reports.checkpoint_report(step)
         for_people = checkpoint | {"status": text.in_words(step.status)}
         self.emit(checkpoint, json.dumps(for_people, indent=2, ensure_ascii=False).splitlines)
-
-
-def find_step(run: Run, typed: str) -> Step:
-    if step := run.steps.filter(key=clean(typed)).first() or _by_masked_key(run, typed):
-        return step
-    raise Refused(
-        f"Run {run.id} has no step {typed!r}. `show {run.short_id}{' --exact' * bool(run.chain_id)}` lists its keys."
-    )
-
-
-def _by_masked_key(run: Run, shown: str) -> Step | None:
-    mask = secrets.mask(run.id)
-    ids = [id for id, key in run.steps.values_list("id", "key") if mask.text(key) == shown] if mask else []
-    if len(ids) > 1:
-        raise Refused(f"{len(ids)} steps are shown as {shown!r}. Put the secret in, or open the step in the console.")
-    return run.steps.filter(id__in=ids).first()

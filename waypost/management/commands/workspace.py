@@ -6,7 +6,6 @@ from typing import Any
 from waypost import reports
 from waypost.display.diffs import UNREADABLE, Diff
 from waypost.management.base import WaypostCommand
-from waypost.management.commands.show import find_step
 from waypost.runs.control import lookup
 from waypost.runs.errors import Refused
 from waypost.runs.models import Run, Step
@@ -28,7 +27,7 @@ class Command(WaypostCommand):
     def handle(self, **options: Any) -> None:
         run = lookup.run(options["run"])
         run = chains.current(run) if options["step"] is None else run
-        step = None if options["step"] is None else find_step(run, options["step"])
+        step = None if options["step"] is None else lookup.step(run, options["step"])
         change = _of_step(step) if step else _of_run(run)
         is_given = step is not None and history.given(step.marks) is not None
         try:
