@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from waypost.display.text import compact, effect_lines, table
+from waypost.display.text import compact, effect_lines, plural, table
 from waypost.runs import conf
 
 Report = dict[str, Any]
@@ -33,7 +33,7 @@ def cut_in_words(plan: Report) -> str:
 def plan_lines(plan: Report) -> Iterator[str]:
     yield f"A fork of run {plan['run']}{', which only observes' if plan['observe'] else ''}"
     yield f"Cut       {cut_in_words(plan)}"
-    yield f"Copied    {plan['copied']:,} finished call{'s' * (plan['copied'] != 1)}"
+    yield f"Copied    {plural(plan['copied'], 'finished call')}"
     if count := plan["model_calls"]:
         yield f"Models    {count:,} call{'s run' if count > 1 else ' runs'} again, at ${plan['model_cost']} last time"
     for run in plan["cancels"]:

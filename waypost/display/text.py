@@ -54,6 +54,10 @@ def in_words(name: Any) -> str:
     return "finished" if name == "verified" else str(name).replace("_", " ")
 
 
+def plural(count: int, noun: str, nouns: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
+
+
 def status_of(run: dict[str, Any]) -> str:
     return f"{run['status']} ({run['reason']})" if run["reason"] else run["status"]
 

@@ -7,8 +7,8 @@ from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 
 from waypost.console.admin.audited import Audited
-from waypost.console.ops.words import plural
 from waypost.console.tags import badge
+from waypost.display.text import plural
 from waypost.notify import courier, digests
 from waypost.notify.models import Channel, Message
 from waypost.runs.errors import Refused

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from waypost.console.admin.audited import PolicyAdmin
-from waypost.console.ops.words import plural
+from waypost.display.text import plural
 from waypost.runs.durations import in_words
 from waypost.runs.models import RetryPolicy
 

@@ -5,7 +5,7 @@ from django.contrib import admin
 from waypost.approvals import fields, roles, tenant_grants
 from waypost.approvals.models import Rule
 from waypost.console.admin.audited import Audited
-from waypost.console.ops.words import plural
+from waypost.display.text import plural
 from waypost.runs import conf
 from waypost.runs.declarations import registry
 from waypost.runs.durations import in_words

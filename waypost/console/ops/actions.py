@@ -14,8 +14,9 @@ from django.shortcuts import redirect
 from waypost.console import tree
 from waypost.console.ops import ending, listing
 from waypost.console.ops.forms import DatedForm, ids, posted
-from waypost.console.ops.words import for_a_page, plural
+from waypost.console.ops.words import for_a_page
 from waypost.console.rendering import render
+from waypost.display.text import plural
 from waypost.runs.control import operating
 from waypost.runs.control.explain import explanations
 from waypost.runs.errors import Refused

@@ -19,8 +19,8 @@ from waypost.console.access import demand_role, takes_a_form
 from waypost.console.counting import count
 from waypost.console.ops import approvers, stored, stuck
 from waypost.console.ops.forms import DatedForm, ReasonForm, ids, posted
-from waypost.console.ops.words import plural
 from waypost.console.rendering import render
+from waypost.display.text import plural
 from waypost.json_input import number_as_typed
 from waypost.runs.database import clock
 from waypost.runs.declarations import registry

@@ -11,8 +11,8 @@ from django.utils import timezone
 from waypost.console.ops import spreadsheet
 from waypost.console.ops.plots import Plot, plot
 from waypost.console.ops.trends import rounded_dollars
-from waypost.console.ops.words import plural
 from waypost.console.rendering import render
+from waypost.display.text import plural
 from waypost.runs import tenancy
 from waypost.runs.budgets import totals
 from waypost.runs.errors import Refused

@@ -8,8 +8,8 @@ from typing import Any
 from django.core.cache.backends.locmem import LocMemCache
 
 from waypost.console.ops.plots import Period, Plot, plot
-from waypost.console.ops.words import plural
 from waypost.console.tags import duration
+from waypost.display.text import plural
 from waypost.runs import codec, tenancy
 from waypost.runs.database import sql
 from waypost.telemetry import samples

@@ -1,4 +1,4 @@
-"""The words that operators read for reasons, counts and the engine's sentences."""
+"""The words that operators read for reasons and the engine's sentences."""
 
 import re
 
@@ -45,10 +45,6 @@ REASONS = {
 
 def reason_title(reason: str) -> str:
     return REASONS.get(reason, (reason, ""))[0]
-
-
-def plural(count: int, noun: str, nouns: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
 
 
 def for_a_page(sentence: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from waypost import fork_reports
 from waypost.display import forks
+from waypost.display.text import plural
 from waypost.forks import rehearsing
 from waypost.management.base import WaypostCommand
 from waypost.runs.budgets import caps
@@ -43,7 +44,7 @@ class Command(WaypostCommand):
         before = sum(map(rehearsing.model_cost, originals), Decimal(0))
         budget = 2 * before + 1 if options["budget"] is None else _dollars(options["budget"])
         plan = {"agent": agent.name, "cost_before": caps.plain(before), "budget": caps.plain(budget)}
-        count = f"{len(originals):,} past run{'s' * (len(originals) != 1)}"
+        count = plural(len(originals), "past run")
         words = f"{agent.name} has {count} to try. Their model calls cost {caps.dollars(before)} last time, "
         words += f"and this spends at most {caps.dollars(budget)}."
         if options["explain"]:
