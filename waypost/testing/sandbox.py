@@ -100,9 +100,11 @@ class Sandbox:
             clock.offset += max(min(until, *filter(None, dues), until) - now, timedelta(0))
 
     def _follow_script(self) -> bool:
+        if not self.script:
+            return False
         pending = Request.objects.filter(status=Request.Status.PENDING, kind=Request.Kind.APPROVAL)
-        for request in pending.order_by("created_at") if self.script else ():
-            verdict = self.script(reports.request_report(request)) if self.script else None
+        for request in pending.order_by("created_at"):
+            verdict = self.script(reports.request_report(request))
             if verdict is True or isinstance(verdict, dict):
                 approve_fully(request, None if verdict is True else verdict)
             elif verdict is not None:

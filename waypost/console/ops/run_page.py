@@ -12,8 +12,8 @@ from waypost.approvals.models import Request
 from waypost.console import tree
 from waypost.console.counting import count
 from waypost.console.ops import actions, forks, live_output, run_tabs, stuck
-from waypost.console.ops.words import ID
 from waypost.console.rendering import render
+from waypost.display.keys import ID
 from waypost.runs.control.explain import explanation
 from waypost.runs.control.operating import OWN_PAUSE, UNDO_QUESTION
 from waypost.runs.declarations import registry

@@ -34,9 +34,8 @@ class Command(WaypostCommand):
         from waypost.local.stack import Stack
 
         stack = Stack(port, with_worker=True)
-        os.environ["WAYPOST_AGENTS"] = ",".join(
-            [*settings.WAYPOST_AGENTS, EXAMPLE]
-        )  # For the processes that it starts.
+        # For the processes that it starts.
+        os.environ["WAYPOST_AGENTS"] = ",".join([*settings.WAYPOST_AGENTS, EXAMPLE])
         with scripted_model.serving() as model_url:
             stack.run(lambda: stack.run_command("demo", "--seed-only", model_url))
 

@@ -72,8 +72,5 @@ def _report(token: Any) -> reports.Report:
 def _lines(listed: list[reports.Report]) -> Iterator[str]:
     if not listed:
         return iter([f"There are no tokens. `{conf.program()} token add USER --name NAME` makes one."])
-    rows = [
-        (one["id"], one["name"], one["user"], one["status"], text.short_time(one["used_at"]) if one["used_at"] else "")
-        for one in listed
-    ]
+    rows = [(one["id"], one["name"], one["user"], one["status"], text.short_time(one["used_at"])) for one in listed]
     return text.table(("ID", "NAME", "USER", "STATUS", "LAST USED (UTC)"), rows)

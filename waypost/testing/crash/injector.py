@@ -3,13 +3,13 @@
 import os
 import signal
 import sys
-import sysconfig
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
 from waypost.runs import codec, context
+from waypost.runs.blame import LIBRARIES
 from waypost.runs.engine import faults
 from waypost.runs.engine.faults import Point
 from waypost.testing.crash import trace
@@ -17,7 +17,6 @@ from waypost.testing.crash.names import Names
 from waypost.testing.crash.windows import POINTS, Fault, Window
 from waypost.tools.effects.action import Action
 
-LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 # The call whose function is running, and the sizes of the files that it has opened to append to.
 _running = ContextVar[tuple[str, dict[str, int]]]("waypost_crashtest_call", default=("", {}))
 
