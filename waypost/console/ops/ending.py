@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
 from waypost.console import tree
-from waypost.console.ops import stored, stuck
+from waypost.console.ops import stored
 from waypost.runs.control import operating
 from waypost.runs.declarations import registry
 from waypost.runs.models import Run
@@ -44,7 +44,7 @@ def fates(standing: QuerySet[Effect], *, retrying: bool = False) -> dict[str, An
     groups = standing.values_list("tool", "tool_version", "status", "tried").annotate(count=Count("id"))
     for tool, version, status, tried, count in groups:
         totals[_fate(Effect(tool=tool, tool_version=version, status=status), tried)[0]] += count
-    newest = stuck.with_run(standing).order_by("-first_sent_at")
+    newest = standing.select_related("run").defer("result", "run__input", "run__result").order_by("-first_sent_at")
     return {
         "fates": [(totals[fate], fate) for fate in (UNDONE, PERHAPS, STAYS) if totals[fate]],
         "effects": [(one, stored.hint(one.arguments, one.secret), *_fate(one, one.tried)) for one in newest[:SHOWN]],
