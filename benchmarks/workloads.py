@@ -155,7 +155,7 @@ WORKLOADS = {
     "guard": Workload(guard, 301, ("waypost",)),
     "async_step": Workload(async_step, 15, ("waypost",)),
     "gathered": Workload(gathered, 1, ("waypost",)),
-    "throughput": Workload(throughput, 3, ("waypost", "dbos", "dbos_polling", "langgraph")),
+    "throughput": Workload(throughput, 9, ("waypost", "dbos", "dbos_polling", "langgraph")),
     "submit": Workload(submit, 15, ("waypost", "dbos", "dbos_polling", "langgraph")),
     "decision": Workload(decision, 15, ("waypost", "dbos", "langgraph")),
     "replay": Workload(replay, 9, ("waypost", "dbos")),
