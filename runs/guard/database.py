@@ -7,7 +7,6 @@ from weakref import WeakKeyDictionary
 
 from django.db import DEFAULT_DB_ALIAS, DataError, IntegrityError, ProgrammingError, connections, transaction
 from django.db.backends.utils import CursorWrapper
-from psycopg.sql import Composable
 from wrapt import wrap_function_wrapper
 
 from waypost.runs import context
@@ -75,10 +74,7 @@ def _pass_turn(wrapped: Wrapped, block: Any, args: tuple[Any, ...], kwargs: Mapp
 
 
 def _text(cursor: Any, statement: object = "", *_: object, sql: object = "", **__: object) -> str:
-    statement = statement or sql
-    if isinstance(statement, Composable):
-        return statement.as_string(cursor.db.connection)
-    return statement.decode(errors="replace") if isinstance(statement, bytes) else str(statement)
+    return statements.text_of(statement or sql, cursor.db.connection)
 
 
 def _execute(wrapped: Wrapped, cursor: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:

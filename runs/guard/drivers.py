@@ -16,7 +16,6 @@ from weakref import WeakKeyDictionary
 
 import psycopg
 from psycopg.pq import TransactionStatus
-from psycopg.sql import Composable
 from wrapt import register_post_import_hook, wrap_function_wrapper
 
 from waypost.runs import blame, context
@@ -143,11 +142,8 @@ def _lasts(link: Any, statement: str) -> bool:
 
 
 def _text(cursor: Any, statement: Any) -> str:
-    if isinstance(statement, Composable):
-        return statement.as_string(cursor)
-    if isinstance(statement, bytes):
-        return statement.decode(errors="replace")
-    return "x".join(getattr(statement, "strings", None) or [str(statement)])  # A template string is in parts.
+    """A template string is in parts."""
+    return "x".join(getattr(statement, "strings", None) or [statements.text_of(statement, cursor)])
 
 
 @contextmanager

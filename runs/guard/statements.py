@@ -1,6 +1,9 @@
 """Whether SQL writes, as far as its text tells."""
 
 import re
+from typing import Any
+
+from psycopg.sql import Composable
 
 WRITES = re.compile(
     r"(?:^|;)(?:\s|\(|--[^\n]*\n|/\*.*?\*/)*"
@@ -14,6 +17,12 @@ NOT_CODE = re.compile(
     r"""(?P<name>"[^"]*"|`[^`]*`)|--[^\n]*|/\*.*?\*/|\b[eE]'(?:[^'\\]|\\.|'')*+'|'[^']*'|(?P<tag>\$\w*\$).*?(?P=tag)""",
     re.DOTALL,
 )
+
+
+def text_of(statement: object, link: Any) -> str:
+    if isinstance(statement, Composable):
+        return statement.as_string(link)
+    return statement.decode(errors="replace") if isinstance(statement, bytes) else str(statement)
 
 
 def code_of(text: str) -> str:
