@@ -57,8 +57,8 @@ def _handle_masked(handle: Callable[..., Any], handler: logging.Handler, args: A
     with suppress(Exception):
         if (masked := _masked(said := record.getMessage(), record)) != said:
             record.msg, record.args = masked, ()
-        if record.exc_info:
-            record.exc_text = _masked(logging.Formatter().formatException(record.exc_info), record)
+    if record.exc_info:
+        record.exc_text = _masked(logging.Formatter().formatException(record.exc_info), record)
     return handle(record)
 
 
