@@ -17,8 +17,7 @@ Finish = Callable[[Any], Any]
 def _is(function: Callable[..., Any], *tests: Callable[[Any], bool]) -> bool:
     while isinstance(function, functools.partial):
         function = function.func
-    meant = (function,) if inspect.isfunction(function) else (function, type(function).__call__)
-    return any(test(one) for test in tests for one in meant)
+    return any(test(one) for test in tests for one in (function, type(function).__call__))
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -20,7 +20,7 @@ from waypost.runs.context import logged, unchecked
 from waypost.runs.database import clock, prepared
 from waypost.runs.database.sql import IDLE_LIMIT, idle_limit, limit_idling
 from waypost.runs.engine.interrupts import Interrupt, JournalError, LeaseLost
-from waypost.runs.engine.watch import IN_WAYPOST, Activity, Host
+from waypost.runs.engine.watch import IN_WAYPOST, Host
 from waypost.runs.errors import describe
 from waypost.runs.models import Run
 
@@ -98,7 +98,7 @@ class Journal:
                 return row[FENCE_COLUMNS:]
             return () if not self.is_in_transaction and self._committed_earlier() else None
 
-        with nullcontext() if self.is_in_transaction else self._shielded(writing=True):
+        with nullcontext() if self.is_in_transaction else self._writing():
             if numbered:
                 numbered(self._writes + 1)
             if self.is_in_transaction:
@@ -109,7 +109,7 @@ class Journal:
 
     def write_uncounted(self, sql: str, values: dict[str, Any]) -> None:
         """Commits a fenced statement that may be lost or made twice, and so does not count as a write."""
-        with self._shielded(writing=True):
+        with self._writing():
             self._persist(lambda: self._execute(sql, values, self._writes, counts=False) or self._committed_earlier())
 
     def transaction(self, work: Callable[[], T], *, may_end_run: bool = False) -> T:
@@ -127,7 +127,7 @@ class Journal:
 
         if self.is_in_transaction:
             return work()
-        with self._shielded(writing=True):
+        with self._writing():
             result = self._persist(attempt)
             self._writes += 1
             return result
@@ -231,22 +231,26 @@ class Journal:
                 pause, again = min(pause * 2, 0.5), True
 
     @contextmanager
-    def _shielded(self, *, writing: bool = False) -> Iterator[None]:
+    def _writing(self) -> Iterator[None]:
+        with self._shielded():
+            # A thread that queues for the lock must not sit on a connection that the lock's holder needs.
+            if not self.lock.acquire(blocking=False):
+                self.host.release_connection()
+                self.lock.acquire()
+            started = time.perf_counter()
+            try:
+                yield
+            finally:
+                self.seconds += time.perf_counter() - started
+                self.lock.release()
+
+    @contextmanager
+    def _shielded(self) -> Iterator[None]:
         """Keeps the journal's troubles from the agent's `except Exception`, and its delays from the agent's timeout."""
         before, started = self.host.report(IN_WAYPOST), time.monotonic()
         try:
-            # A thread that queues for the lock must not sit on a connection that the lock's holder needs.
-            if writing and not self.lock.acquire(blocking=False):
-                self.host.release_connection()
-                self.lock.acquire()
-            locked = time.monotonic()
-            try:
-                with unchecked():
-                    yield
-            finally:
-                if writing:
-                    self.seconds += time.monotonic() - locked
-                    self.lock.release()
+            with unchecked():
+                yield
         except (LeaseLost, JournalError) as interrupt:
             self._fail(interrupt)
             raise
@@ -257,4 +261,4 @@ class Journal:
         finally:
             self.host.release_connection()
             delay = time.monotonic() - started if before.deadline and not before.writes else 0
-            self.host.report(Activity(before.key, before.deadline + delay, before.writes))
+            self.host.report(before._replace(deadline=before.deadline + delay))

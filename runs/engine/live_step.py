@@ -325,7 +325,7 @@ class LiveStep:
         run, stored = self.session.run, self.pack(output)
         checkpoint = {
             "output": stored,
-            "digest": saved_steps.seal(self.session.run_id, self.key, status, self.fingerprint, stored),
+            "digest": saved_steps.seal(run.id, self.key, status, self.fingerprint, stored),
             "via": via,
             "agent_version": run.version,
             "context": _as_json(self.context),

@@ -78,7 +78,7 @@ class Inside(context.entered):
 class Session:
     def __init__(self, run: Run, agent: AgentDefinition, host: Host, dry_run: DryRun | None = None) -> None:
         hooks.install()
-        self.run, self.run_id = run, str(run.id)
+        self.run = run
         self.agent = agent
         self.host = host
         self.dry_run = dry_run

@@ -101,7 +101,7 @@ class StepStream:
     def reset(self) -> None:
         """Begins an attempt. If the call has streamed anything, readers are told to drop it."""
         marks = self._step.saved.marks if self._step.saved else ()
-        earlier = _last_streamed(marks) if marks else 0
+        earlier = _last_streamed(marks)
         self._attempt = max(self._step.attempt, earlier + 1)
         self._held.clear()
         self._latest_text = self._written_text = ""

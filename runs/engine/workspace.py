@@ -18,7 +18,7 @@ from waypost.runs.declarations.parameters import Arguments, copied
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import with_callers
 from waypost.runs.engine.session import Session
-from waypost.runs.engine.watch import Activity
+from waypost.runs.engine.watch import IN_WAYPOST
 from waypost.runs.errors import StorageError, UsageError, describe
 from waypost.runs.models import Reason
 from waypost.runs.models.step import WROTE
@@ -123,7 +123,7 @@ class Turn:
             if workspace.line[0] is self:
                 return
         host.release_connection()
-        host.report(Activity())
+        host.report(IN_WAYPOST)
         with workspace.moved:
             while workspace.line[0] is not self and not (step.is_cancelled and self._may_be_cancelled):
                 workspace.moved.wait(LOOK_UP_SECONDS)
@@ -247,7 +247,7 @@ class Turn:
             self._folder = None
             if folder is self._workspace.folder:
                 self._workspace.folder = None
-            before = self._session.host.report(Activity())
+            before = self._session.host.report(IN_WAYPOST)
             with unchecked():
                 cache.discard(folder)
             self._session.host.report(before)
@@ -258,7 +258,7 @@ def close(session: Session, *, has_ended: bool) -> None:
     workspace: _Workspace | None = session.memo.get("workspace")
     if workspace is None:
         return
-    session.host.report(Activity())
+    session.host.report(IN_WAYPOST)
     with workspace.moved:
         workspace.is_closed, folder = True, None
         if not workspace.line:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from waypost.runs import limits
-from waypost.runs.engine.watch import Activity
+from waypost.runs.engine.watch import IN_WAYPOST, Activity
 
 # When the executor's main thread last ran, how many rows were ever used, its process id, and when it was last watched.
 HEADER = struct.Struct("dIId")
@@ -83,7 +83,7 @@ class ActivityTable:
         self._memory[end - EXTENSION.size : end] = EXTENSION.pack(deadline)
 
     def free_row(self, row: int) -> None:
-        self.write(row, b"", 0, Activity())
+        self.write(row, b"", 0, IN_WAYPOST)
         with self._lock:
             self._free.append(row)
 

@@ -110,7 +110,7 @@ def _damaged(session: Session, how: str) -> None:
 
 def _checked_output(session: Session, row: Row) -> bytes:
     """Resuming checks only what replay needs, which leaves out a loop's earlier turns."""
-    if row.digest != saved_steps.seal(session.run_id, row.key, row.status, row.fingerprint, row.output):
+    if row.digest != saved_steps.seal(session.run.id, row.key, row.status, row.fingerprint, row.output):
         _damaged(session, f"the checkpoint of {row.key} does not match its digest")
     return session.unpack(row.output) if blobs.pointee(row.output) else row.output
 
