@@ -18,7 +18,8 @@ IN_PROGRESS, VERIFIED = Step.Status.IN_PROGRESS.value, Step.Status.VERIFIED.valu
 
 LOAD = """
 SELECT key, kind, name, status, fingerprint, versions::text, failures, failures_forgiven, nullif(marks, '{}'), due_at,
-       CASE WHEN kind = 'source' THEN inputs END, output, digest, via, position, id
+       CASE WHEN kind = 'source' THEN inputs END, output, digest, via, position,
+       date_part('epoch', started_at), date_part('epoch', ended_at), id
 FROM waypost_step LEFT JOIN waypost_checkpoint ON step_id = id
 WHERE run_id = %s AND NOT folded
 """
@@ -48,6 +49,9 @@ class SavedStep:
     digest: Any = None
     via: str | None = None
     position: int | None = None
+    # As loaded, in seconds since 1970.
+    started: float | None = None
+    ended: float | None = None
     id: int | None = None
 
     @property

@@ -109,10 +109,18 @@ class Call:
         self.has_gone_live = False
         # Its scope is shared with other tasks, so the order of its calls tells nothing.
         self.shares_scope = False
+        # A timeout that was overdue when this was made, and may be about to cancel it.
+        self.starts_after: Call | None = None
         self.unfinished: list[LiveStep] = []
         self.last_step: LiveStep | None = None
         self.view = self._start = scope.view_for(self)
         self._is_replaying = False
+        # From its first step's start to its last one's end, as far as earlier passes have recorded them.
+        self._span = math.inf, -math.inf
+
+    @property
+    def recorded_seconds(self) -> float:
+        return max(self._span[1] - self._span[0], 0)
 
     @property
     def is_cancelled(self) -> bool:
@@ -192,6 +200,9 @@ class Call:
     def _note(self, step: LiveStep) -> None:
         replay, self.last_step = self.replay, step
         replay.visit(step)
+        if (saved := step.saved) and saved.started:
+            ended = saved.ended or step.journal.now.timestamp()
+            self._span = min(self._span[0], saved.started), max(self._span[1], ended)
         if self.kind is Kind.PLAIN and step.saved and not replay.is_over and not replay.is_outrun:
             own = step.saved.position or math.inf
             replay.is_outrun = replay.has_any_before(own) or bool(replay.done and replay.done[0][0] < own)

@@ -55,6 +55,8 @@ class Driver:
         self._returned = deque[Call | None]()
         self._numbers = itertools.count()
         self._timers = Timers(self.session)
+        # The latest timeout that had run out when it was set.
+        self._overdue: Timer | None = None
         self._cancelled = deque[Call]()
         # Recorded as cancelled, though nothing has cancelled them in this pass.
         self._not_cancelled: set[Call] = set()
@@ -150,8 +152,12 @@ class Driver:
         call.state = State.UNFINISHED
         if isinstance(call, Timer):
             self._timers.add(call)
+            self._overdue = call if call.is_overdue else self._overdue
+        elif call.kind is Kind.JOB:
+            self._queued[Kind.JOB].append(call)
         else:
-            self._queued[Kind.JOB if call.kind is Kind.JOB else Kind.AWAITED].append(call)
+            call.starts_after = self._overdue
+            self._queued[Kind.AWAITED].append(call)
 
     def _sort(self, call: Call) -> None:
         if call.is_suspended and not (call.is_withdrawn and not call.is_past_withdrawing):
@@ -244,7 +250,7 @@ class Driver:
         room = AT_ONCE - list(self._running.values()).count(kind) if queued else 0
         if queued and room < 1 and not self.replay.is_over and self.replay.next_position is not None:
             room = int(not self._has_job_on_its_way())  # They all wait for replay, which needs one of the queued.
-        while queued and room > 0:
+        while queued and room > 0 and queued[0].starts_after not in self.pending:
             call = queued.popleft()
             if call.state is State.UNFINISHED and (not call.is_cancelled or self._goes_on(call)):
                 if any(step.saved for step in call.unfinished):

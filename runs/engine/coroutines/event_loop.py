@@ -37,6 +37,7 @@ class Outcome(asyncio.Future[Any]):
         self.call, self.task, self._driver = call, asyncio.current_task(driver.loop), driver
         self._cancels = self.task.cancelling() if self.task else 0
         self._message: Any = None
+        self._made_at = driver.loop.time()
         driver.add(call, self.hand_over)
 
     def __hash__(self) -> int:
@@ -58,6 +59,7 @@ class Outcome(asyncio.Future[Any]):
             self.cancel_later()
         if call.kind is not Kind.PLAIN:
             call.scope.follow(call.view)
+            self._driver.loop.skip_to(self._made_at + call.recorded_seconds)
         if call.error is None or (call.kind is Kind.PLAIN and not call.is_suspended):
             self.set_result(call.value)
         else:
@@ -144,20 +146,30 @@ class DurableLoop(SlicedLoop):
         task.add_done_callback(discard)
         return task
 
+    def call_soon(self, callback: Any, *args: Any, **options: Any) -> asyncio.Handle:  # type: ignore[override]
+        """asyncio sets no timer for a timeout that is overdue from the start, which on another pass it may not be."""
+        is_timeout = isinstance(getattr(callback, "__self__", None), asyncio.Timeout)
+        timer = self._set_timer(self.time(), callback, args, options) if is_timeout else None
+        return timer or super().call_soon(callback, *args, **options)
+
     def call_at(self, when: float, callback: Any, *args: Any, **options: Any) -> asyncio.TimerHandle:  # type: ignore[override]
+        return self._set_timer(when, callback, args, options) or super().call_at(when, callback, *args, **options)
+
+    def _set_timer(self, when: float, callback: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Handle | None:
+        """None unless the agent's own code asks for it."""
         place = self._place() if self.is_running() else None
         origin = place and stack.origin(place[1].session.agent.function, relays=stack.RELAYS)
         if place is None or origin is None or origin.who != stack.USER:
-            return super().call_at(when, callback, *args, **options)
+            return None
         driver, scope = _open(place)
         own = scope.beside(_named("task", origin.relay), driver.scope) if origin.relay else scope
         timer = Timer(own, driver.replay, "sleep" in origin.through, self.really(when))
         handle = Handle(when, self, lambda: None if driver.is_closing else driver.cancel(timer))
-        variables = options.get("context") or contextvars.copy_context()
+        variables, made_at = options.get("context") or contextvars.copy_context(), self.time()
 
         def ring() -> None:
             if not handle.cancelled():
-                self.skip_to(when)
+                self.skip_to(max(when, made_at + timer.recorded_seconds))
                 callback(*args)
 
         timer.shares_scope = shared_scope.get() is scope
@@ -193,7 +205,9 @@ class DurableLoop(SlicedLoop):
         driver, scope = _open(place)
         call, task = Call(Kind.PLAIN, scope, driver.replay, lambda _: what()), asyncio.current_task()
         call.shares_scope = shared_scope.get() is scope
+        made_at = self.time()
         driver.threads.wait_for(call.perform)
+        self.skip_to(made_at + call.recorded_seconds)
         scope.follow(call.view)
         if call.is_suspended:
             # Going on with the others is safe only if leaving this task changes nothing, as releasing a lock would.

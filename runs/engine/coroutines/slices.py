@@ -57,7 +57,7 @@ class SlicedLoop(awaiting.Loop):
         self.quiet_for = 0.0
 
     def time(self) -> float:
-        """Code that has slept an hour finds this clock an hour on, though replay takes no time."""
+        """Code that has slept or waited an hour finds this clock an hour on, though replay takes no time."""
         return time.monotonic() + (self._skipped if self._skipped and not _keeps_real_time.get() else 0)
 
     def skip_to(self, moment: float) -> None:

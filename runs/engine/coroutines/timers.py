@@ -33,6 +33,7 @@ class Timer(Call):
         self._step = partial(LiveStep, kind=kind, name=name, key=self.key)
         self.made_at = time.monotonic()
         self.when = min(when, self.made_at + LONGEST_SECONDS)
+        self.is_overdue = not is_sleep and when <= self.made_at and not self.is_recorded
 
     @property
     def is_recorded(self) -> bool:
