@@ -14,7 +14,7 @@ from django.db import transaction
 from tests.support.in_process import forget_local_definitions
 from tests.support.receiver import post
 from waypost import Done as Finished
-from waypost import Rejected, agent, aio, current_run, each, loop, now, spawn, step, tool
+from waypost import Rejected, agent, aio, current_run, each, loop, now, spawn, step, tool, wait_for
 from waypost.runs.engine.coroutines import driver
 from waypost.runs.models import Step
 
@@ -140,6 +140,29 @@ def test_a_task_that_waits_for_approval_holds_up_no_other(play, paying, receiver
     assert receiver.booked == {"b": 1, "c": 3}
     run.reject(asked["a"])
     assert run.result == ["rejected", "b", "c"] and receiver.booked == {"b": 1, "c": 3}
+
+
+@pytest.mark.parametrize("is_stopped_between", [False, True])
+def test_a_plain_call_goes_on_ahead_of_a_task_that_began_while_it_waited(play, paying, receiver, is_stopped_between):
+    pay, plain = paying(approval=True), tool(name="plain")(lambda what: post(receiver.url, what))
+    bugs = [KeyError()] * is_stopped_between
+
+    async def first():
+        wait_for("go")
+        if bugs:
+            raise bugs.pop()
+        plain("a")
+
+    async def work():
+        await asyncio.gather(first(), pay("b"))
+
+    run = play(work)
+    run.signal("go")
+    if is_stopped_between:
+        run.resume()
+    assert (run.status, receiver.booked) == ("waiting", {"a": 1})
+    run.approve()
+    assert (run.status, receiver.booked) == ("succeeded", {"a": 1, "b": 1})
 
 
 def test_a_plain_call_that_waits_keeps_what_its_task_holds(play, receiver):

@@ -15,6 +15,7 @@ from waypost.runs import codec, context
 from waypost.runs.engine.divergence import ACTIONS
 from waypost.runs.engine.interrupts import Interrupt, Suspend
 from waypost.runs.engine.live_step import LiveStep
+from waypost.runs.engine.saved_steps import SavedStep
 from waypost.runs.engine.scope import FALLBACK_SCOPE, Scope
 from waypost.runs.errors import StepFailed
 from waypost.runs.models import Step
@@ -55,6 +56,7 @@ class Replay:
         self._scope = scope
         self._visited: set[str] = set()
         self._ahead: list[tuple[float, str]] | None = None
+        self._unfinished: list[SavedStep] = []
         # Set once no recorded outcome is left to hand over. No new work starts before that, except for plain calls.
         self.is_over = False
         # A plain call cannot wait for its turn, so its task may be ahead of the others.
@@ -71,13 +73,23 @@ class Replay:
     def has_any_before(self, position: float) -> bool:
         return (recorded := self.next_position) is not None and recorded < position
 
+    def lags_behind(self, saved: SavedStep) -> bool:
+        """Whether other tasks had come further, when that step ended, than replay has taken them."""
+        own, ended = saved.position or math.inf, saved.ended or math.inf
+        return (
+            self.has_any_before(own)
+            or bool(self.done and self.done[0][0] < own)
+            or any((one.started or 0) < ended and not self._was_reached(one.key) for one in self._unfinished)
+        )
+
     @property
     def next_position(self) -> float | None:
         if self._ahead is None:
             saved = (one for one in list(self._scope.session.saved.values()) if one.id)
-            own = (one for one in saved if one.key.startswith(self._scope.prefix) and FALLBACK_SCOPE not in one.key)
+            own = [one for one in saved if one.key.startswith(self._scope.prefix) and FALLBACK_SCOPE not in one.key]
             self._ahead = sorted((one.position or 0 if one.finished else math.inf, one.key) for one in own)[::-1]
-        while self._ahead and self._is_behind(self._ahead[-1][1]):
+            self._unfinished = [one for one in own if not one.finished]
+        while self._ahead and self._was_reached(self._ahead[-1][1]):
             self._ahead.pop()
         return self._ahead[-1][0] if self._ahead else None
 
@@ -85,7 +97,7 @@ class Replay:
         while self._ahead and self._ahead[-1][0] < position:
             self._ahead.pop()
 
-    def _is_behind(self, key: str) -> bool:
+    def _was_reached(self, key: str) -> bool:
         own = key not in self._visited and OWN_CALL.match(key, len(self._scope.prefix))
         return not own or int(own[2]) < self._scope.counts.get(own[1], 0)
 
@@ -204,8 +216,7 @@ class Call:
             ended = saved.ended or step.journal.now.timestamp()
             self._span = min(self._span[0], saved.started), max(self._span[1], ended)
         if self.kind is Kind.PLAIN and step.saved and not replay.is_over and not replay.is_outrun:
-            own = step.saved.position or math.inf
-            replay.is_outrun = replay.has_any_before(own) or bool(replay.done and replay.done[0][0] < own)
+            replay.is_outrun = replay.lags_behind(step.saved)
         if isinstance(self.scope.call, Call):
             self.scope.call._note(step)
 
