@@ -164,7 +164,7 @@ class LiveStep:
         if (even_if_begun or self.saved is None) and (
             missed := set.union(*(one.unvisited for one in self.scope.lineage()))
         ):
-            missed = self.scope.call.missed(missed) if self.scope.call else missed
+            missed = self.scope.call.missed(self, missed) if self.scope.call else missed
             if missed and self.scope.call and self.session.run.first_id and self._was_begun_by_family():
                 return  # A fork has no copy of an unfinished call, which replay may reach ahead of other tasks.
             if acted := divergence.that_acted(self.session, missed):

@@ -6,6 +6,7 @@ import threading
 from asyncio import as_completed
 from collections import Counter
 
+import httpx
 import pytest
 from asgiref.sync import sync_to_async
 from django.contrib.auth.models import Group
@@ -323,6 +324,32 @@ def test_a_task_that_is_added_before_another_does_not_repeat_its_write(play, pay
     agent(name="work")(deploy(True))
     run.signal("go")
     assert (run.reason, receiver.booked) == ("code_changed", {"a": 1})
+
+
+@pytest.mark.parametrize("is_added", [False, True])
+@pytest.mark.parametrize("declare", [tool, step])
+def test_a_plain_write_ahead_of_replay_is_told_from_its_twin_in_another_task(play, receiver, declare, is_added):
+    def deploy(more):
+        forget_local_definitions()
+
+        @declare(name="pay")
+        def pay(what: str) -> None:
+            httpx.post(receiver.url, json={"what": what, "key": ""}, timeout=60, trust_env=False, verify=False)
+
+        async def paid(after=None):
+            if after:
+                wait_for(after)
+            pay("a")
+
+        async def work():
+            await asyncio.gather(paid("again"), *([asyncio.sleep(0)] if more else []), paid())
+
+        return work
+
+    run = play(deploy(False))
+    agent(name="work")(deploy(is_added))
+    run.signal("again")
+    assert (run.reason, receiver.booked) == (("code_changed", {"a": 1}) if is_added else ("", {"a": 2}))
 
 
 def in_a_thread(pay):

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -212,11 +212,12 @@ class StepWrites:
 
     def _require_nothing_passed_over(self) -> None:
         """A step that was renamed under an open run would make its write again."""
-        self._step.require_earlier_actions_visited(even_if_begun=True)
-        if self._step.session.divergences:
-            with suppress(Suspend):
+        try:
+            self._step.require_earlier_actions_visited(even_if_begun=True)
+            if self._step.session.divergences:
                 self._step.scope.suspend()
-            self._stop(Suspend())
+        except Suspend as suspend:
+            self._stop(suspend)
 
     def _raise_doubt(self) -> None:
         restoring.raise_doubt(self._action)

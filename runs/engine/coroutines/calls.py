@@ -24,6 +24,8 @@ from waypost.runs.state import seam, waits
 
 IN_A_TASK = re.compile(r"(task|thread)(:\w+)?#0\[")
 OWN_CALL = re.compile(r"(.*?)#(\d+)", re.DOTALL)
+# The mark of a call that was put off, and found to be no recorded one under another key.
+NO_REPEAT = "no repeat"
 
 
 class Kind(Enum):
@@ -61,6 +63,8 @@ class Replay:
         self.is_over = False
         # A plain call cannot wait for its turn, so its task may be ahead of the others.
         self.is_outrun = False
+        # New plain actions that may be a recorded one of another task, moved by a deploy. The rest of replay tells.
+        self.put_off: list[LiveStep] = []
         self.changed = threading.Condition()
         # A heap of the calls whose outcome has yet to be handed over, by position.
         self.done: list[tuple[int, int, Call]] = []
@@ -96,6 +100,18 @@ class Replay:
     def give_up_before(self, position: float) -> None:
         while self._ahead and self._ahead[-1][0] < position:
             self._ahead.pop()
+
+    def check_put_off(self) -> None:
+        """As the pass ends. The next one makes them, unless a recorded action was passed over."""
+        session, self.is_over = self._scope.session, True
+        session.check()
+        for step in self.put_off:
+            step.require_earlier_actions_visited(even_if_begun=True)
+        if not session.divergences:
+            for step in self.put_off:
+                step.open()
+                step.mark(NO_REPEAT)
+            session.hand_back()
 
     def _was_reached(self, key: str) -> bool:
         own = key not in self._visited and OWN_CALL.match(key, len(self._scope.prefix))
@@ -239,12 +255,18 @@ class Call:
         if self.scope.call:
             self.scope.call.place(position)
 
-    def missed(self, keys: set[str]) -> set[str]:
-        """Of these recorded actions, the ones that the code should have come across by now."""
+    def missed(self, step: LiveStep, keys: set[str]) -> set[str]:
+        """Of these recorded actions, the ones that the code should have come across before that new one."""
         if self.replay.is_over or not self.replay.is_outrun:
             return keys
         start = self.scope.prefix
-        return {key for key in keys if key.startswith(start) and not IN_A_TASK.match(key, len(start))}
+        own = {key for key in keys if key.startswith(start) and not IN_A_TASK.match(key, len(start))}
+        others = (self.session.saved[key] for key in keys - own)
+        has_twin = any((one.name, one.fingerprint) == (step.name, step.fingerprint) for one in others)
+        if has_twin and not self.session.dry_run and not (step.saved and NO_REPEAT in step.saved.marks):
+            self.replay.put_off.append(step)
+            step.scope.suspend()
+        return own
 
     def withdraw(self) -> None:
         """After a cancel, while it does not run."""

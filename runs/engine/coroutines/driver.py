@@ -181,6 +181,8 @@ class Driver:
             return 0
         if not self.replay.is_over and not self._end_replay():
             return self._linger()
+        if self.replay.put_off:
+            return math.inf
         self._start(Kind.AWAITED)
         self._start_clerk()
         return self._patience()
@@ -335,6 +337,8 @@ class Driver:
         is_idle = not self.is_closing
         self.close(is_parking=True)
         self.session.check_journal()
+        if self.replay.put_off:
+            self.replay.check_put_off()
         if not self.session.dry_run and not self.session.divergences:
             self._timers.record(self._timers.take_unrecorded())
             if is_idle:
