@@ -121,7 +121,8 @@ def _statement(name: str, call: Wrapped = _called) -> Hook:
         is_users = not context.is_unchecked() and writes.is_watched() and _is_called_by_user()
         if not is_users and not (_uncommitted and cursor.connection in _uncommitted):
             return wrapped(*args, **kwargs)
-        text = statements.code_of(_text(cursor, args[0] if args else kwargs.get("query", kwargs.get("statement"))))
+        statement = args[0] if args else kwargs.get("query", kwargs.get("statement"))
+        text = statements.code_of(statements.text_of(statement, cursor))
         lasts = is_users and any(_lasts(cursor.connection, one) for one in text.split(";"))
         write = writes.notice(Kind.OUTSIDE, "writes to a database") if lasts else None
         return call(_counting(cursor, name, text, write), wrapped, args, kwargs)
@@ -139,11 +140,6 @@ def _lasts(link: Any, statement: str) -> bool:
     elif ENDS.match(statement):
         _temporary.pop(link, None)
     return bool(statements.WRITES.search(statement))
-
-
-def _text(cursor: Any, statement: Any) -> str:
-    """A template string is in parts."""
-    return "x".join(getattr(statement, "strings", None) or [statements.text_of(statement, cursor)])
 
 
 @contextmanager

@@ -22,6 +22,8 @@ NOT_CODE = re.compile(
 def text_of(statement: object, link: Any) -> str:
     if isinstance(statement, Composable):
         return statement.as_string(link)
+    if parts := getattr(statement, "strings", None):  # A template string
+        return "x".join(parts)
     return statement.decode(errors="replace") if isinstance(statement, bytes) else str(statement)
 
 

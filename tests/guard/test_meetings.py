@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import tempfile
 import threading
 from contextlib import suppress
@@ -195,6 +196,12 @@ def by_copy(cursor):
         copy.write_row(["made"])
 
 
+def by_template(cursor):
+    from string.templatelib import Interpolation, Template
+
+    cursor.execute(Template("INSERT INTO auth_group (name) VALUES (", Interpolation("made"), ")"))
+
+
 @pytest.mark.parametrize(
     "write",
     [
@@ -203,6 +210,7 @@ def by_copy(cursor):
         ),
         lambda cursor: cursor.execute(b"INSERT INTO auth_group (name) VALUES ('made')"),
         by_copy,
+        pytest.param(by_template, marks=pytest.mark.skipif(sys.version_info < (3, 14), reason="It came with 3.14")),
     ],
 )
 @pytest.mark.parametrize("debug", [False, True])
