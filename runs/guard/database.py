@@ -41,15 +41,16 @@ def open_blocks() -> dict[Any, int]:
 
 def users_blocks(database: Any, session: Any) -> int:
     """How many `atomic` blocks have been entered on that connection since the pass began."""
-    return len(database.atomic_blocks) - session.open_blocks.get(database, 0)
+    # On a test's connection, another thread's blocks must not count.
+    with session.journal.lock if database is session.enclosing else nullcontext():
+        return len(database.atomic_blocks) - session.open_blocks.get(database, 0)
 
 
 def is_in_users_transaction(session: Any) -> bool:
     link = connections[DEFAULT_DB_ALIAS]
     if not link.in_atomic_block:
         return link.connection is not None and not link.autocommit
-    with session.journal.lock if link is session.enclosing else nullcontext():
-        return users_blocks(link, session) > 0
+    return users_blocks(link, session) > 0
 
 
 def _turn(block: Any) -> Any:
