@@ -193,6 +193,34 @@ def test_a_plain_call_that_waits_keeps_what_its_task_holds(play, receiver):
     assert (run.status, receiver.booked) == ("succeeded", {"a": 1, "b": 1})
 
 
+def test_a_thread_that_starts_as_the_run_parks_waits_for_the_next_pass(play, receiver):
+    plain, tried = tool(name="plain")(lambda what: post(receiver.url, what)), threading.Event()
+
+    def pay():
+        try:
+            plain("a")
+        finally:
+            tried.set()
+
+    async def holding():
+        async with asyncio.Lock():
+            wait_for("go")
+
+    async def paying():
+        thread = asyncio.create_task(asyncio.to_thread(pay))
+        await asyncio.sleep(0)
+        assert tried.wait(30)  # Before the first pass ends.
+        await thread
+
+    async def work():
+        await asyncio.gather(holding(), paying())
+
+    run = play(work)
+    assert (run.status, receiver.booked) == ("waiting", {})
+    run.signal("go")
+    assert (run.status, receiver.booked) == ("succeeded", {"a": 1})
+
+
 def test_a_long_sleep_parks_the_run_and_a_short_one_does_not(play, sandbox):
     passes = []
 

@@ -178,7 +178,7 @@ class DurableLoop(SlicedLoop):
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         place = self._place() if executor in (None, SyncToAsync.single_thread_executor) else None
-        if place is None or place[0].is_closing or place[0].is_in_transaction:
+        if place is None or place[0].is_in_transaction:
             return super().run_in_executor(executor, func, *args)
         driver, scope = place
         own = scope.beside(_named("thread", stack.origin(scope.session.agent.function).who), driver.scope)
@@ -187,6 +187,10 @@ class DurableLoop(SlicedLoop):
             with context.standing_in(view, scope):
                 return func(*args)
 
+        if driver.is_closing:
+            # It may be clearing up, and so it runs. Its first durable call ends it.
+            own.suspended = True
+            return super().run_in_executor(executor, job, own)
         return Outcome(
             driver, Call(Kind.JOB, own, driver.replay, blame.with_this_line(job, scope.session.agent.function))
         )
