@@ -32,3 +32,15 @@ def test_a_handler_that_an_agents_module_adds_gets_no_secret_and_its_other_recor
     billing.error("Refused: %s", "c0ffee-from-a-variable")
     billing.error({"event": "paid"})
     assert [(one.msg, one.args) for one in kept.buffer] == [("Refused: [hidden]", ()), ({"event": "paid"}, ())]
+
+
+@pytest.mark.parametrize("formatter", [logging.Formatter, logs.Plain, logs.Json])
+def test_arguments_that_do_not_fit_their_message_are_masked_too(monkeypatch, capsys, formatter):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "c0ffee-from-a-variable")
+    logs.dedicate_logging()
+    billing, handler = logging.Logger("billing"), logging.StreamHandler()
+    handler.setFormatter(formatter())
+    billing.addHandler(handler)
+    billing.error("Refused", key, exc_info=ValueError(key))
+    printed = capsys.readouterr().err
+    assert "c0ffee" not in printed and "'Refused': ('[hidden]',)" in printed and "ValueError: [hidden]" in printed

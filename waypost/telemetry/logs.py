@@ -50,11 +50,15 @@ def dedicate_logging() -> None:
 
 
 def _handle_masked(handle: Callable[..., Any], handler: logging.Handler, args: Any, kwargs: Any) -> Any:
-    if isinstance(handler.formatter, Plain):
-        return handle(*args, **kwargs)
     record = copy(args[0] if args else kwargs["record"])
-    # The formatter reports arguments that do not fit their message. From here, the caller would get the error.
-    with suppress(Exception):
+    try:
+        record.getMessage()
+    except Exception:
+        # `logging` would print them past every formatter.
+        record.msg, record.args = "Arguments do not fit the message %r: %r", (record.msg, record.args)
+    if isinstance(handler.formatter, Plain):
+        return handle(record)
+    with suppress(Exception):  # A `repr` that fails must not fail the caller.
         if (masked := _masked(said := record.getMessage(), record)) != said:
             record.msg, record.args = masked, ()
     if record.exc_info:
