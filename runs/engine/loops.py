@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from waypost.runs import codec
+from waypost.runs.database import clock
 from waypost.runs.declarations.parameters import Parameters
 from waypost.runs.engine import branching, coroutines, racing
 from waypost.runs.engine.branches import scope_name
@@ -22,7 +23,7 @@ from waypost.runs.engine.scope import OpenBranches, Scope
 from waypost.runs.engine.session import Divergence
 from waypost.runs.engine.surroundings import digest
 from waypost.runs.errors import UsageError
-from waypost.runs.models.step import LEFT_OPEN
+from waypost.runs.models.step import LEFT_OPEN, LOOP_STARTED
 from waypost.runs.values import Done
 
 CHECKED: dict[str, Any] = {"changed": "only its state"}
@@ -53,6 +54,7 @@ def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: in
     surroundings = partial(digest, function, scope.session.agent.function)
     whole = scope.session.saved.get(f"{key}@")
     before = None if whole and whole.finished else surroundings()
+    facts = CHECKED | ({LOOP_STARTED: _started(scope, key)} if scope.call else {})
     while max_turns is None or done < max_turns:
         done += 1
         (inner,) = scope.nest(key, [str(done)])
@@ -69,7 +71,7 @@ def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: in
         annotation = result_type if is_done else state_type
         output, state = _stored(value.value if is_done else value, annotation, f"{key}@{done}")
         if after and after == before:
-            versions = CHECKED | ({LEFT_OPEN: dict(kept.prefixes)} if kept.prefixes else {})
+            versions = facts | ({LEFT_OPEN: dict(kept.prefixes)} if kept.prefixes else {})
             turn = LiveStep(scope, "turn", "turn", start, key=f"{key}@{done}", versions=versions)
             turn.go_live()
             _finish_turn(turn, inner, last, output, "done" * is_done)
@@ -81,6 +83,13 @@ def loop(scope: Scope, function: Callable[[Any], Any], state: Any, max_turns: in
         if is_done:
             return state
     raise branching.out_of_turns(max_turns, key)
+
+
+def _started(scope: Scope, key: str) -> float:
+    """The clock of its task must count the turns that replay leaves out."""
+    own = (one for one in list(scope.session.saved.values()) if one.key.startswith((f"{key}[", f"{key}@")))
+    recorded = min(filter(None, (one.loop_started or one.started for one in own)), default=None)
+    return recorded or scope.session.journal.read(clock.now).timestamp()
 
 
 def _turn(function: Callable[[Any], Any], state: Any) -> Any:

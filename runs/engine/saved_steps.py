@@ -10,7 +10,7 @@ from uuid import UUID
 
 from waypost.runs.database import prepared
 from waypost.runs.models import Run, Step
-from waypost.runs.models.step import ABANDONED, CANCELLED
+from waypost.runs.models.step import ABANDONED, CANCELLED, LOOP_STARTED
 from waypost.runs.state import blobs
 
 # As plain text, since reading an enum's member is slow enough to show in a long replay.
@@ -63,6 +63,10 @@ class SavedStep:
     @property
     def version(self) -> int:
         return json.loads(self.versions).get("version", 1) if '"version"' in self.versions else 1
+
+    @property
+    def loop_started(self) -> float | None:
+        return json.loads(self.versions).get(LOOP_STARTED) if self.kind == "turn" else None
 
     @property
     def is_plain_step(self) -> bool:

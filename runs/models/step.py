@@ -15,6 +15,8 @@ ANY_ARGUMENTS = "any arguments"
 COPIED_FROM = "copied_from"
 # In the `versions` of a loop's turn: the prefixes of the branches that it left open, by name.
 LEFT_OPEN = "open branches"
+# In the `versions` of a turn, if a task runs its loop: when that began, in seconds since 1970.
+LOOP_STARTED = "loop started"
 # The `via` of a call that was withdrawn because its task was cancelled.
 CANCELLED = "cancelled"
 # The mark of a call that finished after its task had been cancelled and had gone on without it.

@@ -10,11 +10,10 @@ import tenacity
 
 from tests.support.in_process import forget_local_definitions
 from tests.support.receiver import post
-from waypost import Done, agent, aio, loop, step, tool, wait_for
+from waypost import Done, agent, aio, loop, step, tool
 from waypost.approvals.models import Request
-from waypost.runs.control import operating
 from waypost.runs.engine import coroutines
-from waypost.runs.models import Run, Wait
+from waypost.runs.models import Wait
 
 HOUR = 3600
 
@@ -254,94 +253,6 @@ def test_a_timer_that_the_agent_sets_through_a_library_is_durable(play, sandbox,
     assert (run.reason, run.approvals, receiver.booked) == ("timer", [], {})
     sandbox.advance(HOUR)
     assert (run.status, receiver.booked) == ("succeeded", {"a": 1})
-
-
-@pytest.mark.parametrize(("first", "later"), [(-1, HOUR), (HOUR, -1), (-1, -1)])
-@pytest.mark.parametrize("way", ["entered", "rescheduled"])
-def test_a_timeout_ends_as_it_first_did_whether_or_not_it_starts_overdue(play, paying, receiver, way, first, later):
-    pay, seconds = paying(), [first]
-
-    async def work():
-        paid, deadline = [], asyncio.get_running_loop().time() + seconds[0]
-        try:
-            async with asyncio.timeout_at(deadline if way == "entered" else None) as timeout:
-                if way == "rescheduled":
-                    timeout.reschedule(deadline)
-                paid.append(await pay("in time"))
-        except TimeoutError:
-            paid.append(await pay("late"))
-        await aio.wait_for("go")
-        return paid
-
-    run = play(work)
-    seconds[0] = later
-    run.signal("go")
-    assert (run.result, receiver.booked) == (["booking-1"], {"late" if first < 0 else "in time": 1})
-
-
-@pytest.mark.parametrize("way", ["timeout_at", "wait_for", "anyio"])
-@pytest.mark.parametrize("wait", ["awaited", "plain", "thread"])
-@pytest.mark.parametrize("minutes", [50, 70])
-def test_a_deadline_counts_the_time_that_the_run_has_waited(play, sandbox, paying, receiver, way, wait, minutes):
-    pay, ask_first = paying(), paying("ask_first", approval=True)
-
-    async def work():
-        clock = asyncio.get_running_loop().time
-        deadline = clock() + HOUR
-        if wait == "plain":
-            wait_for("order")
-        else:
-            await (aio.wait_for("order") if wait == "awaited" else asyncio.to_thread(wait_for, "order"))
-        try:
-            if way == "timeout_at":
-                async with asyncio.timeout_at(deadline):
-                    await ask_first("in time")
-            else:
-                with anyio.fail_after(deadline - clock() if way == "anyio" else None):
-                    await asyncio.wait_for(ask_first("in time"), deadline - clock() if way == "wait_for" else None)
-        except TimeoutError:
-            await pay("late")
-        await aio.wait_for("go")
-
-    run = play(work)
-    sandbox.advance(minutes * 60)
-    run.signal("order")
-    if minutes < 60:
-        sandbox.advance(5 * 60)
-        assert len(run.approvals) == 1
-        sandbox.advance(10 * 60)
-    assert (run.approvals, receiver.booked) == ([], {"late": 1})
-    run.signal("go")
-    assert (run.status, receiver.booked) == ("succeeded", {"late": 1})
-
-
-def test_a_sleep_that_ended_late_counts_in_full(play, sandbox):
-    async def work():
-        clock = asyncio.get_running_loop().time
-        started = clock()
-        await asyncio.sleep(HOUR)
-        slept = clock() - started
-        await aio.wait_for("go")
-        return round(slept / HOUR)
-
-    run = play(work)
-    operating.pause(Run.objects.get())
-    sandbox.advance(3 * HOUR)
-    run.resume()
-    run.signal("go")
-    assert run.result == 3
-
-
-def test_polling_with_overdue_timeouts_starves_no_call(play, paying):
-    pay = paying()
-
-    async def work():
-        task = asyncio.create_task(pay("a"))
-        while not task.done():
-            await asyncio.wait([task], timeout=0)
-        return task.result()
-
-    assert play(work).result == "booking-1"
 
 
 def test_an_answer_that_came_after_a_librarys_own_timeout_is_late_on_replay_too(play, gate):

@@ -6,7 +6,6 @@ import threading
 from asyncio import as_completed
 from collections import Counter
 
-import httpx
 import pytest
 from asgiref.sync import sync_to_async
 from django.contrib.auth.models import Group
@@ -17,6 +16,7 @@ from tests.support.receiver import post
 from waypost import Done as Finished
 from waypost import Rejected, agent, aio, current_run, each, loop, now, spawn, step, tool, wait_for
 from waypost.runs.engine.coroutines import driver
+from waypost.runs.engine.coroutines.calls import Replay
 from waypost.runs.models import Step
 
 DAY = 86400
@@ -97,6 +97,36 @@ def test_the_first_winner_wins_again_though_the_loser_has_finished_since(play, g
     assert run.result == ["fast"]
 
 
+def test_a_thread_that_is_slow_on_replay_keeps_its_turn(play, monkeypatch):
+    quick, overtaken, visit, passes = step(name="quick")(lambda: None), threading.Event(), Replay.visit, []
+
+    def visit_and_stall(replay, step):
+        visit(replay, step)
+        if step.name == "quick" and step.finished:
+            overtaken.wait(0.2)
+
+    @step
+    async def later():
+        while not passes[0]:
+            await asyncio.sleep(0.002)
+
+    async def work():
+        passes.append(order := [])
+
+        async def noting(name, call):
+            await call
+            order.append(name)
+            if name == "later" and len(passes) > 1:
+                overtaken.set()
+
+        await asyncio.gather(noting("quick", asyncio.to_thread(quick)), noting("later", later()))
+        await aio.wait_for("go")
+
+    monkeypatch.setattr(Replay, "visit", visit_and_stall)
+    play(work).signal("go")
+    assert passes[0] == passes[1] == ["quick", "later"]
+
+
 def test_sets_of_tasks_come_in_the_same_order_on_every_pass(play):
     passes, kept = [], []
 
@@ -141,29 +171,6 @@ def test_a_task_that_waits_for_approval_holds_up_no_other(play, paying, receiver
     assert receiver.booked == {"b": 1, "c": 3}
     run.reject(asked["a"])
     assert run.result == ["rejected", "b", "c"] and receiver.booked == {"b": 1, "c": 3}
-
-
-@pytest.mark.parametrize("is_stopped_between", [False, True])
-def test_a_plain_call_goes_on_ahead_of_a_task_that_began_while_it_waited(play, paying, receiver, is_stopped_between):
-    pay, plain = paying(approval=True), tool(name="plain")(lambda what: post(receiver.url, what))
-    bugs = [KeyError()] * is_stopped_between
-
-    async def first():
-        wait_for("go")
-        if bugs:
-            raise bugs.pop()
-        plain("a")
-
-    async def work():
-        await asyncio.gather(first(), pay("b"))
-
-    run = play(work)
-    run.signal("go")
-    if is_stopped_between:
-        run.resume()
-    assert (run.status, receiver.booked) == ("waiting", {"a": 1})
-    run.approve()
-    assert (run.status, receiver.booked) == ("succeeded", {"a": 1, "b": 1})
 
 
 def test_a_plain_call_that_waits_keeps_what_its_task_holds(play, receiver):
@@ -352,32 +359,6 @@ def test_a_task_that_is_added_before_another_does_not_repeat_its_write(play, pay
     agent(name="work")(deploy(True))
     run.signal("go")
     assert (run.reason, receiver.booked) == ("code_changed", {"a": 1})
-
-
-@pytest.mark.parametrize("is_added", [False, True])
-@pytest.mark.parametrize("declare", [tool, step])
-def test_a_plain_write_ahead_of_replay_is_told_from_its_twin_in_another_task(play, receiver, declare, is_added):
-    def deploy(more):
-        forget_local_definitions()
-
-        @declare(name="pay")
-        def pay(what: str) -> None:
-            httpx.post(receiver.url, json={"what": what, "key": ""}, timeout=60, trust_env=False, verify=False)
-
-        async def paid(after=None):
-            if after:
-                wait_for(after)
-            pay("a")
-
-        async def work():
-            await asyncio.gather(paid("again"), *([asyncio.sleep(0)] if more else []), paid())
-
-        return work
-
-    run = play(deploy(False))
-    agent(name="work")(deploy(is_added))
-    run.signal("again")
-    assert (run.reason, receiver.booked) == (("code_changed", {"a": 1}) if is_added else ("", {"a": 2}))
 
 
 def in_a_thread(pay):

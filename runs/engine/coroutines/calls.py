@@ -9,10 +9,11 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 from waypost.runs import codec, context
-from waypost.runs.engine.divergence import ACTIONS
+from waypost.runs.engine import divergence
 from waypost.runs.engine.interrupts import Interrupt, Suspend
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.saved_steps import SavedStep
@@ -25,7 +26,7 @@ from waypost.runs.state import seam, waits
 IN_A_TASK = re.compile(r"(task|thread)(:\w+)?#0\[")
 OWN_CALL = re.compile(r"(.*?)#(\d+)", re.DOTALL)
 # The mark of a call that was put off, and found to be no recorded one under another key.
-NO_REPEAT = "no repeat"
+CHECKED = "no repeat"
 
 
 class Kind(Enum):
@@ -57,14 +58,15 @@ class Replay:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._visited: set[str] = set()
-        self._ahead: list[tuple[float, str]] | None = None
-        self._unfinished: list[SavedStep] = []
         # Set once no recorded outcome is left to hand over. No new work starts before that, except for plain calls.
         self.is_over = False
         # A plain call cannot wait for its turn, so its task may be ahead of the others.
         self.is_outrun = False
-        # New plain actions that may be a recorded one of another task, moved by a deploy. The rest of replay tells.
-        self.put_off: list[LiveStep] = []
+        # A new plain action that may be another task's recorded one, moved by a deploy. The rest of replay tells,
+        # and nothing else starts in this pass.
+        self.put_off: LiveStep | None = None
+        # The pass before this one has found that it is not.
+        self.is_checked = False
         self.changed = threading.Condition()
         # A heap of the calls whose outcome has yet to be handed over, by position.
         self.done: list[tuple[int, int, Call]] = []
@@ -73,6 +75,8 @@ class Replay:
         if step.key not in self._visited and step.finished:
             self.is_over = False
         self._visited.add(step.key)
+        if (saved := step.saved) and not saved.finished and CHECKED in saved.marks:
+            self.is_checked = True
 
     def has_any_before(self, position: float) -> bool:
         return (recorded := self.next_position) is not None and recorded < position
@@ -86,13 +90,21 @@ class Replay:
             or any((one.started or 0) < ended and not self._was_reached(one.key) for one in self._unfinished)
         )
 
+    @cached_property
+    def _recorded(self) -> list[SavedStep]:
+        saved = (one for one in list(self._scope.session.saved.values()) if one.id)
+        return [one for one in saved if one.key.startswith(self._scope.prefix) and FALLBACK_SCOPE not in one.key]
+
+    @cached_property
+    def _unfinished(self) -> list[SavedStep]:
+        return [one for one in self._recorded if not one.finished]
+
+    @cached_property
+    def _ahead(self) -> list[tuple[float, str]]:
+        return sorted((one.position or 0 if one.finished else math.inf, one.key) for one in self._recorded)[::-1]
+
     @property
     def next_position(self) -> float | None:
-        if self._ahead is None:
-            saved = (one for one in list(self._scope.session.saved.values()) if one.id)
-            own = [one for one in saved if one.key.startswith(self._scope.prefix) and FALLBACK_SCOPE not in one.key]
-            self._ahead = sorted((one.position or 0 if one.finished else math.inf, one.key) for one in own)[::-1]
-            self._unfinished = [one for one in own if not one.finished]
         while self._ahead and self._was_reached(self._ahead[-1][1]):
             self._ahead.pop()
         return self._ahead[-1][0] if self._ahead else None
@@ -101,16 +113,15 @@ class Replay:
         while self._ahead and self._ahead[-1][0] < position:
             self._ahead.pop()
 
-    def check_put_off(self) -> None:
-        """As the pass ends. The next one makes them, unless a recorded action was passed over."""
-        session, self.is_over = self._scope.session, True
+    def check(self, step: LiveStep) -> None:
+        """As the pass ends. The next one makes the call that was put off, unless a recorded action was passed over."""
+        session, self.is_over = step.session, True
         session.check()
-        for step in self.put_off:
-            step.require_earlier_actions_visited(even_if_begun=True)
+        if missed := divergence.that_acted(session, set.union(*(one.unvisited for one in self._scope.lineage()))):
+            session.divergences.append(divergence.unvisited(str(step), missed))
         if not session.divergences:
-            for step in self.put_off:
-                step.open()
-                step.mark(NO_REPEAT)
+            step.open()
+            step.mark(CHECKED)
             session.hand_back()
 
     def _was_reached(self, key: str) -> bool:
@@ -137,8 +148,8 @@ class Call:
         self.has_gone_live = False
         # Its scope is shared with other tasks, so the order of its calls tells nothing.
         self.shares_scope = False
-        # A timeout that was overdue when this was made, and may be about to cancel it.
-        self.starts_after: Call | None = None
+        # The timeouts that were overdue when this was made, and may be about to cancel it.
+        self.starts_after: list[Call] = []
         self.unfinished: list[LiveStep] = []
         self.last_step: LiveStep | None = None
         self.view = self._start = scope.view_for(self)
@@ -168,7 +179,7 @@ class Call:
 
     @property
     def is_action(self) -> bool:
-        return self.kind is Kind.JOB or (self.last_step is not None and self.last_step.kind in ACTIONS)
+        return self.kind is Kind.JOB or (self.last_step is not None and self.last_step.kind in divergence.ACTIONS)
 
     @property
     def has_work_to_withdraw(self) -> bool:
@@ -212,9 +223,11 @@ class Call:
                     step.mark(ABANDONED)
 
     def reach(self, step: LiveStep) -> None:
-        self._note(step)
+        # Placed before it counts as visited, or the loop could hand over a later outcome in between.
         if (saved := step.saved) and saved.finished:
             self.place(saved.position or 0)
+        self._note(step)
+        if saved and saved.finished:
             if saved.was_cancelled:
                 self.is_withdrawn = True
                 step.scope.suspend()
@@ -230,7 +243,7 @@ class Call:
         replay.visit(step)
         if (saved := step.saved) and saved.started:
             ended = saved.ended or step.journal.now.timestamp()
-            self._span = min(self._span[0], saved.started), max(self._span[1], ended)
+            self._span = min(self._span[0], saved.loop_started or saved.started), max(self._span[1], ended)
         if self.kind is Kind.PLAIN and step.saved and not replay.is_over and not replay.is_outrun:
             replay.is_outrun = replay.lags_behind(step.saved)
         if isinstance(self.scope.call, Call):
@@ -247,8 +260,12 @@ class Call:
                 self.session.host.release_connection()
                 self.replay.changed.wait_for(lambda: self.replay.is_over or self.is_abandoned)
                 self.has_gone_live = True
-            if self.is_abandoned or (self.is_cancelled and self._withdraw(step)):
+            if self.is_abandoned or self.replay.put_off or (self.is_cancelled and self._withdraw(step)):
                 step.scope.suspend()
+        elif self.replay.put_off:
+            step.scope.suspend()
+        elif self.kind is Kind.PLAIN and step.saved and CHECKED in step.saved.marks and not self.session.dry_run:
+            step.mark(CHECKED, present=False)  # A later pass may have other code.
 
     def place(self, position: int) -> None:
         self.position = max(self.position or 0, position)
@@ -256,15 +273,14 @@ class Call:
             self.scope.call.place(position)
 
     def missed(self, step: LiveStep, keys: set[str]) -> set[str]:
-        """Of these recorded actions, the ones that the code should have come across before that new one."""
-        if self.replay.is_over or not self.replay.is_outrun:
+        """Of these recorded actions, those that must come before that new one. It is put off if that is yet to show."""
+        replay, start = self.replay, self.scope.prefix
+        keys = self.scope.call.missed(step, keys) if self.scope.call else keys
+        if replay.is_over or not replay.is_outrun:
             return keys
-        start = self.scope.prefix
         own = {key for key in keys if key.startswith(start) and not IN_A_TASK.match(key, len(start))}
-        others = (self.session.saved[key] for key in keys - own)
-        has_twin = any((one.name, one.fingerprint) == (step.name, step.fingerprint) for one in others)
-        if has_twin and not self.session.dry_run and not (step.saved and NO_REPEAT in step.saved.marks):
-            self.replay.put_off.append(step)
+        if keys and not (own or replay.is_checked or self.session.dry_run):
+            replay.put_off = replay.put_off or step
             step.scope.suspend()
         return own
 

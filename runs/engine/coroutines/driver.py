@@ -55,8 +55,8 @@ class Driver:
         self._returned = deque[Call | None]()
         self._numbers = itertools.count()
         self._timers = Timers(self.session)
-        # The latest timeout that had run out when it was set.
-        self._overdue: Timer | None = None
+        # The timeouts that had run out when they were set.
+        self._overdue: list[Call] = []
         self._cancelled = deque[Call]()
         # Recorded as cancelled, though nothing has cancelled them in this pass.
         self._not_cancelled: set[Call] = set()
@@ -114,7 +114,7 @@ class Driver:
                 self._take_stock()
                 if self.is_closing:
                     break
-                if is_over():
+                if is_over() and not self.replay.put_off:
                     return
                 if (patience := self._advance()) == math.inf:
                     break
@@ -152,12 +152,10 @@ class Driver:
         call.state = State.UNFINISHED
         if isinstance(call, Timer):
             self._timers.add(call)
-            self._overdue = call if call.is_overdue else self._overdue
-        elif call.kind is Kind.JOB:
-            self._queued[Kind.JOB].append(call)
+            self._overdue = [one for one in self._overdue if one in self.pending] + [call] * call.is_overdue
         else:
             call.starts_after = self._overdue
-            self._queued[Kind.AWAITED].append(call)
+            self._queued[Kind.JOB if call.kind is Kind.JOB else Kind.AWAITED].append(call)
 
     def _sort(self, call: Call) -> None:
         if call.is_suspended and not (call.is_withdrawn and not call.is_past_withdrawing):
@@ -213,17 +211,19 @@ class Driver:
         return is_leaving and call.last_step.kind == "signal"
 
     def _must_wait(self, position: int, call: Call) -> bool:
+        # Asked first: a job that comes to such a step meanwhile is then among the earlier ones.
+        has_unvisited = not self.replay.is_over and self.replay.has_any_before(position)
         earlier = [one for one in self._running if (own := one.position) is not None and own < position]
         if any(one.kind is not Kind.JOB for one in earlier) or (earlier and self._linger()):
             return True
         is_early = call.is_withdrawn and not call.is_cancelled
-        return not self.replay.is_over and self._is_expecting() and (is_early or self.replay.has_any_before(position))
+        return not self.replay.is_over and (is_early or has_unvisited) and self._is_expecting()
 
     def _is_expecting(self) -> bool:
         """Whether the agent's own code is busy with something that may yet lead it to a call."""
         until = self._moved_at + LINGER_SECONDS
-        is_busy = self._queued[Kind.JOB] or self._has_job_on_its_way() or self.loop.may_be_woken_before(until)
-        return bool(is_busy) and time.monotonic() < until
+        has_job = self._next(Kind.JOB) or self._has_job_on_its_way()
+        return bool(has_job or self.loop.may_be_woken_before(until)) and time.monotonic() < until
 
     def _has_job_on_its_way(self) -> bool:
         return any(one.kind is Kind.JOB and not (one.is_abandoned or one.has_unfinished_step) for one in self._running)
@@ -252,14 +252,22 @@ class Driver:
         room = AT_ONCE - list(self._running.values()).count(kind) if queued else 0
         if queued and room < 1 and not self.replay.is_over and self.replay.next_position is not None:
             room = int(not self._has_job_on_its_way())  # They all wait for replay, which needs one of the queued.
-        while queued and room > 0 and queued[0].starts_after not in self.pending:
-            call = queued.popleft()
+        while room > 0 and (call := self._next(kind)):
+            queued.remove(call)
             if call.state is State.UNFINISHED and (not call.is_cancelled or self._goes_on(call)):
                 if any(step.saved for step in call.unfinished):
                     self._timers_from = time.monotonic() + HEAD_START_SECONDS
                 call.variables.run(awaiting.runs_loop.set, self.loop)
                 self._on_thread(call, kind, call.perform)
                 room -= 1
+
+    def _next(self, kind: Kind) -> Call | None:
+        return next((call for call in self._queued[kind] if not self._is_held(call)), None)
+
+    def _is_held(self, call: Call) -> bool:
+        """Replay needs a job that has records, and no timer rings before replay is over."""
+        is_covered = any(one in self.pending for one in call.starts_after)
+        return is_covered and (call.kind is not Kind.JOB or self._is_blank_job(call))
 
     def _goes_on(self, call: Call) -> bool:
         return call.is_past_withdrawing or (call.kind is Kind.JOB and not call.is_abandoned)
@@ -338,7 +346,7 @@ class Driver:
         self.close(is_parking=True)
         self.session.check_journal()
         if self.replay.put_off:
-            self.replay.check_put_off()
+            self.replay.check(self.replay.put_off)
         if not self.session.dry_run and not self.session.divergences:
             self._timers.record(self._timers.take_unrecorded())
             if is_idle:

@@ -37,7 +37,7 @@ class Outcome(asyncio.Future[Any]):
         self.call, self.task, self._driver = call, asyncio.current_task(driver.loop), driver
         self._cancels = self.task.cancelling() if self.task else 0
         self._message: Any = None
-        self._made_at = driver.loop.time()
+        self._made_at = driver.loop.time()  # For a plain call, that is when it ended.
         driver.add(call, self.hand_over)
 
     def __hash__(self) -> int:
@@ -59,7 +59,7 @@ class Outcome(asyncio.Future[Any]):
             self.cancel_later()
         if call.kind is not Kind.PLAIN:
             call.scope.follow(call.view)
-            self._driver.loop.skip_to(self._made_at + call.recorded_seconds)
+        self._driver.loop.skip_to(self._made_at + (0 if call.kind is Kind.PLAIN else call.recorded_seconds))
         if call.error is None or (call.kind is Kind.PLAIN and not call.is_suspended):
             self.set_result(call.value)
         else:
@@ -207,15 +207,16 @@ class DurableLoop(SlicedLoop):
         if (place := self._place()) is None:
             return super().call_plainly(what)
         driver, scope = _open(place)
+        self.skip_alone_to(made_at := self.time())  # For the loops that it starts.
         call, task = Call(Kind.PLAIN, scope, driver.replay, lambda _: what()), asyncio.current_task()
         call.shares_scope = shared_scope.get() is scope
-        made_at = self.time()
         driver.threads.wait_for(call.perform)
-        self.skip_to(made_at + call.recorded_seconds)
+        self.skip_alone_to(made_at + call.recorded_seconds)
         scope.follow(call.view)
         if call.is_suspended:
-            # Going on with the others is safe only if leaving this task changes nothing, as releasing a lock would.
-            if isinstance(task, Task) and not stack.would_clean_up():
+            # Going on with the others is safe only if leaving this task changes nothing, as releasing a lock would,
+            # or if they only replay.
+            if isinstance(task, Task) and (driver.replay.put_off or not stack.would_clean_up()):
                 task.left_at = Outcome(driver, call)
             else:
                 driver.stand_still()

@@ -16,6 +16,8 @@ LONGEST_WAIT = 3600
 
 # True for the loop itself, and for none of its callbacks, which have contexts of their own.
 _keeps_real_time = ContextVar("waypost_keeps_real_time", default=False)
+# What a task has skipped ahead of its turn, by a plain call. The tasks and loops that it starts inherit that.
+_own_skip = ContextVar("waypost_own_skip", default=0.0)
 
 
 class _Selector(selectors.DefaultSelector):
@@ -58,14 +60,17 @@ class SlicedLoop(awaiting.Loop):
 
     def time(self) -> float:
         """Code that has slept or waited an hour finds this clock an hour on, though replay takes no time."""
-        return time.monotonic() + (self._skipped if self._skipped and not _keeps_real_time.get() else 0)
+        return time.monotonic() + (0 if _keeps_real_time.get() else max(self._skipped, _own_skip.get()))
 
     def skip_to(self, moment: float) -> None:
         self._skipped = max(self._skipped, moment - time.monotonic())
 
+    def skip_alone_to(self, moment: float) -> None:
+        _own_skip.set(max(self.time(), moment) - time.monotonic())
+
     def really(self, moment: float) -> float:
         """By `time.monotonic`."""
-        return moment - self._skipped
+        return moment - max(self._skipped, _own_skip.get())
 
     def run_slice(self, patience: float | None, after_waiting: Callable[[], None] = lambda: None) -> None:
         """Waits at most that long for something to happen, and runs until nothing more is ready."""

@@ -1,0 +1,221 @@
+"""A plain call cannot wait for its turn, so its task may come to new work while others are still replayed."""
+
+import asyncio
+
+import httpx
+import pytest
+
+from tests.support.in_process import forget_local_definitions
+from tests.support.receiver import post
+from waypost import Done, agent, each, loop, step, tool, wait_for
+
+
+def plain_tool(receiver, name="plain", **options):
+    return tool(name=name, **options)(lambda what: post(receiver.url, what))
+
+
+@pytest.mark.parametrize("is_stopped_between", [False, True])
+def test_a_plain_call_goes_on_ahead_of_a_task_that_began_while_it_waited(play, paying, receiver, is_stopped_between):
+    pay, plain = paying(approval=True), tool(name="plain")(lambda what: post(receiver.url, what))
+    bugs = [KeyError()] * is_stopped_between
+
+    async def first():
+        wait_for("go")
+        if bugs:
+            raise bugs.pop()
+        plain("a")
+
+    async def work():
+        await asyncio.gather(first(), pay("b"))
+
+    run = play(work)
+    run.signal("go")
+    if is_stopped_between:
+        run.resume()
+    assert (run.status, receiver.booked) == ("waiting", {"a": 1})
+    run.approve()
+    assert (run.status, receiver.booked) == ("succeeded", {"a": 1, "b": 1})
+
+
+@pytest.mark.parametrize("is_added", [False, True])
+@pytest.mark.parametrize("declare", [tool, step])
+def test_a_plain_write_ahead_of_replay_is_told_from_its_twin_in_another_task(play, receiver, declare, is_added):
+    def deploy(more):
+        forget_local_definitions()
+
+        @declare(name="pay")
+        def pay(what: str) -> None:
+            httpx.post(receiver.url, json={"what": what, "key": ""}, timeout=60, trust_env=False, verify=False)
+
+        async def paid(after=None):
+            if after:
+                wait_for(after)
+            pay("a")
+
+        async def work():
+            await asyncio.gather(paid("again"), *([asyncio.sleep(0)] if more else []), paid())
+
+        return work
+
+    run = play(deploy(False))
+    agent(name="work")(deploy(is_added))
+    run.signal("again")
+    assert (run.reason, receiver.booked) == (("code_changed", {"a": 1}) if is_added else ("", {"a": 2}))
+
+
+@pytest.mark.parametrize("guard", ["semaphore", "timeout", "none"])
+def test_a_write_inside_a_with_waits_for_replay_too(play, receiver, guard):
+    plain = plain_tool(receiver)
+
+    async def work():
+        limit = asyncio.Semaphore(5)
+
+        async def one(name):
+            wait_for(name)
+            if guard == "none":
+                return plain("refresh")
+            async with limit if guard == "semaphore" else asyncio.timeout(60):
+                plain("refresh")
+
+        await asyncio.gather(one("a"), one("b"))
+
+    run = play(work)
+    run.signal("b")
+    run.signal("a")
+    assert (run.status, receiver.booked) == ("succeeded", {"refresh": 2})
+
+
+def test_a_third_task_that_waits_under_a_lock_does_not_cut_the_check_short(play, receiver):
+    plain = plain_tool(receiver)
+
+    async def first():
+        wait_for("a")
+        plain("refresh")
+
+    async def holder():
+        wait_for("b")
+        async with asyncio.Lock():
+            wait_for("c")
+
+    async def third():
+        await asyncio.sleep(0.01)
+        plain("refresh")
+
+    async def work():
+        await asyncio.gather(first(), holder(), third())
+
+    run = play(work)
+    run.signal("b")
+    run.signal("a")
+    assert run.status == "waiting"
+    run.signal("c")
+    assert (run.status, receiver.booked) == ("succeeded", {"refresh": 2})
+
+
+@pytest.mark.parametrize("way", ["loop", "each"])
+def test_a_moved_write_in_a_loop_is_not_repeated(play, receiver, way):
+    def deploy(more):
+        forget_local_definitions()
+        plain = plain_tool(receiver)
+
+        async def listen():
+            wait_for("go")
+
+        async def paid():
+            loop(lambda n: Done(plain("a")), 0) if way == "loop" else each([0], lambda n: plain("a"))
+
+        async def work():
+            await asyncio.gather(listen(), *([asyncio.sleep(0)] if more else []), paid())
+
+        return work
+
+    run = play(deploy(False))
+    agent(name="work")(deploy(True))
+    run.signal("go")
+    assert (run.reason, receiver.booked) == ("code_changed", {"a": 1})
+
+
+def test_an_async_each_goes_on_ahead_too(play, paying, receiver):
+    pay = paying()
+
+    async def one(what):
+        return await pay(what)
+
+    async def first():
+        wait_for("go")
+        each(["a"], one)
+
+    async def work():
+        await asyncio.gather(first(), pay("b"))
+
+    run = play(work)
+    run.signal("go")
+    assert (run.status, receiver.booked) == ("succeeded", {"a": 1, "b": 1})
+
+
+def test_one_check_serves_all_the_writes_of_a_pass(play, receiver):
+    plain, passes = plain_tool(receiver), []
+
+    async def one(name):
+        wait_for(name)
+        for n in range(20):
+            plain(str(n))
+
+    async def work():
+        passes.append(1)
+        await asyncio.gather(one("a"), one("b"))
+
+    run = play(work)
+    run.signal("b")
+    passes.clear()
+    run.signal("a")
+    assert run.status == "succeeded"
+    assert len(passes) < 5
+
+
+def test_a_task_that_is_put_off_does_not_end_the_run_as_it_unwinds(play, receiver):
+    plain = plain_tool(receiver)
+
+    async def first(left):
+        wait_for("go")
+        try:
+            plain("a")
+        finally:
+            left.set()
+
+    async def second():
+        plain("b")
+
+    async def work():
+        left = asyncio.Event()
+        tasks = asyncio.gather(first(left), second())
+        await left.wait()
+        tasks.cancel()
+
+    run = play(work)
+    run.signal("go")
+    assert (run.status, receiver.booked) == ("succeeded", {"a": 1, "b": 1})
+
+
+def test_a_check_does_not_outlast_a_deploy(play, receiver):
+    def deploy(more):
+        forget_local_definitions()
+        plain, asking = plain_tool(receiver), plain_tool(receiver, "asking", approval=True)
+
+        async def first():
+            wait_for("go")
+            asking("a")
+
+        async def second():
+            plain("b")
+
+        async def work():
+            await asyncio.gather(first(), *([asyncio.sleep(0)] if more else []), second())
+
+        return work
+
+    run = play(deploy(False))
+    run.signal("go")
+    agent(name="work")(deploy(True))
+    run.approve()
+    assert run.reason == "code_changed" and receiver.booked["b"] == 1
