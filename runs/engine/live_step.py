@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import Any, NoReturn, TypeVar
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from waypost.runs import awaiting, codec, limits
 from waypost.runs.declarations.parameters import Arguments, masked
@@ -165,17 +165,10 @@ class LiveStep:
             missed := set.union(*(one.unvisited for one in self.scope.lineage()))
         ):
             missed = self.scope.call.missed(self, missed) if self.scope.call else missed
-            if missed and self.scope.call and self.session.run.first_id and self._was_begun_by_family():
-                return  # A fork has no copy of an unfinished call, which replay may reach ahead of other tasks.
             if acted := divergence.that_acted(self.session, missed):
                 self.session.divergences.append(divergence.unvisited(str(self), acted))
             for scope in self.scope.lineage():
                 scope.unvisited -= missed
-
-    def _was_begun_by_family(self) -> bool:
-        first = self.session.run.first_id
-        same = Step.objects.filter(Q(run=first) | Q(run__first_id=first), key=self.key, fingerprint=self.fingerprint)
-        return self.journal.read(same.exclude(run=self.session.run.id).exists)
 
     def note_secrets(self, arguments: Arguments) -> None:
         """From now on they are masked throughout the run's tree. `arguments` has the defaults too."""

@@ -5,9 +5,10 @@ import asyncio
 import httpx
 import pytest
 
+from tests.proving.test_deploycheck import deploycheck, only_this_tests_code  # noqa: F401
 from tests.support.in_process import forget_local_definitions
 from tests.support.receiver import post
-from waypost import Done, agent, each, loop, step, tool, wait_for
+from waypost import Done, agent, aio, each, loop, step, tool, wait_for
 
 
 def plain_tool(receiver, name="plain", **options):
@@ -219,3 +220,84 @@ def test_a_check_does_not_outlast_a_deploy(play, receiver):
     agent(name="work")(deploy(True))
     run.approve()
     assert run.reason == "code_changed" and receiver.booked["b"] == 1
+
+
+def test_a_fork_goes_on_ahead_at_a_plain_call_that_it_has_no_copy_of(play, receiver):
+    plain = plain_tool(receiver)
+
+    async def first():
+        wait_for("go")
+        plain("a")
+
+    async def second():
+        plain("b")
+
+    async def work():
+        await asyncio.gather(first(), second())
+
+    fork = play(work).fork()
+    fork.signal("go")
+    assert (fork.status, receiver.booked) == ("succeeded", {"a": 1, "b": 1})
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_write_that_is_renamed_in_a_branch_is_not_repeated_after_a_check(play, paying, receiver, is_async):
+    def deploy(name):
+        forget_local_definitions()
+        plain, pay = plain_tool(receiver), paying(name) if is_async else plain_tool(receiver, name)
+
+        def branch(what):
+            pay(what)
+            wait_for("go")
+
+        async def async_branch(what):
+            await pay(what)
+            await aio.wait_for("go")
+
+        async def first():
+            wait_for("start")
+            plain("a")
+
+        async def second():
+            each(["b"], async_branch if is_async else branch)
+
+        async def third():
+            plain("c")
+
+        async def work():
+            await asyncio.gather(first(), second(), third())
+
+        return work
+
+    run = play(deploy("old"))
+    agent(name="work")(deploy("new"))
+    run.signal("start")
+    assert run.reason == "code_changed" and receiver.booked["b"] == 1
+
+
+def test_deploycheck_tells_a_moved_write_from_one_that_is_only_early(play, receiver):
+    def deploy(more):
+        forget_local_definitions()
+        plain, bugs = plain_tool(receiver), [KeyError()] * (more is None)
+
+        async def first():
+            wait_for("go")
+            if bugs:
+                raise bugs[0]
+            plain("a")
+
+        async def second():
+            plain("b")
+
+        async def work():
+            await asyncio.gather(first(), *([asyncio.sleep(0)] if more else []), second())
+
+        return work
+
+    run = play(deploy(None))
+    run.signal("go")
+    agent(name="work")(deploy(False))
+    assert deploycheck()[0] == 0
+    agent(name="work")(deploy(True))
+    code, text = deploycheck()
+    assert code == 1 and "no longer makes the recorded task#0[1]/plain#0" in text

@@ -16,14 +16,12 @@ from waypost.runs import codec, context
 from waypost.runs.engine import divergence
 from waypost.runs.engine.interrupts import Interrupt, Suspend
 from waypost.runs.engine.live_step import LiveStep
-from waypost.runs.engine.saved_steps import SavedStep
 from waypost.runs.engine.scope import FALLBACK_SCOPE, Scope
 from waypost.runs.errors import StepFailed
 from waypost.runs.models import Step
 from waypost.runs.models.step import ABANDONED, CANCELLED
 from waypost.runs.state import seam, waits
 
-IN_A_TASK = re.compile(r"(task|thread)(:\w+)?#0\[")
 OWN_CALL = re.compile(r"(.*?)#(\d+)", re.DOTALL)
 # The mark of a call that was put off, and found to be no recorded one under another key.
 CHECKED = "no repeat"
@@ -60,10 +58,8 @@ class Replay:
         self._visited: set[str] = set()
         # Set once no recorded outcome is left to hand over. No new work starts before that, except for plain calls.
         self.is_over = False
-        # A plain call cannot wait for its turn, so its task may be ahead of the others.
-        self.is_outrun = False
-        # A new plain action that may be another task's recorded one, moved by a deploy. The rest of replay tells,
-        # and nothing else starts in this pass.
+        # A plain call cannot wait for its turn, so its task may come to a new action ahead of the others. That may
+        # be a recorded one which a deploy has moved. The rest of replay tells, and nothing else starts in this pass.
         self.put_off: LiveStep | None = None
         # The pass before this one has found that it is not.
         self.is_checked = False
@@ -78,30 +74,19 @@ class Replay:
         if (saved := step.saved) and not saved.finished and CHECKED in saved.marks:
             self.is_checked = True
 
+    @property
+    def unvisited(self) -> set[str]:
+        """The recorded actions, but for those that a branch has taken over."""
+        return set.union(*(one.unvisited for one in self._scope.lineage()))
+
     def has_any_before(self, position: float) -> bool:
         return (recorded := self.next_position) is not None and recorded < position
 
-    def lags_behind(self, saved: SavedStep) -> bool:
-        """Whether other tasks had come further, when that step ended, than replay has taken them."""
-        own, ended = saved.position or math.inf, saved.ended or math.inf
-        return (
-            self.has_any_before(own)
-            or bool(self.done and self.done[0][0] < own)
-            or any((one.started or 0) < ended and not self._was_reached(one.key) for one in self._unfinished)
-        )
-
-    @cached_property
-    def _recorded(self) -> list[SavedStep]:
-        saved = (one for one in list(self._scope.session.saved.values()) if one.id)
-        return [one for one in saved if one.key.startswith(self._scope.prefix) and FALLBACK_SCOPE not in one.key]
-
-    @cached_property
-    def _unfinished(self) -> list[SavedStep]:
-        return [one for one in self._recorded if not one.finished]
-
     @cached_property
     def _ahead(self) -> list[tuple[float, str]]:
-        return sorted((one.position or 0 if one.finished else math.inf, one.key) for one in self._recorded)[::-1]
+        saved = (one for one in list(self._scope.session.saved.values()) if one.id)
+        own = (one for one in saved if one.key.startswith(self._scope.prefix) and FALLBACK_SCOPE not in one.key)
+        return sorted((one.position or 0 if one.finished else math.inf, one.key) for one in own)[::-1]
 
     @property
     def next_position(self) -> float | None:
@@ -117,9 +102,9 @@ class Replay:
         """As the pass ends. The next one makes the call that was put off, unless a recorded action was passed over."""
         session, self.is_over = step.session, True
         session.check()
-        if missed := divergence.that_acted(session, set.union(*(one.unvisited for one in self._scope.lineage()))):
+        if missed := divergence.that_acted(session, self.unvisited):
             session.divergences.append(divergence.unvisited(str(step), missed))
-        if not session.divergences:
+        if not session.divergences and not session.dry_run:
             step.open()
             step.mark(CHECKED)
             session.hand_back()
@@ -239,13 +224,11 @@ class Call:
             self.scope.call.reach(step)
 
     def _note(self, step: LiveStep) -> None:
-        replay, self.last_step = self.replay, step
-        replay.visit(step)
+        self.last_step = step
+        self.replay.visit(step)
         if (saved := step.saved) and saved.started:
             ended = saved.ended or step.journal.now.timestamp()
             self._span = min(self._span[0], saved.loop_started or saved.started), max(self._span[1], ended)
-        if self.kind is Kind.PLAIN and step.saved and not replay.is_over and not replay.is_outrun:
-            replay.is_outrun = replay.lags_behind(step.saved)
         if isinstance(self.scope.call, Call):
             self.scope.call._note(step)
 
@@ -260,11 +243,11 @@ class Call:
                 self.session.host.release_connection()
                 self.replay.changed.wait_for(lambda: self.replay.is_over or self.is_abandoned)
                 self.has_gone_live = True
-            if self.is_abandoned or self.replay.put_off or (self.is_cancelled and self._withdraw(step)):
+            if self.is_abandoned or (self.is_cancelled and not self.replay.put_off and self._withdraw(step)):
                 step.scope.suspend()
-        elif self.replay.put_off:
+        if self.replay.put_off:
             step.scope.suspend()
-        elif self.kind is Kind.PLAIN and step.saved and CHECKED in step.saved.marks and not self.session.dry_run:
+        if step.saved and CHECKED in step.saved.marks and not self.session.dry_run:
             step.mark(CHECKED, present=False)  # A later pass may have other code.
 
     def place(self, position: int) -> None:
@@ -273,16 +256,15 @@ class Call:
             self.scope.call.place(position)
 
     def missed(self, step: LiveStep, keys: set[str]) -> set[str]:
-        """Of these recorded actions, those that must come before that new one. It is put off if that is yet to show."""
-        replay, start = self.replay, self.scope.prefix
+        """Of these recorded actions, those that replay cannot come to. For any other, that new action is put off."""
+        replay = self.replay
         keys = self.scope.call.missed(step, keys) if self.scope.call else keys
-        if replay.is_over or not replay.is_outrun:
-            return keys
-        own = {key for key in keys if key.startswith(start) and not IN_A_TASK.match(key, len(start))}
-        if keys and not (own or replay.is_checked or self.session.dry_run):
+        ahead = set() if replay.is_over else keys & replay.unvisited
+        if ahead and not replay.is_checked:
             replay.put_off = replay.put_off or step
-            step.scope.suspend()
-        return own
+            if not self.session.dry_run:
+                step.scope.suspend()
+        return keys - ahead
 
     def withdraw(self) -> None:
         """After a cancel, while it does not run."""
