@@ -1,6 +1,7 @@
 """A plain call cannot wait for its turn, so its task may come to new work while others are still replayed."""
 
 import asyncio
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -9,6 +10,8 @@ from tests.proving.test_deploycheck import deploycheck, only_this_tests_code  # 
 from tests.support.in_process import forget_local_definitions
 from tests.support.receiver import post
 from waypost import Done, agent, aio, each, loop, step, tool, wait_for
+from waypost.runs.engine.coroutines import calls
+from waypost.runs.engine.coroutines.calls import Replay
 
 
 def plain_tool(receiver, name="plain", **options):
@@ -220,6 +223,37 @@ def test_a_check_does_not_outlast_a_deploy(play, receiver):
     agent(name="work")(deploy(True))
     run.approve()
     assert run.reason == "code_changed" and receiver.booked["b"] == 1
+
+
+@pytest.mark.parametrize("declare", [tool, step])
+def test_a_check_does_not_serve_a_worker_with_other_code(play, receiver, monkeypatch, declare):
+    plain, is_deployed, check = plain_tool(receiver), [], Replay.check
+
+    def check_and_deploy(replay, step):
+        try:
+            check(replay, step)
+        finally:
+            is_deployed.append(True)
+            monkeypatch.setattr(calls, "os", SimpleNamespace(getpid=lambda: 0))
+
+    @declare
+    def early() -> None:
+        httpx.post(receiver.url, json={"what": "a", "key": ""}, timeout=60, trust_env=False, verify=False)
+
+    async def first():
+        wait_for("go")
+        early()
+
+    async def second():
+        plain("b")
+
+    async def work():
+        await asyncio.gather(first(), *([asyncio.sleep(0)] if is_deployed else []), second())
+
+    monkeypatch.setattr(Replay, "check", check_and_deploy)
+    run = play(work)
+    run.signal("go")
+    assert (run.reason, receiver.booked) == ("code_changed", {"a": 1, "b": 1})
 
 
 def test_a_fork_goes_on_ahead_at_a_plain_call_that_it_has_no_copy_of(play, receiver):

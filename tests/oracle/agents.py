@@ -32,7 +32,7 @@ from waypost import (
 )
 
 # The receiver, and what deploys have done to the code.
-world = SimpleNamespace(receiver=None, removed=set(), added_step=False)
+world = SimpleNamespace(receiver=None, removed=set(), added_step=False, added_task=None)
 # Nodes that other modules interpret.
 OTHER_KINDS = {}
 _requests = itertools.count()

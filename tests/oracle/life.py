@@ -48,6 +48,8 @@ class Died(Interrupt):
 
 
 class Life:
+    worker = "oracle"
+
     def __init__(self, seed, receiver, reviewer):
         self.seed, self.receiver, self.reviewer = seed, receiver, reviewer
         self.chance = chance = random.Random(seed)
@@ -61,7 +63,8 @@ class Life:
         self.approved, self.points, self.runs, self.told = set(), 0, {}, []
         receiver.requests.clear(), receiver.bookings.clear(), receiver.script.clear()
         receiver.script.extend(chance.choices([None, "drop", "lose", 503], [9, 1, 1, 1], k=6))
-        world.receiver, world.removed, world.added_step, receiver.honours_keys = receiver, set(), False, True
+        world.receiver, world.removed, receiver.honours_keys = receiver, set(), True
+        world.added_step, world.added_task = False, None
 
     def __str__(self):
         return f"program {self.seed}: {self.program}, with {self.calendar} and crashes at {self.crashes}; {self.told}"
@@ -123,7 +126,7 @@ class Life:
 
     def _work(self):
         queued = sql.rows("SELECT isolated FROM waypost_run WHERE status = 'queued' LIMIT 1")
-        if run := queued and lifecycle.claim("oracle", [("oracle.agent", 1)], isolated=queued[0][0]):
+        if run := queued and lifecycle.claim(self.worker, [("oracle.agent", 1)], isolated=queued[0][0]):
             try:
                 execute(run, Host())
             except Died:

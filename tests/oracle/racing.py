@@ -89,6 +89,8 @@ async def run_block(block, at, lines):
 
 async def run_node(at, lines, kind, id, *details):
     here = f"{at}/{id}"
+    if id == agents.world.added_task:
+        await asyncio.create_task(asyncio.sleep(0))
     match kind, *details:
         case "pay", tool_kind, amount, way:
             lines.append(await pay(tool_kind, here, amount, way))
@@ -175,6 +177,28 @@ class RacingLife(Life):
         nodes = list(nodes_of(self.block))
         if not any(node[0] in ("race", "timeout") for node in nodes):
             assert result == sorted(model.result([node[:4] for node in nodes if node[0] == "pay"], f"{name}/0"))
+
+
+class ShiftedLife(RacingLife):
+    """Most of its calls are plain and many wait, so tasks get ahead of replay. A deploy may renumber some of them."""
+
+    def __init__(self, seed, receiver, reviewer):
+        super().__init__(seed, receiver, reviewer)
+        chance, nodes = self.chance, list(nodes_of(self.block))
+        self.fate, self.calendar = (), {chance.randint(1, 6): "add task"} if seed % 3 else {}
+        for node in nodes:
+            if node[0] in ("pay", "step", "sleep") and chance.random() < 0.6:
+                node[:] = ["pay", node[1], chance.choice(["later", "keyed"]), chance.choice([10, 900]), "plain"]
+        branches = [block for node in nodes if node[0] in ("gather", "group", "race") for block in node[2]]
+        for id, block in enumerate(branches, 1000):
+            block.append(["pay", id, chance.choice(["blind", "in a step", "atomic"]), 10, "plain"])
+
+    def _befall(self, event):
+        self.worker = "deployed"
+        agents.world.added_task = self.chance.choice([node[1] for node in nodes_of(self.block) if node[0] != "pay"])
+
+    def _judge(self):
+        self._standing() if agents.world.added_task else super()._judge()
 
 
 agents.OTHER_KINDS["async"] = run

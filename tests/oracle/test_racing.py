@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.oracle.family import RacingFamilyLife
-from tests.oracle.racing import RacingLife
+from tests.oracle.racing import RacingLife, ShiftedLife
 from waypost.runs.engine.coroutines.calls import Call
 
 FIRST, END = map(int, os.environ.get("WAYPOST_TEST_PROGRAMS", "0:60").split(":"))
@@ -23,6 +23,13 @@ def test_every_async_program_is_right(faults_in, first):
 @pytest.mark.parametrize("first", range(FIRST, END, BATCH))
 def test_no_family_of_async_forks_acts_twice_unless_a_person_approved_that(faults_in, first):
     found = list(faults_in(range(first, min(first + BATCH, END), 6), RacingFamilyLife))
+    assert not found, "\n\n".join(found)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(FIRST, END, BATCH))
+def test_no_write_is_repeated_when_a_deploy_renumbers_tasks(faults_in, first):
+    found = list(faults_in(range(first, min(first + BATCH, END), 2), ShiftedLife))
     assert not found, "\n\n".join(found)
 
 

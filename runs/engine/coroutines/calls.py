@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import math
+import os
 import re
 import threading
 from collections.abc import Callable
@@ -17,14 +18,15 @@ from waypost.runs.engine import divergence
 from waypost.runs.engine.interrupts import Interrupt, Suspend
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import FALLBACK_SCOPE, Scope
+from waypost.runs.engine.session import Session
 from waypost.runs.errors import StepFailed
 from waypost.runs.models import Step
 from waypost.runs.models.step import ABANDONED, CANCELLED
 from waypost.runs.state import seam, waits
 
 OWN_CALL = re.compile(r"(.*?)#(\d+)", re.DOTALL)
-# The mark of a call that was put off, and found to be no recorded one under another key.
-CHECKED = "no repeat"
+# Starts the mark of a call that was put off, and found to be no recorded one under another key. Who found that follows.
+CHECKED = "no repeat, by "
 
 
 class Kind(Enum):
@@ -50,6 +52,16 @@ class _Unfinished(Interrupt):
     """Replay has come as far as it can with this call."""
 
 
+def _checked_here(session: Session) -> str:
+    """Another process may have other code."""
+    return f"{CHECKED}{session.run.owner} {os.getpid()}"
+
+
+def _check_of(step: LiveStep) -> str:
+    marks = step.saved.marks if step.saved and not step.finished else ()
+    return next((mark for mark in marks if mark.startswith(CHECKED)), "")
+
+
 class Replay:
     """What is recorded in one scope and its tasks, and has not been come across yet."""
 
@@ -61,8 +73,8 @@ class Replay:
         # A plain call cannot wait for its turn, so its task may come to a new action ahead of the others. That may
         # be a recorded one which a deploy has moved. The rest of replay tells, and nothing else starts in this pass.
         self.put_off: LiveStep | None = None
-        # The pass before this one has found that it is not.
-        self.is_checked = False
+        self._cleared: set[str] = set()
+        self._is_checked = False
         self.changed = threading.Condition()
         # A heap of the calls whose outcome has yet to be handed over, by position.
         self.done: list[tuple[int, int, Call]] = []
@@ -71,8 +83,13 @@ class Replay:
         if step.key not in self._visited and step.finished:
             self.is_over = False
         self._visited.add(step.key)
-        if (saved := step.saved) and not saved.finished and CHECKED in saved.marks:
-            self.is_checked = True
+        if mark := _check_of(step):
+            self._cleared.add(step.key)
+            self._is_checked |= mark == _checked_here(step.session)
+
+    def has_cleared(self, step: LiveStep) -> bool:
+        """Whether an earlier pass has checked that call, or has had the same code and found nothing moved."""
+        return self._is_checked or step.key in self._cleared
 
     @property
     def unvisited(self) -> set[str]:
@@ -106,7 +123,7 @@ class Replay:
             session.divergences.append(divergence.unvisited(str(step), missed))
         if not session.divergences and not session.dry_run:
             step.open()
-            step.mark(CHECKED)
+            step.mark(_checked_here(session))
             session.hand_back()
 
     def _was_reached(self, key: str) -> bool:
@@ -247,8 +264,8 @@ class Call:
                 step.scope.suspend()
         if self.replay.put_off:
             step.scope.suspend()
-        if step.saved and CHECKED in step.saved.marks and not self.session.dry_run:
-            step.mark(CHECKED, present=False)  # A later pass may have other code.
+        if (mark := _check_of(step)) and not self.session.dry_run:
+            step.mark(mark, present=False)  # It serves one pass.
 
     def place(self, position: int) -> None:
         self.position = max(self.position or 0, position)
@@ -260,7 +277,7 @@ class Call:
         replay = self.replay
         keys = self.scope.call.missed(step, keys) if self.scope.call else keys
         ahead = set() if replay.is_over else keys & replay.unvisited
-        if ahead and not replay.is_checked:
+        if ahead and not replay.has_cleared(step):
             replay.put_off = replay.put_off or step
             if not self.session.dry_run:
                 step.scope.suspend()
