@@ -9,9 +9,10 @@ import pytest
 from tests.proving.test_deploycheck import deploycheck, only_this_tests_code  # noqa: F401
 from tests.support.in_process import forget_local_definitions
 from tests.support.receiver import post
-from waypost import Done, agent, aio, each, loop, step, tool, wait_for
-from waypost.runs.engine.coroutines import calls
-from waypost.runs.engine.coroutines.calls import Replay
+from waypost import Done, agent, aio, each, first, loop, sleep, step, tool, wait_for
+from waypost.runs.engine.coroutines.replay import Replay
+
+HOUR = 3600
 
 
 def plain_tool(receiver, name="plain", **options):
@@ -23,14 +24,14 @@ def test_a_plain_call_goes_on_ahead_of_a_task_that_began_while_it_waited(play, p
     pay, plain = paying(approval=True), tool(name="plain")(lambda what: post(receiver.url, what))
     bugs = [KeyError()] * is_stopped_between
 
-    async def first():
+    async def ahead():
         wait_for("go")
         if bugs:
             raise bugs.pop()
         plain("a")
 
     async def work():
-        await asyncio.gather(first(), pay("b"))
+        await asyncio.gather(ahead(), pay("b"))
 
     run = play(work)
     run.signal("go")
@@ -92,7 +93,7 @@ def test_a_write_inside_a_with_waits_for_replay_too(play, receiver, guard):
 def test_a_third_task_that_waits_under_a_lock_does_not_cut_the_check_short(play, receiver):
     plain = plain_tool(receiver)
 
-    async def first():
+    async def ahead():
         wait_for("a")
         plain("refresh")
 
@@ -106,7 +107,7 @@ def test_a_third_task_that_waits_under_a_lock_does_not_cut_the_check_short(play,
         plain("refresh")
 
     async def work():
-        await asyncio.gather(first(), holder(), third())
+        await asyncio.gather(ahead(), holder(), third())
 
     run = play(work)
     run.signal("b")
@@ -145,12 +146,12 @@ def test_an_async_each_goes_on_ahead_too(play, paying, receiver):
     async def one(what):
         return await pay(what)
 
-    async def first():
+    async def ahead():
         wait_for("go")
         each(["a"], one)
 
     async def work():
-        await asyncio.gather(first(), pay("b"))
+        await asyncio.gather(ahead(), pay("b"))
 
     run = play(work)
     run.signal("go")
@@ -180,7 +181,7 @@ def test_one_check_serves_all_the_writes_of_a_pass(play, receiver):
 def test_a_task_that_is_put_off_does_not_end_the_run_as_it_unwinds(play, receiver):
     plain = plain_tool(receiver)
 
-    async def first(left):
+    async def ahead(left):
         wait_for("go")
         try:
             plain("a")
@@ -192,7 +193,7 @@ def test_a_task_that_is_put_off_does_not_end_the_run_as_it_unwinds(play, receive
 
     async def work():
         left = asyncio.Event()
-        tasks = asyncio.gather(first(left), second())
+        tasks = asyncio.gather(ahead(left), second())
         await left.wait()
         tasks.cancel()
 
@@ -206,7 +207,7 @@ def test_a_check_does_not_outlast_a_deploy(play, receiver):
         forget_local_definitions()
         plain, asking = plain_tool(receiver), plain_tool(receiver, "asking", approval=True)
 
-        async def first():
+        async def ahead():
             wait_for("go")
             asking("a")
 
@@ -214,7 +215,7 @@ def test_a_check_does_not_outlast_a_deploy(play, receiver):
             plain("b")
 
         async def work():
-            await asyncio.gather(first(), *([asyncio.sleep(0)] if more else []), second())
+            await asyncio.gather(ahead(), *([asyncio.sleep(0)] if more else []), second())
 
         return work
 
@@ -234,13 +235,13 @@ def test_a_check_does_not_serve_a_worker_with_other_code(play, receiver, monkeyp
             check(replay, step)
         finally:
             is_deployed.append(True)
-            monkeypatch.setattr(calls, "os", SimpleNamespace(getpid=lambda: 0))
+            monkeypatch.setattr("waypost.runs.engine.coroutines.replay.os", SimpleNamespace(getpid=lambda: 0))
 
     @declare
     def early() -> None:
         httpx.post(receiver.url, json={"what": "a", "key": ""}, timeout=60, trust_env=False, verify=False)
 
-    async def first():
+    async def ahead():
         wait_for("go")
         early()
 
@@ -248,7 +249,7 @@ def test_a_check_does_not_serve_a_worker_with_other_code(play, receiver, monkeyp
         plain("b")
 
     async def work():
-        await asyncio.gather(first(), *([asyncio.sleep(0)] if is_deployed else []), second())
+        await asyncio.gather(ahead(), *([asyncio.sleep(0)] if is_deployed else []), second())
 
     monkeypatch.setattr(Replay, "check", check_and_deploy)
     run = play(work)
@@ -259,7 +260,7 @@ def test_a_check_does_not_serve_a_worker_with_other_code(play, receiver, monkeyp
 def test_a_fork_goes_on_ahead_at_a_plain_call_that_it_has_no_copy_of(play, receiver):
     plain = plain_tool(receiver)
 
-    async def first():
+    async def ahead():
         wait_for("go")
         plain("a")
 
@@ -267,7 +268,7 @@ def test_a_fork_goes_on_ahead_at_a_plain_call_that_it_has_no_copy_of(play, recei
         plain("b")
 
     async def work():
-        await asyncio.gather(first(), second())
+        await asyncio.gather(ahead(), second())
 
     fork = play(work).fork()
     fork.signal("go")
@@ -288,7 +289,7 @@ def test_a_write_that_is_renamed_in_a_branch_is_not_repeated_after_a_check(play,
             await pay(what)
             await aio.wait_for("go")
 
-        async def first():
+        async def ahead():
             wait_for("start")
             plain("a")
 
@@ -299,7 +300,7 @@ def test_a_write_that_is_renamed_in_a_branch_is_not_repeated_after_a_check(play,
             plain("c")
 
         async def work():
-            await asyncio.gather(first(), second(), third())
+            await asyncio.gather(ahead(), second(), third())
 
         return work
 
@@ -314,7 +315,7 @@ def test_deploycheck_tells_a_moved_write_from_one_that_is_only_early(play, recei
         forget_local_definitions()
         plain, bugs = plain_tool(receiver), [KeyError()] * (more is None)
 
-        async def first():
+        async def ahead():
             wait_for("go")
             if bugs:
                 raise bugs[0]
@@ -324,7 +325,7 @@ def test_deploycheck_tells_a_moved_write_from_one_that_is_only_early(play, recei
             plain("b")
 
         async def work():
-            await asyncio.gather(first(), *([asyncio.sleep(0)] if more else []), second())
+            await asyncio.gather(ahead(), *([asyncio.sleep(0)] if more else []), second())
 
         return work
 
@@ -335,3 +336,124 @@ def test_deploycheck_tells_a_moved_write_from_one_that_is_only_early(play, recei
     agent(name="work")(deploy(True))
     code, text = deploycheck()
     assert code == 1 and "no longer makes the recorded task#0[1]/plain#0" in text
+
+
+@pytest.mark.parametrize("way", ["each", "async each", "loop", "first"])
+def test_a_renamed_write_in_a_branch_that_is_itself_put_off_is_not_repeated(play, paying, receiver, way):
+    def deploy(name):
+        forget_local_definitions()
+        plain, pay = plain_tool(receiver), paying(name) if way == "async each" else plain_tool(receiver, name)
+
+        def branch(_=None):
+            pay("b")
+            wait_for("go")
+            return Done(0)
+
+        async def async_branch(_):
+            await pay("b")
+            await aio.wait_for("go")
+
+        async def one():
+            if way == "loop":
+                loop(branch, 0)
+            elif way == "first":
+                loop(lambda _: Done(first({"paid": lambda: branch() and None})[0]), 0)
+            else:
+                each([0], branch if way == "each" else async_branch)
+
+        async def other():
+            plain("c")
+
+        async def work():
+            await asyncio.gather(one(), other())
+
+        return work
+
+    run = play(deploy("old"))
+    assert receiver.booked == {"b": 1, "c": 1}
+    agent(name="work")(deploy("new"))
+    run.signal("go")
+    assert (run.reason, receiver.booked) == ("code_changed", {"b": 1, "c": 1})
+
+
+@pytest.mark.parametrize("way", ["cancel", "cancel and await", "event"])
+def test_a_task_that_is_put_off_cancels_no_other_as_it_unwinds(play, sandbox, paying, receiver, way):
+    plain, pay = plain_tool(receiver), paying()
+
+    async def work():
+        stop = asyncio.Event()
+
+        async def remind():
+            while not stop.is_set():
+                await pay("reminder")
+                await asyncio.sleep(HOUR)
+
+        reminder = asyncio.create_task(remind())
+        wait_for("go")
+        try:
+            plain("a")
+            await pay("b")
+        finally:
+            stop.set() if way == "event" else reminder.cancel()
+            if way == "cancel and await":
+                await asyncio.wait([reminder])
+
+    run = play(work)
+    run.signal("go")
+    if way == "event":  # That cannot be told from a deploy.
+        assert (run.reason, receiver.booked) == ("code_changed", {"reminder": 1})
+        run.resume(accept=True)
+    assert (run.status, receiver.booked) == ("succeeded", {"reminder": 1, "a": 1, "b": 1})
+
+
+def test_a_check_in_an_inner_loop_leaves_the_outer_tasks_out(play, sandbox, receiver):
+    plain = plain_tool(receiver)
+
+    async def later(what):
+        sleep(HOUR)
+        plain(what)
+
+    async def now(what):
+        plain(what)
+
+    async def pair(_):
+        await asyncio.gather(later("b"), now("c"))
+
+    async def batch():
+        each([0], pair)
+
+    async def work():
+        await asyncio.gather(later("a"), batch(), now("d"))
+
+    run = play(work)
+    sandbox.advance(HOUR + 5)
+    assert (run.status, receiver.booked) == ("succeeded", dict.fromkeys("abcd", 1))
+
+
+@pytest.mark.parametrize("way", ["branch", "timeout", "group"])
+def test_a_put_off_write_in_an_inner_loop_under_a_with(play, sandbox, receiver, paying, way):
+    plain, pay = plain_tool(receiver), paying()
+
+    async def later(what):
+        sleep(HOUR)
+        async with asyncio.TaskGroup() if way == "group" else asyncio.timeout(60 if way == "timeout" else None) as g:
+            if way == "group":
+                g.create_task(pay("e"))
+                await asyncio.sleep(0)
+            plain(what)
+
+    async def now(what):
+        plain(what)
+
+    async def pair(_):
+        await asyncio.gather(later("b"), now("c"))
+
+    async def batch():
+        each([0], pair)
+
+    async def work():
+        await asyncio.gather(batch(), now("d"))
+
+    run = play(work)
+    sandbox.advance(HOUR + 5)
+    assert (run.status, receiver.booked) == ("succeeded", dict.fromkeys("bcd" + "e" * (way == "group"), 1))

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from tests.support.receiver import post
-from waypost import Done, aio, each, loop, sleep, tool, wait_for
+from waypost import Done, aio, each, loop, sleep, step, tool, wait_for
 from waypost.runs.control import operating
 from waypost.runs.models import Run
 
@@ -263,3 +263,27 @@ def test_a_deadline_means_the_same_inside_each(play, sandbox, paying, receiver):
     run.signal("order")
     sandbox.advance(2 * HOUR)
     assert run.status == "succeeded", run.explanation
+
+
+def test_a_fork_does_not_count_the_time_before_it_was_made(play, sandbox, paying, receiver):
+    pay, look = paying(), step(name="look")(lambda: 1)
+
+    def branch(_):
+        look()
+        wait_for("go")
+
+    async def work():
+        deadline = asyncio.get_running_loop().time() + HOUR
+        each([0], branch)
+        try:
+            async with asyncio.timeout_at(deadline):
+                await pay("in time")
+        except TimeoutError:
+            await pay("late")
+
+    run = play(work)
+    run.cancel()
+    sandbox.advance(24 * HOUR)
+    fork = run.fork()
+    fork.signal("go")
+    assert (fork.status, receiver.booked) == ("succeeded", {"in time": 1})

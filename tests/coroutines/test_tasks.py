@@ -16,7 +16,7 @@ from tests.support.receiver import post
 from waypost import Done as Finished
 from waypost import Rejected, agent, aio, current_run, each, loop, now, spawn, step, tool, wait_for
 from waypost.runs.engine.coroutines import driver
-from waypost.runs.engine.coroutines.calls import Replay
+from waypost.runs.engine.coroutines.replay import Replay
 from waypost.runs.models import Step
 
 DAY = 86400

@@ -4,29 +4,21 @@ from __future__ import annotations
 
 import contextvars
 import math
-import os
-import re
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from enum import Enum
-from functools import cached_property
 from typing import Any
 
 from waypost.runs import codec, context
 from waypost.runs.engine import divergence
+from waypost.runs.engine.coroutines.replay import Replay, check_of
 from waypost.runs.engine.interrupts import Interrupt, Suspend
 from waypost.runs.engine.live_step import LiveStep
-from waypost.runs.engine.scope import FALLBACK_SCOPE, Scope
-from waypost.runs.engine.session import Session
+from waypost.runs.engine.scope import Scope
 from waypost.runs.errors import StepFailed
 from waypost.runs.models import Step
 from waypost.runs.models.step import ABANDONED, CANCELLED
 from waypost.runs.state import seam, waits
-
-OWN_CALL = re.compile(r"(.*?)#(\d+)", re.DOTALL)
-# Starts the mark of a call that was put off, and found to be no recorded one under another key. Who found that follows.
-CHECKED = "no repeat, by "
 
 
 class Kind(Enum):
@@ -50,85 +42,6 @@ class State(Enum):
 
 class _Unfinished(Interrupt):
     """Replay has come as far as it can with this call."""
-
-
-def _checked_here(session: Session) -> str:
-    """Another process may have other code."""
-    return f"{CHECKED}{session.run.owner} {os.getpid()}"
-
-
-def _check_of(step: LiveStep) -> str:
-    marks = step.saved.marks if step.saved and not step.finished else ()
-    return next((mark for mark in marks if mark.startswith(CHECKED)), "")
-
-
-class Replay:
-    """What is recorded in one scope and its tasks, and has not been come across yet."""
-
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
-        self._visited: set[str] = set()
-        # Set once no recorded outcome is left to hand over. No new work starts before that, except for plain calls.
-        self.is_over = False
-        # A plain call cannot wait for its turn, so its task may come to a new action ahead of the others. That may
-        # be a recorded one which a deploy has moved. The rest of replay tells, and nothing else starts in this pass.
-        self.put_off: LiveStep | None = None
-        self._cleared: set[str] = set()
-        self._is_checked = False
-        self.changed = threading.Condition()
-        # A heap of the calls whose outcome has yet to be handed over, by position.
-        self.done: list[tuple[int, int, Call]] = []
-
-    def visit(self, step: LiveStep) -> None:
-        if step.key not in self._visited and step.finished:
-            self.is_over = False
-        self._visited.add(step.key)
-        if mark := _check_of(step):
-            self._cleared.add(step.key)
-            self._is_checked |= mark == _checked_here(step.session)
-
-    def has_cleared(self, step: LiveStep) -> bool:
-        """Whether an earlier pass has checked that call, or has had the same code and found nothing moved."""
-        return self._is_checked or step.key in self._cleared
-
-    @property
-    def unvisited(self) -> set[str]:
-        """The recorded actions, but for those that a branch has taken over."""
-        return set.union(*(one.unvisited for one in self._scope.lineage()))
-
-    def has_any_before(self, position: float) -> bool:
-        return (recorded := self.next_position) is not None and recorded < position
-
-    @cached_property
-    def _ahead(self) -> list[tuple[float, str]]:
-        saved = (one for one in list(self._scope.session.saved.values()) if one.id)
-        own = (one for one in saved if one.key.startswith(self._scope.prefix) and FALLBACK_SCOPE not in one.key)
-        return sorted((one.position or 0 if one.finished else math.inf, one.key) for one in own)[::-1]
-
-    @property
-    def next_position(self) -> float | None:
-        while self._ahead and self._was_reached(self._ahead[-1][1]):
-            self._ahead.pop()
-        return self._ahead[-1][0] if self._ahead else None
-
-    def give_up_before(self, position: float) -> None:
-        while self._ahead and self._ahead[-1][0] < position:
-            self._ahead.pop()
-
-    def check(self, step: LiveStep) -> None:
-        """As the pass ends. The next one makes the call that was put off, unless a recorded action was passed over."""
-        session, self.is_over = step.session, True
-        session.check()
-        if missed := divergence.that_acted(session, self.unvisited):
-            session.divergences.append(divergence.unvisited(str(step), missed))
-        if not session.divergences and not session.dry_run:
-            step.open()
-            step.mark(_checked_here(session))
-            session.hand_back()
-
-    def _was_reached(self, key: str) -> bool:
-        own = key not in self._visited and OWN_CALL.match(key, len(self._scope.prefix))
-        return not own or int(own[2]) < self._scope.counts.get(own[1], 0)
 
 
 class Call:
@@ -157,11 +70,12 @@ class Call:
         self.view = self._start = scope.view_for(self)
         self._is_replaying = False
         # From its first step's start to its last one's end, as far as earlier passes have recorded them.
-        self._span = math.inf, -math.inf
+        # A fork's copies have a span of their own, since the time between the two runs is no part of the call.
+        self._spans: dict[bool, tuple[float, float]] = {}
 
     @property
     def recorded_seconds(self) -> float:
-        return max(self._span[1] - self._span[0], 0)
+        return sum(max(end - start, 0) for start, end in self._spans.values())
 
     @property
     def is_cancelled(self) -> bool:
@@ -244,10 +158,15 @@ class Call:
         self.last_step = step
         self.replay.visit(step)
         if (saved := step.saved) and saved.started:
-            ended = saved.ended or step.journal.now.timestamp()
-            self._span = min(self._span[0], saved.loop_started or saved.started), max(self._span[1], ended)
+            self._count(saved.loop_started or saved.started, saved.ended or step.journal.now.timestamp())
         if isinstance(self.scope.call, Call):
             self.scope.call._note(step)
+
+    def _count(self, started: float, ended: float) -> None:
+        created = self.session.run.created_at.timestamp()
+        is_copy = ended < created
+        start, end = self._spans.get(is_copy, (math.inf, -math.inf))
+        self._spans[is_copy] = min(start, started if is_copy else max(started, created)), max(end, ended)
 
     def _let_pass(self, step: LiveStep) -> None:
         is_cancelled_job = self.kind is Kind.JOB and self.is_cancelled
@@ -264,7 +183,7 @@ class Call:
                 step.scope.suspend()
         if self.replay.put_off:
             step.scope.suspend()
-        if (mark := _check_of(step)) and not self.session.dry_run:
+        if (mark := check_of(step)) and not self.session.dry_run:
             step.mark(mark, present=False)  # It serves one pass.
 
     def place(self, position: int) -> None:
@@ -278,7 +197,10 @@ class Call:
         keys = self.scope.call.missed(step, keys) if self.scope.call else keys
         ahead = set() if replay.is_over else keys & replay.unvisited
         if ahead and not replay.has_cleared(step):
-            replay.put_off = replay.put_off or step
+            call = step.scope.call
+            while isinstance(call, Call):  # Every loop around it replays to its end, and the outermost checks.
+                call.replay.put_off = call.replay.put_off or step
+                call = call.scope.call
             if not self.session.dry_run:
                 step.scope.suspend()
         return keys - ahead

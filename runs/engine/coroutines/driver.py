@@ -11,7 +11,8 @@ from typing import NoReturn
 
 from waypost.runs import awaiting
 from waypost.runs.engine import handing_over, waiting
-from waypost.runs.engine.coroutines.calls import Call, Kind, Replay, State
+from waypost.runs.engine.coroutines.calls import Call, Kind, State
+from waypost.runs.engine.coroutines.replay import Replay
 from waypost.runs.engine.coroutines.slices import SlicedLoop
 from waypost.runs.engine.coroutines.tasks import Task, Tasks
 from waypost.runs.engine.coroutines.threads import Threads
@@ -37,7 +38,7 @@ class Driver:
     def __init__(self, loop: SlicedLoop, scope: Scope) -> None:
         self.loop, self.scope, self.session = loop, scope, scope.session
         self.replay = scope.memo.setdefault("replay", Replay(scope))
-        self.replay.done, self.replay.is_over, scope.has_loop = [], False, True
+        self.replay.is_over, scope.has_loop = False, True
         self.is_in_transaction = False
         self.threads = Threads.of(self.session)
         self.tasks = Tasks(self.session)
@@ -48,6 +49,8 @@ class Driver:
         # The loop has been stopped, and goes on only for the work of forgotten tasks.
         self.is_finishing = False
         self._is_closing = False
+        # A heap of the calls whose outcome has yet to be handed over, by position.
+        self._done: list[tuple[int, int, Call]] = []
         self._kept_back: list[tuple[int, int, Call]] = []
         self._new = deque[Call]()
         self._queued = {Kind.AWAITED: deque[Call](), Kind.JOB: deque[Call]()}
@@ -107,7 +110,7 @@ class Driver:
     def run_until(self, is_over: Callable[[], bool]) -> None:
         patience: float | None = 0
         while self._kept_back:
-            heapq.heappush(self.replay.done, self._kept_back.pop())
+            heapq.heappush(self._done, self._kept_back.pop())
         try:
             while True:
                 self._run_slice(patience)
@@ -166,7 +169,7 @@ class Driver:
                 self._queue(call)
         else:
             call.state = State.DONE
-            heapq.heappush(self.replay.done, (call.position or 0, next(self._numbers), call))
+            heapq.heappush(self._done, (call.position or 0, next(self._numbers), call))
 
     def _advance(self) -> float | None:
         """Returns how long the loop may wait: None for as long as it takes, and infinity if the run is to park."""
@@ -186,11 +189,11 @@ class Driver:
         return self._patience()
 
     def _hand_over_next(self) -> bool:
-        while self.replay.done:
-            position, _, call = first = self.replay.done[0]
+        while self._done:
+            position, _, call = first = self._done[0]
             if call in self.pending and self._must_wait(position, call):
                 return False
-            heapq.heappop(self.replay.done)
+            heapq.heappop(self._done)
             if call.is_withdrawn and not call.is_cancelled:
                 self._not_cancelled.add(call)
             elif self._is_late_signal(call):
@@ -233,7 +236,7 @@ class Driver:
         return min(max(self._moved_at + LINGER_SECONDS - time.monotonic(), 0), 0.01)
 
     def _end_replay(self) -> bool:
-        if self.replay.done or (self._is_expecting() and self.replay.next_position is not None):
+        if self._done or (self._is_expecting() and self.replay.next_position is not None):
             return False
         if self._not_cancelled and self.loop.may_be_woken_before(math.inf):
             self._moved_at = time.monotonic()  # A library's own timeout may be what cancelled them.
@@ -310,7 +313,7 @@ class Driver:
 
     def _patience(self) -> float | None:
         now, timer = time.monotonic(), self._timers.next
-        if self.replay.done:
+        if self._done:
             return self._linger() or 0.01
         if self.session.dry_run and timer and not self._running:
             return self._ring_dry(timer)
@@ -346,8 +349,9 @@ class Driver:
         self.close(is_parking=True)
         self.session.check_journal()
         if self.replay.put_off:
-            self.replay.check(self.replay.put_off)
-        if not self.session.dry_run and not self.session.divergences:
+            if not self.scope.call:
+                self.replay.check(self.replay.put_off)
+        elif not self.session.dry_run and not self.session.divergences:
             self._timers.record(self._timers.take_unrecorded())
             if is_idle:
                 self._timers.wait_for_next(is_all=not any(one.state is State.SUSPENDED for one in self.pending))

@@ -58,6 +58,11 @@ class Task(asyncio.Task[Any]):
             self._asker, self._failures = caller.f_code.co_name, self._tasks.failures
         super().add_done_callback(fn, **options)
 
+    def cancel(self, msg: Any = None) -> bool:
+        """A task that unwinds from a plain call has not really ended, and replay needs those that it would cancel."""
+        asker = asyncio.current_task(self.get_loop())
+        return not (isinstance(asker, Task) and asker.left_at) and super().cancel(msg)
+
     def __await__(self) -> Any:
         self._is_heard = True
         return super().__await__()

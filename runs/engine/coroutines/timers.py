@@ -12,7 +12,8 @@ from typing import Any
 from waypost.runs import codec
 from waypost.runs.database import clock
 from waypost.runs.engine import waiting
-from waypost.runs.engine.coroutines.calls import Call, Kind, Replay, State
+from waypost.runs.engine.coroutines.calls import Call, Kind, State
+from waypost.runs.engine.coroutines.replay import Replay
 from waypost.runs.engine.live_step import LiveStep
 from waypost.runs.engine.scope import Scope
 from waypost.runs.engine.session import Session
