@@ -10,7 +10,7 @@ import tenacity
 
 from tests.support.in_process import forget_local_definitions
 from tests.support.receiver import post
-from waypost import Done, agent, aio, loop, step, tool
+from waypost import Done, agent, aio, each, loop, step, tool
 from waypost.approvals.models import Request
 from waypost.runs.engine import coroutines
 from waypost.runs.models import Wait
@@ -49,6 +49,37 @@ def test_a_timeout_withdraws_the_request_and_frees_the_identity(play, sandbox, p
     assert Request.objects.get().status == "withdrawn"
     run.signal("go")
     assert (run.status, receiver.booked, statuses(run)) == ("succeeded", {"small": 1}, ["done"])
+
+
+@pytest.mark.parametrize("waits", ["approval", "sleep", "both"])
+@pytest.mark.parametrize("way", ["plain", "thread", "twice nested"])
+def test_a_timeout_reaches_into_an_async_each(play, sandbox, paying, receiver, way, waits):
+    pay = paying(approval=lambda what: what == "large")
+
+    async def branch(what):
+        await asyncio.gather(pay(what) if waits != "sleep" else asyncio.sleep(0), sleeping())
+        await pay("never")
+
+    async def sleeping():
+        await asyncio.sleep(2 * HOUR * (waits != "approval"))
+
+    async def batch(_=None):
+        await asyncio.to_thread(each, ["large"], branch) if way == "thread" else each(["large"], branch)
+
+    async def outer():
+        each([0], batch) if way == "twice nested" else await batch()
+
+    async def work():
+        try:
+            await asyncio.wait_for(asyncio.create_task(outer()), HOUR)
+        except TimeoutError:
+            await pay("small")
+        await aio.wait_for("go")
+
+    run = play(work)
+    sandbox.advance(3 * HOUR)
+    run.signal("go")
+    assert (run.status, run.approvals, receiver.booked) == ("succeeded", [], {"small": 1})
 
 
 def test_an_approval_in_time_ends_the_timeout(play, sandbox, paying, receiver):

@@ -243,6 +243,9 @@ class Driver:
             return False
         for call in self._not_cancelled:
             assert call.last_step is not None
+            if isinstance(outer := self.scope.call, Call):  # The cancel may be that of the task that runs this loop.
+                outer.is_withdrawn, outer.last_step = True, call.last_step
+                self.scope.suspend()
             words = f"The code no longer cancels {call.last_step}, as it did when that first ran."
             self.session.divergences.append(Divergence((call.last_step.key,), UNVISITED, words))
         with self.replay.changed:
@@ -355,6 +358,8 @@ class Driver:
             self._timers.record(self._timers.take_unrecorded())
             if is_idle:
                 self._timers.wait_for_next(is_all=not any(one.state is State.SUSPENDED for one in self.pending))
+        if isinstance(outer := self.scope.call, Call):  # A cancel of the task that runs this loop withdraws them.
+            outer.unfinished += [step for call in self.pending for step in call.unfinished if step.saved]
         self.session.check()
         self.scope.suspend()
 
