@@ -18,9 +18,12 @@ IN_PROGRESS, VERIFIED = Step.Status.IN_PROGRESS.value, Step.Status.VERIFIED.valu
 
 LOAD = """
 SELECT key, kind, name, status, fingerprint, versions::text, failures, failures_forgiven, nullif(marks, '{}'), due_at,
-       CASE WHEN kind = 'source' THEN inputs END, output, digest, via, position,
-       date_part('epoch', started_at), date_part('epoch', ended_at), id
+       CASE WHEN kind = 'source' THEN inputs END, output, digest, via, position, id
 FROM waypost_step LEFT JOIN waypost_checkpoint ON step_id = id
+WHERE run_id = %s AND NOT folded
+"""
+TIMES = """
+SELECT key, date_part('epoch', started_at), date_part('epoch', ended_at) FROM waypost_step
 WHERE run_id = %s AND NOT folded
 """
 # One probe for each key. Given them as a list, a plan that was made while the run was short reads all its steps.
@@ -49,10 +52,10 @@ class SavedStep:
     digest: Any = None
     via: str | None = None
     position: int | None = None
-    # As loaded, in seconds since 1970.
+    id: int | None = None
+    # In seconds since 1970, after `load_times`.
     started: float | None = None
     ended: float | None = None
-    id: int | None = None
 
     @property
     def marks(self) -> list[str]:
@@ -110,3 +113,10 @@ def load(run: Run) -> tuple[dict[str, SavedStep], list[str]]:
         if saved.output is None:
             damage.append(f"the stored value of {saved.key} is missing or was changed")
     return steps, damage
+
+
+def load_times(run: Run, steps: dict[str, SavedStep]) -> None:
+    """Apart from `load`, since only an event loop's clock needs them."""
+    for key, started, ended in prepared.rows(TIMES, [run.id]):
+        if (saved := steps.get(key)) and saved.id:
+            saved.started, saved.ended = started, ended

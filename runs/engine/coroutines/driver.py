@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from waypost.runs import awaiting
-from waypost.runs.engine import handing_over, waiting
+from waypost.runs.engine import handing_over, saved_steps, waiting
 from waypost.runs.engine.coroutines.calls import Call, Kind, State
 from waypost.runs.engine.coroutines.replay import Replay
 from waypost.runs.engine.coroutines.slices import SlicedLoop
@@ -39,6 +39,9 @@ class Driver:
         self.loop, self.scope, self.session = loop, scope, scope.session
         self.replay = scope.memo.setdefault("replay", Replay(scope))
         self.replay.is_over, scope.has_loop = False, True
+        if self.session.saved and "has times" not in self.session.memo:
+            self.session.journal.read(lambda: saved_steps.load_times(self.session.run, self.session.saved))
+            self.session.memo["has times"] = True
         self.is_in_transaction = False
         self.threads = Threads.of(self.session)
         self.tasks = Tasks(self.session)
