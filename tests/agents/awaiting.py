@@ -6,7 +6,7 @@ import time
 from tests.agents.fragile import append
 from tests.agents.troubles import note
 from tests.support.receiver import post, search
-from waypost import StepFailed, agent, step, tool
+from waypost import StepFailed, agent, step, tool, wait_for
 
 
 async def search_async(call):
@@ -32,6 +32,22 @@ async def pays_side_by_side(url: str, what: list[str]) -> int:
         await asyncio.sleep(0.01)
 
     return len(await asyncio.gather(*map(pay, what)))
+
+
+@tool
+def pay_plainly(url: str, what: str) -> str:
+    return post(url, what)
+
+
+@agent
+async def pays_ahead_of_replay(url: str) -> None:
+    async def ahead():
+        wait_for("go")
+        async with asyncio.timeout(3600):
+            pay_plainly(url, "b")
+            pay_plainly(url, "c")
+
+    await asyncio.gather(ahead(), pay_async(url, "a"))
 
 
 @step

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from tests.agents import awaiting
-from waypost import submit
+from waypost import signal, submit
 from waypost.runs.models import RetryPolicy
 from waypost.runs.state import blobs
 
@@ -23,6 +23,23 @@ def test_a_worker_killed_amid_gathered_writes_repeats_none(cluster, receiver):
     cluster.start_worker()
 
     assert blobs.readable(cluster.wait(run).result) == 3
+    assert receiver.booked == {"a": 1, "b": 1, "c": 1}
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_write_that_is_put_off_goes_out_once_on_whichever_worker(cluster, receiver, is_killed):
+    first = cluster.start_worker()
+    run = cluster.wait(submit(awaiting.pays_ahead_of_replay, {"url": receiver.url}), "waiting")
+    trap = cluster.trap("before_parking")
+    signal(run, "go")
+    trap.wait()
+    assert receiver.booked == {"a": 1}
+    if is_killed:
+        first.kill()
+        cluster.start_worker()
+    else:
+        trap.release()
+    cluster.wait(run)
     assert receiver.booked == {"a": 1, "b": 1, "c": 1}
 
 
