@@ -39,7 +39,7 @@ def _may_have_acted(saved: SavedStep) -> bool:
     return saved.kind in ACTIONS or (saved.kind == "turn" and saved.finished) or WROTE in (saved.stored_marks or ())
 
 
-def that_acted(session: Session, missed: set[str]) -> list[str]:
+def _that_acted(session: Session, missed: set[str]) -> list[str]:
     """Leaves out the loops that made no action."""
     idle = {key.rpartition("@")[0]: key for key in missed if session.saved[key].kind == "turn"}
     if idle:
@@ -52,12 +52,13 @@ def that_acted(session: Session, missed: set[str]) -> list[str]:
     return sorted(missed - set(idle.values()))
 
 
-def unvisited(step: str, missed: list[str]) -> Divergence:
-    description = (
-        f"The code starts a new {step}, but no longer makes the recorded {_listed(missed)}, "
-        "so it might repeat an action."
-    )
-    return Divergence(tuple(missed), UNVISITED, description)
+def note_unvisited(session: Session, step: str, missed: set[str]) -> None:
+    if acted := _that_acted(session, missed):
+        description = (
+            f"The code starts a new {step}, but no longer makes the recorded {_listed(acted)}, "
+            "so it might repeat an action."
+        )
+        session.divergences.append(Divergence(tuple(acted), UNVISITED, description))
 
 
 def note_passed_over(scope: Scope) -> None:

@@ -161,12 +161,9 @@ class LiveStep:
 
     def require_earlier_actions_visited(self, *, even_if_begun: bool = False) -> None:
         """A new action may be an old one under another key, after a rename or a changed `key=`."""
-        if (even_if_begun or self.saved is None) and (
-            missed := set.union(*(one.unvisited for one in self.scope.lineage()))
-        ):
+        if (even_if_begun or self.saved is None) and (missed := self.scope.unvisited_in_lineage()):
             missed = self.scope.call.missed(self, missed) if self.scope.call else missed
-            if acted := divergence.that_acted(self.session, missed):
-                self.session.divergences.append(divergence.unvisited(str(self), acted))
+            divergence.note_unvisited(self.session, str(self), missed)
             for scope in self.scope.lineage():
                 scope.unvisited -= missed
 

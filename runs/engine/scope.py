@@ -128,6 +128,10 @@ class Scope:
             yield scope
             scope = scope.parent
 
+    def unvisited_in_lineage(self) -> set[str]:
+        """Without the recorded actions that other branches have taken over."""
+        return set.union(*(one.unvisited for one in self.lineage()))
+
     def place_for_new_call(self) -> str:
         return next((scope.order.take_place() for scope in self.lineage() if scope.order.has_records), "")
 

@@ -3,9 +3,9 @@
 import asyncio
 from types import SimpleNamespace
 
-import httpx
 import pytest
 
+from tests.guard.clients import with_httpx
 from tests.proving.test_deploycheck import deploycheck, only_this_tests_code  # noqa: F401
 from tests.support.in_process import forget_local_definitions
 from tests.support.receiver import post
@@ -19,9 +19,21 @@ def plain_tool(receiver, name="plain", **options):
     return tool(name=name, **options)(lambda what: post(receiver.url, what))
 
 
+def beside_a_write(ahead, plain, is_moved=lambda: False):
+    """An agent whose second task pays "b". Moved, that one is the third."""
+
+    async def second():
+        plain("b")
+
+    async def work():
+        await asyncio.gather(ahead(), *([asyncio.sleep(0)] if is_moved() else []), second())
+
+    return work
+
+
 @pytest.mark.parametrize("is_stopped_between", [False, True])
 def test_a_plain_call_goes_on_ahead_of_a_task_that_began_while_it_waited(play, paying, receiver, is_stopped_between):
-    pay, plain = paying(approval=True), tool(name="plain")(lambda what: post(receiver.url, what))
+    pay, plain = paying(approval=True), plain_tool(receiver)
     bugs = [KeyError()] * is_stopped_between
 
     async def ahead():
@@ -50,7 +62,7 @@ def test_a_plain_write_ahead_of_replay_is_told_from_its_twin_in_another_task(pla
 
         @declare(name="pay")
         def pay(what: str) -> None:
-            httpx.post(receiver.url, json={"what": what, "key": ""}, timeout=60, trust_env=False, verify=False)
+            with_httpx(receiver.url, {"what": what, "key": ""})
 
         async def paid(after=None):
             if after:
@@ -211,13 +223,7 @@ def test_a_check_does_not_outlast_a_deploy(play, receiver):
             wait_for("go")
             asking("a")
 
-        async def second():
-            plain("b")
-
-        async def work():
-            await asyncio.gather(ahead(), *([asyncio.sleep(0)] if more else []), second())
-
-        return work
+        return beside_a_write(ahead, plain, lambda: more)
 
     run = play(deploy(False))
     run.signal("go")
@@ -239,20 +245,14 @@ def test_a_check_does_not_serve_a_worker_with_other_code(play, receiver, monkeyp
 
     @declare
     def early() -> None:
-        httpx.post(receiver.url, json={"what": "a", "key": ""}, timeout=60, trust_env=False, verify=False)
+        with_httpx(receiver.url, {"what": "a", "key": ""})
 
     async def ahead():
         wait_for("go")
         early()
 
-    async def second():
-        plain("b")
-
-    async def work():
-        await asyncio.gather(ahead(), *([asyncio.sleep(0)] if is_deployed else []), second())
-
     monkeypatch.setattr(Replay, "check", check_and_deploy)
-    run = play(work)
+    run = play(beside_a_write(ahead, plain, lambda: is_deployed))
     run.signal("go")
     assert (run.reason, receiver.booked) == ("code_changed", {"a": 1, "b": 1})
 
@@ -264,13 +264,7 @@ def test_a_fork_goes_on_ahead_at_a_plain_call_that_it_has_no_copy_of(play, recei
         wait_for("go")
         plain("a")
 
-    async def second():
-        plain("b")
-
-    async def work():
-        await asyncio.gather(ahead(), second())
-
-    fork = play(work).fork()
+    fork = play(beside_a_write(ahead, plain)).fork()
     fork.signal("go")
     assert (fork.status, receiver.booked) == ("succeeded", {"a": 1, "b": 1})
 
@@ -321,13 +315,7 @@ def test_deploycheck_tells_a_moved_write_from_one_that_is_only_early(play, recei
                 raise bugs[0]
             plain("a")
 
-        async def second():
-            plain("b")
-
-        async def work():
-            await asyncio.gather(ahead(), *([asyncio.sleep(0)] if more else []), second())
-
-        return work
+        return beside_a_write(ahead, plain, lambda: more)
 
     run = play(deploy(None))
     run.signal("go")

@@ -13,6 +13,14 @@ from waypost.runs.models import Run
 HOUR = 3600
 
 
+async def pay_by(deadline, pay):
+    try:
+        async with asyncio.timeout_at(deadline):
+            await pay("in time")
+    except TimeoutError:
+        await pay("late")
+
+
 @pytest.mark.parametrize(("first", "later"), [(-1, HOUR), (HOUR, -1), (-1, -1)])
 @pytest.mark.parametrize("way", ["entered", "rescheduled"])
 def test_a_timeout_ends_as_it_first_did_whether_or_not_it_starts_overdue(play, paying, receiver, way, first, later):
@@ -128,11 +136,7 @@ def test_plain_waits_side_by_side_count_once(play, sandbox, paying, receiver):
     async def work():
         deadline = asyncio.get_running_loop().time() + 2 * HOUR
         await asyncio.gather(nap(), nap(), nap())
-        try:
-            async with asyncio.timeout_at(deadline):
-                await pay("in time")
-        except TimeoutError:
-            await pay("late")
+        await pay_by(deadline, pay)
 
     run = play(work)
     sandbox.advance(HOUR + 1)
@@ -180,11 +184,7 @@ def test_a_siblings_plain_wait_does_not_stretch_a_later_deadline(play, sandbox, 
 
     async def book(deadline):
         await aio.wait_for("order")
-        try:
-            async with asyncio.timeout_at(deadline):
-                await pay("in time")
-        except TimeoutError:
-            await pay("late")
+        await pay_by(deadline, pay)
 
     async def work():
         deadline = asyncio.get_running_loop().time() + HOUR
@@ -206,11 +206,7 @@ def test_a_deadline_holds_across_loop(play, sandbox, paying, receiver):
     async def work():
         deadline = asyncio.get_running_loop().time() + 2.5 * HOUR
         loop(turn, 0)
-        try:
-            async with asyncio.timeout_at(deadline):
-                await pay("in time")
-        except TimeoutError:
-            await pay("late")
+        await pay_by(deadline, pay)
 
     run = play(work)
     for _ in range(3):
@@ -275,11 +271,7 @@ def test_a_fork_does_not_count_the_time_before_it_was_made(play, sandbox, paying
     async def work():
         deadline = asyncio.get_running_loop().time() + HOUR
         each([0], branch)
-        try:
-            async with asyncio.timeout_at(deadline):
-                await pay("in time")
-        except TimeoutError:
-            await pay("late")
+        await pay_by(deadline, pay)
 
     run = play(work)
     run.cancel()

@@ -139,15 +139,15 @@ class Call:
                     step.mark(ABANDONED)
 
     def reach(self, step: LiveStep) -> None:
-        # Placed before it counts as visited, or the loop could hand over a later outcome in between.
         if (saved := step.saved) and saved.finished:
+            # Placed before it counts as visited, or the loop could hand over a later outcome in between.
             self.place(saved.position or 0)
-        self._note(step)
-        if saved and saved.finished:
+            self._note(step)
             if saved.was_cancelled:
                 self.is_withdrawn = True
                 step.scope.suspend()
         else:
+            self._note(step)
             self.position = None
             self.unfinished = [one for one in self.unfinished if not one.finished] + [step]
             self._let_pass(step)

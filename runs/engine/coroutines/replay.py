@@ -55,8 +55,7 @@ class Replay:
 
     @property
     def unvisited(self) -> set[str]:
-        """The recorded actions, but for those that a branch has taken over."""
-        return set.union(*(one.unvisited for one in self._scope.lineage()))
+        return self._scope.unvisited_in_lineage()
 
     def has_any_before(self, position: float) -> bool:
         return (recorded := self.next_position) is not None and recorded < position
@@ -79,11 +78,10 @@ class Replay:
 
     def check(self, step: LiveStep) -> None:
         """As the pass ends. The next one makes the call that was put off, unless a recorded action was passed over."""
-        session, self.is_over = step.session, True
+        session = step.session
         session.check()
         # From the call's own scope, since a branch that waits keeps the actions that it has taken over.
-        if missed := divergence.that_acted(session, set.union(*(one.unvisited for one in step.scope.lineage()))):
-            session.divergences.append(divergence.unvisited(str(step), missed))
+        divergence.note_unvisited(session, str(step), step.scope.unvisited_in_lineage())
         if not session.divergences and not session.dry_run:
             step.open()
             step.mark(_checked_here(session))

@@ -60,7 +60,7 @@ class SlicedLoop(awaiting.Loop):
 
     def time(self) -> float:
         """Code that has slept or waited an hour finds this clock an hour on, though replay takes no time."""
-        return time.monotonic() + (0 if _keeps_real_time.get() else max(self._skipped, _own_skip.get()))
+        return time.monotonic() + (0 if _keeps_real_time.get() else self._skipped_here())
 
     def skip_to(self, moment: float) -> None:
         self._skipped = max(self._skipped, moment - time.monotonic())
@@ -70,7 +70,10 @@ class SlicedLoop(awaiting.Loop):
 
     def really(self, moment: float) -> float:
         """By `time.monotonic`."""
-        return moment - max(self._skipped, _own_skip.get())
+        return moment - self._skipped_here()
+
+    def _skipped_here(self) -> float:
+        return max(self._skipped, _own_skip.get())
 
     def run_slice(self, patience: float | None, after_waiting: Callable[[], None] = lambda: None) -> None:
         """Waits at most that long for something to happen, and runs until nothing more is ready."""
